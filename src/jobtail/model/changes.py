@@ -1,0 +1,36 @@
+"""The terms between tracking, which remembers in memory, and the store, which makes that last."""
+
+from collections.abc import Iterable
+from typing import Protocol, TypeAlias
+
+from msgspec import Struct
+
+from jobtail.model.events import Event
+
+# Space, key, encoded value, and for a retired row: the clock's time, and the scheduler's, at retirement.
+Row: TypeAlias = tuple[str, str, bytes, int | None, int | None]
+
+
+class Changes(Struct):
+    """What one transaction writes."""
+
+    recorded_at: int
+    events: list[Event]
+    rows: list[Row]
+    deleted: list[tuple[str, str]]
+
+    def __bool__(self) -> bool:
+        return bool(self.events or self.rows or self.deleted)
+
+
+class Memory(Protocol):
+    def last_event_id(self) -> int: ...
+
+    def load(self, space: str) -> Iterable[tuple[str, bytes]]:
+        """The live rows."""
+
+    def recall(self, space: str, key: str) -> bytes | None:
+        """A retired row."""
+
+    def horizon(self, space: str) -> int:
+        """The scheduler time up to which retired rows have been forgotten."""

@@ -1,0 +1,23 @@
+"""Bounds on input, all above real use. docs/limits.md states each one."""
+
+MIB = 2**20
+
+LINE_BYTES = 4 * MIB
+RECORD_BYTES = 4 * MIB
+# A live record spells out an array's whole task list, and its owner must not be able to fail the poll.
+LIVE_RECORD_BYTES = 32 * MIB
+JSON_BYTES = 128 * MIB
+JSON_DEPTH = 64
+QUEUE_REPLY_BYTES = 2048 * MIB
+REPLY_BYTES = 64 * MIB
+JOBS_PER_SNAPSHOT = 2_000_000
+HIGHEST_ARRAY_TASK = 4_000_000  # Slurm's own ceiling on MaxArraySize
+HOSTS_PER_JOB = 100_000
+PROFILE_ROWS = 1_000_000
+MANAGERS = 10_000
+CATEGORIES_PER_MANAGER = 50
+LABEL_CHARACTERS = 128
+SERIES_PER_METRIC = 5_000
+HTTP_CONNECTIONS = 256
+HTTP_LINE_BYTES = 8190
+EVENTS_PER_PAGE = 1_000

@@ -1,0 +1,30 @@
+"""What Slurm's job states and exit codes mean."""
+
+from typing import Final
+
+# Whether a poll catches one of these is luck, so they are never the subject of an event.
+PHASES: Final = frozenset({"COMPLETING", "STAGE_OUT", "SIGNALING", "RESIZING"})
+WAITING_STATES: Final = frozenset(
+    {"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD", "EXPEDITING"}
+)
+UNSUCCESSFUL_ENDS: Final = frozenset(
+    {"CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"}
+)
+END_STATES: Final = UNSUCCESSFUL_ENDS | {"COMPLETED", "REVOKED"}
+
+# The compute nodes' numbering (Linux), whatever system reads the capture.
+_SIGNALS: Final = (
+    "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT "
+    "CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
+)
+_SIGNAL_NAMES: Final = {str(number): f"SIG{name}" for number, name in enumerate(_SIGNALS.split(), 1)}
+
+
+def stage(state: str) -> int:
+    """How far along one attempt is: 0 waiting, 1 started, 2 ended. An unknown state counts as started."""
+    return 2 if state in END_STATES else 0 if state in WAITING_STATES else 1
+
+
+def signal_name(exit_code: str | None) -> str | None:
+    """The signal in "0:15". Slurm's stand-ins, such as 125 for out of memory, are none."""
+    return _SIGNAL_NAMES.get(exit_code.partition(":")[2]) if exit_code else None

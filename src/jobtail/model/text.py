@@ -1,0 +1,22 @@
+"""Users' text, made safe to show."""
+
+import unicodedata
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, so that they cannot drive a terminal or start a new line."""
+    plain = str(text)
+    if plain.isprintable():
+        return plain
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in plain)
+
+
+def clip(text: str, columns: int) -> str:
+    """Cut text to a width on a terminal, where East Asian characters take two columns."""
+    used, fits = 0, 0
+    for character in text:
+        used += 2 if unicodedata.east_asian_width(character) in "WF" else 1
+        if used > columns:
+            return text[:fits] + "…"
+        fits += used < columns
+    return text

@@ -1,0 +1,33 @@
+"""Times are whole Unix seconds inside jobtail, and UTC text outside it."""
+
+import re
+import time
+from functools import lru_cache
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+LATEST = 253_402_300_799  # the end of the year 9999
+
+_UNITS = {"ms": 0.001, "s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_TERM = r"(\d{1,12}(?:\.\d{1,9})?) ?(ms|s|m|h|d|w) ?"
+
+
+@lru_cache(maxsize=1024)
+def iso(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in text such as "30s" or "1h30m"."""
+    if not re.fullmatch(f"(?:{_TERM})+", text):
+        raise ValueError(f'{text!r} is not a duration; write one like "30s", "10m" or "1h30m"')
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_TERM, text))
+
+
+def brief_duration(seconds: float) -> str:
+    """The two largest units, as in "2h05m"."""
+    whole = int(seconds)
+    if whole >= DAY:
+        return f"{whole // DAY}d{whole % DAY // HOUR:02}h"
+    if whole >= HOUR:
+        return f"{whole // HOUR}h{whole % HOUR // MINUTE:02}m"
+    return f"{whole // MINUTE}m{whole % MINUTE:02}s" if whole >= MINUTE else f"{whole}s"
