@@ -1,0 +1,1 @@
+"""Bytes to records. Pure: no I/O and no clock."""

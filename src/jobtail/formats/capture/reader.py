@@ -1,0 +1,210 @@
+"""Reads a capture as it grows. However the bytes are divided, the items are the same."""
+
+import copy
+import re
+from collections.abc import Callable, Iterator
+
+from jobtail.formats.capture.blocks import JobBlock, JsonBlock
+from jobtail.formats.capture.context import Bookmark, Context
+from jobtail.formats.capture.lines import EMPTY_QUEUE, LineReader
+from jobtail.formats.capture.snapshot import Snapshot
+from jobtail.formats.items import Item, Sighting, SnapshotEnd
+from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock, stdout_path
+from jobtail.formats.zones import Zone
+from jobtail.model.limits import JOBS_PER_SNAPSHOT, JSON_BYTES, LINE_BYTES, MIB
+from jobtail.model.records import Job
+
+# Given a record's fingerprint and the snapshot's time: has it been seen, and so need not be read?
+Known = Callable[[int, int], bool]
+
+_STOCK_TAIL = re.compile(
+    r"(?:(?:   Comment=.*+\n)?   StdErr=.*+\n   StdIn=.*+\n   StdOut=.*+\n)?"
+    r"(?:   (?:Power=|OOMKillStep=\d|(?:Cpus|Mem|Tres)Per\w++=[!-~]*+|MailUser=.*+"
+    r"|TresBind=[!-~]*+)\n)*+ *+\n?"
+)
+
+
+class CaptureReader:
+    """`setting` is the configured zone, if any. Without `known`, every record takes the tolerant way."""
+
+    def __init__(
+        self,
+        setting: Zone | None,
+        machine: Zone,
+        bookmark: Bookmark | None = None,
+        known: Known | None = None,
+        with_paths: bool = True,
+    ) -> None:
+        self.bookmark = bookmark or Bookmark()
+        context = copy.copy(self.bookmark.context) or Context()
+        self._lines = LineReader(Snapshot(context, setting, machine, with_paths))
+        self._lines.number = self.bookmark.line
+        self._offset = self.bookmark.offset  # of the first byte that no line has taken
+        self._known = known
+        self._partial = bytearray()
+        self._overlong = False
+
+    @property
+    def recognised(self) -> bool:
+        """Whether a known format was met even if it held no record, as an empty queue does not."""
+        return self._lines.recognised
+
+    def feed(self, chunk: bytes) -> Iterator[Item]:
+        if self._overlong:
+            skipped, newline, chunk = chunk.partition(b"\n")
+            self._offset += len(skipped) + len(newline)
+            self._lines.number += len(newline)
+            self._overlong = not newline
+        whole, newline, rest = chunk.rpartition(b"\n")
+        if newline:
+            first, *records = (bytes(self._partial) + whole).split(RECORD_START)
+            self._partial.clear()
+            yield from self._read_lines(first)
+            if records:
+                yield from self._read_records(records[:-1])
+                yield from self._read_lines(b"JobId=" + records[-1])
+        self._partial += rest
+        if len(self._partial) > (limit := self._line_limit(self._partial)):
+            self._offset += len(self._partial)
+            self._partial.clear()
+            self._overlong = True
+            yield self._lines.refuse(f"a line is over {limit // MIB} MiB", self._lines.number + 1)
+
+    def _line_limit(self, line: bytes | bytearray) -> int:
+        is_json = isinstance(self._lines.block, JsonBlock) or line[:1] in (b"[", b"{")
+        return JSON_BYTES if is_json else LINE_BYTES
+
+    def _read_lines(self, text: bytes) -> Iterator[Item]:
+        lines = self._lines
+        for line in text.split(b"\n"):
+            start, number = self._offset, lines.number
+            self._offset += len(line) + 1
+            lines.number += 1
+            if len(line) > LINE_BYTES and len(line) > (limit := self._line_limit(line)):
+                yield lines.refuse(f"a line is over {limit // MIB} MiB", lines.number)
+                continue
+            ended = False
+            for item in lines.read(line):
+                ended |= isinstance(item, SnapshotEnd)
+                yield item
+            if lines.is_idle:
+                self._mark(self._offset, lines.number)
+            elif ended and lines.block and lines.block.line_number == lines.number:
+                self._mark(start, number)
+
+    def _mark(self, offset: int, line: int) -> None:
+        self.bookmark = Bookmark(offset, line, copy.copy(self._lines.snapshot.context))
+
+    def _read_records(self, records: list[bytes]) -> Iterator[Item]:
+        """The fast way: each of these runs from just after one "JobId=" to just before the next."""
+        lines, snapshot, known = self._lines, self._lines.snapshot, self._known
+        now = None  # set while the snapshot is steady
+        for record in records:
+            if now is None and known:
+                yield from lines.close_block()
+                is_steady = snapshot.is_steady and len(snapshot.ids) + len(records) < JOBS_PER_SNAPSHOT
+                now, ids = snapshot.context.time if is_steady else None, snapshot.ids
+            job_id = record[: record.find(b" ")]
+            if now is None or known is None or job_id in ids or len(record) > LINE_BYTES:
+                now = None
+                yield from self._read_lines(b"JobId=" + record)
+                continue
+            mark = fingerprint(record)
+            if not known(mark, now):
+                job = self._stock_job(record)
+                if job is None:
+                    now, first_line = None, lines.number + 1
+                    yield from self._read_lines(b"JobId=" + record)
+                    if isinstance(lines.block, JobBlock) and lines.block.line_number == first_line:
+                        lines.block.fingerprint = mark
+                    continue
+                yield snapshot.sight(job, mark)
+            ids.add(job_id)
+            self._offset += len(record) + len(RECORD_START)
+            lines.number += record.count(b"\n") + 1
+
+    def _stock_job(self, record: bytes) -> Job | None:
+        snapshot, text = self._lines.snapshot, record.decode(errors="replace")
+        try:
+            stock = parse_stock(text, snapshot.zone, snapshot.date)
+        except ValueError:
+            return None
+        if stock is None or not _STOCK_TAIL.fullmatch(text, stock[1]):
+            return None
+        if snapshot.with_paths:
+            stock[0].stdout_path = stdout_path(text, stock[1])
+        return stock[0]
+
+    def pause(self, quiet: bool) -> Iterator[Item]:
+        """The end of the file, for now. Gives the last record early if more text could not change it.
+
+        Such a record comes again once something follows it. `quiet`: the file has stopped growing.
+        """
+        if self._partial_line_is_final():
+            yield from self._take_partial()
+        before = self._lines.copy()
+        candidates = [before]
+        if self._partial:
+            after = self._with_partial()
+            goes_on = after.block and before.block and after.block.line_number == before.block.line_number
+            candidates = [after] if goes_on else [before, after]
+        for lines in candidates:
+            if lines.block and lines.block.is_ready(quiet):
+                yield from (item for item in lines.close_block() if isinstance(item, Sighting))
+
+    def _partial_line_is_final(self) -> bool:
+        ending = self._partial.rstrip()[-len(EMPTY_QUEUE) :]
+        if ending == EMPTY_QUEUE.encode():
+            return True
+        if not ending.endswith((b"]", b"}")):
+            return False
+        line, block = self._partial.decode(errors="replace").strip("\ufeff \t\r"), self._lines.block
+        if isinstance(block, JsonBlock):
+            block = block.copy()
+            return block.take(line) and block.is_closed
+        return JsonBlock.starts(line) and JsonBlock(0, line).is_closed
+
+    def _take_partial(self) -> Iterator[Item]:
+        line = bytes(self._partial)
+        self._partial.clear()
+        self._offset += len(line)
+        self._lines.number += 1
+        yield from self._lines.read(line, unterminated=True)
+        self._lines.number -= 1  # its newline, if one comes, reads as an empty line
+        if self._lines.is_idle:
+            self._mark(self._offset, self._lines.number)
+
+    @property
+    def is_between_records(self) -> bool:
+        """Whether the file could well end here."""
+        lines = self._lines
+        if self._partial.strip():
+            lines = self._with_partial()
+        return lines.block is None or lines.block.is_ready(quiet=True)
+
+    @property
+    def context(self) -> Context:
+        return self._lines.snapshot.context
+
+    def _with_partial(self) -> LineReader:
+        lines = self._lines.copy()
+        lines.number += 1
+        for _ in lines.read(bytes(self._partial), unterminated=True):
+            pass
+        return lines
+
+    def finish(self, ends_snapshot: bool = False) -> Iterator[Item]:
+        """The end of the file, for good.
+
+        Nothing in a dump says that it is all there, so its snapshot stays open unless the caller knows
+        that the writer has moved on to another file.
+        """
+        if self._partial:
+            yield from self._take_partial()
+        block = self._lines.block
+        if isinstance(block, JobBlock) and block.is_whole and not block.is_ready(quiet=True):
+            self._lines.snapshot.context.broken = True
+        yield from self._lines.close_block()
+        if ends_snapshot:
+            yield from self._lines.snapshot.end()
+            self._mark(self._offset, self._lines.number)

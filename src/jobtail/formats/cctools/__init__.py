@@ -1,0 +1,1 @@
+"""What Work Queue, TaskVine and their catalog print."""

@@ -1,0 +1,53 @@
+"""What readers hand on, besides the records themselves."""
+
+from enum import Enum, auto
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from jobtail.model.records import Record
+
+Fault = Literal["unreadable", "forged", "too_large", "doubtful"]
+
+
+class ForgedError(ValueError):
+    """The text holds what only a user's own text, posing as the scheduler's, can explain."""
+
+
+class Sighting(Struct, gc=False):
+    record: Record
+    time: int | None
+    exact: bool = True  # False: the snapshot was taken at `time` or later
+    fingerprint: int | None = None
+
+
+class Coverage(Enum):
+    """What a finished snapshot can say about the things that it does not hold."""
+
+    QUEUE = auto()  # every job
+    ONE_JOB = auto()  # a queue of one, or a page about one: its place in a series tells
+    PAGE = auto()  # only the jobs that it holds
+    BROKEN = auto()  # a queue with a part missing
+    FAILED = auto()  # an error in place of a dump
+    CATALOG = auto()  # every manager
+
+
+class SnapshotEnd(Struct):
+    coverage: Coverage
+    time: int | None
+    exact: bool = True
+
+
+class Problem(Struct):
+    """A record that was left out, or (doubtful) read with a reservation."""
+
+    fault: Fault
+    message: str
+    line: int = 0
+
+    @classmethod
+    def of(cls, error: ValueError, line: int = 0) -> "Problem":
+        return cls("forged" if isinstance(error, ForgedError) else "unreadable", str(error), line)
+
+
+Item: TypeAlias = Sighting | SnapshotEnd | Problem

@@ -1,0 +1,167 @@
+"""One `scontrol show job` record, from any version, however it was pasted."""
+
+import re
+
+from jobtail.formats.items import ForgedError
+from jobtail.formats.slurm import values
+from jobtail.formats.zones import Zone
+from jobtail.model.records import Job
+
+# Fields whose value is the rest of the line, and a user's own.
+FREE_TEXT = (
+    "Command=",
+    "SubmitLine=",
+    "WorkDir=",
+    "Comment=",
+    "AdminComment=",
+    "SystemComment=",
+    "Extra=",
+    "StdErr=",
+    "StdIn=",
+    "StdOut=",
+    "MailUser=",
+    "BurstBuffer=",
+    "Container=",
+    "CrontabSpec=",
+    "BatchScript=",
+)
+_ONLY_ONCE = frozenset({"UserId", "JobState", "ExitCode", "Restarts", "SubmitTime", "Partition"})
+_NAME_KEY = re.compile(r"\s(?:Job)?Name=")
+_NAME_END = re.compile(r"\s(?:HetJobIdSet=\d|PackJobIdSet=\d|UserId=[^\s(]+(?:\([^()]{0,200}\))?\s+GroupId=)")
+_ANY_FIXED_KEY = re.compile(r"\s(?:UserId|JobState)=")
+_SLUID = re.compile(r"SLUID=s\w{13}$")
+_FIRST_FREE_TEXT = re.compile(r"\s(?:Command|WorkDir|Comment|StdErr|StdOut)=")
+_NEXT_KEY = re.compile(r"\s(?:Power|Switches|SegmentSize|Burst\w+|Gres\w+|OOMKillStep|\w{0,12}Per\w{1,12}"
+                       r"|Tres\w+|Mail\w+|Container\w*|SELinuxContext|ResvPorts|Kill\w+|Spread\w+"
+                       r"|Consolidate\w+|Expedited\w+|\w{0,6}Comment|WorkDir|Std\w+)[=:]")  # fmt: skip
+_KEY_LINE = re.compile(r"[A-Z][\w:/]{0,40}=|NtasksPerTRES:")
+
+
+def is_key_line(line: str) -> bool:
+    return _KEY_LINE.match(line) is not None
+
+
+def tidy_name(text: str) -> str:
+    """25.11 prints the SLUID straight after the name."""
+    name = text.rstrip()
+    return _SLUID.sub("", name).rstrip() if "SLUID=" in name else name
+
+
+def parse_job(text: str, zone: Zone, now: int | None) -> Job:
+    """Read a record that starts at "JobId=". `now` is the snapshot's time, if known."""
+    head, *lines = (line.strip() for line in text.split("\n"))
+    name_key = _NAME_KEY.search(head)
+    name = None
+    if name_key:
+        head, name = head[: name_key.start()], head[name_key.end() :]
+        if not any(line.startswith("JobState=") for line in lines):
+            name, lines = _unfold(name, lines)
+        while lines and lines[0] and not is_key_line(lines[0]):
+            name += "\n" + lines.pop(0)
+    fields = _fields([head, *lines])
+    if not fields["JobId"].isdecimal() or len(fields["JobId"]) > 12:
+        raise ValueError(f"{fields['JobId'][:40]!r} is not a job id")
+    if "JobState" not in fields:
+        raise ValueError(f"job {fields['JobId']} has no JobState")
+    return _job(fields, name and tidy_name(name), zone, now)
+
+
+def _unfold(rest: str, lines: list[str]) -> tuple[str, list[str]]:
+    """Split a one-line record, from its name on, into the name and the lines of the long form."""
+    rest = "\n".join([rest, *lines])
+    name_end = _NAME_END.search(rest) or _ANY_FIXED_KEY.search(rest)
+    if not name_end:
+        return rest, []
+    name, fixed = rest[: name_end.start()], rest[name_end.start() :]
+    free = _FIRST_FREE_TEXT.search(fixed)
+    if not free:
+        return name, [fixed.strip()]
+    fixed, tail = fixed[: free.start()], fixed[free.start() :]
+    _, has_stdout, last = tail.rpartition(" StdOut=")
+    unfolded = [fixed.strip()]
+    if has_stdout:
+        end = _NEXT_KEY.search(last)
+        unfolded.append("StdOut=" + (last[: end.start()] if end else last).partition("\n")[0].strip())
+    return name, unfolded + [word for word in last.split() if word.startswith("TresPer")]
+
+
+def _fields(lines: list[str]) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    for line in lines:
+        if line.startswith(FREE_TEXT):
+            key, _, value = line.partition("=")
+            fields[key] = value
+            continue
+        for word in line.split():
+            key, equals, value = word.partition("=")
+            if key in fields and key in _ONLY_ONCE and equals:
+                raise ForgedError(f"job {fields.get('JobId', '?')[:20]} has {key} twice")
+            if equals:
+                fields.setdefault(key, value)
+        # Old versions leave the spaces in a reason.
+        if "JobState=" in line and " Reason=" in line:
+            reason, closed, _ = line.partition(" Reason=")[2].partition(" Dependency=")
+            if closed:
+                fields["Reason"] = reason.partition(" FailedNode=")[0].strip()
+    return fields
+
+
+def _job(fields: dict[str, str], name: str | None, zone: Zone, now: int | None) -> Job:
+    get = fields.get
+    cpus, nodes = values.count(get("NumCPUs") or get("NumProcs")), values.count(get("NumNodes"))
+    _, gpus, memory, _ = values.tres(get("AllocTRES") or get("TRES"))
+    _, wanted_gpus, wanted_memory, _ = values.tres(get("ReqTRES"))
+    gpus = wanted_gpus if gpus is None else gpus
+    if gpus is None:
+        gpus = (
+            values.gres_gpus(get("JOB_GRES"))
+            or values.requested_gpus(get("TresPerJob"), get("TresPerNode") or get("Gres"), nodes)
+            or values.gres_gpus(get("TresPerTask")) * (values.count(get("NumTasks")) or 1)
+            or (0 if "Contiguous" in fields else None)
+        )
+    array = None
+    if "ArrayJobId" in fields and get("ArrayTaskId", "") not in ("", "4294967294"):
+        array = values.array_part(fields["ArrayJobId"], fields["ArrayTaskId"], "ArrayTaskThrottle" in fields)
+    job = Job(
+        job_id=fields["JobId"],
+        state=values.state(fields["JobState"]),
+        name=name,
+        user=values.optional(get("UserId", "").partition("(")[0]),
+        account=values.optional(get("Account")),
+        partition=values.optional(get("Partition")),
+        reason=values.optional(get("Reason")),
+        exit_code=values.exit_code(get("ExitCode")) if ":" in get("ExitCode", "") else None,
+        restarts=values.count(get("Restarts")),
+        cpus=cpus,
+        gpus=gpus,
+        memory_bytes=memory or wanted_memory or _minimum_memory(fields, cpus, nodes),
+        time_limit_seconds=values.duration(get("TimeLimit")),
+        run_time_seconds=values.duration(get("RunTime")),
+        submit_time=values.instant(get("SubmitTime", ""), zone, now),
+        eligible_time=values.instant(get("EligibleTime", ""), zone, now),
+        start_time=values.instant(get("StartTime", ""), zone, now),
+        end_time=values.instant(get("EndTime", ""), zone, now),
+        suspend_time=values.instant(get("SuspendTime", ""), zone, now),
+        node_list=values.optional(get("NodeList")),
+        array=array,
+        het_job_id=get("HetJobId") or get("PackJobId"),
+        stdout_path=get("StdOut") or None,
+    )
+    job.captured_at = now or own_clock(job, values.count(get("SecsPreSuspend")) or 0)
+    return job
+
+
+def _minimum_memory(fields: dict[str, str], cpus: int | None, nodes: int | None) -> int | None:
+    for key, times in (("MinMemoryNode", nodes), ("MinMemoryCPU", cpus)):
+        if (each := values.size(fields.get(key))) and times:
+            return each * times
+    return None
+
+
+def own_clock(job: Job, seconds_before_suspension: int) -> int | None:
+    """When a running job's record was printed: scontrol works RunTime out from its own clock."""
+    if job.state not in ("RUNNING", "STOPPED") or job.start_time is None or job.run_time_seconds is None:
+        return None
+    if job.suspend_time:
+        return max(job.suspend_time + job.run_time_seconds - seconds_before_suspension, job.start_time)
+    return job.start_time + job.run_time_seconds

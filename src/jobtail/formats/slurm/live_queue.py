@@ -1,0 +1,195 @@
+"""The job queue as a live scontrol or squeue prints it, read so that no user's text can pose as a record.
+
+Each poll makes Slurm print a fresh secret that no job can have been written to hold. The readers take
+a reply chunk by chunk, and pass over the records whose fingerprint `known` accepts.
+"""
+
+from collections.abc import Callable, Iterator
+from sys import intern
+from typing import Protocol
+
+from jobtail.formats.items import ForgedError, Problem, Sighting
+from jobtail.formats.slurm import values
+from jobtail.formats.slurm.job_text import parse_job
+from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock, stdout_path
+from jobtail.formats.slurm.values import MARK, count, duration, optional
+from jobtail.formats.zones import Zone
+from jobtail.model.errors import SourceError
+from jobtail.model.limits import LIVE_RECORD_BYTES, MIB
+from jobtail.model.records import Job
+
+# Takes fingerprints; gives the positions of those that need reading.
+Sieve = Callable[[list[int]], list[int]]
+
+
+class QueueReader(Protocol):
+    program: str
+    arguments: list[str]
+    environment: dict[str, str]
+
+    def feed(self, chunk: bytes) -> Iterator[Sighting | Problem]: ...
+
+    def finish(self) -> Iterator[Sighting | Problem]: ...
+
+
+def _bounded(rest: bytes) -> bytes:
+    if len(rest) > LIVE_RECORD_BYTES:
+        raise SourceError(f"the reply has a record over {LIVE_RECORD_BYTES // MIB} MiB")
+    return rest
+
+
+class ScontrolReader:
+    """Only real records carry the secret after their SubmitTime. Any doubt raises ForgedError."""
+
+    program = "scontrol"
+
+    def __init__(self, secret: str, sieve: Sieve, zone: Zone, now: int, with_paths: bool) -> None:
+        self.arguments = ["--all", "show", "job"]
+        self.environment = {"SLURM_TIME_FORMAT": f"%s@{secret}"}
+        self.unmarked = 0
+        self._secret = f"@{secret}".encode()
+        self._sieve, self._zone, self._now, self._with_paths = sieve, zone, now, with_paths
+        self._rest = b"\n"
+        self._started = False
+        self._marked = False
+        self._ids: set[str] = set()
+
+    def feed(self, chunk: bytes) -> Iterator[Sighting | Problem]:
+        text = (self._rest + chunk).replace(self._secret, MARK.encode())
+        self._marked = self._marked or MARK.encode() in text
+        *records, rest = text.split(RECORD_START)
+        self._rest = _bounded(rest)
+        if records and not self._started:
+            self._started = True
+            del records[0]  # whatever a login script printed
+        return self._read(records)
+
+    def finish(self) -> Iterator[Sighting | Problem]:
+        if not self._started:
+            if b"No jobs in the system" not in self._rest:
+                raise SourceError("scontrol printed neither a job nor 'No jobs in the system'")
+            return
+        if self._marked and not self._rest.endswith(b"\n\n"):
+            raise SourceError("scontrol's reply was cut short")
+        yield from self._read([self._rest.removesuffix(b"\n")])
+        if self._marked and self.unmarked:
+            raise ForgedError("a job's text imitates a record")
+
+    def _read(self, records: list[bytes]) -> Iterator[Sighting | Problem]:
+        prints = list(map(fingerprint, records))
+        for index in self._sieve(prints):
+            text = records[index].decode(errors="replace")
+            try:
+                job = self._marked_job(text) if MARK in text else self._unmarked_job(text)
+            except ForgedError:
+                raise
+            except ValueError as error:
+                yield Problem.of(error)
+            else:
+                yield Sighting(job, self._now, True, prints[index] if MARK in text else None)
+
+    def _marked_job(self, text: str) -> Job:
+        stock = parse_stock(text, self._zone, self._now)
+        submit_time = text.partition("\n   SubmitTime=")[2].partition(" ")[0]
+        if stock is None or not submit_time.endswith(MARK):
+            raise ForgedError(f"the record of job {text.partition(' ')[0][:12]} is not laid out as usual")
+        if self._with_paths:
+            stock[0].stdout_path = stdout_path(text, stock[1])
+        return stock[0]
+
+    def _unmarked_job(self, text: str) -> Job:
+        """Forged, unless no record has the secret: a site's wrapper can drop the environment."""
+        self.unmarked += 1
+        if self._marked:
+            raise ForgedError("a job's text imitates a record")
+        job = parse_job(f"JobId={text}", self._zone, self._now)
+        if job.job_id in self._ids:
+            raise ForgedError(f"job {job.job_id} is listed twice")
+        if "Contiguous=" not in text and "Priority=" in text and not text.endswith("\n"):
+            raise ValueError(f"the record of job {job.job_id} is cut short")
+        self._ids.add(job.job_id)
+        return job
+
+
+# The secret ends each row. Within a row a fixed separator will do, as the user's own text comes last.
+_SEPARATOR = "@%"
+_FIXED_FIELDS = (
+    "JobID,ArrayJobID,ArrayTaskID,HetJobID,State,exit_code,RestartCnt,UserName,Partition,SubmitTime,"
+    "EligibleTime,StartTime,EndTime,TimeLimit,NodeList,tres-alloc,tres-per-job,tres-per-node,Reason,Account"
+)
+_FIXED_COUNT = _FIXED_FIELDS.count(",") + 1
+
+
+class SqueueReader:
+    program = "squeue"
+
+    def __init__(self, secret: str, sieve: Sieve, now: int, with_paths: bool, users: frozenset[str]) -> None:
+        fields = [f"{name}:{_SEPARATOR}" for name in _FIXED_FIELDS.split(",")]
+        # What moves at every poll stands apart, between two secrets, and is left out of the fingerprint.
+        moving = [f"TimeUsed:{_SEPARATOR}", f"StdOut:@{secret}"] if with_paths else [f"TimeUsed:@{secret}"]
+        layout = ",".join([*fields, f"Name:@{secret}", *moving])
+        self.arguments = ["--all", "--noheader", "--states=all"]
+        if users:
+            self.arguments.append(f"--user={','.join(sorted(users))}")
+        # Not an argument, as anyone on the node can read those.
+        self.environment = {"SQUEUE_FORMAT2": layout, "SLURM_TIME_FORMAT": "%s"}
+        self._secret = f"@{secret}".encode()
+        self._sieve, self._now = sieve, now
+        self._rest = b"\n"
+
+    def feed(self, chunk: bytes) -> Iterator[Sighting | Problem]:
+        pieces = (self._rest + chunk).split(self._secret)
+        whole = (len(pieces) - 1) // 2 * 2
+        self._rest = _bounded(self._secret.join(pieces[whole:]))
+        prints = list(map(hash, pieces[0:whole:2]))
+        for index in self._sieve(prints):
+            try:
+                job = self._job(pieces[2 * index], pieces[2 * index + 1])
+            except ValueError as error:
+                yield Problem.of(error)
+            else:
+                yield Sighting(job, self._now, True, prints[index])
+
+    def finish(self) -> Iterator[Sighting | Problem]:
+        if self._rest.strip():
+            raise SourceError("squeue's reply was cut short, or is not in the format that was asked for")
+        return iter(())
+
+    def _job(self, row: bytes, moving: bytes) -> Job:
+        (
+            job_id, array_id, tasks, het_id, state, code, restarts, user, partition, submitted, eligible,
+            started, ended, limit, node_list, resources, per_job, per_node, reason, account, name,
+        ) = row.decode(errors="replace").split(_SEPARATOR, _FIXED_COUNT)  # fmt: skip
+        job_id = job_id.rpartition("\n")[2]
+        if not job_id.isdecimal():
+            raise ValueError(f"{job_id[:40]!r} is not a job id")
+        used, _, path = moving.decode(errors="replace").partition(_SEPARATOR)
+        cpus, gpus, memory, nodes = values.tres(resources)
+        if gpus is None:
+            gpus = 0 if per_job == per_node else values.requested_gpus(per_job, per_node, nodes)
+        return Job(
+            job_id,
+            values.state(state),
+            intern(name.rstrip()),
+            intern(user),
+            optional(account),
+            optional(partition),
+            optional(reason.replace(" ", "_")),
+            values.exit_code(code),
+            count(restarts),
+            cpus,
+            gpus,
+            memory,
+            duration(limit),
+            duration(used),
+            int(submitted) if submitted.isdecimal() else None,
+            int(eligible) if eligible.isdecimal() else None,
+            int(started) if started.isdecimal() else None,
+            int(ended) if ended.isdecimal() else None,
+            None,
+            optional(node_list),
+            None if tasks == "N/A" else values.array_part(array_id, tasks),
+            None if het_id == "N/A" else het_id,
+            path or None,
+            self._now,
+        )

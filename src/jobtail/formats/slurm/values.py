@@ -1,0 +1,122 @@
+"""Slurm's spellings of single values. They repeat from job to job, so most readers here remember."""
+
+import re
+from functools import lru_cache
+from sys import intern
+
+from jobtail.formats.zones import Zone
+from jobtail.model.records import ArrayPart
+from jobtail.model.tasks import TaskSet
+
+_ABSENT = frozenset({"", "(null)", "N/A", "None assigned"})
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?)([KMGTP]?)", re.ASCII)
+_DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d)(?:\.\d+)?", re.ASCII)
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", re.ASCII)
+_EXIT_CODE = re.compile(r"\d{1,10}:\d{1,3}", re.ASCII)
+_STATE = re.compile(r"[A-Z][A-Z0-9_]{1,39}")
+_GRES_DETAIL = re.compile(r"\([^()]*\)")
+_GRES_GPU = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)[^:=]+)?(?:[:=](\d{1,9}))?", re.ASCII)
+_NO_TRES = (None, None, None, None)
+
+# What a live reader leaves in place of the secret that it has Slurm print after each time.
+# No user's text can hold it: Slurm's strings end at the first NUL.
+MARK = "\0"
+
+
+def optional(text: str | None) -> str | None:
+    """Text that many jobs share, held once, or None for Slurm's ways of saying nothing."""
+    return None if text is None or text in _ABSENT else intern(text)
+
+
+@lru_cache(maxsize=256)
+def state(text: str) -> str:
+    if not _STATE.fullmatch(text):
+        raise ValueError(f"{text[:40]!r} is not a job state")
+    return intern(text)
+
+
+@lru_cache(maxsize=4096)
+def count(text: str | None) -> int | None:
+    """A number, or the low end of a range such as "2-4". Big ones come as "1.50K"."""
+    match = _SIZE.match(text or "")
+    return _scaled(match[1], match[2]) if match else None
+
+
+def size(text: str | None, default_unit: str = "M") -> int | None:
+    """Bytes in "6.5G". Zero is Slurm's "all of it" or "not measured", so it is unknown."""
+    match = _SIZE.match(text or "")
+    return (_scaled(match[1], match[2] or default_unit) or None) if match else None
+
+
+def _scaled(number: str, unit: str) -> int:
+    scale = 1 << 10 * ("KMGTP".index(unit) + 1) if unit else 1
+    return int(float(number) * scale) if "." in number else int(number) * scale
+
+
+@lru_cache(maxsize=4096)
+def duration(text: str | None) -> int | None:
+    """Seconds in "1-02:03:04". UNLIMITED, Partition_Limit and INVALID are unknown."""
+    match = _DURATION.fullmatch(text or "")
+    if not match:
+        return None
+    days, hours, minutes, seconds = match.groups("0")
+    return ((int(days) * 24 + int(hours)) * 60 + int(minutes)) * 60 + int(seconds)
+
+
+def instant(text: str, zone: Zone, now: int | None = None) -> int | None:
+    """Unix seconds. Unknown, None and the relative forms, which lack the day, are unknown."""
+    length = len(text)
+    if length < 9:
+        return None
+    if length < 12:
+        digits = text.removesuffix(MARK)
+        return int(digits) if digits.isdecimal() else None
+    return zone.seconds(text, now) if _ISO_TIME.fullmatch(text) else None
+
+
+@lru_cache(maxsize=1024)
+def exit_code(text: str | None) -> str | None:
+    """Slurm's "exit:signal", from that or from the raw wait status that older tools print."""
+    if text is None or _EXIT_CODE.fullmatch(text):
+        return text
+    if not text.isdecimal() or int(text) >= 0xFFFFFFFE:
+        return None
+    status = int(text)
+    return f"0:{status & 0x7F}" if status & 0x7F else f"{status >> 8 & 0xFF}:0"
+
+
+@lru_cache(maxsize=4096)
+def tres(text: str | None) -> tuple[int | None, int | None, int | None, int | None]:
+    """CPUs, GPUs, memory and nodes in "cpu=4,mem=16G,node=1,gres/gpu=1"."""
+    if not text or "=" not in text:
+        return _NO_TRES
+    amounts = {key: value for key, _, value in (item.partition("=") for item in text.split(","))}
+    gpus = count(amounts.get("gres/gpu"))
+    if gpus is None:
+        typed = [count(value) or 0 for key, value in amounts.items() if key.startswith("gres/gpu:")]
+        gpus = sum(typed) if typed else None
+    return count(amounts.get("cpu")), gpus, size(amounts.get("mem")), count(amounts.get("node"))
+
+
+@lru_cache(maxsize=1024)
+def gres_gpus(text: str | None) -> int:
+    """GPUs in a request such as "gres/gpu:a100:2,tmp:1G"; a bare "gpu" is one."""
+    items = _GRES_DETAIL.sub("", text or "").replace(":no_consume", "").split(",")
+    return sum(int(match[1] or 1) for match in map(_GRES_GPU.fullmatch, items) if match)
+
+
+def requested_gpus(per_job: str | None, per_node: str | None, nodes: int | None) -> int:
+    """For clusters that leave GPUs out of TRES."""
+    return gres_gpus(per_job) or gres_gpus(per_node) * (nodes or 1)
+
+
+def array_part(array_job_id: str, text: str, throttled: bool = False) -> ArrayPart:
+    """Read ArrayTaskId: "7", "3-5%2" or "1,4,9,1..."."""
+    tasks, percent, _ = text.partition("%")
+    cut = tasks.endswith("...")
+    if cut:
+        tasks = tasks.rpartition(",")[0]  # the last number may have lost digits
+    known = TaskSet.parse(tasks)
+    if not known or not array_job_id.isdecimal():
+        raise ValueError(f"{text[:40]!r} names no array task")
+    return ArrayPart(intern(array_job_id), intern(str(known)), len(known), throttled or bool(percent), cut)
