@@ -1,0 +1,1 @@
+"""Slurm jobs: lifecycles, arrays, stalls and what the queue holds now."""

@@ -1,0 +1,153 @@
+"""Writes job events, and moves the counters that go with them."""
+
+from msgspec import Struct
+
+from jobtail.model import metrics
+from jobtail.model.events import JobEvent
+from jobtail.model.limits import SERIES_PER_METRIC
+from jobtail.model.records import Job
+from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS, signal_name, stage
+from jobtail.model.times import DAY, HOUR, MINUTE, iso
+from jobtail.tracking.jobs.census import UNKNOWN, home_partition
+from jobtail.tracking.jobs.entry import Entry
+from jobtail.tracking.jobs.stalls import Turn
+from jobtail.tracking.ledger import Ledger
+from jobtail.tracking.view import View
+
+END_SHOWN_FOR = HOUR
+OLD_NEWS = DAY
+# A date line is written before its dump, so a change may be dated a little after its snapshot.
+_FORECAST = MINUTE
+
+
+class RecordedEnd(Struct, array_like=True):
+    job_id: str
+    user: str
+    state: str
+    exit_code: str
+    recorded_at: int
+
+
+class Announcer:
+    def __init__(self, cluster: str, ledger: Ledger) -> None:
+        self._cluster, self._ledger, self._counters = cluster, ledger, ledger.counters
+        self.recent_ends = ledger.table(f"end/{cluster}", RecordedEnd)
+        for state in sorted(END_STATES):
+            self._counters.add(metrics.ENDS, (cluster, state), 0)
+
+    def _event(self, kind: str, job: Job, view: View, time: int | None = None) -> JobEvent:
+        array, observed = job.array, iso(view.time)
+        event = JobEvent(
+            0,
+            kind,
+            view.origin.name,
+            self._cluster,
+            array.count if array else 1,
+            iso(time) if time and time <= view.time + _FORECAST else observed,
+            observed,
+            job.job_id,
+            job.name,
+            job.user,
+            job.account,
+            job.partition,
+            None,
+            None,
+            None,
+            None,
+            None,
+            None,
+            job.cpus,
+            job.gpus,
+            array.job_id if array else None,
+            array.tasks if array else None,
+            job.het_job_id,
+            job.node_list,
+        )
+        self._ledger.emit(event)
+        return event
+
+    def state_change(
+        self, previous: str | None, job: Job, view: View, requeued: bool, via: str | None
+    ) -> None:
+        state, progress = job.state, stage(job.state)
+        was_waiting = previous is None or requeued or stage(previous) == 0
+        event = self._event(
+            "job_state_changed", job, view, _change_time(job, progress, previous, was_waiting, requeued)
+        )
+        event.previous, event.to, event.reason, event.via = previous, state, job.reason, via
+        event.run_time_seconds = job.run_time_seconds
+        count, partition = event.count, home_partition(job.partition)
+        self._counters.add(metrics.TRANSITIONS, (self._cluster, previous or "NONE", state, partition), count)
+        if progress and was_waiting and job.node_list and job.start_time:
+            since = job.eligible_time or job.submit_time
+            if since and since <= job.start_time:
+                self._counters.observe(
+                    metrics.WAIT, (self._cluster, partition), job.start_time - since, count
+                )
+        if progress == 2:
+            event.exit_code, event.signal = job.exit_code, signal_name(job.exit_code)
+            event.cancelled_by = job.cancelled_by
+            self._count_end(job, view, count, partition)
+
+    def _count_end(self, job: Job, view: View, count: int, partition: str) -> None:
+        cluster, exit_code = self._cluster, job.exit_code or UNKNOWN
+        self._counters.add(metrics.EXITS, (cluster, job.state, exit_code, partition), count)
+        if job.run_time_seconds is not None and (job.run_time_seconds or job.node_list):
+            self._counters.observe(metrics.RUN, (cluster, job.state, partition), job.run_time_seconds, count)
+            self._count_spent(job, job.state, job.run_time_seconds * count)
+        now = int(self._ledger.now)
+        if now - (job.end_time or view.time) > OLD_NEWS:
+            return
+        self._counters.add(metrics.ENDS, (cluster, job.state), count)
+        if job.state in UNSUCCESSFUL_ENDS:
+            job_id = job.array.job_id if job.array else job.job_id
+            key, ends = f"{job_id} {job.state}", self.recent_ends
+            if key not in ends.live and len(ends.live) >= SERIES_PER_METRIC:
+                self._counters.add(metrics.OVERFLOW, (cluster, metrics.END_RECORDED.name))
+            elif not job.array or key not in ends.live or now - ends.live[key].recorded_at >= END_SHOWN_FOR:
+                ends.put(key, RecordedEnd(job_id, job.user or UNKNOWN, job.state, exit_code, now))
+
+    def _count_spent(self, job: Job, outcome: str, seconds: int) -> None:
+        labels = (self._cluster, outcome, home_partition(job.partition))
+        for family, amount in ((metrics.CPU_SECONDS, job.cpus), (metrics.GPU_SECONDS, job.gpus)):
+            if amount:
+                self._counters.add(family, labels, amount * seconds)
+
+    def requeue(self, old: Job, job: Job, view: View, rise: int, via: str | None) -> None:
+        event = self._event("job_requeued", job, view, job.submit_time)
+        event.count *= rise
+        event.restarts, event.state, event.reason, event.via = job.restarts, job.state, job.reason, via
+        self._counters.add(metrics.REQUEUES, (self._cluster, home_partition(job.partition)), event.count)
+        # Over several requeues, only the last one's time is known, and the job may have waited between.
+        if stage(old.state) == 1 and rise == 1 and old.start_time and job.submit_time:
+            self._count_spent(old, "REQUEUED", max(0, job.submit_time - old.start_time))
+
+    def vanish(self, entry: Entry, view: View) -> None:
+        self._event("job_vanished", entry.job, view).previous = entry.state
+
+    def turns(self, entry: Entry, view: View, turns: list[Turn]) -> None:
+        for stalled, watch in turns:
+            event = self._event("job_stalled" if stalled else "job_recovered", entry.job, view)
+            event.reason, event.since, event.state = (
+                watch.reason,
+                iso(watch.since),
+                entry.phase or entry.state,
+            )
+
+    def expire_ends(self) -> None:
+        ends, now = self.recent_ends, self._ledger.now
+        for key in [key for key, end in ends.live.items() if abs(now - end.recorded_at) >= END_SHOWN_FOR]:
+            ends.delete(key)
+
+
+def _change_time(
+    job: Job, progress: int, previous: str | None, was_waiting: bool, requeued: bool
+) -> int | None:
+    """The scheduler's own time for the change, where the record has one."""
+    if progress == 2:
+        return job.end_time
+    if progress == 0:
+        return job.submit_time if previous is None or requeued else None
+    if job.state == "SUSPENDED" or (previous == "SUSPENDED" and not was_waiting):
+        return job.suspend_time
+    return job.start_time if was_waiting and job.state != "STOPPED" else None

@@ -1,0 +1,44 @@
+"""What is remembered about a job. It is stored, by position: add a field at the end."""
+
+from msgspec import Struct
+
+from jobtail.model.records import Job
+
+NEVER = 2**62
+
+
+class Watch(Struct, array_like=True, gc=False):
+    """A condition that is a stall, or will be if it lasts."""
+
+    reason: str
+    since: int
+    announced: bool = False
+    readings: tuple[int, ...] = ()  # the counters that have stayed flat
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """A job, one array task, or a range of tasks that have so far shared every state."""
+
+    key: str
+    job: Job  # its last record outside a phase
+    state: str | None  # the last one announced; None if it has been seen only in a phase
+    observed_at: int
+    listers: tuple[str, ...] = ()  # empty once it has left every queue
+    witness: str = ""  # the lister that gave `state`
+    phase: str | None = None
+    due: int = NEVER  # from then on, even an unchanged record could mean a stall
+    watches: tuple[Watch, ...] = ()
+    requeues: tuple[int, ...] = ()
+    waiting_since: int = 0  # not stuck before then, whatever EligibleTime says
+    clock_steps: int = 0  # seconds by which the clock has jumped ahead in its lifetime
+    vanished: bool = False
+    missing_since: int | None = None  # it has left the queue, and accounting has yet to answer
+
+    @property
+    def count(self) -> int:
+        return self.job.array.count if self.job.array else 1
+
+    @property
+    def public_id(self) -> str:
+        """The id that people know it by: an array's own, for any of its tasks."""
+        return self.job.array.job_id if self.job.array else self.job.job_id

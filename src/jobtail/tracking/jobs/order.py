@@ -1,0 +1,79 @@
+"""Is a record news, an older view of the same job, or another job with the same id?"""
+
+from enum import Enum, auto
+
+from jobtail.model.records import Job
+from jobtail.model.states import END_STATES, PHASES, stage
+from jobtail.model.times import DAY, HOUR, MINUTE
+from jobtail.tracking.jobs.entry import Entry
+from jobtail.tracking.view import View
+
+
+class Verdict(Enum):
+    NEWER = auto()
+    OLDER = auto()
+    NEW_JOB = auto()
+
+
+def restarts_rise(old: Job, job: Job) -> int:
+    return 0 if old.restarts is None or job.restarts is None else job.restarts - old.restarts
+
+
+def judge(entry: Entry, job: Job, view: View, known_until: int) -> Verdict:
+    """Slurm's own counters and the order of a lifecycle come first, as clocks step and differ."""
+    old = entry.job
+    own = entry.witness == view.lister
+    had_ended, has_ended = old.state in END_STATES, job.state in END_STATES
+    rise, resubmitted = restarts_rise(old, job), _submit_shift(old, job, own)
+    if had_ended and job.state == old.state and job.end_time == old.end_time and not resubmitted:
+        rise = min(rise, 0)  # accounting may have counted fewer attempts than the queue did
+    if resubmitted < (-DAY if rise > 0 else 0):
+        return Verdict.OLDER
+    if rise > 0:
+        return Verdict.NEWER
+    if resubmitted > 0:
+        # A requeue resets SubmitTime only once its cleanup is over, which is after Restarts has risen.
+        requeued = rise == 0 and job.restarts != 0 and not had_ended and job.user == old.user
+        return Verdict.NEWER if requeued else Verdict.NEW_JOB
+    if rise < 0 or (had_ended and (job.state in PHASES or (has_ended and job.state != old.state))):
+        return Verdict.OLDER
+    in_sequence = own and view.origin.live
+    progress = 0 if job.state in PHASES or entry.state is None else stage(job.state) - stage(old.state)
+    if progress > 0 or in_sequence:
+        return Verdict.NEWER
+    if progress < 0:
+        return Verdict.NEWER if own and view.exact and view.time > known_until else Verdict.OLDER
+    if not entry.listers:
+        return Verdict.NEWER if view.time > known_until else Verdict.OLDER
+    undatable = not view.exact and job.state == old.state
+    return Verdict.NEWER if view.time >= known_until or undatable else Verdict.OLDER
+
+
+def judge_account(entry: Entry, job: Job) -> Verdict:
+    """For an end from sacct, whose exit code and count of attempts may differ from the queue's."""
+    old = entry.job
+    if (job.end_time or 0) < (old.submit_time or 0):
+        return Verdict.OLDER
+    resubmitted = (job.submit_time or 0) > max(old.submit_time or 0, _end_time(old)) + 1
+    if old.state not in END_STATES:
+        return Verdict.NEW_JOB if resubmitted and job.user != old.user else Verdict.NEWER
+    if restarts_rise(old, job) > 0 and (job.end_time or 0) > _end_time(old):
+        return Verdict.NEWER
+    return Verdict.NEW_JOB if resubmitted else Verdict.OLDER
+
+
+def _end_time(job: Job) -> int:
+    return job.end_time or 0 if job.state in END_STATES else 0
+
+
+def _submit_shift(old: Job, job: Job, own: bool) -> int:
+    """How much later the job was submitted, unless that is only the same wall time in another zone."""
+    if old.submit_time is None or job.submit_time is None:
+        return 0
+    shift = job.submit_time - old.submit_time
+    if not shift or (job.user, job.name) != (old.user, old.name):
+        return shift
+    if old.state in END_STATES and job.state not in END_STATES:
+        return shift
+    is_zone = abs(shift) == HOUR if own else shift % (15 * MINUTE) == 0 and abs(shift) <= 14 * HOUR
+    return 0 if is_zone else shift

@@ -1,0 +1,1 @@
+"""Work Queue and TaskVine managers."""

@@ -1,0 +1,93 @@
+"""All that jobtail knows, cluster by cluster."""
+
+from collections.abc import Collection
+
+from jobtail.model import metrics
+from jobtail.model.changes import Changes, Memory
+from jobtail.model.events import KINDS
+from jobtail.model.policy import Origin, StallLimits
+from jobtail.model.records import Factory, Job, Manager, Node, Record, TaskExit
+from jobtail.tracking.health import SourceHealth
+from jobtail.tracking.jobs.tracker import JobTracker
+from jobtail.tracking.ledger import Ledger
+from jobtail.tracking.managers.tracker import ManagerTracker
+from jobtail.tracking.nodes import NodeTracker
+from jobtail.tracking.profiles import ProfileTracker
+from jobtail.tracking.task_exits import TaskExitTracker
+from jobtail.tracking.view import View
+
+
+class Cluster:
+    def __init__(self, name: str, ledger: Ledger, limits: StallLimits) -> None:
+        self.nodes = NodeTracker(name, ledger)
+        self.jobs = JobTracker(name, ledger, limits, self.nodes.silent)
+        self.managers = ManagerTracker(name, ledger, limits)
+        self.task_exits = TaskExitTracker(name, ledger)
+        self.profiles = ProfileTracker(name, ledger)
+        for kind in KINDS:  # increase() cannot see a series that is born at 1
+            ledger.counters.add(metrics.EVENTS, (name, kind), 0)
+
+    def observe(self, record: Record, view: View, fingerprint: int | None = None) -> None:
+        if isinstance(record, Job):
+            self.jobs.observe(record, view, fingerprint)
+        elif isinstance(record, Node):
+            self.observe_nodes([record], view)
+        elif isinstance(record, Manager):
+            self.managers.observe(record, view)
+        elif isinstance(record, Factory):
+            self.managers.observe_factory(record, view)
+        elif isinstance(record, TaskExit):
+            self.task_exits.observe(record, view)
+        else:
+            self.profiles.observe(record, view)
+
+    def observe_nodes(self, nodes: list[Node], view: View, is_whole: bool = False) -> None:
+        silent = self.nodes.silent
+        for node in nodes:
+            self.nodes.observe(node, view)
+        if is_whole:
+            self.nodes.keep_only(view.origin.name, {node.name for node in nodes})
+        if self.nodes.silent != silent:
+            self.jobs.set_silent_nodes(self.nodes.silent, view)
+
+
+class Tracker:
+    def __init__(self, memory: Memory, limits: StallLimits, now: float) -> None:
+        self.ledger = Ledger(memory, now)
+        self.health = SourceHealth(self.ledger)
+        self.limits = limits
+        self.clusters: dict[str, Cluster] = {}
+        for health in self.health.table.live.values():
+            self.cluster(health.cluster)
+
+    def cluster(self, name: str) -> Cluster:
+        if name not in self.clusters:
+            self.clusters[name] = Cluster(name, self.ledger, self.limits)
+        return self.clusters[name]
+
+    def configure(self, origins: Collection[Origin], limits: StallLimits) -> None:
+        """Take new settings. What only a removed source knew leaves the gauges, with no event."""
+        for name in self.health.table.live.keys() - {origin.name for origin in origins}:
+            self.health.table.delete(name)
+        for origin in origins:
+            self.health.of(origin)
+            self.cluster(origin.cluster)
+        for name, cluster in self.clusters.items():
+            sources = {origin.name for origin in origins if origin.cluster == name}
+            cluster.jobs.departures.keep_only(sources)
+            cluster.managers.keep_only(sources)
+            for source in {entry.source for entry in cluster.nodes.entries.live.values()} - sources:
+                cluster.nodes.keep_only(source, set())
+            if limits != self.limits:
+                cluster.jobs.set_limits(limits)
+                cluster.managers.limits = limits
+        self.limits = limits
+
+    def expire(self) -> None:
+        for cluster in self.clusters.values():
+            cluster.jobs.announcer.expire_ends()
+
+    def drain(self) -> Changes:
+        for cluster in self.clusters.values():
+            cluster.jobs.arrays.save()
+        return self.ledger.drain()
