@@ -1,0 +1,87 @@
+"""The tracker and its store, kept in step."""
+
+import time
+from collections.abc import Callable
+
+from jobtail.formats.items import Problem
+from jobtail.model import metrics
+from jobtail.model.changes import Changes
+from jobtail.model.errors import StoreError
+from jobtail.model.policy import Origin, StallLimits
+from jobtail.store import Store
+from jobtail.tracking.tracker import Tracker
+
+# Bounds the memory that a first poll or a long history takes on its way to the store.
+_BATCH = 4000
+_LONGEST_UNCOMMITTED = 1.0
+
+
+def _give_up(error: StoreError) -> None:
+    raise error
+
+
+class Pipeline:
+    def __init__(
+        self,
+        store: Store,
+        limits: StallLimits,
+        clock: Callable[[], float] = time.time,
+        keep_events: bool = True,
+    ) -> None:
+        self.store, self.clock = store, clock
+        self.tracker = Tracker(store, limits, clock())
+        # The flag is true at the end of a source's turn, and false for a batch in the middle of one.
+        self.on_commit: Callable[[Changes, bool], None] = lambda changes, is_last: None
+        self.on_problem: Callable[[Origin, str, Problem], None] = lambda origin, place, problem: None
+        # Returns when it is time to try the write again.
+        self.on_write_failure: Callable[[StoreError], None] = _give_up
+        self._keep_events = keep_events
+        self._committed_at = time.monotonic()
+
+    def tick(self) -> int:
+        self.tracker.ledger.now = self.clock()
+        return int(self.tracker.ledger.now)
+
+    def reject(self, origin: Origin, place: str, problem: Problem) -> None:
+        if problem.fault != "doubtful":
+            self.tracker.ledger.counters.add(metrics.REJECTED, (origin.cluster, origin.name, problem.fault))
+        self.on_problem(origin, place, problem)
+
+    def checkpoint(self) -> None:
+        """Commit in the middle of a turn, if much is waiting or it has waited long."""
+        overdue = time.monotonic() - self._committed_at > _LONGEST_UNCOMMITTED
+        if overdue or self.tracker.ledger.pending >= _BATCH:
+            self.commit(is_last=False)
+
+    def commit(self, is_last: bool = True) -> None:
+        """Memory is ahead of the store until this returns, so nothing else may run meanwhile."""
+        changes = self.tracker.drain()
+        while changes:
+            try:
+                self.store.commit(changes, self._keep_events)
+                break
+            except StoreError as error:
+                self.on_write_failure(error)
+        self._committed_at = time.monotonic()
+        self.on_commit(changes, is_last)
+
+    def succeeded(self, origin: Origin, duration: float, has_data: bool) -> None:
+        now = self.tick()
+        health = self.tracker.health.edit(origin)
+        health.duration = duration
+        if has_data:
+            health.last_data = now
+        self.tracker.health.succeeded(origin, now)
+        self.commit()
+
+    def failed(self, origin: Origin, duration: float, error: str) -> None:
+        self.tracker.health.edit(origin).duration = duration
+        self.tracker.health.failed(origin, error, self.tick())
+        self.commit()
+
+    def blind_seconds(self, origin: Origin, now: int, is_first: bool, clock_step: int) -> int:
+        """For how long a live source has just been unseen: its polls failed, or the daemon was down."""
+        health = self.tracker.health.of(origin)
+        if health.last_success is None or not (is_first or health.failures):
+            return 0
+        return max(0, now - health.last_success - clock_step)

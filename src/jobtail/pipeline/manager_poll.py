@@ -1,0 +1,42 @@
+"""One poll of a catalog, or of one manager."""
+
+from jobtail.formats.cctools.catalog_json import parse_reply
+from jobtail.formats.items import Problem
+from jobtail.model.errors import SourceError
+from jobtail.model.policy import Origin
+from jobtail.model.records import Manager
+from jobtail.pipeline.core import Pipeline
+from jobtail.tracking.view import View
+
+
+def take_status(
+    pipeline: Pipeline,
+    origin: Origin,
+    reply: bytes,
+    system: str,
+    direct_host: str | None,
+    is_first: bool,
+    clock_step: int,
+) -> None:
+    now = pipeline.tick()
+    found = parse_reply(reply, now)
+    if direct_host and not any(isinstance(item, Manager) for item in found):
+        raise SourceError("the manager's reply holds no status")
+    cluster, view = pipeline.tracker.cluster(origin.cluster), View(origin, origin.name, now)
+    blind = pipeline.blind_seconds(origin, now, is_first, clock_step)
+    health = pipeline.tracker.health.edit(origin)
+    if blind or clock_step or health.failures:
+        cluster.managers.postpone(origin.name, blind + clock_step, now, health.failures > 0)
+    health.last_success = now
+    for item in found:
+        if isinstance(item, Problem):
+            pipeline.reject(origin, "status", item)
+        elif not isinstance(item, Manager):
+            cluster.observe(item, view)
+        elif item.system == system:
+            item.host = item.host or direct_host
+            cluster.observe(item, view)
+    if not direct_host:
+        is_whole = not any(isinstance(item, Problem) for item in found)
+        health.frozen = cluster.managers.close_catalog(view, is_whole)
+    cluster.managers.sweep(view)
