@@ -1,0 +1,28 @@
+"""The configuration file."""
+
+from jobtail.config.loading import find_config, load_config, parse_listen, parse_zone
+from jobtail.config.settings import (
+    Config,
+    FileSettings,
+    ManagerSettings,
+    MetricSettings,
+    NotifyRule,
+    SlurmSettings,
+    SourceSettings,
+    WebSettings,
+)
+
+__all__ = [
+    "Config",
+    "FileSettings",
+    "ManagerSettings",
+    "MetricSettings",
+    "NotifyRule",
+    "SlurmSettings",
+    "SourceSettings",
+    "WebSettings",
+    "find_config",
+    "load_config",
+    "parse_listen",
+    "parse_zone",
+]

@@ -1,0 +1,151 @@
+"""Runs a scheduler's client: no shell, a clean environment, a deadline, and one call at a time."""
+
+import asyncio
+import fcntl
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import IO
+
+from jobtail.model.errors import SourceError
+from jobtail.model.limits import MIB, REPLY_BYTES
+from jobtail.model.text import printable
+from jobtail.threads import Lane
+
+# What a client, or a prefix such as ssh, needs to start. SQUEUE_USERS, HTTP_PROXY and their like would
+# change the answer.
+_INHERITED = (
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "LD_LIBRARY_PATH",
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "SLURM_JWT",
+    "SSH_AUTH_SOCK",
+    "KRB5CCNAME",
+)
+_CHUNK = 512 * 1024
+_STDERR_KEPT = 4096
+
+
+class CommandTimeoutError(SourceError):
+    pass
+
+
+class Commands:
+    def __init__(
+        self, prefix: Sequence[str], environment: Mapping[str, str], timeout: float, lane: Lane
+    ) -> None:
+        self._prefix, self._environment, self._timeout, self._lane = prefix, environment, timeout, lane
+        self._child: subprocess.Popen[bytes] | None = None
+
+    async def output(
+        self, command: list[str], environment: Mapping[str, str], timeout: float | None = None
+    ) -> bytes:
+        chunks: list[bytes] = []
+
+        async def keep(chunk: bytes) -> None:
+            chunks.append(chunk)
+
+        await self.stream(command, environment, keep, REPLY_BYTES, timeout)
+        return b"".join(chunks)
+
+    async def stream(
+        self,
+        command: list[str],
+        environment: Mapping[str, str],
+        take: Callable[[bytes], Awaitable[None]],
+        limit: int,
+        timeout: float | None = None,
+    ) -> str:
+        """Hand the output to `take` as it comes. Gives the end of standard error."""
+        program, timeout = command[0], min(timeout or self._timeout, self._timeout)
+        if self._child and self._child.poll() is None:
+            raise SourceError(f"{program} was not started, as the last command cannot be killed")
+        self._child, deadline = None, time.monotonic() + timeout
+        try:
+            child = await asyncio.wait_for(self._lane.run(self._start, command, environment), timeout)
+            complaints = await self._follow(child, program, take, limit, deadline)
+        except TimeoutError:
+            raise CommandTimeoutError(f"{program} gave no answer in {timeout:g} s") from None
+        except OSError as error:
+            name = self._prefix[0] if self._prefix else program
+            raise SourceError(f"cannot run {name}: {error.strerror}; is it installed, and on PATH?") from None
+        finally:
+            await self._end()
+        if child.returncode:
+            lines = complaints.strip().splitlines() or ["no message"]
+            code = child.returncode
+            how = f"exited {code}" if code > 0 else f"died of signal {-code}"
+            raise SourceError(f"{program} {how}: {printable(lines[-1][-300:])}")
+        return complaints
+
+    def _start(self, command: list[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        own = {**self._environment, "LC_ALL": "C", **environment}
+        if self._prefix:  # ssh and sudo pass no environment on
+            command = [*self._prefix, "env", *(f"{key}={value}" for key, value in own.items()), *command]
+        inherited = {key: os.environ[key] for key in _INHERITED if key in os.environ}
+        child = self._child = subprocess.Popen(
+            command,
+            bufsize=0,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=inherited | own,
+            start_new_session=True,
+        )
+        for pipe in filter(None, (child.stdout, child.stderr)):
+            os.set_blocking(pipe.fileno(), False)
+            with suppress(OSError, AttributeError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _CHUNK)
+        return child
+
+    @staticmethod
+    async def _follow(
+        child: subprocess.Popen[bytes],
+        program: str,
+        take: Callable[[bytes], Awaitable[None]],
+        limit: int,
+        deadline: float,
+    ) -> str:
+        """Slurm writes 4 kB at a time. Letting the pipe fill costs far less than waking for each write."""
+        complaints, size, nap = b"", 0, 0.002
+        while True:
+            has_exited = child.poll() is not None
+            chunk, complaint = _read(child.stdout), _read(child.stderr)
+            complaints = (complaints + complaint)[-_STDERR_KEPT:]
+            size += len(chunk) + len(complaint)
+            if size > limit:
+                raise SourceError(f"{program} printed over {limit // MIB} MiB")
+            if chunk:
+                waited_from = time.monotonic()
+                await take(chunk)
+                deadline += time.monotonic() - waited_from if has_exited else 0
+            elif has_exited and not complaint:
+                return complaints.decode(errors="replace")
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            nap = 0.004 if chunk else min(nap * 1.5, 0.05)
+            await asyncio.sleep(0 if has_exited or len(chunk) + len(complaint) >= _CHUNK // 2 else nap)
+
+    async def _end(self) -> None:
+        if not (child := self._child):
+            return
+        if child.poll() is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)
+        for pipe in filter(None, (child.stdout, child.stderr)):
+            pipe.close()
+        for _ in range(50):
+            if child.poll() is not None:
+                return
+            await asyncio.sleep(0.01)
+
+
+def _read(pipe: IO[bytes] | None) -> bytes:
+    return (pipe and pipe.read(_CHUNK)) or b""
