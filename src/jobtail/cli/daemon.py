@@ -1,0 +1,115 @@
+"""`run` and `demo`."""
+
+import asyncio
+import os
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import click
+from msgspec import structs
+
+from jobtail.cli.root import config_option, listen_option, main, settings, state_option
+from jobtail.config import Config, FileSettings, SlurmSettings
+from jobtail.model.errors import ConfigError
+from jobtail.model.policy import Origin
+from jobtail.outputs import logs
+
+_LONGEST_STOP = 1.7
+
+
+def with_sources(config: Config, paths: tuple[str, ...]) -> Config:
+    """Add a file source for each path; and with no source at all, poll scontrol if there is one."""
+    sources = list(config.sources)
+    for path in dict.fromkeys(os.path.abspath(path) for path in paths):
+        base = ascii(os.path.basename(path))[1:-1] if not path.isprintable() else os.path.basename(path)
+        name, taken = base or "files", {source.origin.name for source in sources}
+        for number in range(2, len(taken) + 3):
+            name = name if name not in taken else f"{base}-{number}"
+        sources.append(FileSettings(Origin(name), path))
+    if not sources:
+        if not shutil.which("scontrol"):
+            raise ConfigError(
+                "there is nothing to follow: no source is configured and scontrol is not on PATH. "
+                "Name a capture, as in `jobtail run FILE`, or write a configuration with `jobtail init`."
+            )
+        sources.append(SlurmSettings(Origin("slurm", live=True), "scontrol"))
+    return structs.replace(config, sources=tuple(sources))
+
+
+async def _serve(
+    config: Config, reload: Callable[[], Config], companion: Callable[[str], Awaitable[None]] | None = None
+) -> None:
+    from jobtail.daemon import Daemon
+
+    loop, serving = asyncio.get_running_loop(), asyncio.current_task()
+    assert serving is not None
+    hangups: asyncio.Queue[None] = asyncio.Queue()
+
+    def stop() -> None:
+        if not serving.cancelling():
+            # The store survives being cut off, so nothing that hangs is worth waiting for.
+            deadline = threading.Timer(_LONGEST_STOP, os._exit, [0])
+            deadline.daemon = True
+            deadline.start()
+            serving.cancel()
+
+    async def reload_on_hangup(daemon: Daemon) -> None:
+        while True:
+            await hangups.get()
+            await daemon.reload(reload)
+
+    loop.add_signal_handler(signal.SIGTERM, stop)
+    loop.add_signal_handler(signal.SIGINT, stop)
+    loop.add_signal_handler(signal.SIGHUP, hangups.put_nowait, None)
+    try:
+        async with Daemon(config) as daemon:
+            await asyncio.gather(
+                daemon.wait(), reload_on_hangup(daemon), *([companion(daemon.url)] if companion else [])
+            )
+    except asyncio.CancelledError:
+        logs.log.info("stopped")
+
+
+@main.command()
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@config_option
+@listen_option
+@state_option
+def run(
+    paths: tuple[str, ...], config: Path | None, listen: tuple[str, int] | None, state_dir: Path | None
+) -> None:
+    """Run the daemon.
+
+    Each PATH is a file, a folder or a quoted glob of captures to tail; it need not exist yet. With no
+    source at all, scontrol is polled. SIGHUP reloads the configuration.
+    """
+
+    def load() -> Config:
+        return with_sources(settings(config, listen=listen, state_dir=state_dir), paths)
+
+    logs.configure()
+    asyncio.run(_serve(load(), load))
+
+
+@main.command()
+@listen_option
+def demo(listen: tuple[str, int] | None) -> None:
+    """Run the daemon on bundled captures, and keep nothing.
+
+    A job is cancelled, another stalls, a Work Queue manager loses workers, and a MAQAO profile arrives.
+    """
+    from jobtail.demo import demo_config, play
+
+    logs.configure()
+    with tempfile.TemporaryDirectory(prefix="jobtail-demo-") as folder:
+        config = demo_config(Path(folder), listen)
+
+        async def show(url: str) -> None:
+            logs.log.info("demo", open=url, metrics=f"{url}metrics", stop="Ctrl-C")
+            await play(Path(folder))
+
+        asyncio.run(_serve(config, lambda: config, show))

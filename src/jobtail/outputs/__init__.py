@@ -1,0 +1,1 @@
+"""What jobtail shows and sends. Outputs see only what has been committed."""

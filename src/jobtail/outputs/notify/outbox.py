@@ -1,0 +1,114 @@
+"""Sends one rule's events. The stored events are the outbox: the rule keeps only its place among them."""
+
+import asyncio
+import time
+from pathlib import Path
+
+import structlog
+from msgspec import Struct
+from prometheus_client import Counter
+
+from jobtail.config import NotifyRule
+from jobtail.model.events import StoredEvent
+from jobtail.model.limits import EVENTS_PER_PAGE
+from jobtail.outputs.notify.channels import DeliveryError, open_channel
+from jobtail.outputs.notify.message import compose, is_wanted
+from jobtail.pipeline.intake import Intake
+from jobtail.store import EventFilter, StoreReader
+from jobtail.threads import Lane
+
+_FIRST_RETRY, _LONGEST_RETRY = 1, 300
+log = structlog.get_logger()
+
+
+class Place(Struct, array_like=True):
+    sent_up_to: int
+    sending_up_to: int | None = None  # fixed before the first attempt, so that a repeat is the same message
+
+
+class Outbox:
+    def __init__(self, rule: NotifyRule, intake: Intake, state_dir: Path, attempts: Counter) -> None:
+        self.rule = rule
+        self.wake = asyncio.Event()
+        self._intake, self._state_dir = intake, state_dir
+        self._lane = Lane(f"notify {rule.name}")
+        self._send = open_channel(rule, self._lane)
+        self._sent, self._failed = attempts.labels(rule.name, "sent"), attempts.labels(rule.name, "failed")
+        self._place = Place(0)
+
+    async def open(self) -> None:
+        """A new rule starts at the present."""
+        pipeline = self._intake.pipeline
+
+        def load() -> Place:
+            stored = pipeline.tracker.ledger.table("outbox", Place).live.get(self.rule.name)
+            return stored or Place(pipeline.store.last_event_id())
+
+        await self._save(await self._intake.run(load))
+
+    async def _save(self, place: Place) -> None:
+        def save() -> None:
+            self._intake.pipeline.tracker.ledger.table("outbox", Place).put(self.rule.name, place)
+            self._intake.pipeline.commit(is_last=False)
+
+        self._place = place
+        await self._intake.run(save)
+
+    async def run(self) -> None:
+        store = await self._lane.run(StoreReader.open, self._state_dir)
+        try:
+            while True:
+                self.wake.clear()
+                if not await self._send_next(store):
+                    await self.wake.wait()
+        finally:
+            self._lane.submit(store.close)
+            self._lane.shutdown()
+
+    async def _send_next(self, store: StoreReader) -> bool:
+        events, reached = await self._lane.run(self._collect, store)
+        if not events:
+            if self._place.sending_up_to:
+                await self._save(Place(self._place.sending_up_to))
+                return True
+            self._place = Place(reached)  # not worth a write: passing them over again sends nothing
+            return False
+        if self._place.sending_up_to is None:
+            if len(events) < EVENTS_PER_PAGE:
+                await asyncio.sleep(self.rule.fold)
+                later, further = await self._lane.run(self._collect, store)
+                events, reached = (later, further) if later else (events, reached)
+            await self._save(Place(self._place.sent_up_to, reached))
+        await self._deliver(events)
+        await self._save(Place(self._place.sending_up_to or reached))
+        return True
+
+    def _collect(self, store: StoreReader) -> tuple[list[StoredEvent], int]:
+        """The next events to send, and the last id looked at."""
+        wanted: list[StoredEvent] = []
+        reached, now = self._place.sent_up_to, time.time()
+        for event in store.events(EventFilter(kinds=tuple(self.rule.kinds)), reached):
+            if event["id"] > (self._place.sending_up_to or event["id"]) or len(wanted) >= EVENTS_PER_PAGE:
+                break
+            reached = event["id"]
+            if is_wanted(self.rule, event, now):
+                wanted.append(event)
+        return wanted, reached
+
+    async def _deliver(self, events: list[StoredEvent]) -> None:
+        message, pause = compose(self.rule, events), _FIRST_RETRY
+        while any(is_wanted(self.rule, event, time.time()) for event in events):
+            try:
+                await self._send(message)
+            except DeliveryError as error:
+                self._failed.inc()
+                log.warning(
+                    "notification_failed", rule=self.rule.name, error=str(error), retry_in_seconds=pause
+                )
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, _LONGEST_RETRY)
+            else:
+                self._sent.inc()
+                log.info("notification_sent", rule=self.rule.name, events=len(events))
+                return
+        log.error("notification_dropped", rule=self.rule.name, events=len(events), cause="older than max_age")

@@ -1,0 +1,90 @@
+"""Sources, stalls and the queue now, for `jobtail status` and the front page."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from jobtail.model.states import stage
+from jobtail.tracking.nodes import summary_state
+from jobtail.tracking.tracker import Tracker
+
+
+class SourceRow(Struct):
+    name: str
+    cluster: str
+    up: bool
+    last_success: int | None
+    note: str | None
+
+
+class StallRow(Struct):
+    cluster: str
+    job_id: str | None
+    name: str
+    user: str
+    reason: str
+    since: int
+    count: int
+
+
+class ManagerRow(Struct):
+    cluster: str
+    project: str
+    owner: str
+    status: str
+    tasks_waiting: float | None
+    tasks_running: float | None
+    tasks_done: float | None
+    workers_connected: float | None
+
+
+class Status(Struct):
+    sources: list[SourceRow]
+    stalls: list[StallRow]
+    jobs: dict[str, dict[str, int]]  # by cluster and state
+    nodes: dict[str, dict[str, int]]
+    managers: list[ManagerRow]
+
+
+def status_of(tracker: Tracker) -> Status:
+    status = Status([], [], {}, {}, [])
+    for name, health in sorted(tracker.health.table.live.items()):
+        failing = [query for query, works in health.queries.items() if not works]
+        note = (
+            "no file matches yet" if health.files == 0 else f"no {' or '.join(failing)}" if failing else None
+        )
+        status.sources.append(
+            SourceRow(name, health.cluster, health.is_up, health.last_success, health.error or note)
+        )
+    for name, cluster in sorted(tracker.clusters.items()):
+        jobs: Counter[str] = Counter()
+        for (state, _), amounts in cluster.jobs.book.census.totals()[0].items():
+            jobs[state] += amounts[0]
+        if jobs:
+            status.jobs[name] = dict(sorted(jobs.items(), key=lambda item: (stage(item[0]), item[0])))
+        if nodes := Counter(summary_state(entry.node.state) for entry in cluster.nodes.entries.live.values()):
+            status.nodes[name] = dict(nodes.most_common())
+        stalls: dict[tuple[str, str], StallRow] = {}
+        for entry in cluster.jobs.book.noteworthy.values():
+            for watch in (watch for watch in entry.watches if watch.announced):
+                row = StallRow(
+                    name,
+                    entry.public_id,
+                    entry.job.name or "",
+                    entry.job.user or "",
+                    watch.reason,
+                    watch.since,
+                    0,
+                )
+                stalls.setdefault((entry.public_id, watch.reason), row).count += entry.count
+        status.stalls += stalls.values()
+        for run in cluster.managers.runs.live.values():
+            project, owner = run.manager.project or f"port {run.manager.port}", run.manager.owner or ""
+            if run.status != "gone":
+                figures = (run.manager.figures.get(key) for key in ManagerRow.__struct_fields__[4:])
+                status.managers.append(ManagerRow(name, project, owner, run.status, *figures))
+            for reason, spell in run.spells.items():
+                if spell.announced and run.status == "active":
+                    status.stalls.append(StallRow(name, None, project, owner, reason, spell.since, 1))
+    status.stalls.sort(key=lambda row: row.since)
+    return status
