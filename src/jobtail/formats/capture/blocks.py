@@ -79,6 +79,12 @@ class JobBlock(SlurmBlock):
     """The reader parses this one itself, as a job's meaning depends on the snapshot around it."""
 
     fingerprint: int | None = None
+    may_be_nested = False  # in another job's text, whose remaining lines would then follow
+
+    def take(self, line: str) -> bool:
+        if self.may_be_nested and line.startswith(("WorkDir=", "StdErr=", "StdIn=", "StdOut=")):
+            return self.add(line)
+        return super().take(line)
 
     @property
     def is_whole(self) -> bool:
@@ -89,11 +95,16 @@ class JobBlock(SlurmBlock):
     def is_interrupted(self) -> bool:
         """Whether it stops in a user's own text, short of the lines that Slurm prints after that."""
         text = self.text
-        if "Command=" in text and "WorkDir=" not in text:
+        if max(text.rfind("Command="), text.rfind("SubmitLine=")) > text.rfind("WorkDir="):
             return True
-        return (
-            "\nComment=" in text and "BatchFlag=1" in text and " JobName=" in text and "StdOut=" not in text
-        )
+        comment = max(text.rfind("\nComment="), text.rfind(" Comment="))
+        return comment > text.rfind("StdOut=") and "BatchFlag=1" in text and " JobName=" in text
+
+    @property
+    def is_tidy(self) -> bool:
+        """Whole, with one ending. A record inside another job's text has that job's ending too."""
+        text = self.text
+        return self.is_whole and text.count("WorkDir=") == 1 and text.count("StdOut=") <= 1
 
     def is_cut(self, among_whole_records: bool) -> bool:
         if self.is_whole:

@@ -99,6 +99,7 @@ class LineReader:
             yield from self.close_block()
             yield from self.snapshot.open_job(line)
             self.block = JobBlock(self.number, line)
+            self.block.may_be_nested = self.snapshot.context.suspect
             self.block.unterminated = unterminated
         elif (pairs := pages.page_pairs(line)) is not None and self._may_be_page(line):
             yield from self._read_pairs([] if unterminated and line[0] != "|" else pairs)
@@ -169,9 +170,10 @@ class LineReader:
             self.recognised = True
             if (task := pages.task_exit(line)) and not (unterminated and line[-1].isdigit()):
                 yield snapshot.sight(task)
-        elif line.startswith(_REST_OF_A_RECORD) and context.broken and not snapshot.ids:
-            context.time, context.dated, context.exact = None, False, False
-            yield Problem("forged", "a record goes on after a line that seemed to end its dump", self.number)
+        elif line.startswith(_REST_OF_A_RECORD) and context.broken:
+            if not snapshot.ids:  # so the date line that came between was a user's too
+                context.time, context.dated, context.exact = None, False, False
+            yield Problem("forged", "a record goes on after the lines that seemed to end it", self.number)
         context.page |= is_banner
 
     def _bound_block(self) -> Iterator[Item]:

@@ -25,6 +25,7 @@ class Snapshot:
         self.submissions: set[str] = set()  # up to two; an array or a heterogeneous job is one
         self.began_at_repeat = False
         self._is_duplicate = False
+        self._cut_id: bytes | None = None  # the last record, if it stopped short
 
     @property
     def zone(self) -> Zone:
@@ -41,6 +42,7 @@ class Snapshot:
         """Whether one more ordinary record would change nothing here but `ids`."""
         context = self.context
         plain = not (context.html or context.page or context.suspect or context.usage)
+        plain = plain and not (self._is_duplicate or self._cut_id)
         return plain and context.exact and context.whole_records and len(self.submissions) > 1
 
     def end(self, coverage: Coverage | None = None) -> Iterator[Item]:
@@ -55,6 +57,7 @@ class Snapshot:
             coverage = Coverage.BROKEN if coverage is Coverage.QUEUE else Coverage.PAGE
         yield SnapshotEnd(coverage, context.time, context.exact)
         self.ids, self.submissions, self.began_at_repeat = set(), set(), False
+        self._cut_id = None
         context.dated = context.exact = context.page = False
         context.broken = context.suspect
 
@@ -74,14 +77,17 @@ class Snapshot:
         head = _HEAD.match(first_line)
         assert head is not None
         context, job_id = self.context, head[1].encode()
-        repeats = job_id in self.ids
+        repeats, dropped_duplicate = job_id in self.ids, self._is_duplicate
         has_separators = context.dated and context.date_lines > 1 and len(self.submissions) > 1
-        self._is_duplicate = repeats and (has_separators or context.suspect)
+        # A name that holds a line of its own cuts its record short, and the rest goes to that line's id.
+        follows_cut = self._cut_id not in (None, job_id)
+        self._is_duplicate = repeats and (has_separators or context.suspect or follows_cut)
         if repeats and not self._is_duplicate:
             # Records that share a date line but not a moment are not one whole queue.
             context.broken |= context.dated and context.date_lines > 1
             yield from self.end()
             self.began_at_repeat = True
+            context.broken |= dropped_duplicate  # which may have been this snapshot's first record
         if len(self.ids) >= JOBS_PER_SNAPSHOT:
             raise SourceError(f"one snapshot holds over {JOBS_PER_SNAPSHOT:,} jobs")
         self.ids.add(job_id)
@@ -94,10 +100,12 @@ class Snapshot:
             raise SourceError(f"line {block.line_number}: {context.zone_doubt}")
         usage, context.usage = context.usage, None
         follows_interruption, is_whole = context.suspect, block.is_whole
-        context.suspect = is_whole and block.is_interrupted
+        context.suspect = block.is_interrupted and (is_whole or follows_interruption)
         context.broken |= context.suspect
         try:
-            if follows_interruption and not self.began_at_repeat:
+            if (follows_interruption and (context.suspect or not block.is_tidy)) or (
+                self._cut_id and "Name=" not in block.lines[0]
+            ):
                 raise ForgedError("a record begins inside another job's text")
             if self._is_duplicate:
                 raise ForgedError(f"{block.lines[0].split()[0][:30]} is in this snapshot twice")
@@ -106,8 +114,11 @@ class Snapshot:
             job = parse_job(block.text, self.zone, self.date)
         except ValueError as error:
             context.broken = True
+            is_cut = context.whole_records and not is_whole
+            self._cut_id = block.lines[0].split()[0][6:].encode() if is_cut else None
             return Problem.of(error, block.line_number)
         context.whole_records |= is_whole
+        self._cut_id = None
         job.usage = usage
         if not self.with_paths:
             job.stdout_path = None

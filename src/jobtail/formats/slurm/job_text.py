@@ -54,7 +54,7 @@ def parse_job(text: str, zone: Zone, now: int | None) -> Job:
     name = None
     if name_key:
         head, name = head[: name_key.start()], head[name_key.end() :]
-        if not any(line.startswith("JobState=") for line in lines):
+        if " Contiguous=" in name or not any(line.startswith("JobState=") for line in lines):
             name, lines = _unfold(name, lines)
         while lines and lines[0] and not is_key_line(lines[0]):
             name += "\n" + lines.pop(0)
