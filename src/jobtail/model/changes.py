@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from jobtail.model.events import Event
 
-# Space, key, encoded value, and for a retired row: the clock's time, and the scheduler's, at retirement.
-Row: TypeAlias = tuple[str, str, bytes, int | None, int | None]
+# Space, key, encoded value, and the clock's time and the scheduler's at retirement (0 while it is live).
+Row: TypeAlias = tuple[str, str, bytearray, int, int]
 
 
 class Changes(Struct):

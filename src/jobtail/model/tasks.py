@@ -82,6 +82,15 @@ class TaskSet:
         except ValueError:  # a strided run has new tasks in its gaps
             return TaskSet(range(task, task + 1) for task in sorted([*self, *added]))
 
+    def plus(self, task: int) -> "TaskSet":
+        """`|` for one task. Tasks mostly start in order, so it usually goes at the end."""
+        if self._runs and task <= self._runs[-1][-1]:
+            return self | TaskSet([range(task, task + 1)])
+        grown = TaskSet()
+        grown._runs = self._runs.copy()
+        grown._append(range(task, task + 1))
+        return grown
+
     def beyond(self, other: "TaskSet") -> "TaskSet":
         """The tasks higher than every task of `other`."""
         return self & TaskSet([range(other._runs[-1][-1] + 1, HIGHEST_ARRAY_TASK + 1)])

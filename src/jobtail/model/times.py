@@ -11,9 +11,16 @@ _UNITS = {"ms": 0.001, "s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _TERM = r"(\d{1,12}(?:\.\d{1,9})?) ?(ms|s|m|h|d|w) ?"
 
 
-@lru_cache(maxsize=1024)
+_SECONDS = tuple(f"{second:02}Z" for second in range(MINUTE))
+
+
+@lru_cache(maxsize=4096)
+def _minute(minutes: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:", time.gmtime(minutes * MINUTE))
+
+
 def iso(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+    return _minute(seconds // MINUTE) + _SECONDS[seconds % MINUTE]
 
 
 def parse_duration(text: str) -> float:

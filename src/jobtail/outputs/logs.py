@@ -3,7 +3,11 @@
 import logging
 import os
 import sys
+import threading
+import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
@@ -13,6 +17,7 @@ from jobtail.model.changes import Changes
 from jobtail.model.events import Event, JobEvent, NodeEvent
 from jobtail.model.policy import Origin
 from jobtail.model.text import printable
+from jobtail.model.times import iso
 from jobtail.outputs import wording
 
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "exception": 3, "critical": 2}
@@ -39,26 +44,68 @@ def _for_people(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
     return {key: value if key == "exception" else printable(value) for key, value in entry.items()}
 
 
+class _Sink:
+    """Standard error. A batch of lines goes out in one write."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._lock = threading.Lock()
+        self._batches = 0
+
+    def msg(self, line: str) -> None:
+        self._lines.append(line)
+        if not self._batches:
+            self._flush()
+
+    info = warning = error = exception = msg
+
+    def _flush(self) -> None:
+        with self._lock, suppress(OSError):  # a closed terminal is no reason to stop
+            if count := len(self._lines):
+                text = "\n".join(self._lines[:count]) + "\n"
+                del self._lines[:count]
+                sys.stderr.write(text)
+                sys.stderr.flush()
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        self._batches += 1
+        try:
+            yield
+        finally:
+            self._batches -= 1
+            self._flush()
+
+
+_sink = _Sink()
+
+
+def _as_json(prefixes: dict[str, str]) -> Processor:
+    def render(_: WrappedLogger, level: str, entry: EventDict) -> str:
+        entry["level"], entry["timestamp"] = "error" if level == "exception" else level, iso(int(time.time()))
+        return prefixes.get(level, "") + wording.json_line(entry)
+
+    return render
+
+
 def configure(readable: bool | None = None) -> None:
     readable = sys.stderr.isatty() if readable is None else readable
-    processors: list[Processor] = [structlog.processors.add_log_level, structlog.processors.format_exc_info]
+    processors: list[Processor] = [structlog.processors.format_exc_info]
     if readable:
         console = structlog.dev.ConsoleRenderer(
             colors=sys.stderr.isatty() and "NO_COLOR" not in os.environ,
             pad_level=False,
             exception_formatter=structlog.dev.plain_traceback,
         )
-        processors += [structlog.processors.TimeStamper("%H:%M:%S", utc=False), _for_people, console]
+        stamp = structlog.processors.TimeStamper("%H:%M:%S", utc=False)
+        processors += [structlog.processors.add_log_level, stamp, _for_people, console]
     else:
-        prefixes = (
-            {level: f"<{priority}>" for level, priority in _PRIORITIES.items()} if _is_journal() else {}
-        )
-        processors.append(structlog.processors.TimeStamper("iso"))
-        processors.append(lambda _, level, entry: prefixes.get(level, "") + wording.json_line(entry))
+        priorities = _PRIORITIES if _is_journal() else {}
+        processors.append(_as_json({level: f"<{priority}>" for level, priority in priorities.items()}))
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda: _sink,
     )
     # Libraries would log bad requests at length, and addresses with the secrets in them.
     logging.disable(logging.CRITICAL)
@@ -73,16 +120,9 @@ class EventLog:
         self._problems: dict[tuple[str, str, str], None] = {}
 
     def committed(self, changes: Changes, is_last: bool) -> None:
-        first_sights = Counter(event.source for event in changes.events if self._is_first_sight(event))
-        logger = log.bind()
-        for event in changes.events:
-            is_large = first_sights[event.source] > _LARGE_QUEUE or event.source in self._first_sights
-            if is_large and self._is_first_sight(event):
-                state = str(event.to) if isinstance(event, JobEvent) else "nodes"
-                self._first_sights[event.source][state] += event.count
-            else:
-                fields = wording.as_stored(event)
-                (logger.warning if wording.is_trouble(fields) else logger.info)(event.kind, **fields)
+        if changes.events:
+            with _sink.batch():
+                self._write(changes.events)
         if is_last:
             sources = {event.source for event in changes.events if isinstance(event, JobEvent | NodeEvent)}
             for source in self._first_sights.keys() & (sources or self._first_sights.keys()):
@@ -93,11 +133,23 @@ class EventLog:
                 )
             self._past_first_turn |= {event.source for event in changes.events if isinstance(event, JobEvent)}
 
-    def _is_first_sight(self, event: Event) -> bool:
-        if isinstance(event, NodeEvent):
-            return event.previous is None
-        is_new = isinstance(event, JobEvent) and event.kind == "job_state_changed" and event.previous is None
-        return is_new and event.source not in self._past_first_turn
+    def _write(self, events: list[Event]) -> None:
+        known = self._past_first_turn
+        first_sights: list[JobEvent | NodeEvent] = [
+            event
+            for event in events
+            if isinstance(event, JobEvent | NodeEvent) and event.previous is None and event.to
+            if event.source not in known or isinstance(event, NodeEvent)
+        ]
+        if len(first_sights) > _LARGE_QUEUE or self._first_sights:
+            for event in first_sights:
+                state = str(event.to) if isinstance(event, JobEvent) else "nodes"
+                self._first_sights[event.source][state] += event.count
+            summarised = set(map(id, first_sights))
+            events = [event for event in events if id(event) not in summarised]
+        logger = log.bind()
+        for fields in map(wording.as_stored, events):
+            (logger.warning if wording.is_trouble(fields) else logger.info)(fields["kind"], **fields)
 
     def problem(self, origin: Origin, place: str, problem: Problem) -> None:
         """A bad record comes again in every dump. It is counted each time, and logged the first."""

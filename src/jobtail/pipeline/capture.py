@@ -40,14 +40,14 @@ class CaptureFeed:
         self._cluster = pipeline.tracker.cluster(origin.cluster)
         self._view = self._new_view()
         self._is_new = bookmark is None
-        self.reader = CaptureReader(*zones, bookmark, self._knows if fast else None, with_paths=False)
+        self.reader = CaptureReader(*zones, bookmark, self._awaited if fast else None, with_paths=False)
 
     def _new_view(self) -> View:
         return View(self._origin, file_lister(self._origin.name, self.series), 0)
 
-    def _knows(self, fingerprint: int, now: int) -> bool:
+    def _awaited(self, now: int) -> dict[int, str]:
         self._view.time = now
-        return self._cluster.jobs.knows(fingerprint, self._view)
+        return self._cluster.jobs.book.call_roll(self._view)
 
     def feed(self, chunk: bytes, again: bool = False) -> None:
         """`again`: these bytes were committed before a restart, and only rebuild the open snapshot."""

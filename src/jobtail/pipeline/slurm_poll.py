@@ -16,7 +16,7 @@ from jobtail.pipeline.core import Pipeline
 from jobtail.tracking.jobs.arrays import is_range_key
 from jobtail.tracking.view import View
 
-_SLICE = 2000  # jobs at a time, so that other sources get their turns
+_SLICE = 1000  # jobs at a time, so that other sources get their turns
 # How long a job that has left the queue waits for accounting to say how it ended.
 _ACCOUNTING_PATIENCE = 10 * MINUTE
 
@@ -27,12 +27,18 @@ class SlurmPoll:
         self._jobs = pipeline.tracker.cluster(origin.cluster).jobs
         self.started = pipeline.tick()
         self._view = View(origin, origin.name, self.started)
-        self._news: deque[tuple[Job, int | None]] = deque()
+        self._news: deque[Job] = deque()
+        self._fingerprints: deque[int | None] = deque()
         self._problems: list[Problem] = []
+        self._skipped = 0
         self._has_missing = False
+        self._is_first = not self._jobs.book.listing(origin.name).members
+        self._jobs.book.call_roll(self._view)
 
     def sieve(self, fingerprints: list[int]) -> list[int]:
-        return self._jobs.unknown(fingerprints, self._view)
+        unknown = self._jobs.unknown(fingerprints, self._view)
+        self._skipped += len(fingerprints) - len(unknown)
+        return unknown
 
     def feed(self, reader: QueueReader, chunk: bytes) -> None:
         self._stage(reader.feed(chunk))
@@ -41,17 +47,18 @@ class SlurmPoll:
         for item in items:
             if isinstance(item, Problem):
                 self._problems.append(item)
-            elif isinstance(job := item.record, Job) and not self._jobs.confirm(
-                job, self._view, item.fingerprint
+            elif isinstance(job := item.record, Job) and (
+                self._is_first or not self._jobs.confirm(job, self._view, item.fingerprint)
             ):
-                self._news.append((job, item.fingerprint))
+                self._news.append(job)
+                self._fingerprints.append(item.fingerprint)
         if len(self._news) + len(self._problems) > JOBS_PER_SNAPSHOT:
             raise SourceError(f"the reply holds over {JOBS_PER_SNAPSHOT:,} jobs")
 
     def accept(self, reader: QueueReader, is_first: bool, clock_step: int) -> list[str]:
         """The command has succeeded. Gives the ids of newly cancelled jobs."""
         self._stage(reader.finish())
-        if self._problems and not (self._news or self._view.seen):
+        if self._problems and not (self._news or self._view.seen or self._skipped):
             raise SourceError(f"no record in the reply can be read: {self._problems[0].message}")
         now = self._view.time = self._pipeline.tick()
         blind = self._pipeline.blind_seconds(self._origin, now, is_first, clock_step)
@@ -67,13 +74,13 @@ class SlurmPoll:
         holds = self._origin.scope.holds_job
         return [
             job.job_id
-            for job, _ in self._news
+            for job in self._news
             if job.state == "CANCELLED" and holds(job) and self._jobs.is_new_end(job)
         ]
 
     def name_cancellers(self, accounts: list[Job]) -> None:
         cancellers = {job.job_id: job.cancelled_by for job in accounts if job.state == "CANCELLED"}
-        for job, _ in self._news:
+        for job in self._news:
             if job.state == "CANCELLED":
                 job.cancelled_by = cancellers.get(job.job_id)
 
@@ -81,8 +88,7 @@ class SlurmPoll:
         """Is there more?"""
         self._pipeline.tick()
         for _ in range(min(_SLICE, len(self._news))):
-            job, fingerprint = self._news.popleft()
-            self._jobs.observe(job, self._view, fingerprint)
+            self._jobs.observe(self._news.popleft(), self._view, self._fingerprints.popleft())
         if self._news:
             self._pipeline.checkpoint()
         return bool(self._news)

@@ -43,6 +43,7 @@ class SlurmSource(Source):
         self._accounting = Accounting(self._commands, settings, self.lane)
         self._progress = ProgressProbe(self._commands, settings, intake)
         self._zone: Zone = machine_zone()
+        self._lasting_secret = secrets.token_hex(8)
         self._polls_on_squeue = 0
         self._next: dict[str, float] = {}
         self._warned_of_wrapper = False
@@ -107,7 +108,10 @@ class SlurmSource(Source):
         secret, with_paths = secrets.token_hex(8), pipeline.tracker.limits.no_output is not None
         reader: QueueReader
         if program == "scontrol":
-            reader = ScontrolReader(secret, poll.sieve, self._zone, poll.started, with_paths)
+            # Behind a prefix the secret is among the arguments, which anyone on the node can read.
+            is_fresh = bool(self._settings.command_prefix)
+            secret = secret if is_fresh else self._lasting_secret
+            reader = ScontrolReader(secret, poll.sieve, self._zone, poll.started, with_paths, is_fresh)
         else:
             reader = SqueueReader(secret, poll.sieve, poll.started, with_paths, self.origin.scope.users)
         complaints = await self._commands.stream(

@@ -19,7 +19,7 @@ MIGRATIONS = (
         recorded_at INTEGER NOT NULL,
         time TEXT NOT NULL,
         kind TEXT NOT NULL,
-        user TEXT,
+        user TEXT NOT NULL,
         job_id TEXT,
         array_job_id TEXT,
         body BLOB NOT NULL
@@ -31,7 +31,7 @@ MIGRATIONS = (
         key TEXT NOT NULL,
         data BLOB NOT NULL,
         retired_at INTEGER,
-        last_seen INTEGER,
+        last_seen INTEGER NOT NULL,
         PRIMARY KEY (space, key)
     ) WITHOUT ROWID;
     CREATE INDEX state_by_retirement ON state (retired_at) WHERE retired_at IS NOT NULL;

@@ -20,7 +20,11 @@ from jobtail.store.schema import FILE_NAME, LOCK_NAME, damaged, explained, migra
 _PRUNE_STEP = 2000
 _encode = json.Encoder().encode
 
-EventRow = tuple[int, int, str, str, str | None, str | None, str | None, bytes]
+# sqlite3 binds None and bytes several times slower than text, numbers and bytearrays.
+_INSERT_EVENT = "INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?)"
+_INSERT_ROW = "INSERT OR REPLACE INTO state VALUES (?, ?, ?, nullif(?, 0), ?)"
+
+EventRow = tuple[int, int, str, str, str, str, str, bytearray]
 
 
 class Store(StoreReader):
@@ -84,10 +88,10 @@ class Store(StoreReader):
         with self._transaction() as connection:
             if keep_events:
                 rows = [_event_row(event, changes.recorded_at) for event in changes.events]
-                connection.executemany("INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
-            connection.executemany("INSERT OR REPLACE INTO state VALUES (?, ?, ?, ?, ?)", changes.rows)
+                connection.executemany(_INSERT_EVENT, rows)
+            connection.executemany(_INSERT_ROW, changes.rows)
             connection.executemany("DELETE FROM state WHERE space = ? AND key = ?", changes.deleted)
-        self._has_retired.update((row[0], True) for row in changes.rows if row[3] is not None)
+        self._has_retired.update((row[0], True) for row in changes.rows if row[3])
 
     @property
     def size(self) -> int:
@@ -134,19 +138,20 @@ class Store(StoreReader):
 
 
 def _event_row(event: Event, now: int) -> EventRow:
+    body = bytearray(_encode(event))
     if isinstance(event, JobEvent):
         return (
             event.id,
             now,
             event.time,
             event.kind,
-            event.user,
+            event.user or "",
             event.job_id,
-            event.array_job_id,
-            _encode(event),
+            event.array_job_id or "",
+            body,
         )
     owner = event.owner if isinstance(event, ManagerEvent) else None
-    return event.id, now, event.time, event.kind, owner, None, None, _encode(event)
+    return event.id, now, event.time, event.kind, owner or "", "", "", body
 
 
 def _claim(state_dir: Path) -> int:

@@ -37,9 +37,6 @@ class Counters:
         series.values[0] += amount
         self._moved.add(series)
 
-    def count_event(self, cluster: str, kind: str) -> None:
-        self.add(metrics.EVENTS, (cluster, kind))
-
     def observe(self, family: Family, labels: Labels, seconds: float, times: int = 1) -> None:
         series = self.by_name[family.name].get(labels) or self._create(family, labels)
         series.values[bisect_left(DURATION_BUCKETS, seconds)] += times

@@ -1,16 +1,20 @@
 """Collects what tracking changes, until it is written in one transaction."""
 
+from collections import Counter
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from msgspec import msgpack
 
+from jobtail.model import metrics
 from jobtail.model.changes import Changes, Memory
 from jobtail.model.events import Event
 from jobtail.tracking.counters import Counters, Series
 
 T = TypeVar("T")
 
+_event_labels = attrgetter("cluster", "kind")
 _encode = msgpack.Encoder().encode
 
 
@@ -66,9 +70,8 @@ class Table(Generic[T]):
                 changes.deleted.append((space, key))
             else:
                 value, last_seen = change
-                changes.rows.append(
-                    (space, key, _encode(value), None if last_seen is None else now, last_seen)
-                )
+                data = bytearray(_encode(value))  # sqlite3 binds this several times faster than bytes
+                changes.rows.append((space, key, data, 0 if last_seen is None else now, last_seen or 0))
         self._changed = {}
 
 
@@ -93,13 +96,14 @@ class Ledger:
         self._last_id += 1
         event.id = self._last_id
         self._events.append(event)
-        self.counters.count_event(event.cluster, event.kind)
 
     @property
     def pending(self) -> int:
         return len(self._events) + sum(map(len, self._tables.values()))
 
     def drain(self) -> Changes:
+        for labels, count in Counter(map(_event_labels, self._events)).items():
+            self.counters.add(metrics.EVENTS, labels, count)
         for series in self.counters.drain():
             self._series.put(series.key, series)
         changes = Changes(int(self.now), self._events, [], [])

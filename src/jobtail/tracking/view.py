@@ -10,7 +10,10 @@ class View(Struct):
     lister: str  # who speaks: a live source, or one series of files within a file source
     time: int
     exact: bool = True  # False: it was taken at `time` or later
-    seen: set[str] = field(default_factory=set)
+    seen: set[str] = field(default_factory=set)  # the keys of the records that were read
+    # The lister's jobs as the snapshot began. Each unchanged record strikes out its fingerprint.
+    awaited: dict[int, str] | None = None
+    awaited_keys: set[str] = field(default_factory=set)  # those with no fingerprint
     arrays: set[str] = field(default_factory=set)  # those whose waiting tasks it has spelt out
 
 

@@ -14,8 +14,9 @@ from jobtail.formats.zones import Zone
 from jobtail.model.limits import JOBS_PER_SNAPSHOT, JSON_BYTES, LINE_BYTES, MIB
 from jobtail.model.records import Job
 
-# Given a record's fingerprint and the snapshot's time: has it been seen, and so need not be read?
-Known = Callable[[int, int], bool]
+# Given the snapshot's time: the fingerprints of the records that need not be read. The reader strikes
+# out each one that it meets.
+Awaited = Callable[[int], dict[int, str]]
 
 _STOCK_TAIL = re.compile(
     r"(?:(?:   Comment=.*+\n)?   StdErr=.*+\n   StdIn=.*+\n   StdOut=.*+\n)?"
@@ -25,14 +26,14 @@ _STOCK_TAIL = re.compile(
 
 
 class CaptureReader:
-    """`setting` is the configured zone, if any. Without `known`, every record takes the tolerant way."""
+    """`setting` is the configured zone, if any. Without `awaited`, every record takes the tolerant way."""
 
     def __init__(
         self,
         setting: Zone | None,
         machine: Zone,
         bookmark: Bookmark | None = None,
-        known: Known | None = None,
+        awaited: Awaited | None = None,
         with_paths: bool = True,
     ) -> None:
         self.bookmark = bookmark or Bookmark()
@@ -40,7 +41,7 @@ class CaptureReader:
         self._lines = LineReader(Snapshot(context, setting, machine, with_paths))
         self._lines.number = self.bookmark.line
         self._offset = self.bookmark.offset  # of the first byte that no line has taken
-        self._known = known
+        self._awaited = awaited
         self._partial = bytearray()
         self._overlong = False
 
@@ -97,30 +98,31 @@ class CaptureReader:
 
     def _read_records(self, records: list[bytes]) -> Iterator[Item]:
         """The fast way: each of these runs from just after one "JobId=" to just before the next."""
-        lines, snapshot, known = self._lines, self._lines.snapshot, self._known
-        now = None  # set while the snapshot is steady
+        lines, snapshot = self._lines, self._lines.snapshot
+        strike_out = None  # set while the snapshot is steady
         for record in records:
-            if now is None and known:
+            if strike_out is None and self._awaited:
                 yield from lines.close_block()
-                is_steady = snapshot.is_steady and len(snapshot.ids) + len(records) < JOBS_PER_SNAPSHOT
-                now, ids = snapshot.context.time if is_steady else None, snapshot.ids
-            job_id = record[: record.find(b" ")]
-            if now is None or known is None or job_id in ids or len(record) > LINE_BYTES:
-                now = None
+                ids, now = snapshot.ids, snapshot.context.time
+                if now and snapshot.is_steady and len(ids) + len(records) < JOBS_PER_SNAPSHOT:
+                    strike_out = self._awaited(now).pop
+            job_id, size = record[: record.find(b" ")], len(record)
+            if strike_out is None or job_id in ids or size > LINE_BYTES:
+                strike_out = None
                 yield from self._read_lines(b"JobId=" + record)
                 continue
             mark = fingerprint(record)
-            if not known(mark, now):
+            if strike_out(mark, None) is None:
                 job = self._stock_job(record)
                 if job is None:
-                    now, first_line = None, lines.number + 1
+                    strike_out, first_line = None, lines.number + 1
                     yield from self._read_lines(b"JobId=" + record)
                     if isinstance(lines.block, JobBlock) and lines.block.line_number == first_line:
                         lines.block.fingerprint = mark
                     continue
                 yield snapshot.sight(job, mark)
             ids.add(job_id)
-            self._offset += len(record) + len(RECORD_START)
+            self._offset += size + len(RECORD_START)
             lines.number += record.count(b"\n") + 1
 
     def _stock_job(self, record: bytes) -> Job | None:

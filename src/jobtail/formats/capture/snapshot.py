@@ -127,6 +127,8 @@ class Snapshot:
     def sight(self, record: Record, fingerprint: int | None = None) -> Sighting:
         """Say when a record was seen. With no date line, it must tell that itself."""
         context = self.context
+        if context.dated and isinstance(record, Job):
+            return Sighting(record, context.time, True, fingerprint)
         if isinstance(record, Manager):
             own = max(int(record.own_clock or 0), record.last_heard_time or 0)
             record.captured_at = max(record.captured_at or 0, own) or None
@@ -134,8 +136,6 @@ class Snapshot:
             if isinstance(record, Manager | Factory) and not context.dated:
                 context.time = max(context.time or 0, record.captured_at or 0) or None
             return Sighting(record, record.captured_at or context.time, record.captured_at is not None)
-        if context.dated:
-            return Sighting(record, context.time, True, fingerprint)
         if record.captured_at is not None:
             if not context.exact:
                 context.time, context.exact = record.captured_at, True

@@ -1,10 +1,11 @@
 """The job queue as a live scontrol or squeue prints it, read so that no user's text can pose as a record.
 
-Each poll makes Slurm print a fresh secret that no job can have been written to hold. The readers take
-a reply chunk by chunk, and pass over the records whose fingerprint `known` accepts.
+Each poll makes Slurm print a secret that no job can have been written to hold. The readers take a
+reply chunk by chunk, and read only the records that the sieve lets through.
 """
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from sys import intern
 from typing import Protocol
 
@@ -20,6 +21,9 @@ from jobtail.model.records import Job
 
 # Takes fingerprints; gives the positions of those that need reading.
 Sieve = Callable[[list[int]], list[int]]
+
+
+_MARK = MARK.encode()
 
 
 class QueueReader(Protocol):
@@ -39,24 +43,33 @@ def _bounded(rest: bytes) -> bytes:
 
 
 class ScontrolReader:
-    """Only real records carry the secret after their SubmitTime. Any doubt raises ForgedError."""
+    """Only real records carry the secret after their SubmitTime. Any doubt raises ForgedError.
+
+    Taking the secret out of every record costs a quarter of a poll, so that is done only where it
+    differs from poll to poll (`is_fresh`).
+    """
 
     program = "scontrol"
 
-    def __init__(self, secret: str, sieve: Sieve, zone: Zone, now: int, with_paths: bool) -> None:
+    def __init__(
+        self, secret: str, sieve: Sieve, zone: Zone, now: int, with_paths: bool, is_fresh: bool = True
+    ) -> None:
         self.arguments = ["--all", "show", "job"]
         self.environment = {"SLURM_TIME_FORMAT": f"%s@{secret}"}
         self.unmarked = 0
         self._secret = f"@{secret}".encode()
         self._sieve, self._zone, self._now, self._with_paths = sieve, zone, now, with_paths
+        self._is_fresh = is_fresh
         self._rest = b"\n"
         self._started = False
         self._marked = False
         self._ids: set[str] = set()
 
     def feed(self, chunk: bytes) -> Iterator[Sighting | Problem]:
-        text = (self._rest + chunk).replace(self._secret, MARK.encode())
-        self._marked = self._marked or MARK.encode() in text
+        text = self._rest + chunk
+        self._marked = self._marked or self._secret in text
+        if self._is_fresh:
+            text = text.replace(self._secret, _MARK)
         *records, rest = text.split(RECORD_START)
         self._rest = _bounded(rest)
         if records and not self._started:
@@ -78,7 +91,7 @@ class ScontrolReader:
     def _read(self, records: list[bytes]) -> Iterator[Sighting | Problem]:
         prints = list(map(fingerprint, records))
         for index in self._sieve(prints):
-            text = records[index].decode(errors="replace")
+            text = records[index].replace(self._secret, _MARK).decode(errors="replace")
             try:
                 job = self._marked_job(text) if MARK in text else self._unmarked_job(text)
             except ForgedError:
@@ -90,8 +103,8 @@ class ScontrolReader:
 
     def _marked_job(self, text: str) -> Job:
         stock = parse_stock(text, self._zone, self._now)
-        submit_time = text.partition("\n   SubmitTime=")[2].partition(" ")[0]
-        if stock is None or not submit_time.endswith(MARK):
+        # The first mark is the real SubmitTime's, so the lines that matched must be those that lead to it.
+        if stock is None or not 0 < text.find(MARK) - text.find("\n   SubmitTime=") < 30:
             raise ForgedError(f"the record of job {text.partition(' ')[0][:12]} is not laid out as usual")
         if self._with_paths:
             stock[0].stdout_path = stdout_path(text, stock[1])
@@ -112,19 +125,33 @@ class ScontrolReader:
 
 
 # The secret ends each row. Within a row a fixed separator will do, as the user's own text comes last.
-_SEPARATOR = "@%"
-_FIXED_FIELDS = (
-    "JobID,ArrayJobID,ArrayTaskID,HetJobID,State,exit_code,RestartCnt,UserName,Partition,SubmitTime,"
-    "EligibleTime,StartTime,EndTime,TimeLimit,NodeList,tres-alloc,tres-per-job,tres-per-node,Reason,Account"
+# Fields that many jobs share are joined in groups, and each group is read once for all of them.
+_SEPARATOR, _JOINER = "@%", "@+"
+_GROUPS = (
+    "JobID ArrayJobID ArrayTaskID HetJobID SubmitTime EligibleTime StartTime EndTime NodeList UserName "
+    "Partition TimeLimit tres-alloc,tres-per-job,tres-per-node State,exit_code,RestartCnt,Reason Account"
 )
-_FIXED_COUNT = _FIXED_FIELDS.count(",") + 1
+_GROUP_COUNT = _GROUPS.count(" ") + 1
+
+
+@lru_cache(maxsize=4096)
+def _resources(group: str) -> tuple[int | None, int, int | None]:
+    resources, per_job, per_node = group.split(_JOINER)
+    cpus, gpus, memory, nodes = values.tres(resources)
+    return cpus, values.requested_gpus(per_job, per_node, nodes) if gpus is None else gpus, memory
+
+
+@lru_cache(maxsize=1024)
+def _standing(group: str) -> tuple[str, str | None, str | None, int | None]:
+    state, code, restarts, reason = group.split(_JOINER, 3)
+    return values.state(state), optional(reason.replace(" ", "_")), values.exit_code(code), count(restarts)
 
 
 class SqueueReader:
     program = "squeue"
 
     def __init__(self, secret: str, sieve: Sieve, now: int, with_paths: bool, users: frozenset[str]) -> None:
-        fields = [f"{name}:{_SEPARATOR}" for name in _FIXED_FIELDS.split(",")]
+        fields = [f"{group.replace(',', f':{_JOINER},')}:{_SEPARATOR}" for group in _GROUPS.split()]
         # What moves at every poll stands apart, between two secrets, and is left out of the fingerprint.
         moving = [f"TimeUsed:{_SEPARATOR}", f"StdOut:@{secret}"] if with_paths else [f"TimeUsed:@{secret}"]
         layout = ",".join([*fields, f"Name:@{secret}", *moving])
@@ -157,33 +184,33 @@ class SqueueReader:
 
     def _job(self, row: bytes, moving: bytes) -> Job:
         (
-            job_id, array_id, tasks, het_id, state, code, restarts, user, partition, submitted, eligible,
-            started, ended, limit, node_list, resources, per_job, per_node, reason, account, name,
-        ) = row.decode(errors="replace").split(_SEPARATOR, _FIXED_COUNT)  # fmt: skip
+            job_id, array_id, tasks, het_id, submitted, eligible, started, ended, node_list, user,
+            partition, limit, resources, standing, account, name,
+        ) = row.decode(errors="replace").split(_SEPARATOR, _GROUP_COUNT)  # fmt: skip
         job_id = job_id.rpartition("\n")[2]
         if not job_id.isdecimal():
             raise ValueError(f"{job_id[:40]!r} is not a job id")
         used, _, path = moving.decode(errors="replace").partition(_SEPARATOR)
-        cpus, gpus, memory, nodes = values.tres(resources)
-        if gpus is None:
-            gpus = 0 if per_job == per_node else values.requested_gpus(per_job, per_node, nodes)
+        state, reason, code, restarts = _standing(standing)
+        cpus, gpus, memory = _resources(resources)
+        submit_time = int(submitted)
         return Job(
             job_id,
-            values.state(state),
+            state,
             intern(name.rstrip()),
             intern(user),
             optional(account),
             optional(partition),
-            optional(reason.replace(" ", "_")),
-            values.exit_code(code),
-            count(restarts),
+            reason,
+            code,
+            restarts,
             cpus,
             gpus,
             memory,
             duration(limit),
             duration(used),
-            int(submitted) if submitted.isdecimal() else None,
-            int(eligible) if eligible.isdecimal() else None,
+            submit_time,
+            submit_time if eligible == submitted else int(eligible) if eligible.isdecimal() else None,
             int(started) if started.isdecimal() else None,
             int(ended) if ended.isdecimal() else None,
             None,

@@ -23,6 +23,7 @@ _NO_TRES = (None, None, None, None)
 MARK = "\0"
 
 
+@lru_cache(maxsize=8192)
 def optional(text: str | None) -> str | None:
     """Text that many jobs share, held once, or None for Slurm's ways of saying nothing."""
     return None if text is None or text in _ABSENT else intern(text)
@@ -112,6 +113,8 @@ def requested_gpus(per_job: str | None, per_node: str | None, nodes: int | None)
 
 def array_part(array_job_id: str, text: str, throttled: bool = False) -> ArrayPart:
     """Read ArrayTaskId: "7", "3-5%2" or "1,4,9,1..."."""
+    if len(text) < 7 and text.isdecimal() and array_job_id.isdecimal():
+        return ArrayPart(intern(array_job_id), intern(str(int(text))), 1, throttled)
     tasks, percent, _ = text.partition("%")
     cut = tasks.endswith("...")
     if cut:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from itertools import accumulate
 
 from jobtail.model import metrics
@@ -18,6 +19,12 @@ def _label_value(value: str) -> str:
         # Two values must not become one: Prometheus would drop the second series.
         shown = f"{shown[: LABEL_CHARACTERS - 9]}~{zlib.crc32(value.encode(errors='surrogatepass')):08x}"
     return shown.replace("\\", "\\\\").replace('"', '\\"')
+
+
+def _label_text(family: Family, labels: Labels) -> str:
+    return ",".join(
+        f'{name}="{_label_value(value)}"' for name, value in zip(family.labels, labels, strict=True)
+    )
 
 
 class Exposition:
@@ -59,27 +66,23 @@ class Exposition:
         self.histograms.clear()
         return "".join(lines).encode()
 
-    def _spell(self, family: Family, series: list[Labels]) -> dict[Labels, str]:
+    def _spell(self, family: Family, series: Collection[Labels]) -> dict[Labels, str]:
+        """Each series' labels as text, in order."""
         known = self._spellings.get(family, {})
-        spelt = self._spellings[family] = {
-            labels: known.get(labels)
-            or ",".join(
-                f'{name}="{_label_value(value)}"' for name, value in zip(family.labels, labels, strict=True)
-            )
-            for labels in series
-        }
-        return spelt
+        if known.keys() != series:
+            known = self._spellings[family] = {
+                labels: known.get(labels) or _label_text(family, labels) for labels in sorted(series)
+            }
+        return known
 
     def _plain(self, family: Family) -> list[str]:
         samples, name = self.samples[family], family.name
-        return [
-            f"{name}{{{text}}} {samples[labels]}\n"
-            for labels, text in self._spell(family, sorted(samples)).items()
-        ]
+        spelt = self._spell(family, samples.keys())
+        return [f"{name}{{{text}}} {samples[labels]}\n" for labels, text in spelt.items()]
 
     def _histogram(self, family: Family) -> list[str]:
         lines, name = [], family.name
-        for labels, text in self._spell(family, sorted(self.histograms[family])).items():
+        for labels, text in self._spell(family, self.histograms[family].keys()).items():
             *buckets, total = self.histograms[family][labels]
             for bound, count in zip(_BOUNDS, accumulate(buckets), strict=True):
                 lines.append(f'{name}_bucket{{{text},le="{bound}"}} {count}\n')

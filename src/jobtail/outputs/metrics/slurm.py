@@ -44,10 +44,9 @@ def _add_census(
     if len(totals) > cap and len(names := {name for _, name in totals}) > cap:
         page.leave_out(cluster, families[0], len(names) - cap)
         totals = _fold(totals, cap)
-    for position, family in enumerate(families):
-        page.samples[family].update(
-            {(cluster, state, name): amounts[position] for (state, name), amounts in totals.items()}
-        )
+    series = [(cluster, *labels) for labels in totals]
+    for family, amounts in zip(families, zip(*totals.values(), strict=True), strict=False):
+        page.samples[family].update(zip(series, amounts, strict=True))
 
 
 def _fold(totals: Totals, cap: int) -> Totals:

@@ -13,6 +13,7 @@ from jobtail.model.times import HOUR
 from jobtail.tracking.jobs.book import Book
 from jobtail.tracking.jobs.entry import Entry
 from jobtail.tracking.ledger import Ledger
+from jobtail.tracking.view import View
 
 
 class StoredIndex(Struct, array_like=True):
@@ -95,28 +96,27 @@ class Arrays:
                 self._stored.retire(array_id, stored, index.last_seen)
         self._open.clear()
 
-    def single(self, job: Job, array: ArrayPart, now: int) -> Entry | None:
+    def single(self, job: Job, array: ArrayPart, view: View) -> Entry | None:
         """The entry for a task with its own record, carved from its range if it was in one."""
         key = task_key(array)
         if (entry := self._book.entries.live.get(key)) is not None:
             return entry
-        index = self._index_for(job, array, now)
+        index = self._index_for(job, array, view.time)
         task = int(array.tasks)
         if task in index.singles:
             return self._book.entries.get(key)
-        alone = TaskSet([range(task, task + 1)])
-        index.singles |= alone
         for range_key, tasks in index.ranges.items():
             if task in tasks and (whole := self._book.entries.get(range_key)):
-                return self._carve(index, whole, alone, key, now)
+                index.singles = index.singles.plus(task)
+                return self._carve(index, whole, TaskSet().plus(task), key, view)
         return None
 
-    def shared(self, job: Job, array: ArrayPart, now: int, frozen: str | None) -> list[Entry | TaskSet]:
+    def shared(self, job: Job, array: ArrayPart, view: View, frozen: str | None) -> list[Entry | TaskSet]:
         """The entries for a range's tasks, one for each history they have; and the tasks that are new.
 
         Tasks that the lister `frozen` still holds are left out.
         """
-        index = self._index_for(job, array, now)
+        index = self._index_for(job, array, view.time)
         listed = TaskSet.parse(array.tasks)
         new = listed - index.singles
         by_history: dict[tuple[object, ...], Entry] = {}
@@ -130,17 +130,21 @@ class Arrays:
             if frozen in entry.listers and entry.missing_since is None:
                 continue
             if rest := tasks - common:
-                self._carve(index, entry, rest, self._new_key(index, array), now)
+                self._carve(index, entry, rest, self._new_key(index, array), view)
             history = (entry.state, entry.job.restarts, entry.job.submit_time, entry.vanished, entry.listers)
             if (twin := by_history.setdefault(history, entry)) is not entry:
                 self._resize(index, twin, index.ranges[twin.key] | common)
                 self._resize(index, entry, TaskSet())
         return [*by_history.values(), *([new] if new else [])]
 
-    def register(self, array: ArrayPart, tasks: TaskSet) -> str:
+    def register(self, array: ArrayPart) -> str:
+        """The key for tasks that are new."""
         index = self._index(array.job_id)
+        if not is_range(array):
+            index.singles = index.singles.plus(int(array.tasks))
+            return task_key(array)
         key = self._new_key(index, array)
-        index.ranges[key] = tasks
+        index.ranges[key] = TaskSet.parse(array.tasks)
         return key
 
     @staticmethod
@@ -148,16 +152,17 @@ class Arrays:
         index.serial += 1
         return f"{array.job_id}#{index.serial}"
 
-    def _carve(self, index: Index, whole: Entry, tasks: TaskSet, key: str, now: int) -> Entry:
+    def _carve(self, index: Index, whole: Entry, tasks: TaskSet, key: str, view: View) -> Entry:
         piece = structs.replace(whole, key=key, job=with_tasks(whole.job, tasks))
         piece.watches = tuple(map(copy.copy, whole.watches))
         for lister in piece.listers:
             self._book.enlist(piece, lister, None)
         self._book.place(piece)
+        view.awaited_keys.add(key)
         if is_range_key(key):
             index.ranges[key] = tasks
         # An array that is losing tasks is moving, however long the rest have waited.
-        whole.waiting_since = now
+        whole.waiting_since = view.time
         self._resize(index, whole, index.ranges[whole.key] - tasks)
         return piece
 

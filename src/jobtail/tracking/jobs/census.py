@@ -57,7 +57,7 @@ class Census:
             job.memory_bytes,
         )
         self._tally[kind] = self._tally.get(kind, 0) + (sign * job.array.count if job.array else sign)
-        if len(self._tally) > 20_000:
+        if len(self._tally) > 8000:
             self._settle()
 
     def _settle(self) -> None:

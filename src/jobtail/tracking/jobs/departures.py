@@ -30,7 +30,8 @@ class Departures:
         """Let go of ended jobs that have left. Gives those that left with no end, marked as missing."""
         book, missing = self._book, []
         members = book.listing(view.lister).members
-        for entry in self._absent(view, members.keys() - view.seen):
+        awaited = {*book.call_roll(view).values(), *view.awaited_keys} - view.seen
+        for entry in self._absent(view, filter(members.__contains__, awaited)):
             if entry.state in END_STATES or self._is_listed_elsewhere(entry, view):
                 self._release(entry, view.time, view.lister)
             elif is_whole:
@@ -48,7 +49,10 @@ class Departures:
         if not view.arrays:
             return []
         members = self._book.listing(view.lister).members
-        ranges = (key for key in members if is_range_key(key) and key.partition("#")[0] in view.arrays)
+        awaited = (
+            members if view.awaited is None else {*view.awaited.values(), *view.awaited_keys} & members.keys()
+        )
+        ranges = (key for key in awaited if is_range_key(key) and key.partition("#")[0] in view.arrays)
         return [e for e in self._absent(view, set(ranges) - view.seen) if e.state not in END_STATES]
 
     def lists_queues(self, lister: str, family: str) -> bool:

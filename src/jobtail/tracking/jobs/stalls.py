@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Set
+from functools import lru_cache
 
 from msgspec import structs
 
@@ -29,16 +30,18 @@ _SELF_TIMED = ("pending_too_long", "over_time_limit")
 Turn = tuple[bool, Watch]
 
 
+@lru_cache(maxsize=1024)
+def _is_blocked(reason: str) -> bool:
+    return reason.startswith(_NOT_ELIGIBLE) or is_held_after_failure(reason)
+
+
 def is_held_after_failure(reason: str) -> bool:
     return ("requeued" in reason and "held" in reason) or reason == "JobHoldMaxRequeue"
 
 
 def is_eligible(job: Job) -> bool:
     """Pending for want of resources or priority, not by its owner's or an administrator's choice."""
-    reason = job.reason or ""
-    return (
-        job.state == "PENDING" and not reason.startswith(_NOT_ELIGIBLE) and not is_held_after_failure(reason)
-    )
+    return job.state == "PENDING" and not _is_blocked(job.reason or "")
 
 
 class StallRules:
@@ -52,9 +55,13 @@ class StallRules:
             entry.watches, entry.due = (), NEVER  # a job that ends just ends
             return []
         holding = self._conditions(entry, now)
-        if not holding and not entry.watches:
-            entry.due = NEVER
-            return []
+        if not entry.watches and len(holding) < 2:  # nearly every job: at most a deadline, and far off
+            reason, since = holding.popitem() if holding else (_SELF_TIMED[0], NEVER)
+            limit = getattr(self.limits, reason)
+            entry.due = NEVER if limit is None else since + int(limit)
+            if reason in _SELF_TIMED and entry.due > now:
+                return []
+            holding[reason] = since
         turns: list[Turn] = []
         before = {watch.reason: watch for watch in entry.watches}
         watches: list[Watch] = []

@@ -1,6 +1,8 @@
 """Follows the jobs of one cluster from record to record."""
 
 from collections.abc import Iterable, Mapping
+from itertools import compress, count, repeat
+from operator import not_
 
 from msgspec import structs
 
@@ -47,26 +49,12 @@ class JobTracker:
         self._rules.limits = limits
         for entry in self.book.entries.live.values():
             self._rules.retime(entry)
+        self.book.retimed()
 
     def unknown(self, fingerprints: list[int], view: View) -> list[int]:
         """The positions of the records that must be read. The others are as before, and count as seen."""
-        now, see = view.time, view.seen.add
-        unknown = []
-        for index, entry in enumerate(map(self.book.listing(view.lister).known.get, fingerprints)):
-            if entry is not None and entry.due > now:
-                see(entry.key)
-            else:
-                unknown.append(index)
-        return unknown
-
-    def knows(self, fingerprint: int, view: View) -> bool:
-        """`unknown`, for one record."""
-        listing = self.book.listings.get(view.lister)
-        entry = listing.known.get(fingerprint) if listing else None
-        if entry is None or entry.due <= view.time:
-            return False
-        view.seen.add(entry.key)
-        return True
+        struck_out = map(self.book.call_roll(view).pop, fingerprints, repeat(None))
+        return list(compress(count(), map(not_, struck_out)))
 
     def confirm(self, job: Job, view: View, fingerprint: int | None) -> bool:
         """Take note of a record that holds no news, so that a poll need not keep it. Was it one?"""
@@ -85,18 +73,20 @@ class JobTracker:
 
     def observe(self, job: Job, view: View, fingerprint: int | None = None) -> None:
         """Take one record from a queue or a capture."""
-        if job.array and is_range(job.array):
+        if job.array is None:
+            parts = [(self.book.entries.get(job.job_id), job)]
+        elif is_range(job.array):
             view.arrays.add(job.array.job_id)
             parts = self._range_entries(job, job.array, view, None)
             fingerprint = fingerprint if len(parts) == 1 else None
         else:
-            if job.array and job.job_id == job.array.job_id and job.state == "PENDING":
+            if job.job_id == job.array.job_id and job.state == "PENDING":
                 view.arrays.add(job.job_id)  # what is left of a range
             parts = [(self._entry(job, view), job)]
         for entry, part in parts:
             if entry is None:
                 if self._is_wanted(part, view, view.origin.live):
-                    self._advance(self._new_entry(part, view), part, view, fingerprint)
+                    self._first_sight(self._new_entry(part, view), view, fingerprint)
                 continue
             verdict = judge(entry, part, view, self.book.known_until(entry))
             if verdict is Verdict.OLDER:
@@ -133,7 +123,7 @@ class JobTracker:
     def _entry(self, job: Job, view: View) -> Entry | None:
         if job.array is None:
             return self.book.entries.get(job.job_id)
-        return self.arrays.single(job, job.array, view.time) if self._may_follow(job, view) else None
+        return self.arrays.single(job, job.array, view) if self._may_follow(job, view) else None
 
     def _may_follow(self, job: Job, view: View) -> bool:
         assert job.array is not None
@@ -143,7 +133,7 @@ class JobTracker:
         self, job: Job, array: ArrayPart, view: View, frozen: str | None
     ) -> list[tuple[Entry | None, Job]]:
         parts: list[tuple[Entry | None, Job]] = []
-        for found in self.arrays.shared(job, array, view.time, frozen) if self._may_follow(job, view) else ():
+        for found in self.arrays.shared(job, array, view, frozen) if self._may_follow(job, view) else ():
             if isinstance(found, TaskSet):
                 parts.append((None, with_tasks(job, found)))
             else:
@@ -154,20 +144,15 @@ class JobTracker:
 
     def _is_wanted(self, job: Job, view: View, is_queued_now: bool) -> bool:
         """Filters apply at first sight only, so a job that moves out of scope still gets its end."""
-        if not view.origin.scope.holds_job(job):
-            return False
         # What is older than the store's memory may have been told already.
         last_seen = job.end_time or view.time if job.state in END_STATES else view.time
-        return is_queued_now or last_seen > self.book.entries.horizon
+        return (is_queued_now or last_seen > self.book.entries.horizon) and view.origin.scope.holds_job(job)
 
     def _new_entry(self, job: Job, view: View) -> Entry:
         array = job.array
         if array is None:
             return Entry(job.job_id, job, None, view.time)
-        shared = is_range(array)
-        key = self.arrays.register(array, TaskSet.parse(array.tasks)) if shared else task_key(array)
-        if not shared:
-            self.arrays.single(job, array, view.time)
+        key = self.arrays.register(array)
         # Between starts, a throttled array shows an ordinary reason and an old EligibleTime.
         return Entry(key, job, None, view.time, waiting_since=view.time if array.throttled else 0)
 
@@ -179,6 +164,15 @@ class JobTracker:
             self.announcer.vanish(entry, view)
         self.book.delist(entry, *entry.listers)
         return Entry(entry.key, job, None, view.time)
+
+    def _first_sight(self, entry: Entry, view: View, fingerprint: int | None) -> None:
+        job = entry.job
+        if job.state in PHASES:
+            entry.phase = job.state
+        else:
+            entry.state, entry.witness = job.state, view.lister
+            self.announcer.state_change(None, job, view, False, None)
+        self._keep(entry, job, view, fingerprint)
 
     def _advance(self, entry: Entry, job: Job, view: View, fingerprint: int | None) -> None:
         if job.state in PHASES:
@@ -192,6 +186,9 @@ class JobTracker:
         if view.time > entry.observed_at:
             entry.observed_at = view.time
         entry.missing_since, entry.vanished = None, False
+        self._keep(entry, job, view, fingerprint)
+
+    def _keep(self, entry: Entry, job: Job, view: View, fingerprint: int | None) -> None:
         self.book.enlist(entry, view.lister, fingerprint)
         view.seen.add(entry.key)
         turns = self._rules.review(entry, view.time)
@@ -259,5 +256,6 @@ class JobTracker:
             if self._rules.postpone(entries[key], blind_seconds, clock_step):
                 self.book.entries.put(key, entries[key])
                 entries[key].due = 0
+        self.book.retimed()
         if clock_step < 0:
             self.departures.rewind(lister, clock_step)

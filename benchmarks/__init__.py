@@ -1,0 +1,1 @@
+"""Long runs that give the figures in the docs. Run each as `python -m benchmarks.NAME`."""
