@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: jobtail
+    folder: jobtail
+    type: file
+    options:
+      path: /var/lib/grafana/dashboards/jobtail
