@@ -20,7 +20,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.harness import RunningDaemon, peak_mib
+from tests.support.process import RunningDaemon, peak_mib
 from benchmarks.model_queue import Queue
 
 STEADY_POLLS = 5

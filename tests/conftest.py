@@ -1,0 +1,25 @@
+import time
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=3000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_surroundings(monkeypatch, tmp_path_factory):
+    """No test may read or write the configuration and state of whoever runs it."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "empty.toml").touch()
+    monkeypatch.setenv("JOBTAIL_CONFIG", str(home / "empty.toml"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("TZ", "UTC")
+    for name in ("STATE_DIRECTORY", "NOTIFY_SOCKET", "CATALOG_HOST"):
+        monkeypatch.delenv(name, raising=False)
+    time.tzset()

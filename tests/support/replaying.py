@@ -1,0 +1,105 @@
+"""The pipeline with no I/O around it, on a clock that the test sets."""
+
+from jobtail.config import MetricSettings
+from jobtail.formats.capture import CaptureReader
+from jobtail.formats.items import Problem, Sighting
+from jobtail.formats.slurm.live_queue import ScontrolReader, SqueueReader
+from jobtail.model.policy import Origin, Scope, StallLimits
+from jobtail.model.records import describe
+from jobtail.outputs.metrics import MetricsPage
+from jobtail.outputs.wording import as_stored
+from jobtail.pipeline.capture import CaptureFeed
+from jobtail.pipeline.core import Pipeline
+from jobtail.pipeline.manager_poll import take_status
+from jobtail.pipeline.slurm_poll import SlurmPoll
+from jobtail.sources.machine import capture_zones, machine_zone
+from jobtail.store import Store
+from tests.support.slurm import T0
+
+
+def as_bytes(text):
+    return text.encode() if isinstance(text, str) else text
+
+
+def read(text, timezone=None):
+    """What `jobtail parse` would print, and the problems."""
+    reader = CaptureReader(*capture_zones(timezone))
+    items = [*reader.feed(as_bytes(text)), *reader.finish()]
+    records = [row for item in items if isinstance(item, Sighting) for row in describe(item.record)]
+    return records, [item for item in items if isinstance(item, Problem)]
+
+
+class Bench:
+    def __init__(self, store=None, scope=None, **limits):
+        self.now, self.events, self.problems = T0, [], []
+        self.store, self.limits, self.scope = store or Store.scratch(), StallLimits(**limits), scope or Scope()
+        self.restart()
+
+    def restart(self):
+        self.pipeline = Pipeline(self.store, self.limits, lambda: self.now)
+        self.pipeline.on_commit = lambda changes, _: self.events.extend(map(as_stored, changes.events))
+        self.pipeline.on_problem = lambda origin, place, problem: self.problems.append(problem)
+        self._polled = set()
+
+    def feed(self, source="captures", path="capture.txt", timezone=None, fast=True):
+        origin = Origin(source, scope=self.scope)
+        self.pipeline.tracker.health.of(origin)
+        return CaptureFeed(self.pipeline, origin, path, "", capture_zones(timezone), fast=fast)
+
+    def _news(self):
+        before = len(self.events)
+        self.pipeline.commit()
+        return self.events[before:]
+
+    def replay(self, *files, **options):
+        """Gives the new events."""
+        for number, text in enumerate(files, 1):
+            feed = self.feed(**options)
+            feed.feed(as_bytes(text))
+            feed.finish(ends_snapshot=number < len(files))
+        return self._news()
+
+    def poll(self, minute, *jobs, source="live", kind="squeue", accounts=(), answered=True, step=0, chunk=1 << 20):
+        self.now = T0 + int(minute * 60)
+        origin = Origin(source, scope=self.scope, live=True)
+        poll, secret = SlurmPoll(self.pipeline, origin), f"{self.now:016x}"
+        if kind == "squeue":
+            reader = SqueueReader(secret, poll.sieve, self.now, False, frozenset())
+            text = "".join(job.row(reader.environment["SQUEUE_FORMAT2"], self.now) for job in jobs)
+        else:
+            reader = ScontrolReader(secret, poll.sieve, machine_zone(), self.now, False)
+            text = "".join(job.text(self.now, lambda at: f"{at}@{secret}") for job in jobs)
+        reply = (text or "No jobs in the system\n" * (kind != "squeue")).encode()
+        for start in range(0, len(reply), chunk):
+            poll.feed(reader, reply[start : start + chunk])
+        poll.accept(reader, source not in self._polled, step)
+        self._polled.add(source)
+        before = len(self.events)
+        while poll.apply_some():
+            pass
+        poll.close()
+        poll.settle(list(accounts), answered)
+        self.pipeline.succeeded(origin, 0, True)
+        return self.events[before:]
+
+    def poll_catalog(self, minute, reply, source="live", host=None, step=0):
+        self.now = T0 + int(minute * 60)
+        origin, before = Origin(source, scope=self.scope, live=True), len(self.events)
+        take_status(self.pipeline, origin, reply.encode(), "work_queue", host, source not in self._polled, step)
+        self._polled.add(source)
+        self.pipeline.succeeded(origin, 0, True)
+        return self.events[before:]
+
+    def fail(self, minute, source="live"):
+        self.now, before = T0 + int(minute * 60), len(self.events)
+        self.pipeline.failed(Origin(source, scope=self.scope, live=True), 0, "no answer")
+        return self.events[before:]
+
+    def metrics(self, **settings):
+        page = MetricsPage(MetricSettings(**settings))
+        page.render(self.pipeline.tracker)
+        return page.body.decode()
+
+
+def replay(*files, timezone=None, **limits):
+    return Bench(**limits).replay(*files, timezone=timezone)

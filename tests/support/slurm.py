@@ -1,0 +1,125 @@
+"""Jobs for tests, printed as Slurm prints them."""
+
+import time
+from dataclasses import dataclass, replace
+
+T0 = 1_790_000_040  # 2026-09-21T14:14:00Z
+WAITING = ("PENDING", "SPECIAL_EXIT")
+
+
+@dataclass
+class J:
+    id: int
+    state: str = "RUNNING"
+    code: str = "0:0"
+    reason: str = "None"
+    restarts: int = 0
+    user: str = "alice"
+    account: str = "physics"
+    partition: str = "batch"
+    name: str = "work"
+    submit: int = T0 - 60
+    start: int = T0 - 30
+    end: int | None = None
+    limit: str = "UNLIMITED"
+    array: tuple[int, str] | None = None
+    node: str = "node01"
+    tres: str = "cpu=4,mem=8G,node=1"
+    comment: str | None = None
+
+    def but(self, **changes):
+        return replace(self, **changes)
+
+    @property
+    def started(self):
+        return None if self.state in WAITING else self.start
+
+    def ran(self, now):
+        seconds = max(0, (self.end or now) - self.start) if self.started else 0
+        return f"{seconds // 3600:02}:{seconds % 3600 // 60:02}:{seconds % 60:02}"
+
+    def text(self, now=T0, spell=None):
+        def at(seconds):
+            return (spell or utc)(seconds) if seconds else "Unknown"
+
+        array = f" ArrayJobId={self.array[0]} ArrayTaskId={self.array[1]}" if self.array else ""
+        comment = "" if self.comment is None else f"   Comment={self.comment} \n"
+        return (
+            f"JobId={self.id}{array} JobName={self.name}\n"
+            f"   UserId={self.user}(2001) GroupId=lab(100) MCS_label=N/A\n"
+            f"   Priority={now % 9973} Nice=0 Account={self.account} QOS=normal\n"
+            f"   JobState={self.state} Reason={self.reason} Dependency=(null)\n"
+            f"   Requeue=1 Restarts={self.restarts} BatchFlag=1 Reboot=0 ExitCode={self.code}\n"
+            f"   RunTime={self.ran(now)} TimeLimit={self.limit} TimeMin=N/A\n"
+            f"   SubmitTime={at(self.submit)} EligibleTime={at(self.submit)}\n"
+            f"   AccrueTime={at(self.submit)}\n"
+            f"   StartTime={at(self.started)} EndTime={at(self.end)} Deadline=N/A\n"
+            f"   SuspendTime=None SecsPreSuspend=0 LastSchedEval={at(now)} Scheduler=Main\n"
+            f"   Partition={self.partition} AllocNode:Sid=login1:1\n"
+            "   ReqNodeList=(null) ExcNodeList=(null)\n"
+            f"   NodeList={self.node if self.started else ''}\n"
+            "   NumNodes=1 NumCPUs=4 NumTasks=1 CPUs/Task=4 ReqB:S:C:T=0:0:*:*\n"
+            f"   TRES={self.tres}\n"
+            "   Socks/Node=* NtasksPerN:B:S:C=0:0:*:* CoreSpec=*\n"
+            "   MinCPUsNode=4 MinMemoryNode=8G MinTmpDiskNode=0\n"
+            "   Features=(null) DelayBoot=00:00:00\n"
+            "   OverSubscribe=OK Contiguous=0 Licenses=(null) Network=(null)\n"
+            f"   Command=/home/{self.user}/job.sh\n"
+            f"   WorkDir=/home/{self.user}\n{comment}"
+            f"   StdErr=/home/{self.user}/{self.id}.out\n"
+            "   StdIn=/dev/null\n"
+            f"   StdOut=/home/{self.user}/{self.id}.out\n"
+            "   Power=\n\n"
+        )
+
+    def row(self, layout, now):
+        fields = {
+            "JobID": self.id,
+            "ArrayJobID": self.array[0] if self.array else self.id,
+            "ArrayTaskID": self.array and self.array[1],
+            "State": self.state,
+            "exit_code": self.code,
+            "RestartCnt": str(self.restarts),
+            "UserName": self.user,
+            "Partition": self.partition,
+            "SubmitTime": self.submit,
+            "EligibleTime": self.submit,
+            "StartTime": self.started,
+            "EndTime": self.end,
+            "TimeLimit": self.limit,
+            "NodeList": self.started and self.node,
+            "tres-alloc": self.tres,
+            "Reason": self.reason,
+            "Account": self.account,
+            "Name": self.name,
+            "TimeUsed": self.ran(now),
+        }
+        columns = (column.partition(":") for column in layout.split(","))
+        return "".join(f"{fields.get(name) or 'N/A'}{suffix}" for name, _, suffix in columns) + "\n"
+
+    def account_row(self, mark):
+        times = [f"{at}{mark}" if at else "Unknown" for at in (self.submit, self.submit, self.started, self.end)]
+        spelt = f"{self.array[0]}_{self.array[1]}" if self.array else self.id
+        rest = [self.id, spelt, self.state, self.code, 5, self.limit, 2001, self.user, self.partition]
+        return "|".join(map(str, [*times, *rest, self.tres, self.tres, self.node, self.account, self.name])) + "\n"
+
+
+def utc(seconds):
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+def date_line(seconds):
+    return time.strftime("%a %b %d %H:%M:%S UTC %Y\n", time.gmtime(seconds))
+
+
+def dump(minute, *jobs):
+    now = T0 + int(minute * 60)
+    return date_line(now) + ("".join(job.text(now) for job in jobs) or "No jobs in the system\n")
+
+
+def node(name, state, reason=None):
+    return (
+        f"NodeName={name} Arch=x86_64\n   CPUAlloc=4 CPUTot=32\n   Gres=gpu:4\n   RealMemory=1024 AllocMem=256\n"
+        f"   State={state} ThreadsPerCore=1\n   CfgTRES=cpu=32,gres/gpu=4\n   AllocTRES=cpu=4,gres/gpu=1\n"
+        "   CurrentWatts=0 AveWatts=0\n" + (f"   Reason={reason} [root@2026-01-01T00:00:00]\n" if reason else "") + "\n"
+    )

@@ -1,0 +1,75 @@
+import tracemalloc
+
+from tests.support import samples, story
+from tests.support.replaying import Bench
+from tests.support.slurm import T0, J
+from tests.tracking.test_lifecycles import accounts
+
+
+def tasks(text, state="PENDING", job_id=10, **fields):
+    ended = state not in ("PENDING", "RUNNING")
+    return J(job_id, state, array=(10, text), end=T0 + 30 if ended else None, **fields)
+
+
+def test_a_task_leaves_its_range_whichever_record_comes_first():
+    for order in (1, -1):
+        bench = Bench()
+        bench.poll(0, tasks("1-5%2"))
+        assert story(bench.poll(1, *[tasks("2-5%2"), tasks("1", "RUNNING", 11)][::order])) == ["10_1 PENDING>RUNNING"]
+        assert samples(bench.metrics(), "jobtail_jobs") == [4, 1]
+
+
+def test_the_last_task_takes_the_arrays_own_id():
+    bench = Bench()
+    bench.poll(0, tasks("4-5"))
+    assert story(bench.poll(1, tasks("5%2"), tasks("4", "RUNNING", 11))) == ["10_4 PENDING>RUNNING"]
+    assert story(bench.poll(2, tasks("5", "RUNNING"), tasks("4", "RUNNING", 11))) == ["10_5 PENDING>RUNNING"]
+
+
+def test_a_cut_task_list_loses_no_task_beyond_the_cut():
+    bench = Bench()
+    bench.poll(0, tasks("1,4,9,16,25"))
+    assert bench.poll(1, tasks("1,4,9,1...")) == []
+    assert story(bench.poll(2, tasks("1,4,9,1...", "CANCELLED"))) == ["10_1,4,9,16,25 PENDING>CANCELLED"]
+
+
+def test_accountings_range_does_not_end_a_task_that_has_its_own_row():
+    bench = Bench()
+    bench.poll(0, tasks("1-9"))
+    events = bench.poll(1, accounts=accounts(tasks("[1-8]", "CANCELLED"), tasks("7", "COMPLETED", 11)))
+    assert story(events) == ["10_7 PENDING>COMPLETED", "10_1-6,8 PENDING>CANCELLED", "10_9 vanished"]
+
+
+def test_an_ended_array_is_remembered_across_a_restart():
+    bench = Bench()
+    bench.poll(0, tasks("2-9", "CANCELLED"), tasks("1", "FAILED", 11))
+    bench.poll(1)
+    bench.restart()
+    assert bench.poll(2, accounts=accounts(tasks("[1-9]", "CANCELLED"), tasks("1", "FAILED", 11))) == []
+
+
+def test_a_recycled_array_id():
+    bench = Bench()
+    bench.poll(0, tasks("2-3", "CANCELLED"), tasks("1", "FAILED", 11))
+    bench.poll(1)
+    events = bench.poll(10**5, tasks("1-3", submit=T0 + 10**6, reason="JobHeldUser"))
+    assert sum(event["count"] for event in events if event["from"] is None) == 3
+
+
+def test_a_million_tasks_cost_no_more_than_their_text():
+    bench = Bench()
+    tracemalloc.start()
+    (first,) = bench.poll(0, tasks("0-3999999:2"))
+    started = bench.poll(1, tasks("4-3999999:2"), tasks("0", "RUNNING", 11), tasks("2", "RUNNING", 12))
+    (last,) = bench.poll(2, tasks("4-3999999:2", "CANCELLED"), tasks("0", "RUNNING", 11), tasks("2", "RUNNING", 12))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (first["count"], len(started), last["count"]) == (2_000_000, 2, 1_999_998)
+    assert peak < 200_000
+
+
+def test_an_array_is_one_series_to_alert_on():
+    bench = Bench()
+    bench.poll(1, tasks("3-9", "CANCELLED"), tasks("1", "CANCELLED", 11, code="0:15"))
+    bench.poll(2, tasks("2", "CANCELLED", 12))
+    assert samples(bench.metrics(), "jobtail_job_end_recorded_timestamp_seconds") == [T0 + 60]
