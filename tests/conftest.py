@@ -3,6 +3,8 @@ import time
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.scheduler import Scheduler
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
@@ -23,3 +25,10 @@ def _own_surroundings(monkeypatch, tmp_path_factory):
     for name in ("STATE_DIRECTORY", "NOTIFY_SOCKET", "CATALOG_HOST"):
         monkeypatch.delenv(name, raising=False)
     time.tzset()
+
+
+@pytest.fixture
+def scheduler(tmp_path, monkeypatch):
+    stand_in = Scheduler(tmp_path / "bin")
+    monkeypatch.setenv("PATH", stand_in.path)
+    return stand_in

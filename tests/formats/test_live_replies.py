@@ -4,6 +4,7 @@ from jobtail.formats.items import ForgedError
 from jobtail.formats.slurm.accounting import parse_sacct, parse_sstat
 from jobtail.formats.slurm.live_queue import ScontrolReader
 from jobtail.formats.slurm.values import exit_code
+from jobtail.model.errors import SourceError
 from jobtail.model.states import signal_name
 from jobtail.sources.machine import machine_zone
 from tests.formats.test_known_captures import content
@@ -72,3 +73,8 @@ def test_sstat_sums_steps_and_leaves_out_the_unmeasured():
 )
 def test_wait_statuses(printed, code, signal):
     assert (exit_code(printed), signal_name(code)) == (code, signal)
+
+
+def test_rows_without_the_secret_are_a_failure_and_not_an_empty_answer():
+    with pytest.raises(SourceError, match="SLURM_TIME_FORMAT"):
+        parse_sacct(J(1, "FAILED").account_row("@0123").encode(), "0123456789abcdef")

@@ -5,13 +5,15 @@ from collections import defaultdict
 from itertools import pairwise
 
 from jobtail.formats.slurm import values
+from jobtail.model.errors import SourceError
 from jobtail.model.records import Job
 from jobtail.model.times import DAY
 
 # Submit leads, so a row starts with a time that carries the poll's secret. Users' text comes last.
+# Without a width, 22.05 cuts times at 19 characters even in parsable output.
 SACCT_FIELDS = (
-    "Submit,Eligible,Start,End,JobIDRaw,JobID,State,ExitCode,ElapsedRaw,Timelimit,UID,User,Partition,"
-    "AllocTRES,ReqTRES,NodeList,Account,JobName"
+    "Submit%40,Eligible%40,Start%40,End%40,JobIDRaw,JobID,State,ExitCode,ElapsedRaw,Timelimit,UID,User,"
+    "Partition,AllocTRES,ReqTRES,NodeList,Account,JobName"
 )
 SSTAT_FIELDS = "JobID,TRESUsageInTot,TRESUsageOutTot"
 RETRIED = frozenset({"REQUEUED", "NODE_FAIL", "PREEMPTED"})
@@ -20,6 +22,8 @@ RETRIED = frozenset({"REQUEUED", "NODE_FAIL", "PREEMPTED"})
 def parse_sacct(reply: bytes, secret: str) -> list[Job]:
     """Each job's last attempt, with `restarts` counted from the rows of the earlier ones."""
     text = reply.decode(errors="replace").replace(f"@{secret}", values.MARK).removesuffix("\n")
+    if "|" in text and values.MARK not in text:
+        raise SourceError("sacct ignores SLURM_TIME_FORMAT; put Slurm's own on PATH, ahead of any wrapper")
     attempts: defaultdict[str, list[Job]] = defaultdict(list)
     for row in re.split(rf"(?:^|\n)(?=\d+{values.MARK}\|)", text)[1:]:
         try:

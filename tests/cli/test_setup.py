@@ -1,0 +1,98 @@
+"""`init`, `check` and the configuration file."""
+
+import getpass
+import os
+from pathlib import Path
+
+import pytest
+
+from jobtail.config import load_config
+from jobtail.model.errors import ConfigError
+from tests.support import JOB_PAGE, ROOT
+from tests.support.commands import jobtail
+
+SLURM, WORK_QUEUE = '[[source]]\nkind = "squeue"\n', '[[source]]\nkind = "work_queue"\n'
+
+
+@pytest.fixture
+def config(tmp_path):
+    return tmp_path / "config.toml"
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ('lisen = "x:1"', "lisen: unknown key; did you mean 'listen'?"),
+        ("listen = 19341", "listen: 19341 is not HOST:PORT"),
+        ("listen = \N{LEFT DOUBLE QUOTATION MARK}x:1\N{RIGHT DOUBLE QUOTATION MARK}", "straight quotes"),
+        ('[source]\nkind = "file"', "write [[source]]"),
+        ('[[source]]\nkind = "sqeue"', "did you mean 'squeue'?"),
+        ('[[source]]\nkind = "file"\npaht = "x"', "path: missing"),
+        ('[[source]]\nkind = "file"\npath = "x"\ntimezone = "CST"', "timezone: 'CST' is not a time zone"),
+        (SLURM + "interval = 30", 'interval: must be a duration in quotes, with a unit, such as "30s"'),
+        (SLURM + 'interval = "0s"', "interval: must be above zero"),
+        (SLURM + 'users = "alice, bob"', "users: 'alice, bob' is not a user name"),
+        (SLURM + SLURM, "'squeue' is used twice"),
+        (WORK_QUEUE, "there is no default catalog"),
+        (WORK_QUEUE + 'catalog = "-x"', "catalog: '-x' is not a catalog"),
+        ('[stall]\nno_worker = "1m"', "stall.no_worker: unknown key; did you mean 'no_workers'?"),
+        ("[stall]\nsuspended = true", "stall.suspended: must be a duration"),
+        ('[web.basic_auth_users]\nann = "SECRET"', "jobtail hash-password"),
+        ('[[notify]]\nwebhook = "htp://SECRET"', "webhook: must be an address"),
+    ],
+)
+def test_a_mistake_is_named_with_its_mend(config, text, complaint):
+    config.write_text(text, "utf-8")
+    with pytest.raises(ConfigError) as caught:
+        load_config(config)
+    assert complaint in str(caught.value)
+    assert "SECRET" not in str(caught.value)
+
+
+def test_the_example_reads_the_same_as_windows_saves_it(config):
+    example = ROOT / "config.example.toml"
+    config.write_text(example.read_text(), "utf-8-sig", newline="\r\n")
+    assert load_config(config) == load_config(example)
+
+
+def test_check_tries_each_source(config, scheduler, tmp_path):
+    scheduler.script("sacct", "echo 'accounting storage is disabled' >&2; exit 1")
+    (tmp_path / "page.txt").write_text(JOB_PAGE)
+    config.write_text(SLURM + 'nodes = false\n[[source]]\nkind = "file"\npath = "page.txt"\n')
+    done = jobtail("check", "--config", config)
+    assert done.returncode == 0
+    assert 'source "file": answers, with 2 job events' in done.stdout
+    assert "job_vanished" in done.stdout
+
+    scheduler.script("squeue", "echo 'Unable to contact slurm controller' >&2; exit 1")
+    (tmp_path / "page.txt").unlink()
+    done = jobtail("check", "--config", config)
+    assert done.returncode == 1
+    assert done.stdout.count("FAIL") == 2
+    assert not Path(os.environ["XDG_STATE_HOME"]).exists()
+
+
+def test_init_follows_ones_own_jobs_and_replaces_nothing(scheduler):
+    home = Path(os.environ["XDG_CONFIG_HOME"])
+    assert jobtail("init").returncode == 0
+    (source,) = load_config(home / "jobtail/config.toml").sources
+    assert (source.kind, source.origin.scope.users) == ("squeue", {getpass.getuser()})
+    assert str(home / "jobtail/config.toml") in (home / "systemd/user/jobtail.service").read_text()
+
+    (home / "jobtail/config.toml").write_text("# mine")
+    assert "--force" in jobtail("init").stderr
+    assert (home / "jobtail/config.toml").read_text() == "# mine"
+
+
+@pytest.mark.parametrize(("named", "catalogs"), [("", []), ("127.0.0.1", ["127.0.0.1:9097"])])
+def test_init_names_a_catalog_only_if_the_user_has(scheduler, config, monkeypatch, named, catalogs):
+    scheduler.script("work_queue_status", "exit 1")
+    monkeypatch.setenv("PATH", str(scheduler.folder))
+    monkeypatch.setenv("CATALOG_HOST", named)
+    jobtail("init", "--system", "--config", config)
+    assert [source.catalog for source in load_config(config).sources[1:]] == catalogs
+
+
+def test_with_nothing_to_follow_run_says_what_to_do(monkeypatch):
+    monkeypatch.setenv("PATH", "/nonexistent")
+    assert "jobtail init" in jobtail("run").stderr
