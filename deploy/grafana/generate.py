@@ -34,7 +34,9 @@ def _visualisation(panel: Panel) -> stat.Panel | table.Panel | timeseries.Panel:
         .display_mode(styles.LegendDisplayMode.LIST)
         .placement(styles.LegendPlacement.BOTTOM)
     )
-    tooltip = common.VizTooltipOptions().mode(styles.TooltipDisplayMode.MULTI).sort(styles.SortOrder.DESCENDING)
+    tooltip = (
+        common.VizTooltipOptions().mode(styles.TooltipDisplayMode.MULTI).sort(styles.SortOrder.DESCENDING)
+    )
     lines = timeseries.Panel().legend(legend).tooltip(tooltip).min(0)
     if panel.kind == "stack":
         lines.fill_opacity(35).stacking(common.StackingConfig().mode(styles.StackingMode.NORMAL))
@@ -42,7 +44,12 @@ def _visualisation(panel: Panel) -> stat.Panel | table.Panel | timeseries.Panel:
 
 
 def _query(panel: Panel) -> prometheus.Dataquery:
-    query = prometheus.Dataquery().ref_id("A").datasource(SOURCE).expr(panel.query.replace("@", 'cluster=~"$cluster"'))
+    query = (
+        prometheus.Dataquery()
+        .ref_id("A")
+        .datasource(SOURCE)
+        .expr(panel.query.replace("@", 'cluster=~"$cluster"'))
+    )
     if panel.kind == "table":
         return query.instant().format(PromQueryFormat.TABLE)
     return query.instant() if panel.kind == "stat" else query.range().legend_format(panel.legend)

@@ -62,7 +62,10 @@ OVERVIEW = [
     Panel("stack", "Node CPUs", by("state", "node_cpus"), "{{state}}"),
     Panel("lines", "Top users by CPUs", f"topk(10, {by('user', 'user_job_cpus', RUNNING)})", "{{user}}"),
     Panel(
-        "lines", "Top accounts by CPUs", f"topk(10, {by('account', 'account_job_cpus', RUNNING)})", "{{account}}"
+        "lines",
+        "Top accounts by CPUs",
+        f"topk(10, {by('account', 'account_job_cpus', RUNNING)})",
+        "{{account}}",
     ),
 ]
 
@@ -162,9 +165,17 @@ HEALTH = [
     Panel("lines", "Failed polls an hour", rate("source", "source_failures_total", per=3600), "{{source}}"),
     Panel("lines", "Other queries up", by("source, query", "source_query_up"), "{{source}} {{query}}"),
     Panel("stack", "Events an hour", f"{rate('kind', 'events_total', per=3600)} > 0", "{{kind}}"),
-    Panel("lines", "Records left out", by("source, reason", "records_rejected_total"), "{{source}} {{reason}}"),
+    Panel(
+        "lines", "Records left out", by("source, reason", "records_rejected_total"), "{{source}} {{reason}}"
+    ),
     Panel("lines", "Store writable", own("jobtail_store_writable"), "{{instance}}"),
-    Panel("lines", "CPU", own("rate(process_cpu_seconds_total[$__rate_interval])"), "{{instance}}", "percentunit"),
+    Panel(
+        "lines",
+        "CPU",
+        own("rate(process_cpu_seconds_total[$__rate_interval])"),
+        "{{instance}}",
+        "percentunit",
+    ),
     Panel("lines", "Memory", own("process_resident_memory_bytes"), "{{instance}}", "bytes"),
 ]
 

@@ -71,4 +71,14 @@ def test_a_name_cannot_drive_the_terminal(options):
 
 def test_every_command_has_help():
     assert all(command.help for command in main.commands.values())
-    assert {"run", "demo", "replay", "parse", "events", "status", "show", "check", "init"} <= main.commands.keys()
+    assert {
+        "run",
+        "demo",
+        "replay",
+        "parse",
+        "events",
+        "status",
+        "show",
+        "check",
+        "init",
+    } <= main.commands.keys()

@@ -20,7 +20,9 @@ RANGE = J(5, "PENDING", array=(5, "1-9"))
 def bench(tmp_path):
     with closing(Store.open(tmp_path)) as store:
         made = Bench(store)
-        made.replay(dump(0, J(1), STUCK, RANGE) + dump(5, J(1, "CANCELLED", "0:15", end=T0 + 90), STUCK, RANGE))
+        made.replay(
+            dump(0, J(1), STUCK, RANGE) + dump(5, J(1, "CANCELLED", "0:15", end=T0 + 90), STUCK, RANGE)
+        )
         made.replay(STATUS_PAGE)
         yield made
 
@@ -49,7 +51,18 @@ def test_a_mistyped_kind_gets_a_suggestion(ask):
 
 
 def test_follow_prints_what_comes_later(bench, tmp_path):
-    command = [sys.executable, "-m", "jobtail", "events", "-f", "--json", "--job", "2", "--state-dir", tmp_path]
+    command = [
+        sys.executable,
+        "-m",
+        "jobtail",
+        "events",
+        "-f",
+        "--json",
+        "--job",
+        "2",
+        "--state-dir",
+        tmp_path,
+    ]
     with subprocess.Popen(["timeout", "60", *command], stdout=subprocess.PIPE, text=True) as following:
         lines = [following.stdout.readline() for _ in range(2)]
         bench.replay(dump(6, STUCK.but(state="CANCELLED", end=T0 + 350)))

@@ -39,7 +39,9 @@ def test_a_large_first_snapshot_is_one_line_of_the_log(tmp_path):
 
 
 def test_a_bad_record_is_counted_each_time_and_logged_once(tmp_path):
-    (tmp_path / "capture.txt").write_text("".join(dump(minute, J(1), J(2, "???"), J(3)) for minute in range(3)))
+    (tmp_path / "capture.txt").write_text(
+        "".join(dump(minute, J(1), J(2, "???"), J(3)) for minute in range(3))
+    )
     with RunningDaemon(tmp_path, FILES) as daemon:
         until(lambda: daemon.total("jobtail_records_rejected_total") == 3)
     (line,) = [line for line in json_lines(daemon.log()) if line["event"] == "record_unreadable"]
@@ -78,7 +80,9 @@ def test_journald_gets_priorities(tmp_path):
     (tmp_path / "log").touch()
     (tmp_path / "capture.txt").write_text(JOB_PAGE)
     log = (tmp_path / "log").stat()
-    with RunningDaemon(tmp_path, FILES, environment={"JOURNAL_STREAM": f"{log.st_dev}:{log.st_ino}"}) as daemon:
+    with RunningDaemon(
+        tmp_path, FILES, environment={"JOURNAL_STREAM": f"{log.st_dev}:{log.st_ino}"}
+    ) as daemon:
         until(lambda: "CANCELLED" in daemon.log())
     assert [line[:4] for line in daemon.log().splitlines() if "job_state_changed" in line] == ["<6>{", "<4>{"]
 
@@ -97,7 +101,9 @@ runpy.run_module("jobtail", run_name="__main__")
 def test_what_hangs_holds_up_only_its_own_source(tmp_path, scheduler):
     scheduler.script("squeue", "exec sleep 600")
     config = FILES + '[[source]]\nkind = "squeue"\ntimeout = "10m"\n'
-    config += "".join(f'[[source]]\nname = "m{n}"\nkind = "file"\npath = "hung/{n}"\ntimeout = "200ms"\n' for n in range(8))
+    config += "".join(
+        f'[[source]]\nname = "m{n}"\nkind = "file"\npath = "hung/{n}"\ntimeout = "200ms"\n' for n in range(8)
+    )
     with RunningDaemon(tmp_path, config, wrapper=(sys.executable, "-c", HUNG_MOUNT)) as daemon:
         until(lambda: len(of_kind(daemon.events(), "source_down")) == 8)
         (tmp_path / "capture.txt").write_text(JOB_PAGE)
@@ -112,7 +118,14 @@ def test_a_full_disk_pauses_intake_and_loses_nothing(tmp_path):
     if subprocess.run(["unshare", "--mount", "true"]).returncode:
         lacks("mount namespaces")
     (tmp_path / "state").mkdir()
-    small_disk = ("unshare", "--mount", "sh", "-ec", 'mount -t tmpfs -o size=8m none "$0"; exec "$@"', tmp_path / "state")
+    small_disk = (
+        "unshare",
+        "--mount",
+        "sh",
+        "-ec",
+        'mount -t tmpfs -o size=8m none "$0"; exec "$@"',
+        tmp_path / "state",
+    )
     with RunningDaemon(tmp_path, FILES, wrapper=small_disk) as daemon:
         filler = Path(f"/proc/{daemon.process.pid}/root{tmp_path}/state/filler")
         with pytest.raises(OSError, match="No space"):

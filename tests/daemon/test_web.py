@@ -25,7 +25,11 @@ DATA_ROUTES = ("/", "/metrics", "/api/v1/events", "/job/1")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     stuck = J(2, "PENDING", reason="DependencyNeverSatisfied", user="bob", name=MARKUP)
-    queue = dump(0, J(1, "PENDING"), stuck) + dump(1, J(1), stuck) + dump(9, J(1, "FAILED", "3:0", end=T0 + 500), stuck)
+    queue = (
+        dump(0, J(1, "PENDING"), stuck)
+        + dump(1, J(1), stuck)
+        + dump(9, J(1, "FAILED", "3:0", end=T0 + 500), stuck)
+    )
     for name, text in (("queue", queue), ("page", JOB_PAGE), ("status", STATUS_PAGE)):
         (folder / f"{name}.txt").write_text(text)
     with RunningDaemon(folder, FILES) as daemon:
@@ -47,13 +51,21 @@ def test_the_api_pages_by_id(site):
 
 @pytest.mark.parametrize(
     ("query", "count"),
-    [("job=1", 3), ("user=bob", 2), ("kind=job_stalled", 1), ("since=2026-01-01", 5), ("user='%20OR%201=1--", 0)],
+    [
+        ("job=1", 3),
+        ("user=bob", 2),
+        ("kind=job_stalled", 1),
+        ("since=2026-01-01", 5),
+        ("user='%20OR%201=1--", 0),
+    ],
 )
 def test_the_api_filters(site, query, count):
     assert len(api(site, query)["events"]) == count
 
 
-@pytest.mark.parametrize("query", ["after=x", "limit=0", "limit=1001", "kind=died", "since=lately", "after=" + "9" * 30])
+@pytest.mark.parametrize(
+    "query", ["after=x", "limit=0", "limit=1001", "kind=died", "since=lately", "after=" + "9" * 30]
+)
 def test_a_bad_query_is_explained(site, query):
     status, body = site.get(f"/api/v1/events?{query}")
     assert status == 400
@@ -75,10 +87,19 @@ def test_idle_and_slow_clients_do_not_block_a_scrape(site):
 def browse(site, path, folder):
     require("chromium")
     quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    command = ["chromium", "--headless", *quiet.split(), "--disable-component-update", f"--user-data-dir={folder}"]
+    command = [
+        "chromium",
+        "--headless",
+        *quiet.split(),
+        "--disable-component-update",
+        f"--user-data-dir={folder}",
+    ]
     command += ["--no-sandbox"] * (os.geteuid() == 0)
     return subprocess.run(
-        [*command, "--dump-dom", f"http://127.0.0.1:{site.port}{path}"], capture_output=True, text=True, timeout=90
+        [*command, "--dump-dom", f"http://127.0.0.1:{site.port}{path}"],
+        capture_output=True,
+        text=True,
+        timeout=90,
     ).stdout
 
 
@@ -112,7 +133,9 @@ def test_basic_auth_guards_every_route_with_data(tmp_path):
         return {"Authorization": f"Basic {base64.b64encode(text.encode()).decode()}"}
 
     (tmp_path / "queue.txt").write_text(dump(0, J(1), J(2)))
-    with RunningDaemon(tmp_path, FILES + f'[web.basic_auth_users]\nann = "{hash_password("sésame")}"\n') as daemon:
+    with RunningDaemon(
+        tmp_path, FILES + f'[web.basic_auth_users]\nann = "{hash_password("sésame")}"\n'
+    ) as daemon:
         until(daemon.events)
         for route in DATA_ROUTES:
             assert daemon.get(route, **basic("ann:sésame"))[0] == 200
@@ -126,7 +149,9 @@ def test_tls_with_an_idle_client_and_a_renewed_certificate(tmp_path):
 
     def issue():
         request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=jobtail -addext"
-        subprocess.run([*request.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True)
+        subprocess.run(
+            [*request.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True
+        )
         return ssl.create_default_context(cafile=tmp_path / "cert.pem")
 
     def scrape(trust):
@@ -135,7 +160,9 @@ def test_tls_with_an_idle_client_and_a_renewed_certificate(tmp_path):
             return connection.getresponse().status
 
     trust = issue()
-    daemon = RunningDaemon(tmp_path, FILES + '[web.tls_server_config]\ncert_file = "cert.pem"\nkey_file = "key.pem"\n')
+    daemon = RunningDaemon(
+        tmp_path, FILES + '[web.tls_server_config]\ncert_file = "cert.pem"\nkey_file = "key.pem"\n'
+    )
     try:
         until(lambda: "https://" in daemon.log())
         with socket.create_connection(("127.0.0.1", daemon.port)):

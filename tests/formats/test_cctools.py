@@ -48,7 +48,10 @@ def test_the_samples_units_and_traps():
     assert record["time_workers_execute_seconds"] == 9342.040157
     assert record["capacity_disk_bytes"] is None
     assert [category["name"] for category in record["categories"]] == ["default"]
-    assert (record["last_heard_time"], record["captured_at"]) == ("2023-03-17T00:58:48Z", "2023-03-17T03:59:48Z")
+    assert (record["last_heard_time"], record["captured_at"]) == (
+        "2023-03-17T00:58:48Z",
+        "2023-03-17T03:59:48Z",
+    )
 
 
 def test_a_lean_record_has_unknowns_not_zeros():
@@ -77,7 +80,9 @@ def test_a_cut_listing_does_not_swallow_the_next():
     assert ([record["port"] for record in records], len(problems)) == ([2], 1)
 
 
-@pytest.mark.parametrize("reply", ["", "[\n", listing(status(1))[:-3], "<html>", "[oops]", "[" * 10**5 + "]" * 10**5])
+@pytest.mark.parametrize(
+    "reply", ["", "[\n", listing(status(1))[:-3], "<html>", "[oops]", "[" * 10**5 + "]" * 10**5]
+)
 def test_what_is_no_whole_list_is_no_answer(reply):
     with pytest.raises(SourceError):
         parse_reply(reply.encode(), 0)
@@ -86,4 +91,7 @@ def test_what_is_no_whole_list_is_no_answer(reply):
 def test_a_transaction_log_gives_each_bad_exit_once():
     events = replay(TRANSACTIONS, TRANSACTIONS)
     assert story(events) == ["task_exited"] * 2
-    assert [(e["task_id"], e["exit_code"], e["signal"]) for e in events] == [(2, "127:0", None), (3, "0:9", "SIGKILL")]
+    assert [(e["task_id"], e["exit_code"], e["signal"]) for e in events] == [
+        (2, "127:0", None),
+        (3, "0:9", "SIGKILL"),
+    ]

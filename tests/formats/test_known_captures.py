@@ -25,7 +25,9 @@ def cases_with(*keys):
 def test_records(case):
     records, _ = read(content(case["files"][0]), case.get("timezone"))
     assert len(records) == len(case["records"])
-    assert [{key: got[key] for key in want} for got, want in zip(records, case["records"], strict=True)] == case["records"]
+    assert [
+        {key: got[key] for key in want} for got, want in zip(records, case["records"], strict=True)
+    ] == case["records"]
     assert case.get("never_prints", "\0") not in repr(records)
 
 
@@ -37,6 +39,10 @@ def test_events(case):
         changes = of_kind(events, "job_state_changed", job_id=job_id)
         assert [f"{event['to']} {event['exit_code'] or ''}".strip() for event in changes] == expected
     for rule in case.get("events", []):
-        hits = [event for event in events if all(event.get(key) == value for key, value in rule["match"].items())]
-        assert (len(hits) if "n" in rule else sum(hit["count"] for hit in hits)) == rule.get("n", rule.get("count")), rule
+        hits = [
+            event for event in events if all(event.get(key) == value for key, value in rule["match"].items())
+        ]
+        assert (len(hits) if "n" in rule else sum(hit["count"] for hit in hits)) == rule.get(
+            "n", rule.get("count")
+        ), rule
     assert case.get("never_prints", "\0") not in repr(events)

@@ -14,11 +14,16 @@ ROWS = [
     ("►", "Process 77", "", "1", "0.4"),
     ("○", "Thread 77", "", "", "0.4"),
 ]
-HEADER = "Number processes: 3 Number nodes: 2 Run Command: <executable> -n 5MPI Command: mpirunRun Directory: /a\n"
+HEADER = (
+    "Number processes: 3 Number nodes: 2 Run Command: <executable> -n 5MPI Command: mpirunRun Directory: /a\n"
+)
 
 
 def as_text(separator):
-    rows = (f"{mark}{name}{'+' * (mark == '►')}{separator}{separator.join(cells)}\n" for mark, name, *cells in ROWS)
+    rows = (
+        f"{mark}{name}{'+' * (mark == '►')}{separator}{separator.join(cells)}\n"
+        for mark, name, *cells in ROWS
+    )
     return f"Software Topology\n{HEADER}{''.join(rows)}"
 
 
@@ -52,7 +57,11 @@ def test_the_samples_event():
 
 def test_each_run_is_recorded_once_and_compared_with_the_last_of_its_command():
     events = replay(as_text(""), as_html(), TOPOLOGY, as_text("").replace("12.5", "15.5"))
-    assert [(event["seconds"], event["change_seconds"]) for event in events] == [(12.5, None), (22.05, None), (15.5, 3)]
+    assert [(event["seconds"], event["change_seconds"]) for event in events] == [
+        (12.5, None),
+        (22.05, None),
+        (15.5, 3),
+    ]
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 11, 98, 99, 100, 108, 194])

@@ -40,7 +40,9 @@ def test_a_page_reads_the_same_however_it_was_saved(save):
     assert read(save(JOB_PAGE)) == read(JOB_PAGE)
 
 
-@pytest.mark.parametrize("name", ["a b  c", "x JobState=FAILED", "k=v UserId=eve(1)", "<b>bold</b>", "日本語", "a\nb"])
+@pytest.mark.parametrize(
+    "name", ["a b  c", "x JobState=FAILED", "k=v UserId=eve(1)", "<b>bold</b>", "日本語", "a\nb"]
+)
 def test_a_name_is_only_a_name(name):
     record = one(J(1, name=name).text())
     assert (record["name"], record["state"], record["user"]) == (name, "RUNNING", "alice")
@@ -78,7 +80,11 @@ def test_an_old_record_with_other_keys():
         "requeued held Dependency=(null) TimeLimit=Partition_Limit NumNodes=2-2 NumCPUs=8 MinMemoryNode=2G "
         "Gres=gpu:2 Shared=OK Contiguous=0\n"
     )
-    assert (record["name"], record["user"], record["reason"]) == ("old run", "1234", "launch failed requeued held")
+    assert (record["name"], record["user"], record["reason"]) == (
+        "old run",
+        "1234",
+        "launch failed requeued held",
+    )
     assert (record["gpus"], record["memory_bytes"], record["time_limit_seconds"]) == (4, 4 << 30, None)
 
 
@@ -146,14 +152,29 @@ def test_json_agrees_with_text(version):
     texts = {record["job_id"]: record for record in read(content(f"slurm/{version}/formats/job--all.txt"))[0]}
     records, problems = read(content(f"slurm/{version}/formats/squeue.json.gz"))
     same = [record for record in records if record["state"] == texts[record["job_id"]]["state"]]
-    keys = ("state", "name", "user", "exit_code", "cpus", "gpus", "memory_bytes", "submit_time", "array_tasks")
+    keys = (
+        "state",
+        "name",
+        "user",
+        "exit_code",
+        "cpus",
+        "gpus",
+        "memory_bytes",
+        "submit_time",
+        "array_tasks",
+    )
     assert same and not problems
-    assert [[r[key] for key in keys] for r in same] == [[texts[r["job_id"]][key] for key in keys] for r in same]
+    assert [[r[key] for key in keys] for r in same] == [
+        [texts[r["job_id"]][key] for key in keys] for r in same
+    ]
 
 
 @pytest.mark.parametrize(
     "outage",
-    ['{"errors": [{"error": "down"}], "jobs": []}', '{"jobs": [], "last_update": {"set": true, "number": 0}}'],
+    [
+        '{"errors": [{"error": "down"}], "jobs": []}',
+        '{"jobs": [], "last_update": {"set": true, "number": 0}}',
+    ],
 )
 def test_the_empty_json_of_a_stopped_controller_is_no_empty_queue(outage):
     assert story(replay(f"{dump(0, J(1), J(2))}{outage}\n{outage}\n")) == ["1 >RUNNING", "2 >RUNNING"]
@@ -163,5 +184,7 @@ def test_nodes():
     (record,), _ = read(node("gpu1", "IDLE+DRAIN", "bad DIMM = slot 3"))
     assert (record["type"], record["state"], record["reason"]) == ("node", "IDLE+DRAIN", "bad DIMM = slot 3")
     assert (record["cpus"], record["gpus"], record["gpus_allocated"]) == (32, 4, 1)
-    multi_line, one_line_each = (read(content(f"slurm/22.05.8/formats/{name}.txt"))[0] for name in ("node", "node-o"))
+    multi_line, one_line_each = (
+        read(content(f"slurm/22.05.8/formats/{name}.txt"))[0] for name in ("node", "node-o")
+    )
     assert multi_line == one_line_each != []

@@ -142,7 +142,9 @@ def test_the_ends_of_a_mixed_workload_match_sacct_though_the_daemon_missed_half(
 
     accounted = Counter()
     states = "--state=CA,CD,F,TO,NF"
-    for row in lab.run("sacct", "-aXnP", "-S", began, "-E", "now", states, "-o", "JobID,State,ExitCode").splitlines():
+    for row in lab.run(
+        "sacct", "-aXnP", "-S", began, "-E", "now", states, "-o", "JobID,State,ExitCode"
+    ).splitlines():
         spelt, state, code = row.split("|")
         job_id, _, own = spelt.partition("_")
         outcome = "CANCELLED" if state.startswith("CANCELLED") else f"{state} {code}"
@@ -185,7 +187,9 @@ def test_forged_records_change_nothing(lab, tmp_path, kind):
         for job_id in (victim, *forgers):
             reaches(daemon, job_id, "CANCELLED")
         assert told(daemon, victim) == [*before, f"{victim} RUNNING>CANCELLED"]
-        assert [told(daemon, job) for job in forgers] == [[f"{job} >PENDING", f"{job} PENDING>CANCELLED"] for job in forgers]
+        assert [told(daemon, job) for job in forgers] == [
+            [f"{job} >PENDING", f"{job} PENDING>CANCELLED"] for job in forgers
+        ]
         assert not told(daemon, "999999")
         assert daemon.total("jobtail_source_failures_total") == 0
 

@@ -64,7 +64,12 @@ def test_a_stall_for_want_of_workers_its_recovery_and_a_restart(lab):
         lab.do("manager", "m2", "demo", MANAGER_PORT)
         until(lambda: of_kind(daemon.events(), "manager_restarted"), 60)
         told = [line for line in story(daemon.events()) if line.startswith("manager_")]
-    assert told == ["manager_started", "manager_stalled no_workers", "manager_recovered no_workers", "manager_restarted"]
+    assert told == [
+        "manager_started",
+        "manager_stalled no_workers",
+        "manager_recovered no_workers",
+        "manager_restarted",
+    ]
 
 
 def test_a_catalog_outage_is_only_that(lab):
@@ -94,6 +99,8 @@ def test_taskvine_through_the_catalog_and_direct(lab):
                 until(lambda: daemon.total("jobtail_source_up") == 2, 60)
                 until(lambda: gauge(daemon, "tasks", project="vine-demo", state="waiting") == 3, 60)
                 time.sleep(1)
-                assert [event["project"] for event in of_kind(daemon.events(), "manager_started")] == ["vine-demo"]
+                assert [event["project"] for event in of_kind(daemon.events(), "manager_started")] == [
+                    "vine-demo"
+                ]
         finally:
             manager.kill()

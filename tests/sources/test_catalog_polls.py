@@ -26,7 +26,9 @@ async def test_a_url_needs_no_cctools(stepping, catalog):
 
 async def test_neither_a_redirect_nor_a_record_leads_to_another_address(stepping, catalog):
     with WebServer() as other:
-        catalog.body = listing(RECORD | {"name": "127.0.0.1", "port": int(other.address.split(":")[1])}).encode()
+        catalog.body = listing(
+            RECORD | {"name": "127.0.0.1", "port": int(other.address.split(":")[1])}
+        ).encode()
         source = stepping(f'kind = "work_queue"\ncatalog = "{catalog.url}"')
         await source.step()
         catalog.status, catalog.headers = 302, {"Location": other.url}
@@ -35,7 +37,9 @@ async def test_neither_a_redirect_nor_a_record_leads_to_another_address(stepping
         assert other.asked == []
 
 
-@pytest.mark.parametrize("body", [b"", b"<html>Sign in</html>", b'[{"type": "wq_ma', b"[" + b" " * 2**21 + b"]"], ids=len)
+@pytest.mark.parametrize(
+    "body", [b"", b"<html>Sign in</html>", b'[{"type": "wq_ma', b"[" + b" " * 2**21 + b"]"], ids=len
+)
 async def test_a_bad_reply_loses_no_manager(stepping, catalog, body, monkeypatch):
     monkeypatch.setattr(managers, "REPLY_BYTES", 2**20)
     source = stepping(f'kind = "work_queue"\ncatalog = "{catalog.url}"')

@@ -13,7 +13,11 @@ from tests.support.slurm import J, T0, dump
 RUNS = dump(0, J(1), J(2), J(3))
 FAILS = dump(1, J(1), J(2, "FAILED", "1:0", end=T0 + 30), J(3))
 CANCELS = dump(2, J(1), J(3, "CANCELLED", "0:15", end=T0 + 90))
-FIRST, SECOND, THIRD = ["1 >RUNNING", "2 >RUNNING", "3 >RUNNING"], ["2 RUNNING>FAILED"], ["3 RUNNING>CANCELLED"]
+FIRST, SECOND, THIRD = (
+    ["1 >RUNNING", "2 >RUNNING", "3 >RUNNING"],
+    ["2 RUNNING>FAILED"],
+    ["3 RUNNING>CANCELLED"],
+)
 
 
 @pytest.fixture

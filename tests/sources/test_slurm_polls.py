@@ -43,8 +43,8 @@ async def test_a_steady_poll_is_one_command(polling, scheduler, kind):
     [
         ("echo 'Unable to contact slurm controller' >&2; exit 1", "exited 1: Unable to contact"),
         ("echo 'slurm_load_jobs error: timed out' >&2", "exited 0, but said"),
-        ("{real} \"$@\" | head -c 200; kill -9 $$", "died of signal 9"),
-        ("{real} \"$@\" | head -c -20", "cut short"),
+        ('{real} "$@" | head -c 200; kill -9 $$', "died of signal 9"),
+        ('{real} "$@" | head -c -20', "cut short"),
         ("echo 'Your password has expired'", ""),
         ("yes", "over"),
         ("yes >&2", "over"),
@@ -150,7 +150,9 @@ async def test_without_accounting_a_job_vanishes(polling, scheduler):
 async def test_a_refusal_from_sstat_is_no_stall(stepping, scheduler, monkeypatch):
     monkeypatch.setattr("getpass.getuser", lambda: "alice")
     scheduler.hold(ONE, TWO)
-    scheduler.script("sstat", "echo 'sstat: error: Invalid user id' >&2; echo '2.batch|cpu=00:00:05,fs/disk=9|'")
+    scheduler.script(
+        "sstat", "echo 'sstat: error: Invalid user id' >&2; echo '2.batch|cpu=00:00:05,fs/disk=9|'"
+    )
     source = stepping('kind = "squeue"\nnodes = false\nprogress_interval = "1ms"', no_progress=0)
     assert story([*await source.step(), *await source.step()])[2:] == ["2 stalled no_progress"]
 

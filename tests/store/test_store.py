@@ -94,7 +94,9 @@ def test_the_deepest_mount_gives_the_type(path, kind):
 
 def day_of_jobs(day):
     at = T0 + day * DAY
-    jobs = [J(day * 1000 + number, "FAILED", submit=at - 9, start=at - 8, end=at - 1) for number in range(1, 201)]
+    jobs = [
+        J(day * 1000 + number, "FAILED", submit=at - 9, start=at - 8, end=at - 1) for number in range(1, 201)
+    ]
     return dump(day * 1440, *jobs)
 
 

@@ -34,7 +34,9 @@ def until(condition, seconds=30):
 
 
 def of_kind(events, kind, **fields):
-    return [e for e in events if e["kind"] == kind and all(e.get(key) == value for key, value in fields.items())]
+    return [
+        e for e in events if e["kind"] == kind and all(e.get(key) == value for key, value in fields.items())
+    ]
 
 
 def story(events):
@@ -43,11 +45,17 @@ def story(events):
     def tell(event):
         kind = event["kind"]
         if not kind.startswith("job_"):
-            return " ".join(filter(None, (kind, event.get("reason"), event["count"] > 1 and str(event["count"]))))
-        job = f"{event['array_job_id']}_{event['array_tasks']}" if "array_job_id" in event else event["job_id"]
+            return " ".join(
+                filter(None, (kind, event.get("reason"), event["count"] > 1 and str(event["count"])))
+            )
+        job = (
+            f"{event['array_job_id']}_{event['array_tasks']}" if "array_job_id" in event else event["job_id"]
+        )
         if kind == "job_state_changed":
             return f"{job} {event['from'] or ''}>{event['to']}"
-        return f"{job} {kind[4:]}" + (f" {event['reason']}" if kind in ("job_stalled", "job_recovered") else "")
+        return f"{job} {kind[4:]}" + (
+            f" {event['reason']}" if kind in ("job_stalled", "job_recovered") else ""
+        )
 
     return [tell(event) for event in events]
 

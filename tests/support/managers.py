@@ -15,7 +15,13 @@ def status(minute, started=T0, **figures):
     now = T0 + int(minute * 60)
     return {
         **dict.fromkeys(_ZEROS.split(), 0),
-        **{"type": "wq_master", "project": "demo", "owner": "alice", "name": "login1", "address": "127.0.0.1"},
+        **{
+            "type": "wq_master",
+            "project": "demo",
+            "owner": "alice",
+            "name": "login1",
+            "address": "127.0.0.1",
+        },
         **{"port": 9123, "starttime": started, "lastheardfrom": now, "workers_able": 1},
         **{"time_when_started": started * 10**6, "time_polling": (now - started) * 10**6},
         **figures,

@@ -29,15 +29,30 @@ class RunningDaemon:
     def __init__(self, folder, config, path=None, wrapper=(), environment=None):
         self.folder, self.port, self.state_dir = folder, free_port(), folder / "state"
         self.configure(config)
-        self._environment = {**os.environ, "TZ": "UTC", "PATH": path or os.environ["PATH"], **(environment or {})}
+        self._environment = {
+            **os.environ,
+            "TZ": "UTC",
+            "PATH": path or os.environ["PATH"],
+            **(environment or {}),
+        }
         self._wrapper = wrapper
         self.start()
 
     def configure(self, config):
-        (self.folder / "config.toml").write_text(f'listen = "127.0.0.1:{self.port}"\nstate_dir = "state"\n{config}')
+        (self.folder / "config.toml").write_text(
+            f'listen = "127.0.0.1:{self.port}"\nstate_dir = "state"\n{config}'
+        )
 
     def start(self):
-        command = [*self._wrapper, sys.executable, "-m", "jobtail", "run", "--config", self.folder / "config.toml"]
+        command = [
+            *self._wrapper,
+            sys.executable,
+            "-m",
+            "jobtail",
+            "run",
+            "--config",
+            self.folder / "config.toml",
+        ]
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen(command, stderr=log, env=self._environment)
 

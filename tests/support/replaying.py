@@ -3,6 +3,7 @@
 from jobtail.config import MetricSettings
 from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
+from jobtail.formats.slurm.accounting import parse_sacct
 from jobtail.formats.slurm.live_queue import ScontrolReader, SqueueReader
 from jobtail.model.policy import Origin, Scope, StallLimits
 from jobtail.model.records import describe
@@ -29,10 +30,24 @@ def read(text, timezone=None):
     return records, [item for item in items if isinstance(item, Problem)]
 
 
+def accounts(*jobs):
+    """What sacct says of these, with a row for each earlier attempt."""
+    earlier = [
+        job.but(state="REQUEUED", submit=job.submit - 1, end=job.submit)
+        for job in jobs
+        for _ in range(job.restarts)
+    ]
+    return parse_sacct("".join(job.account_row("@s") for job in (*earlier, *jobs)).encode(), "s")
+
+
 class Bench:
     def __init__(self, store=None, scope=None, **limits):
         self.now, self.events, self.problems = T0, [], []
-        self.store, self.limits, self.scope = store or Store.scratch(), StallLimits(**limits), scope or Scope()
+        self.store, self.limits, self.scope = (
+            store or Store.scratch(),
+            StallLimits(**limits),
+            scope or Scope(),
+        )
         self.restart()
 
     def restart(self):
@@ -59,7 +74,9 @@ class Bench:
             feed.finish(ends_snapshot=number < len(files))
         return self._news()
 
-    def poll(self, minute, *jobs, source="live", kind="squeue", accounts=(), answered=True, step=0, chunk=1 << 20):
+    def poll(
+        self, minute, *jobs, source="live", kind="squeue", accounts=(), answered=True, step=0, chunk=1 << 20
+    ):
         self.now = T0 + int(minute * 60)
         origin = Origin(source, scope=self.scope, live=True)
         poll, secret = SlurmPoll(self.pipeline, origin), f"{self.now:016x}"
@@ -85,7 +102,9 @@ class Bench:
     def poll_catalog(self, minute, reply, source="live", host=None, step=0):
         self.now = T0 + int(minute * 60)
         origin, before = Origin(source, scope=self.scope, live=True), len(self.events)
-        take_status(self.pipeline, origin, reply.encode(), "work_queue", host, source not in self._polled, step)
+        take_status(
+            self.pipeline, origin, reply.encode(), "work_queue", host, source not in self._polled, step
+        )
         self._polled.add(source)
         self.pipeline.succeeded(origin, 0, True)
         return self.events[before:]

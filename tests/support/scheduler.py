@@ -36,12 +36,17 @@ class Scheduler:
 
     def hold(self, *queue, accounts=()):
 
-
-        (self.folder / "next").write_bytes(pickle.dumps([[vars(job) for job in jobs] for jobs in (queue, accounts)]))
+        (self.folder / "next").write_bytes(
+            pickle.dumps([[vars(job) for job in jobs] for jobs in (queue, accounts)])
+        )
         (self.folder / "next").replace(self.folder / "jobs")
 
     def mend(self):
-        places = {"python": sys.executable, "support": str(ROOT / "tests/support"), "folder": str(self.folder)}
+        places = {
+            "python": sys.executable,
+            "support": str(ROOT / "tests/support"),
+            "folder": str(self.folder),
+        }
         for name, answer in _ANSWERS.items():
             self._install(name, _CLIENT.format(answer=answer, **places))
 

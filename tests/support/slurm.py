@@ -98,10 +98,15 @@ class J:
         return "".join(f"{fields.get(name) or 'N/A'}{suffix}" for name, _, suffix in columns) + "\n"
 
     def account_row(self, mark):
-        times = [f"{at}{mark}" if at else "Unknown" for at in (self.submit, self.submit, self.started, self.end)]
+        times = [
+            f"{at}{mark}" if at else "Unknown" for at in (self.submit, self.submit, self.started, self.end)
+        ]
         spelt = f"{self.array[0]}_{self.array[1]}" if self.array else self.id
         rest = [self.id, spelt, self.state, self.code, 5, self.limit, 2001, self.user, self.partition]
-        return "|".join(map(str, [*times, *rest, self.tres, self.tres, self.node, self.account, self.name])) + "\n"
+        return (
+            "|".join(map(str, [*times, *rest, self.tres, self.tres, self.node, self.account, self.name]))
+            + "\n"
+        )
 
 
 def utc(seconds):
@@ -121,5 +126,7 @@ def node(name, state, reason=None):
     return (
         f"NodeName={name} Arch=x86_64\n   CPUAlloc=4 CPUTot=32\n   Gres=gpu:4\n   RealMemory=1024 AllocMem=256\n"
         f"   State={state} ThreadsPerCore=1\n   CfgTRES=cpu=32,gres/gpu=4\n   AllocTRES=cpu=4,gres/gpu=1\n"
-        "   CurrentWatts=0 AveWatts=0\n" + (f"   Reason={reason} [root@2026-01-01T00:00:00]\n" if reason else "") + "\n"
+        "   CurrentWatts=0 AveWatts=0\n"
+        + (f"   Reason={reason} [root@2026-01-01T00:00:00]\n" if reason else "")
+        + "\n"
     )

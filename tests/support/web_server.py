@@ -19,7 +19,10 @@ class WebServer:
                 self.answer(owner.status)
 
             def do_POST(self):
-                status, posted = owner.status, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                status, posted = (
+                    owner.status,
+                    json.loads(self.rfile.read(int(self.headers["Content-Length"]))),
+                )
                 (owner.posts if status == 200 else owner.refused).append(posted)
                 self.answer(status)
 

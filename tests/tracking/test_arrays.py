@@ -3,7 +3,7 @@ import tracemalloc
 from tests.support import samples, story
 from tests.support.replaying import Bench
 from tests.support.slurm import T0, J
-from tests.tracking.test_lifecycles import accounts
+from tests.support.replaying import accounts
 
 
 def tasks(text, state="PENDING", job_id=10, **fields):
@@ -15,7 +15,9 @@ def test_a_task_leaves_its_range_whichever_record_comes_first():
     for order in (1, -1):
         bench = Bench()
         bench.poll(0, tasks("1-5%2"))
-        assert story(bench.poll(1, *[tasks("2-5%2"), tasks("1", "RUNNING", 11)][::order])) == ["10_1 PENDING>RUNNING"]
+        assert story(bench.poll(1, *[tasks("2-5%2"), tasks("1", "RUNNING", 11)][::order])) == [
+            "10_1 PENDING>RUNNING"
+        ]
         assert samples(bench.metrics(), "jobtail_jobs") == [4, 1]
 
 
@@ -61,7 +63,9 @@ def test_a_million_tasks_cost_no_more_than_their_text():
     tracemalloc.start()
     (first,) = bench.poll(0, tasks("0-3999999:2"))
     started = bench.poll(1, tasks("4-3999999:2"), tasks("0", "RUNNING", 11), tasks("2", "RUNNING", 12))
-    (last,) = bench.poll(2, tasks("4-3999999:2", "CANCELLED"), tasks("0", "RUNNING", 11), tasks("2", "RUNNING", 12))
+    (last,) = bench.poll(
+        2, tasks("4-3999999:2", "CANCELLED"), tasks("0", "RUNNING", 11), tasks("2", "RUNNING", 12)
+    )
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (first["count"], len(started), last["count"]) == (2_000_000, 2, 1_999_998)
@@ -73,3 +77,10 @@ def test_an_array_is_one_series_to_alert_on():
     bench.poll(1, tasks("3-9", "CANCELLED"), tasks("1", "CANCELLED", 11, code="0:15"))
     bench.poll(2, tasks("2", "CANCELLED", 12))
     assert samples(bench.metrics(), "jobtail_job_end_recorded_timestamp_seconds") == [T0 + 60]
+
+
+def test_accountings_stub_of_a_short_task_is_no_second_job():
+    bench, task = Bench(), tasks("7", "COMPLETED", 11)
+    bench.poll(0, task)
+    assert bench.poll(1, task, accounts=accounts(task.but(array=None, partition="", name="allocation"))) == []
+    assert bench.poll(2, accounts=accounts(task)) == []

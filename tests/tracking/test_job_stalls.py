@@ -49,7 +49,10 @@ def test_a_stalled_job_that_ends_just_ends():
     "healthy",
     [
         J(1, limit="30-00:00:00"),
-        *(J(1, "PENDING", reason=reason) for reason in ("JobHeldUser", "JobHeldAdmin", "Dependency", "BeginTime")),
+        *(
+            J(1, "PENDING", reason=reason)
+            for reason in ("JobHeldUser", "JobHeldAdmin", "Dependency", "BeginTime")
+        ),
         J(1, "PENDING", reason="JobArrayTaskLimit", array=(1, "5-99%2")),
     ],
 )
@@ -86,7 +89,16 @@ def test_a_node_that_does_not_respond():
 
 
 def test_host_lists():
-    assert list(hosts("a[08-10],login,r[1-2]n[1,3]")) == ["a08", "a09", "a10", "login", "r1n1", "r1n3", "r2n1", "r2n3"]
+    assert list(hosts("a[08-10],login,r[1-2]n[1,3]")) == [
+        "a08",
+        "a09",
+        "a10",
+        "login",
+        "r1n1",
+        "r1n3",
+        "r2n1",
+        "r2n3",
+    ]
 
 
 def test_no_progress_needs_cpu_and_io_both_flat():
@@ -133,4 +145,7 @@ def test_a_clock_step_is_no_stall_and_hides_no_change(days):
     jobs = (J(1, "PENDING", reason="Priority"), J(2, limit="01:00:00"), J(3, "SUSPENDED"))
     bench.poll(0, *jobs, J(4), J(5))
     assert bench.poll(days * DAY + 1, *jobs, J(4), J(5), step=days * DAY * 60) == []
-    assert story(bench.poll(days * DAY + 2, *jobs, J(4, "SUSPENDED"))) == ["4 RUNNING>SUSPENDED", "5 vanished"]
+    assert story(bench.poll(days * DAY + 2, *jobs, J(4, "SUSPENDED"))) == [
+        "4 RUNNING>SUSPENDED",
+        "5 vanished",
+    ]

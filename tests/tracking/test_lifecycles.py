@@ -1,9 +1,8 @@
 import pytest
 
-from jobtail.formats.slurm.accounting import parse_sacct
 from jobtail.model.policy import Scope
 from tests.support import JOB_PAGE, samples, story
-from tests.support.replaying import Bench, replay
+from tests.support.replaying import Bench, accounts, replay
 from tests.support.slurm import T0, J, date_line, dump, node
 
 FAILED = J(1, "FAILED", "1:0", end=T0 + 30)
@@ -13,16 +12,16 @@ def history(*jobs, **limits):
     return story(replay("".join(dump(minute, job) for minute, job in enumerate(jobs)), **limits))
 
 
-def accounts(*jobs):
-    return parse_sacct("".join(job.account_row("@s") for job in jobs).encode(), "s")
-
-
 @pytest.mark.parametrize("phase", ["COMPLETING", "STAGE_OUT", "SIGNALING", "RESIZING"])
 def test_a_phase_is_no_state_but_shows_in_the_gauge(phase):
     bench = Bench()
     bench.poll(0, J(1))
     assert bench.poll(1, J(1, phase)) == []
-    assert samples(bench.metrics(), "jobtail_jobs", state=phase) == samples(bench.metrics(), "jobtail_jobs") == [1]
+    assert (
+        samples(bench.metrics(), "jobtail_jobs", state=phase)
+        == samples(bench.metrics(), "jobtail_jobs")
+        == [1]
+    )
     assert story(bench.poll(2, FAILED)) == ["1 RUNNING>FAILED"]
 
 
@@ -35,7 +34,11 @@ def test_a_new_reason_is_no_change():
 
 
 def test_a_state_from_a_future_slurm():
-    assert history(J(1), J(1, "HIBERNATING"), J(1)) == ["1 >RUNNING", "1 RUNNING>HIBERNATING", "1 HIBERNATING>RUNNING"]
+    assert history(J(1), J(1, "HIBERNATING"), J(1)) == [
+        "1 >RUNNING",
+        "1 RUNNING>HIBERNATING",
+        "1 HIBERNATING>RUNNING",
+    ]
 
 
 def test_out_of_memory_is_no_signal():
@@ -59,7 +62,11 @@ def test_a_requeue_whose_submit_time_is_reset_late_is_the_same_job():
 
 
 def test_a_recycled_id_is_a_new_job():
-    assert history(J(1), J(1, "PENDING", submit=T0 + 50, user="bob")) == ["1 >RUNNING", "1 vanished", "1 >PENDING"]
+    assert history(J(1), J(1, "PENDING", submit=T0 + 50, user="bob")) == [
+        "1 >RUNNING",
+        "1 vanished",
+        "1 >PENDING",
+    ]
 
 
 def test_two_sources_give_one_event_and_the_older_view_undoes_nothing():
@@ -113,7 +120,10 @@ def test_what_is_no_whole_queue_makes_nothing_vanish(other):
 
 
 def test_pages_of_different_jobs_say_nothing_of_each_other():
-    assert story(replay("".join(dump(minute, J(1 + minute % 2)) for minute in range(6)))) == ["1 >RUNNING", "2 >RUNNING"]
+    assert story(replay("".join(dump(minute, J(1 + minute % 2)) for minute in range(6)))) == [
+        "1 >RUNNING",
+        "2 >RUNNING",
+    ]
 
 
 def test_only_the_source_that_listed_a_job_can_lose_it():
@@ -168,7 +178,12 @@ def test_filters_choose_at_first_sight():
 
 
 def test_nodes_change_state_with_a_reason():
-    states = (("MIXED", None), ("MIXED+COMPLETING", None), ("MIXED+DRAIN", "bad disk"), ("MIXED+DRAIN", "worse"))
+    states = (
+        ("MIXED", None),
+        ("MIXED+COMPLETING", None),
+        ("MIXED+DRAIN", "bad disk"),
+        ("MIXED+DRAIN", "worse"),
+    )
     bench = Bench()
     events = bench.replay("".join(date_line(T0 + n) + node("n1", *state) for n, state in enumerate(states)))
     assert [(e["from"], e["to"], e["reason"]) for e in events] == [

@@ -49,7 +49,9 @@ def test_a_new_port_is_a_restart_only_once_the_old_run_is_silent():
     bench, old = Bench(), status(0, **BUSY)
     assert watch(bench, [0, 5], old) == ["manager_started", "manager_silent"]
     assert watch(bench, [6], old, status(6, T0 + 360, port=9124)) == ["manager_restarted"]
-    assert watch(bench, [7], status(7, T0 + 360, port=9124), status(7, T0 + 400, port=9125)) == ["manager_started"]
+    assert watch(bench, [7], status(7, T0 + 360, port=9124), status(7, T0 + 400, port=9125)) == [
+        "manager_started"
+    ]
 
 
 def test_twins_on_two_hosts_are_two_managers():
@@ -58,7 +60,9 @@ def test_twins_on_two_hosts_are_two_managers():
 
 def test_a_direct_reply_and_the_catalog_are_one_manager():
     bench = Bench()
-    direct = {key: value for key, value in status(1, tasks_failed=1).items() if key not in ("name", "address")}
+    direct = {
+        key: value for key, value in status(1, tasks_failed=1).items() if key not in ("name", "address")
+    }
     watch(bench, [0], status(0))
     assert story(bench.poll_catalog(1, listing(direct), "direct", "localhost")) == ["tasks_failed"]
     assert watch(bench, [2], status(2, tasks_failed=1)) == []
@@ -85,14 +89,19 @@ def test_a_clean_exit_is_no_starvation():
 def test_a_catalog_outage_is_source_down_and_nothing_else():
     bench = Bench()
     watch(bench, [0], status(0, **BUSY))
-    assert story([event for minute in range(1, 60) for event in bench.fail(minute)]) == ["source_down no answer"]
+    assert story([event for minute in range(1, 60) for event in bench.fail(minute)]) == [
+        "source_down no answer"
+    ]
     assert watch(bench, [60, 60.5, 61]) == ["source_up"]
     assert watch(bench, [61.5], status(61, **BUSY)) == []
 
 
 def test_when_every_manager_goes_silent_the_catalog_is_blamed():
     bench, frozen = Bench(), (status(0, **BUSY), status(0, port=2, project="b"))
-    assert [line.split()[0] for line in watch(bench, range(9), *frozen)] == [*["manager_started"] * 2, "source_down"]
+    assert [line.split()[0] for line in watch(bench, range(9), *frozen)] == [
+        *["manager_started"] * 2,
+        "source_down",
+    ]
     assert watch(bench, [9], status(9, **BUSY), frozen[1]) == ["source_up"]
 
 
@@ -108,7 +117,11 @@ def test_a_clock_step_silences_nobody():
         (lambda minute: {"tasks_waiting": 5}, 30, "no_workers"),
         (lambda minute: {"tasks_waiting": 5, "workers_connected": 1}, 10, "not_dispatching"),
         (lambda minute: {**BUSY, "tasks_dispatched": minute}, 31, "churning"),
-        (lambda minute: {**BUSY, "tasks_done": 2, "time_workers_execute": 3600 * 10**6}, 120, "no_completions"),
+        (
+            lambda minute: {**BUSY, "tasks_done": 2, "time_workers_execute": 3600 * 10**6},
+            120,
+            "no_completions",
+        ),
     ],
 )
 def test_stalls_and_recovery(stuck, minutes, reason):
@@ -119,7 +132,10 @@ def test_stalls_and_recovery(stuck, minutes, reason):
 
 
 def test_a_growing_pool_is_not_churning():
-    growing = (status(n, tasks_waiting=99, workers_connected=n, tasks_on_workers=n, tasks_dispatched=n) for n in range(1, 60))
+    growing = (
+        status(n, tasks_waiting=99, workers_connected=n, tasks_on_workers=n, tasks_dispatched=n)
+        for n in range(1, 60)
+    )
     assert told(*growing) == []
 
 

@@ -79,7 +79,7 @@ class SlurmPoll:
         ]
 
     def name_cancellers(self, accounts: list[Job]) -> None:
-        cancellers = {job.job_id: job.cancelled_by for job in accounts if job.state == "CANCELLED"}
+        cancellers = {job.job_id: job.cancelled_by for job in accounts}
         for job in self._news:
             if job.state == "CANCELLED":
                 job.cancelled_by = cancellers.get(job.job_id)

@@ -18,7 +18,7 @@ _BOUNDED_LABELS = frozenset({"cluster", "source", "kind", "metric"})
 class Series(Struct, array_like=True, eq=False):
     name: str
     labels: Labels
-    values: list[float]  # a counter's one value; or a histogram's buckets, not cumulative, then its sum
+    values: list[int]  # a counter's one value; or a histogram's buckets, not cumulative, then its sum
 
     @property
     def key(self) -> str:
@@ -32,12 +32,12 @@ class Counters:
         for series in stored:
             self.by_name[series.name][series.labels] = series
 
-    def add(self, family: Family, labels: Labels, amount: float = 1) -> None:
+    def add(self, family: Family, labels: Labels, amount: int = 1) -> None:
         series = self.by_name[family.name].get(labels) or self._create(family, labels)
         series.values[0] += amount
         self._moved.add(series)
 
-    def observe(self, family: Family, labels: Labels, seconds: float, times: int = 1) -> None:
+    def observe(self, family: Family, labels: Labels, seconds: int, times: int = 1) -> None:
         series = self.by_name[family.name].get(labels) or self._create(family, labels)
         series.values[bisect_left(DURATION_BUCKETS, seconds)] += times
         series.values[-1] += seconds * times

@@ -19,6 +19,7 @@ from jobtail.model.records import Manager, Record
 Found = Record | Problem | Coverage
 
 _MAY_BE_CUT = re.compile(r"ExitCode=\d*:?[1-9]?|JobState=\w*")
+_HAS_REASON = re.compile(r"\sState=[A-Z_+*]{0,200}?(?:DOWN|DRAIN|FAIL)(?<!ED_DOWN)|\sReason=")
 _ENDS_A_JOB = ("JobId=", "NodeName=", "PartitionName=", "StepId=", "Max", "Ave")
 _JSON_START = re.compile(r'\[\s*(?:\{\s*(?:"|$)|\]|$)|\{\s*(?:"|$)')
 _JSON_LINE = re.compile(r'["{}\[\],]|$|-?\d{1,30}(?:\.\d+)?,?$|(?:true|false|null),?$')
@@ -131,8 +132,9 @@ class JobBlock(SlurmBlock):
 class NodeBlock(SlurmBlock):
     def is_ready(self, quiet: bool) -> bool:
         one_line = " State=" in self.lines[0] and not self.unterminated
-        # The reason comes last, after the power figures.
-        return self.has_blank_end or one_line or (quiet and "Watts=" in self.text)
+        # The reason comes last, after the power figures, and ends with who gave it and when.
+        awaits_reason = _HAS_REASON.search(self.text) and not self.text.rstrip().endswith("]")
+        return self.has_blank_end or one_line or (quiet and "Watts=" in self.text and not awaits_reason)
 
     def read(self, now: int | None) -> Iterator[Found]:
         if self.unterminated and self.lines[-1].rpartition(" ")[2].startswith("State="):

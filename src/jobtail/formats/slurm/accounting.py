@@ -42,6 +42,10 @@ def _attempt(row: str) -> Job:
     array_id, is_task, tasks = spelt_id.partition("_")
     het_id, is_component, _ = spelt_id.partition("+")
     state, _, canceller = state.partition(" by ")
+    if not partition:
+        # A short job's end reaches slurmdbd seconds before its start. Until then its row is a stub that
+        # lacks the array that it belongs to, and would pass for another job.
+        state = "COMPLETING"
     cpus, gpus, memory, _ = values.tres(allocated or wanted)
     return Job(
         job_id=job_id,

@@ -32,7 +32,7 @@ class Exposition:
 
     def __init__(self) -> None:
         self.samples: defaultdict[Family, dict[Labels, float]] = defaultdict(dict)
-        self.histograms: defaultdict[Family, dict[Labels, list[float]]] = defaultdict(dict)
+        self.histograms: defaultdict[Family, dict[Labels, list[int]]] = defaultdict(dict)
         self._left_out: Counter[tuple[str, str]] = Counter()
         self._left_out_before: Counter[tuple[str, str]] = Counter()
         self._overflow: Counter[tuple[str, str]] = Counter()

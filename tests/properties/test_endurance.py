@@ -1,0 +1,17 @@
+"""Short runs of the long benchmarks."""
+
+from benchmarks import crashes, soak
+
+
+def test_kill_9_loses_and_repeats_nothing(tmp_path):
+    outcome = crashes.run(tmp_path, kills=12)
+    assert outcome.events > 120
+    assert (outcome.lost, outcome.repeated, outcome.counters_agree) == (0, 0, True)
+
+
+def test_nothing_grows_with_the_jobs_that_have_passed(tmp_path):
+    *_, warm, _, _, _, _, last = soak.run(tmp_path, 6000, queue_size=150, kept=1800)
+    assert last.series < 1.15 * warm.series
+    assert last.store_mib < 1.15 * warm.store_mib
+    assert last.jobs_in_memory < 200
+    assert last.open_files == warm.open_files
