@@ -25,8 +25,8 @@ class Health(Struct, array_like=True):
     dump_failed: bool = False
     accounting_works: bool = False
     accounted_until: int | None = None
-    interval: float = 0
-    duration: float = 0
+    interval: float = 0.0
+    duration: float = 0.0
     files: int | None = None
     queries: dict[str, bool] = field(default_factory=dict)
     frozen: bool = False  # it answers, but only with old records

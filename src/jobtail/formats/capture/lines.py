@@ -139,7 +139,7 @@ class LineReader:
         if isinstance(self.block, PageBlock) and pages.is_other_pair(line):
             return
         stamp = read_date_line(line, snapshot.setting, snapshot.machine, context.time) if line else None
-        is_error = _SLURM_ERROR.search(line) is not None
+        is_error = _SLURM_ERROR.search(line, 0, 200) is not None
         is_prompt = len(line) < 200 and bool(_QUEUE_PROMPT.search(line))
         is_banner = len(line) < 200 and "=" not in line.strip("= ") and bool(_ONE_JOB_BANNER.search(line))
         is_marker = stamp or is_error or is_prompt or is_banner or line == EMPTY_QUEUE
