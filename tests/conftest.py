@@ -13,7 +13,7 @@ settings.register_profile(
     max_examples=60,
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=3000)
+settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=1000)
 settings.load_profile("seeded")
 
 

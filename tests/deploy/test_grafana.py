@@ -56,7 +56,7 @@ def activity(turn):
     ]
     categories = [{"category": "align", "tasks_waiting": 5}]
     manager = status(turn * 31, tasks_waiting=5, categories=categories, bytes_sent=turn)
-    return dump((now - T0) / 60, *jobs) + node("n1", "MIXED") + listing(manager)
+    return {"busy": dump((now - T0) / 60, *jobs) + node("n1", "MIXED"), "manager": listing(manager)}
 
 
 def test_every_panel_has_data_on_real_prometheus(tmp_path, scheduler):
@@ -65,7 +65,7 @@ def test_every_panel_has_data_on_real_prometheus(tmp_path, scheduler):
         (tmp_path / f"{name}.txt").write_text(text, "utf-8")
     config = "".join(
         f'[[source]]\nname = "{name}"\nkind = "file"\npath = "{name}.txt"\n'
-        for name in ("page", "status", "profile", "busy")
+        for name in ("page", "status", "profile", "busy", "manager")
     )
     config += '[[source]]\nkind = "squeue"\nnodes = false\n'
     queries = {}
@@ -78,8 +78,9 @@ def test_every_panel_has_data_on_real_prometheus(tmp_path, scheduler):
     with RunningDaemon(tmp_path, config) as daemon, prometheus(tmp_path, daemon.port) as query:
         until(lambda: query("jobtail_source_up"))
         for turn in range(15):
-            with open(tmp_path / "busy.txt", "a") as capture:
-                capture.write(activity(turn))
+            for name, text in activity(turn).items():
+                with open(tmp_path / f"{name}.txt", "a") as capture:
+                    capture.write(f"\n{text}")
             time.sleep(1.1)
             for expression in list(queries):
                 if any(series["value"][1] != "NaN" for series in query(expression)):

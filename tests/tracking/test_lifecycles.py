@@ -192,3 +192,11 @@ def test_nodes_change_state_with_a_reason():
     ]
     assert samples(bench.metrics(), "jobtail_nodes", state="DRAIN") == [1]
     assert samples(bench.metrics(), "jobtail_node_gpus") == [1, 0, 3]
+
+
+def test_a_job_last_seen_in_a_phase_does_not_vanish_again_when_its_history_is_read_again():
+    history = dump(0, J(1), J(2), J(3)) + dump(1, J(1), J(2), J(3, "COMPLETING", restarts=1))
+    history += dump(2, J(1), J(2)) + dump(3, J(1), J(2))
+    bench = Bench()
+    assert story(bench.replay(history))[3:] == ["3 vanished"]
+    assert bench.replay(history, source="a copy") == []

@@ -29,6 +29,8 @@ def judge(entry: Entry, job: Job, view: View, known_until: int) -> Verdict:
         rise = min(rise, 0)  # accounting may have counted fewer attempts than the queue did
     if resubmitted < (-DAY if rise > 0 else 0):
         return Verdict.OLDER
+    if job.state in PHASES and not entry.listers and view.exact and view.time <= known_until:
+        return Verdict.OLDER  # a phase leaves no mark on the entry, so only its time shows it to be old
     if rise > 0:
         return Verdict.NEWER
     if resubmitted > 0:
