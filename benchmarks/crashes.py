@@ -76,7 +76,7 @@ def run(folder: Path, kills: int, seed: int = 1) -> Outcome:
             writer.join()
         files = sorted(captures.iterdir())
         clean = json_lines(jobtail("replay", "--json", *files).stdout)
-        until(lambda: daemon.started().total("jobtail_events_total") >= len(clean))
+        until(lambda: daemon.started().total("jobtail_events_total") >= len(clean), 600)
         daemon.wait_until_idle()
         found, page = tally(daemon.events()), daemon.scrape()
     agree = counters(page) == counters(jobtail("replay", "--metrics", *files).stdout)

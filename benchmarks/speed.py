@@ -20,8 +20,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.process import RunningDaemon, peak_mib
 from benchmarks.model_queue import Queue
+from tests.labs.slurm import SlurmLab
+from tests.support.process import RunningDaemon, peak_mib
 
 STEADY_POLLS = 5
 SAMPLE = Path(__file__).parents[1] / "src/jobtail/demo/job-page.txt"
@@ -172,22 +173,17 @@ def latency_and_idle() -> None:
 
 def long_replay() -> None:
     for gigabytes in (0.2, 2):
-        queue, written, started = Queue(10_000, 1_790_000_000), 0, time.perf_counter()
+        queue, written = Queue(10_000, 1_790_000_000), 0
         command = [sys.executable, "-m", "jobtail", "replay", "--json", "-"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as replay:
             while written < gigabytes * 1e9:
                 written += replay.stdin.write(queue.capture().encode())
                 queue.advance(0.1)
             peak = peak_mib(replay.pid)
-        took = time.perf_counter() - started
-        print(
-            f"Replay of {gigabytes} GB, 10,000 live jobs, {queue.ends:,} ends: {peak:.0f} MiB ({took:.0f} s to make)"
-        )
+        print(f"Replay of {gigabytes} GB, 10,000 live jobs, {queue.ends:,} ends: {peak:.0f} MiB")
 
 
 def real_slurm(size: int = 10_000) -> None:
-    from tests.labs.slurm import SlurmLab
-
     with tempfile.TemporaryDirectory() as name, SlurmLab(Path(name) / "lab") as lab:
         submit = f"seq {size} | xargs -P4 -I@ sbatch -Q --hold -J job@ --wrap true"
         lab.run("bash", "-c", submit, timeout=1800)

@@ -10,7 +10,7 @@ from jobtail.store import Store
 from tests.support import STATUS_PAGE, story
 from tests.support.commands import jobtail, json_lines
 from tests.support.replaying import Bench
-from tests.support.slurm import J, T0, dump
+from tests.support.slurm import T0, J, dump
 
 STUCK = J(2, "PENDING", reason="DependencyNeverSatisfied", user="bob", name="a very long name " * 9)
 RANGE = J(5, "PENDING", array=(5, "1-9"))

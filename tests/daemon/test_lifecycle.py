@@ -91,7 +91,9 @@ def test_journald_gets_priorities(tmp_path):
 HUNG_MOUNT = """
 import os, runpy, sys, threading
 def hanging(call):
-    return lambda path, *more, **keys: threading.Event().wait() if "/hung" in str(path) else call(path, *more, **keys)
+    def hung_or_not(path, **keys):
+        return threading.Event().wait() if "/hung" in str(path) else call(path, **keys)
+    return hung_or_not
 os.stat, os.scandir = hanging(os.stat), hanging(os.scandir)
 sys.argv = sys.argv[3:]
 runpy.run_module("jobtail", run_name="__main__")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import JOB_PAGE, story, until
 from tests.support.process import RunningDaemon
-from tests.support.slurm import J, T0, dump
+from tests.support.slurm import T0, J, dump
 from tests.support.web_server import WebServer
 
 FILES = '[[source]]\nkind = "file"\npath = "*.txt"\n'

@@ -14,7 +14,7 @@ from jobtail.model.limits import HTTP_CONNECTIONS
 from jobtail.outputs.web.access import hash_password
 from tests.support import JOB_PAGE, STATUS_PAGE, require, until
 from tests.support.process import RunningDaemon
-from tests.support.slurm import J, T0, dump
+from tests.support.slurm import T0, J, dump
 
 FILES = '[[source]]\nkind = "file"\npath = "*.txt"\n'
 MARKUP = "<script>document.title='run'</script><img src=x>"
@@ -148,7 +148,7 @@ def test_tls_with_an_idle_client_and_a_renewed_certificate(tmp_path):
     require("openssl")
 
     def issue():
-        request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=jobtail -addext"
+        request = "openssl req -x509 -newkey rsa -nodes -keyout key.pem -out cert.pem -subj /CN=j -addext"
         subprocess.run(
             [*request.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True
         )

@@ -95,3 +95,9 @@ def test_a_transaction_log_gives_each_bad_exit_once():
         (2, "127:0", None),
         (3, "0:9", "SIGKILL"),
     ]
+
+
+def test_a_table_row_with_an_absurd_port_is_no_row():
+    header = "PROJECT HOST PORT WAITING RUNNING COMPLETE WORKERS\n"
+    records, _ = read(f"{header}good login1 9123 1 2 3 4\nbad login1 {'9' * 20} 1 2 3 4\n")
+    assert [record["project"] for record in records] == ["good"]

@@ -78,3 +78,10 @@ def test_wait_statuses(printed, code, signal):
 def test_rows_without_the_secret_are_a_failure_and_not_an_empty_answer():
     with pytest.raises(SourceError, match="SLURM_TIME_FORMAT"):
         parse_sacct(J(1, "FAILED").account_row("@0123").encode(), "0123456789abcdef")
+
+
+def test_a_time_too_large_to_store_is_unknown():
+    bench = Bench()
+    assert story(bench.poll(0, J(1, submit=10**20, start=10**20))) == ["1 >RUNNING"]
+    bench.restart()
+    assert bench.poll(1, J(1, submit=10**20, start=10**20)) == []

@@ -8,7 +8,8 @@ from tests.labs.work_queue import CATALOG, MANAGER_PORT, WorkQueueLab
 from tests.support import of_kind, samples, story, until
 from tests.support.process import RunningDaemon
 
-DIRECT = f'[[source]]\nkind = "work_queue"\nmanager = "127.0.0.1:{MANAGER_PORT}"\ninterval = "300ms"\ntimeout = "4s"\n'
+SOURCE = '[[source]]\nkind = "work_queue"\ninterval = "300ms"\ntimeout = "4s"\n'
+DIRECT = f'{SOURCE}manager = "127.0.0.1:{MANAGER_PORT}"\n'
 VINE_MANAGER = """
 import time, ndcctools.taskvine as vine
 manager = vine.Manager(port=19200, name="vine-demo")
@@ -74,7 +75,7 @@ def test_a_stall_for_want_of_workers_its_recovery_and_a_restart(lab):
 
 def test_a_catalog_outage_is_only_that(lab):
     config = "".join(
-        f'[[source]]\nname = "{name}"\nkind = "work_queue"\ncatalog = "{catalog}"\ninterval = "300ms"\ntimeout = "2s"\n'
+        f'{SOURCE}name = "{name}"\ncatalog = "{catalog}"\n'
         for name, catalog in (("command", CATALOG), ("http", f"http://{CATALOG}"))
     )
     with following(lab, config) as daemon:

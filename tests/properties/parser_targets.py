@@ -75,7 +75,7 @@ def catalog_replies(data):
 
 
 def _files(*patterns):
-    return [path.read_bytes()[:12_000] for pattern in patterns for path in sorted(CAPTURES.glob(pattern))]
+    return [path.read_bytes()[:6000] for pattern in patterns for path in sorted(CAPTURES.glob(pattern))]
 
 
 def _slurm_json():

@@ -8,7 +8,7 @@ import pytest
 
 from jobtail.sources import scanning
 from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, samples, story
-from tests.support.slurm import J, T0, dump
+from tests.support.slurm import T0, J, dump
 
 RUNS = dump(0, J(1), J(2), J(3))
 FAILS = dump(1, J(1), J(2, "FAILED", "1:0", end=T0 + 30), J(3))

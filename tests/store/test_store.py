@@ -11,7 +11,7 @@ from jobtail.model.times import DAY
 from jobtail.store import EventFilter, Store, StoreReader, writer
 from tests.support import samples, story
 from tests.support.replaying import Bench
-from tests.support.slurm import J, T0, dump
+from tests.support.slurm import T0, J, dump
 
 
 @pytest.fixture

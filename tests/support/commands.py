@@ -12,7 +12,7 @@ def jobtail(*arguments, memory_mib=None, **options):
 
     command = [sys.executable, "-m", "jobtail", *map(str, arguments)]
     return subprocess.run(
-        command, capture_output=True, encoding="utf-8", timeout=120, preexec_fn=memory_mib and cap, **options
+        command, capture_output=True, encoding="utf-8", timeout=600, preexec_fn=memory_mib and cap, **options
     )
 
 

@@ -4,10 +4,10 @@ import json
 
 from tests.support.slurm import T0
 
-_ZEROS = """tasks_waiting tasks_running tasks_on_workers tasks_done tasks_dispatched tasks_failed tasks_cancelled
-tasks_exhausted_attempts workers_connected workers_joined workers_removed workers_released workers_idled_out
-workers_fast_aborted workers_lost time_send time_receive time_status_msgs time_internal time_application
-time_workers_execute"""
+_ZEROS = """tasks_waiting tasks_running tasks_on_workers tasks_done tasks_dispatched tasks_failed
+tasks_cancelled tasks_exhausted_attempts workers_connected workers_joined workers_removed workers_released
+workers_idled_out workers_fast_aborted workers_lost time_send time_receive time_status_msgs time_internal
+time_application time_workers_execute"""
 
 
 def status(minute, started=T0, **figures):
@@ -15,15 +15,17 @@ def status(minute, started=T0, **figures):
     now = T0 + int(minute * 60)
     return {
         **dict.fromkeys(_ZEROS.split(), 0),
-        **{
-            "type": "wq_master",
-            "project": "demo",
-            "owner": "alice",
-            "name": "login1",
-            "address": "127.0.0.1",
-        },
-        **{"port": 9123, "starttime": started, "lastheardfrom": now, "workers_able": 1},
-        **{"time_when_started": started * 10**6, "time_polling": (now - started) * 10**6},
+        "type": "wq_master",
+        "project": "demo",
+        "owner": "alice",
+        "name": "login1",
+        "address": "127.0.0.1",
+        "port": 9123,
+        "starttime": started,
+        "lastheardfrom": now,
+        "workers_able": 1,
+        "time_when_started": started * 10**6,
+        "time_polling": (now - started) * 10**6,
         **figures,
     }
 

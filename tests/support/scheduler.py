@@ -19,7 +19,8 @@ asked = next((word[7:].split(",") for word in sys.argv if word.startswith("--job
 sys.stdout.write({answer})
 """
 _ANSWERS = {
-    "scontrol": '"".join(job.text(now, lambda at: f"{at}{mark}") for job in queue) or "No jobs in the system\\n"',
+    "scontrol": '"".join(job.text(now, lambda at: f"{at}{mark}") for job in queue)'
+    ' or "No jobs in the system\\n"',
     "squeue": '"".join(job.row(os.environ["SQUEUE_FORMAT2"], now) for job in queue)',
     "sacct": '"".join(job.account_row(mark) for job in accounts if not asked or str(job.id) in asked)',
 }

@@ -124,7 +124,8 @@ def dump(minute, *jobs):
 
 def node(name, state, reason=None):
     return (
-        f"NodeName={name} Arch=x86_64\n   CPUAlloc=4 CPUTot=32\n   Gres=gpu:4\n   RealMemory=1024 AllocMem=256\n"
+        f"NodeName={name} Arch=x86_64\n   CPUAlloc=4 CPUTot=32\n   Gres=gpu:4\n"
+        "   RealMemory=1024 AllocMem=256\n"
         f"   State={state} ThreadsPerCore=1\n   CfgTRES=cpu=32,gres/gpu=4\n   AllocTRES=cpu=4,gres/gpu=1\n"
         "   CurrentWatts=0 AveWatts=0\n"
         + (f"   Reason={reason} [root@2026-01-01T00:00:00]\n" if reason else "")

@@ -1,9 +1,8 @@
 import tracemalloc
 
 from tests.support import samples, story
-from tests.support.replaying import Bench
+from tests.support.replaying import Bench, accounts
 from tests.support.slurm import T0, J
-from tests.support.replaying import accounts
 
 
 def tasks(text, state="PENDING", job_id=10, **fields):

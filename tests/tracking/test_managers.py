@@ -152,3 +152,8 @@ def test_a_flood_of_records_cannot_push_a_manager_out_of_the_metrics():
     assert len(samples(page, "jobtail_manager_info")) == 10
     assert samples(page, "jobtail_manager_info", project="demo") == [1]
     assert samples(page, "jobtail_series_overflow_total") == [41]
+
+
+def test_counters_too_large_to_store_are_unknown():
+    huge = dict.fromkeys(("workers_released", "workers_idled_out", "workers_fast_aborted"), 2**63 - 1)
+    assert story(Bench().poll_catalog(0, listing(status(0, **huge)))) == ["manager_started"]

@@ -21,7 +21,7 @@ class FileSettings(Struct, frozen=True):
     origin: Origin
     path: str
     timezone: str | None = None
-    interval: float = 0.5
+    interval: float = 0.8
     timeout: float = 30
 
 

@@ -29,7 +29,7 @@ _INHERITED = (
     "SSH_AUTH_SOCK",
     "KRB5CCNAME",
 )
-_CHUNK = 256 * 1024
+_CHUNK = MIB  # the largest pipe that a user may have
 _STDERR_KEPT = 4096
 
 
@@ -102,7 +102,7 @@ class Commands:
         for pipe in filter(None, (child.stdout, child.stderr)):
             os.set_blocking(pipe.fileno(), False)
             with suppress(OSError, AttributeError):
-                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4 * _CHUNK)
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _CHUNK)
         return child
 
     @staticmethod
@@ -131,7 +131,7 @@ class Commands:
             if time.monotonic() > deadline:
                 raise TimeoutError
             nap = 0.004 if chunk else min(nap * 1.5, 0.05)
-            await asyncio.sleep(0 if has_exited or len(chunk) + len(complaint) >= _CHUNK // 2 else nap)
+            await asyncio.sleep(0 if has_exited or len(chunk) + len(complaint) >= _CHUNK // 4 else nap)
 
     async def _end(self) -> None:
         if not (child := self._child):

@@ -24,11 +24,12 @@ from jobtail.sources.watcher import Watcher
 P = ParamSpec("P")
 T = TypeVar("T")
 
-CHUNK = 256 * 1024
+CHUNK = 2**20
 SETTLE_SECONDS = 0.2  # unchanged for this long, a file's writer has finished its dump
 QUIET_SECONDS = 2.0  # and for this long, a last record that may lack its final lines is read as it is
 _ABANDONED_SECONDS = 60
 _SCAN_SHARE = 0.003  # of a core, however many files there are
+_CHEAP_SCAN = 0.002
 _LONGEST_PAUSE = 30
 log = structlog.get_logger()
 
@@ -59,7 +60,8 @@ class FileSource(Source):
         return max(super().pause_after(0), min(self._scan_cost / _SCAN_SHARE, _LONGEST_PAUSE))
 
     async def wait(self, seconds: float) -> None:
-        await asyncio.sleep(min(seconds, 10 * self._scan_cost))
+        if self._scan_cost > _CHEAP_SCAN:  # a busy folder must not keep a long scan going
+            await asyncio.sleep(min(seconds, 10 * self._scan_cost))
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._wake.wait()
@@ -80,7 +82,7 @@ class FileSource(Source):
             task.cancel()
 
     async def _blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._patiently(self.lane.run(function, *args, **kwargs))
+        return await self._patiently(asyncio.wrap_future(self.lane.submit(function, *args, **kwargs)))
 
     def _scan(self, followed: list[str]) -> scanning.Scan:
         started = time.thread_time()

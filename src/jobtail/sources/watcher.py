@@ -10,7 +10,7 @@ from watchfiles import awatch
 # A folder's path and inode: a recreated folder needs a new watch.
 Folder = tuple[str, int]
 
-_STEP_MS = 25
+_STEP_MS = 30  # its thread wakes this often even when idle, and a change takes two steps to report
 log = structlog.get_logger()
 
 

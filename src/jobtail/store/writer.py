@@ -3,8 +3,9 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -21,8 +22,9 @@ _PRUNE_STEP = 2000
 _encode = json.Encoder().encode
 
 # sqlite3 binds None and bytes several times slower than text, numbers and bytearrays.
-_INSERT_EVENT = "INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?)"
-_INSERT_ROW = "INSERT OR REPLACE INTO state VALUES (?, ?, ?, nullif(?, 0), ?)"
+_EVENT_VALUES = "(?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?)"
+_STATE_VALUES = "(?, ?, ?, nullif(?, 0), ?)"
+_ROWS_AT_ONCE = 100  # old versions of SQLite take at most 999 values
 
 EventRow = tuple[int, int, str, str, str, str, str, bytearray]
 
@@ -88,8 +90,8 @@ class Store(StoreReader):
         with self._transaction() as connection:
             if keep_events:
                 rows = [_event_row(event, changes.recorded_at) for event in changes.events]
-                connection.executemany(_INSERT_EVENT, rows)
-            connection.executemany(_INSERT_ROW, changes.rows)
+                _insert(connection, "events", _EVENT_VALUES, rows)
+            _insert(connection, "state", _STATE_VALUES, changes.rows)
             connection.executemany("DELETE FROM state WHERE space = ? AND key = ?", changes.deleted)
         self._has_retired.update((row[0], True) for row in changes.rows if row[3])
 
@@ -135,6 +137,18 @@ class Store(StoreReader):
             with explained(self.path):
                 self._connection.executescript("PRAGMA incremental_vacuum")
         return bool(events or rows)
+
+
+def _insert(
+    connection: sqlite3.Connection, table: str, values: str, rows: Sequence[tuple[object, ...]]
+) -> None:
+    """Many rows to a statement, which takes half the time."""
+    statement, in_bulk = f"INSERT OR REPLACE INTO {table} VALUES ", len(rows) - len(rows) % _ROWS_AT_ONCE
+    groups = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, in_bulk, _ROWS_AT_ONCE))
+    if in_bulk:
+        flat = (list(chain.from_iterable(group)) for group in groups)
+        connection.executemany(statement + ", ".join([values] * _ROWS_AT_ONCE), flat)
+    connection.executemany(statement + values, rows[in_bulk:])
 
 
 def _event_row(event: Event, now: int) -> EventRow:

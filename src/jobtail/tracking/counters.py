@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from jobtail.model import metrics
-from jobtail.model.limits import SERIES_PER_METRIC
+from jobtail.model.limits import LARGEST_NUMBER, SERIES_PER_METRIC
 from jobtail.model.metrics import DURATION_BUCKETS, OTHER, Family, Labels
 
 # Past the cap these labels keep their values, which are few; the others become OTHER.
@@ -34,13 +34,13 @@ class Counters:
 
     def add(self, family: Family, labels: Labels, amount: int = 1) -> None:
         series = self.by_name[family.name].get(labels) or self._create(family, labels)
-        series.values[0] += amount
+        series.values[0] = min(series.values[0] + amount, LARGEST_NUMBER)
         self._moved.add(series)
 
     def observe(self, family: Family, labels: Labels, seconds: int, times: int = 1) -> None:
         series = self.by_name[family.name].get(labels) or self._create(family, labels)
         series.values[bisect_left(DURATION_BUCKETS, seconds)] += times
-        series.values[-1] += seconds * times
+        series.values[-1] = min(series.values[-1] + seconds * times, LARGEST_NUMBER)
         self._moved.add(series)
 
     def _create(self, family: Family, labels: Labels) -> Series:

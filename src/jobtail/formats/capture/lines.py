@@ -47,12 +47,14 @@ class LineReader:
         """Whether all that it knows is in the snapshot's context."""
         return self.block is None and not self.snapshot.ids and self._html_key is None
 
-    def copy(self) -> Self:
+    def copy(self, with_ids: bool = False) -> Self:
+        """A large snapshot's ids are shared, unless the copy may meet another job."""
         twin = copy.copy(self)
         twin.block = self.block and self.block.copy()
         twin.snapshot = copy.copy(self.snapshot)
         twin.snapshot.context = copy.copy(self.snapshot.context)
-        twin.snapshot.ids = self.snapshot.ids.copy()
+        if with_ids:
+            twin.snapshot.ids = self.snapshot.ids.copy()
         twin.snapshot.submissions = self.snapshot.submissions.copy()
         return twin
 

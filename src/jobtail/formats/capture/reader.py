@@ -189,7 +189,7 @@ class CaptureReader:
         return self._lines.snapshot.context
 
     def _with_partial(self) -> LineReader:
-        lines = self._lines.copy()
+        lines = self._lines.copy(with_ids=b"JobId" in self._partial)
         lines.number += 1
         for _ in lines.read(bytes(self._partial), unterminated=True):
             pass

@@ -76,7 +76,7 @@ def is_table_header(line: str) -> bool:
 def table_row(line: str, now: int | None) -> Manager | Factory | None:
     """A row under that header. The project may hold spaces, so it is read from the right."""
     cells = line.rsplit(None, 6)
-    if len(cells) != 7 or not all(cell.isdecimal() for cell in cells[2:]):
+    if len(cells) != 7 or not all(cell.isdecimal() and len(cell) < 19 for cell in cells[2:]):
         return None
     keys = ("project", "name", "port", "tasks_waiting", "tasks_running", "tasks_done", "workers")
     return status_record(dict(zip(keys, cells, strict=True)), now)

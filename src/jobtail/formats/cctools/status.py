@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jobtail.formats.json_text import decode_all
-from jobtail.model.limits import CATEGORIES_PER_MANAGER, MIB
+from jobtail.model.limits import CATEGORIES_PER_MANAGER, LARGEST_NUMBER, MIB
 from jobtail.model.records import MANAGER_FIGURES, Category, Factory, Manager
 from jobtail.model.times import LATEST
 
@@ -87,7 +87,7 @@ def _figures(fields: Mapping[str, Any]) -> dict[str, int | float]:
         amount = next((_whole(fields[key]) for key in keys if key in fields), None)
         if amount is not None:
             scale = MIB if name.endswith("_bytes") else 1
-            figures[name] = amount / 1e6 if name.endswith("_seconds") else min(amount * scale, 2**63 - 1)
+            figures[name] = amount / 1e6 if name.endswith("_seconds") else min(amount * scale, LARGEST_NUMBER)
     if "workers_blocked" in fields:
         figures["workers_blocked"] = len(_listed(fields["workers_blocked"]))
     # The record's own workers_lost counts port checks and misses hung nodes.
@@ -142,7 +142,7 @@ def _whole(value: object) -> int | None:
     if isinstance(value, str) and len(value) < 30:
         value = value.removesuffix(".0")
         value = int(value) if value.isdecimal() else None
-    return int(value) if isinstance(value, int | float) and 0 <= value < 2**63 else None
+    return int(value) if isinstance(value, int | float) and 0 <= value <= LARGEST_NUMBER else None
 
 
 def _time(value: object) -> int | None:

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from jobtail.formats.slurm import values
 from jobtail.model.errors import SourceError
+from jobtail.model.limits import LARGEST_NUMBER
 from jobtail.model.records import Job
 from jobtail.model.times import DAY
 
@@ -72,7 +73,7 @@ def _attempt(row: str) -> Job:
 
 
 def _time(text: str) -> int | None:
-    return int(text[:-1]) if text.endswith(values.MARK) else None
+    return values.epoch(text[:-1]) if text.endswith(values.MARK) else None
 
 
 def _last_attempt(rows: list[Job]) -> Job:
@@ -93,9 +94,9 @@ def parse_sstat(reply: bytes) -> dict[str, tuple[int, int]]:
         step, *usages = row.split("|")
         amounts = [item.partition("=") for usage in usages for item in usage.split(",")]
         cpu = sum(values.duration(amount) or 0 for key, _, amount in amounts if key == "cpu")
-        moved = sum(values.count(amount) or 0 for key, _, amount in amounts if key == "fs/disk")
+        moved = sum(values.amount(amount) or 0 for key, _, amount in amounts if key == "fs/disk")
         if cpu or moved:
             job_id = step.partition(".")[0]
             before = totals.get(job_id, (0, 0))
-            totals[job_id] = (before[0] + cpu, before[1] + moved)
+            totals[job_id] = (before[0] + cpu, min(before[1] + moved, LARGEST_NUMBER))
     return totals

@@ -5,6 +5,7 @@ import re
 from jobtail.formats.items import ForgedError
 from jobtail.formats.slurm import values
 from jobtail.formats.zones import Zone
+from jobtail.model.limits import LARGEST_NUMBER
 from jobtail.model.records import Job
 
 # Fields whose value is the rest of the line, and a user's own.
@@ -154,7 +155,7 @@ def _job(fields: dict[str, str], name: str | None, zone: Zone, now: int | None) 
 def _minimum_memory(fields: dict[str, str], cpus: int | None, nodes: int | None) -> int | None:
     for key, times in (("MinMemoryNode", nodes), ("MinMemoryCPU", cpus)):
         if (each := values.size(fields.get(key))) and times:
-            return each * times
+            return min(each * times, LARGEST_NUMBER)
     return None
 
 

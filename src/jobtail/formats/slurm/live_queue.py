@@ -13,7 +13,7 @@ from jobtail.formats.items import ForgedError, Problem, Sighting
 from jobtail.formats.slurm import values
 from jobtail.formats.slurm.job_text import parse_job
 from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock, stdout_path
-from jobtail.formats.slurm.values import MARK, count, duration, optional
+from jobtail.formats.slurm.values import MARK, count, duration, epoch, optional, shared
 from jobtail.formats.zones import Zone
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import LIVE_RECORD_BYTES, MIB
@@ -193,11 +193,11 @@ class SqueueReader:
         used, _, path = moving.decode(errors="replace").partition(_SEPARATOR)
         state, reason, code, restarts = _standing(standing)
         cpus, gpus, memory = _resources(resources)
-        submit_time = int(submitted)
+        submit_time = epoch(submitted)
         return Job(
             job_id,
             state,
-            intern(name.rstrip()),
+            shared(name.rstrip()),
             intern(user),
             optional(account),
             optional(partition),
@@ -210,9 +210,9 @@ class SqueueReader:
             duration(limit),
             duration(used),
             submit_time,
-            submit_time if eligible == submitted else int(eligible) if eligible.isdecimal() else None,
-            int(started) if started.isdecimal() else None,
-            int(ended) if ended.isdecimal() else None,
+            submit_time if eligible == submitted else epoch(eligible),
+            epoch(started),
+            epoch(ended),
             None,
             optional(node_list),
             None if tasks == "N/A" else values.array_part(array_id, tasks),

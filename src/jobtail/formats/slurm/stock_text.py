@@ -17,6 +17,7 @@ from jobtail.formats.slurm.values import (
     instant,
     optional,
     requested_gpus,
+    shared,
     state,
     tres,
 )
@@ -124,7 +125,7 @@ def parse_stock(text: str, zone: Zone, now: int | None) -> tuple[Job, int] | Non
     job = Job(
         job_id,
         job_state,
-        intern(tidy_name(name)),
+        shared(tidy_name(name)),
         owner[0],
         owner[1],
         optional(partition),

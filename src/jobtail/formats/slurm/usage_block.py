@@ -5,6 +5,7 @@ import re
 from msgspec import structs
 
 from jobtail.formats.slurm import values
+from jobtail.model.limits import LARGEST_NUMBER
 from jobtail.model.records import Usage
 
 _FIELDS = {
@@ -24,10 +25,10 @@ def add_usage_line(usage: Usage | None, line: str) -> Usage | None:
     key, equals, text = line.partition("=")
     if not equals or key not in _FIELDS:
         return None
-    amount = values.count(text)
+    amount = values.amount(text)
     if key == "AveCPUFreq":
         match = _FREQUENCY.fullmatch(text)
-        amount = round(float(match[1]) * _HERTZ[match[2]]) if match else None
+        amount = min(round(float(match[1]) * _HERTZ[match[2]]), LARGEST_NUMBER) if match else None
     if not key.startswith("AveDisk"):
         amount = amount or None  # zero means not measured
     return structs.replace(usage or Usage(), **{_FIELDS[key]: amount})

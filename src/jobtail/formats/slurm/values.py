@@ -5,6 +5,7 @@ from functools import lru_cache
 from sys import intern
 
 from jobtail.formats.zones import Zone
+from jobtail.model.limits import LARGEST_NUMBER
 from jobtail.model.records import ArrayPart
 from jobtail.model.tasks import TaskSet
 
@@ -16,6 +17,8 @@ _EXIT_CODE = re.compile(r"\d{1,10}:\d{1,3}", re.ASCII)
 _STATE = re.compile(r"[A-Z][A-Z0-9_]{1,39}")
 _GRES_DETAIL = re.compile(r"\([^()]*\)")
 _GRES_GPU = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)[^:=]+)?(?:[:=](\d{1,9}))?", re.ASCII)
+_LARGEST_COUNT = 2**32
+_MOST_GPUS = 2**24
 _NO_TRES = (None, None, None, None)
 
 # What a live reader leaves in place of the secret that it has Slurm print after each time.
@@ -30,6 +33,12 @@ def optional(text: str | None) -> str | None:
 
 
 @lru_cache(maxsize=256)
+def shared(name: str) -> str:
+    """Jobs of one name come together. Interning every name would cost more than it saves."""
+    return name
+
+
+@lru_cache(maxsize=256)
 def state(text: str) -> str:
     if not _STATE.fullmatch(text):
         raise ValueError(f"{text[:40]!r} is not a job state")
@@ -39,19 +48,28 @@ def state(text: str) -> str:
 @lru_cache(maxsize=4096)
 def count(text: str | None) -> int | None:
     """A number, or the low end of a range such as "2-4". Big ones come as "1.50K"."""
-    match = _SIZE.match(text or "")
-    return _scaled(match[1], match[2]) if match else None
+    number = amount(text)
+    return None if number is None or number > _LARGEST_COUNT else number
 
 
-def size(text: str | None, default_unit: str = "M") -> int | None:
-    """Bytes in "6.5G". Zero is Slurm's "all of it" or "not measured", so it is unknown."""
-    match = _SIZE.match(text or "")
-    return (_scaled(match[1], match[2] or default_unit) or None) if match else None
-
-
-def _scaled(number: str, unit: str) -> int:
+def amount(text: str | None, default_unit: str = "") -> int | None:
+    """Like a count, but it may be as large as a number of bytes."""
+    if not (match := _SIZE.match(text or "")):
+        return None
+    number, unit = match[1], match[2] or default_unit
     scale = 1 << 10 * ("KMGTP".index(unit) + 1) if unit else 1
-    return int(float(number) * scale) if "." in number else int(number) * scale
+    scaled = int(float(number) * scale) if "." in number else int(number) * scale
+    return scaled if scaled <= LARGEST_NUMBER else None
+
+
+def size(text: str | None) -> int | None:
+    """Bytes in "6.5G". Zero is Slurm's "all of it" or "not measured", so it is unknown."""
+    return amount(text, "M") or None
+
+
+def epoch(text: str) -> int | None:
+    """A time printed as Unix seconds."""
+    return int(text) if text.isdecimal() and len(text) < 12 else None
 
 
 @lru_cache(maxsize=4096)
@@ -70,8 +88,7 @@ def instant(text: str, zone: Zone, now: int | None = None) -> int | None:
     if length < 9:
         return None
     if length < 12:
-        digits = text.removesuffix(MARK)
-        return int(digits) if digits.isdecimal() else None
+        return epoch(text.removesuffix(MARK))
     return zone.seconds(text, now) if _ISO_TIME.fullmatch(text) else None
 
 
@@ -103,7 +120,7 @@ def tres(text: str | None) -> tuple[int | None, int | None, int | None, int | No
 def gres_gpus(text: str | None) -> int:
     """GPUs in a request such as "gres/gpu:a100:2,tmp:1G"; a bare "gpu" is one."""
     items = _GRES_DETAIL.sub("", text or "").replace(":no_consume", "").split(",")
-    return sum(int(match[1] or 1) for match in map(_GRES_GPU.fullmatch, items) if match)
+    return min(sum(int(match[1] or 1) for match in map(_GRES_GPU.fullmatch, items) if match), _MOST_GPUS)
 
 
 def requested_gpus(per_job: str | None, per_node: str | None, nodes: int | None) -> int:

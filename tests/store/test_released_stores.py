@@ -1,0 +1,59 @@
+"""What any release stored must open whole. Each fixture was made by `fill`, and is never made again."""
+
+import gzip
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from jobtail.model.policy import Origin
+from jobtail.outputs.notify.outbox import Place
+from jobtail.pipeline.tail import Stat, Tail
+from jobtail.sources.machine import capture_zones
+from jobtail.store import EventFilter, Store
+from jobtail.store.schema import FILE_NAME, VERSION
+from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, samples, story
+from tests.support.commands import json_lines
+from tests.support.replaying import Bench
+from tests.support.slurm import T0, J, node
+
+FOLDER = Path(__file__).parent / "released"
+QUEUE = (J(1), J(2, "PENDING", reason="DependencyNeverSatisfied"), J(5, "PENDING", array=(5, "1-9")))
+CAPTURES = (
+    JOB_PAGE,
+    STATUS_PAGE,
+    TOPOLOGY,
+    node("n1", "IDLE"),
+    "1790000000000000 7 TASK 1 DONE SUCCESS 3 {}\n",
+)
+
+
+def tail_of(bench):
+    return Tail(bench.pipeline, Origin("captures"), capture_zones(None))
+
+
+def fill(bench):
+    tail, stat = tail_of(bench), Stat(1, len(JOB_PAGE), 0)
+    tail.begin("/captures/page.txt", stat)
+    tail.feed("/captures/page.txt", JOB_PAGE.encode(), stat)
+    bench.pipeline.tracker.ledger.table("outbox", Place).put("mail", Place(1))
+    bench.replay(*CAPTURES)
+    bench.poll(0, *QUEUE, J(3, "FAILED", "1:0", end=T0))
+    bench.poll(1, *QUEUE)
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_released_store_opens_whole_and_goes_on(tmp_path, version):
+    (tmp_path / FILE_NAME).write_bytes(gzip.decompress((FOLDER / f"version-{version}.db.gz").read_bytes()))
+    events = json_lines((FOLDER / f"version-{version}.events.jsonl").read_text())
+    with closing(Store.open(tmp_path)) as store:
+        bench = Bench(store)
+        assert list(store.events(EventFilter())) == events
+        assert samples(bench.metrics(), "jobtail_job_exits_total") == [1, 1]
+        assert samples(bench.metrics(), "jobtail_job_stalled_since_timestamp_seconds") == [T0]
+        assert tail_of(bench).cursors["/captures/page.txt"].read_to == len(JOB_PAGE.encode())
+        assert bench.pipeline.tracker.ledger.table("outbox", Place).live["mail"].sent_up_to == 1
+        assert bench.replay(*CAPTURES) == []
+        news = bench.poll(2, *QUEUE[:2], J(5, "PENDING", array=(5, "2-9")), J(6, array=(5, "1")))
+        assert story(news) == ["5_1 PENDING>RUNNING"]
+        assert news[0]["id"] == len(events) + 1
