@@ -76,7 +76,8 @@ def test_gpus(tres, last_lines, gpus, shape):
 
 def test_an_old_record_with_other_keys():
     record = one(
-        "JobId=9 Name=old run UserId=1234(1234) GroupId=g(1) Priority=1 JobState=PENDING Reason=launch failed "
+        "JobId=9 Name=old run UserId=1234(1234) GroupId=g(1) Priority=1 JobState=PENDING "
+        "Reason=launch failed "
         "requeued held Dependency=(null) TimeLimit=Partition_Limit NumNodes=2-2 NumCPUs=8 MinMemoryNode=2G "
         "Gres=gpu:2 Shared=OK Contiguous=0\n"
     )

@@ -1,0 +1,62 @@
+"""The manual against the code."""
+
+import re
+
+import pytest
+
+from jobtail.config import load_config, section
+from jobtail.model.events import KINDS
+from jobtail.model.metrics import FAMILIES
+from jobtail.model.policy import StallLimits
+from jobtail.outputs.self_metrics import SelfMetrics
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text("utf-8")
+
+
+def test_every_metric_is_listed_with_its_labels():
+    rows = re.findall(r"(?m)^\| `(jobtail_\w+)` \|(.*?)\|", page("metrics.md"))
+    listed = {name: tuple(re.findall(r"\w+", labels)) for name, labels in rows}
+    own = re.findall(r"# TYPE (jobtail_\w+)", SelfMetrics().render().decode())
+    assert listed.keys() == {*FAMILIES, *own}
+    for name, family in FAMILIES.items():
+        assert listed[name] == family.labels[5 if name.startswith("jobtail_manager_") else 1 :], name
+
+
+def test_every_kind_of_event_and_stall_is_described():
+    assert [
+        name for name in (*KINDS, *StallLimits.__struct_fields__) if f"`{name}`" not in page("events.md")
+    ] == []
+
+
+def test_every_key_is_described(tmp_path, monkeypatch):
+    keys = set()
+    monkeypatch.setattr(section.Section, "finish", lambda table: keys.update(table._known))
+    (tmp_path / "all.toml").write_text(
+        'source = [{kind = "file", path = "x"}, {kind = "squeue"}, {kind = "taskvine", catalog = "c:1"}]\n'
+        'notify = [{apprise = "x"}]\nweb.tls_server_config = {cert_file = "c", key_file = "k"}'
+    )
+    load_config(tmp_path / "all.toml")
+    assert len(keys) > 50
+    assert keys - set(re.findall(r"\w+", page("configuration.md"))) <= set(StallLimits.__struct_fields__)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", path.read_text("utf-8")):
+        found = path.parent / target if target else path
+        assert found.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", found.read_text("utf-8"))
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = [
+        line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if line.endswith("pytest")
+    ]
+    assert command in (ROOT / ".ci/run").read_text().splitlines()
