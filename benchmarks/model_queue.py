@@ -65,6 +65,7 @@ class Queue:
         self._last_id = 5_000_000
         self.jobs: dict[int, Job] = {}
         self.ends = 0
+        self.cancelled_tasks = 0
         while len(self.jobs) < size:
             self._submit(now - self._random.randrange(3600, 36000), size - len(self.jobs))
         for job in self._random.sample(self._startable(), size // 3):
@@ -100,7 +101,12 @@ class Queue:
         self.ends += each
         for job in self._random.sample(self._startable(), each):
             self._start(job, self.now - 2)
-        wanted = len(self.jobs) + each
+        ranges = [job for job in self.jobs.values() if job.array and "-" in job.array[1]]
+        surplus = ranges[: max(0, len(ranges) - self.size // 50)]  # or in time they would fill the queue
+        for job in surplus:
+            job.state, job.end = "CANCELLED", self.now - 1
+            self.cancelled_tasks += 501 - int(job.array[1].partition("-")[0])
+        wanted = len(self.jobs) + each + len(surplus)
         while len(self.jobs) < wanted:
             self._submit(self.now - 3, wanted - len(self.jobs))
 

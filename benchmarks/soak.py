@@ -56,7 +56,7 @@ def run(folder: Path, lifecycles: int, queue_size: int = 2000, kept: int = 2 * H
                 while store.prune(queue.now - kept, 2**40):
                     pass
             exits = [line for line in page.body.splitlines() if line.startswith(b"jobtail_job_exits_total")]
-            assert sum(int(line.split()[-1]) for line in exits) == queue.ends
+            assert sum(int(line.split()[-1]) for line in exits) == queue.ends + queue.cancelled_tasks
             yield Reading(
                 queue.ends,
                 round(peak_mib(os.getpid(), "VmRSS"), 1),

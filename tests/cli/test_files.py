@@ -43,9 +43,10 @@ def test_metrics_in_place_of_events():
         ("notes", b"to do\n", "nothing was recognised"),
         ("wide", JOB_PAGE.encode("utf-16"), "UTF-16"),
         ("cut.gz", gzip.compress(JOB_PAGE.encode())[:40], "ended before"),
+        ("mac", JOB_PAGE.replace("\n", "\r").encode(), "CR alone"),
         ("absent", None, "No such file"),
     ],
-    ids=["empty", "notes", "wide", "cut", "absent"],
+    ids=["empty", "notes", "wide", "cut", "mac", "absent"],
 )
 def test_a_useless_file_is_named_with_the_cause(tmp_path, command, name, content, cause):
     if content is not None:
@@ -55,6 +56,13 @@ def test_a_useless_file_is_named_with_the_cause(tmp_path, command, name, content
     assert name in done.stderr
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("name", ["uct-job-page.txt", "wq-status-page.txt", "maqao-topology.txt"])
+def test_no_break_spaces_and_a_run_of_nuls_change_nothing(name):
+    clean = (CAPTURES / "samples" / name).read_text("utf-8")
+    awkward = clean.replace(" ", "\xa0").replace("\n", "\n\0\0\0", 1)
+    assert jobtail("parse", "-", input=awkward).stdout == jobtail("parse", "-", input=clean).stdout != ""
 
 
 def test_a_bad_file_does_not_cost_the_next(tmp_path):

@@ -55,6 +55,11 @@ def test_the_example_reads_the_same_as_windows_saves_it(config):
     assert load_config(config) == load_config(example)
 
 
+def test_a_name_is_the_same_however_its_accents_were_typed(config):
+    config.write_text(SLURM + 'cluster = "Zu\N{COMBINING DIAERESIS}rich"', "utf-8")
+    assert load_config(config).sources[0].origin.cluster == "Zürich"
+
+
 def test_check_tries_each_source(config, scheduler, tmp_path):
     scheduler.script("sacct", "echo 'accounting storage is disabled' >&2; exit 1")
     (tmp_path / "page.txt").write_text(JOB_PAGE)

@@ -224,3 +224,5 @@ async def test_all_three_kinds_in_one_folder(tailing, folder):
         (folder / name).write_text(text, "utf-8")
     kinds = [event["kind"] for event in await stepper.settle()]
     assert sorted(kinds) == ["job_state_changed", "job_state_changed", "manager_started", "profile_recorded"]
+    # The undated profile counts as today's, which must not make the manager's page seem years out of date.
+    assert samples(stepper.metrics(), "jobtail_manager_tasks", state="running") == [10]

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import tomllib
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -205,9 +206,10 @@ def _rule(section: Section, number: int) -> NotifyRule:
 
 
 def _name(value: object) -> str:
-    if not _NAME.fullmatch(read.text(value)):
+    name = unicodedata.normalize("NFC", read.text(value))
+    if not _NAME.fullmatch(name):
         raise ValueError(f"{value!r} will not do; use up to 64 letters, digits, spaces and . : @ + - _")
-    return str(value)
+    return name
 
 
 def _users(value: object) -> frozenset[str]:

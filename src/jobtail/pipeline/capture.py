@@ -7,7 +7,7 @@ from jobtail.formats.capture import Bookmark, CaptureReader
 from jobtail.formats.items import Coverage, Item, Problem, Sighting, SnapshotEnd
 from jobtail.formats.zones import Zone
 from jobtail.model.policy import Origin
-from jobtail.model.records import Job
+from jobtail.model.records import Factory, Job, Manager
 from jobtail.pipeline.core import Pipeline
 from jobtail.tracking.view import View, file_lister
 
@@ -78,7 +78,7 @@ class CaptureFeed:
             self._begin_snapshot()
         self.records += 1
         self._cluster.observe(record, view, sighting.fingerprint)
-        if not isinstance(record, Job):
+        if isinstance(record, Manager | Factory):
             self._cluster.managers.sweep(view)
 
     def _begin_snapshot(self) -> None:

@@ -64,6 +64,13 @@ class LineReader:
         if isinstance(self.block, JsonBlock) and (yield from self._read_json(self.block, text.rstrip())):
             return
         line, context = text.strip(), self.snapshot.context
+        if "\xa0" in line and " JobName=" not in line:  # copied from a web page; in a name, it is the user's
+            line = line.replace("\xa0", " ")
+        if unterminated and self.number == 1 and "\r" in line and not JsonBlock.starts(line):
+            yield Problem(
+                "unreadable", "its lines end in CR alone; save it with Unix or Windows line ends", 1
+            )
+            return
         if line[:1] == "\x1b":
             line = _TERMINAL_CODES.sub("", line).strip()
         if "<" in line and not context.html and markup.opens_page(line):

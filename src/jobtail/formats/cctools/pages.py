@@ -6,7 +6,7 @@ import re
 from jobtail.formats.cctools.status import KEYS, TIMERS, status_record
 from jobtail.model.records import Factory, Manager, TaskExit
 
-_PAIR = re.compile(r"([a-z][a-z_]{2,40})[ \t\xa0]+(\S.*)")
+_PAIR = re.compile(r"([a-z][a-z_]{2,40})[ \t]+(\S.*)")
 _OTHER_PAIR = re.compile(r"[a-z][a-z0-9_]{1,40}(?:[ \t]|$)")
 _HTML_KEY = re.compile(r"<td[^<>]*><b>([^<>]*)</b>")
 _HTML_VALUE = re.compile(r"<td[^<>]*>(.*)")
