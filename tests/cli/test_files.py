@@ -1,6 +1,10 @@
 """`replay` and `parse`."""
 
 import gzip
+import os
+import subprocess
+import sys
+from contextlib import suppress
 
 import pytest
 
@@ -90,3 +94,17 @@ def test_every_command_has_help():
         "check",
         "init",
     } <= main.commands.keys()
+
+
+def test_a_long_replay_shows_progress_on_a_terminal(tmp_path):
+    (tmp_path / "long.txt").write_text(dump(0, *map(J, range(1, 1001))) * 32)
+    screen, terminal = os.openpty()
+    command = [sys.executable, "-m", "jobtail", "replay", tmp_path / "long.txt"]
+    shown = b""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal), suppress(OSError):
+        os.close(terminal)
+        while piece := os.read(screen, 4096):
+            shown += piece
+    os.close(screen)
+    assert b"Replaying" in shown
+    assert b"100%" in shown

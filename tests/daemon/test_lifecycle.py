@@ -1,13 +1,17 @@
 """The daemon as a process: signals, systemd's protocol, and sources that hang."""
 
+import asyncio
 import signal
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
+from jobtail.config import Config
+from jobtail.daemon import Daemon
 from tests.support import JOB_PAGE, lacks, of_kind, require, samples, story, until
 from tests.support.commands import jobtail, json_lines
 from tests.support.process import RunningDaemon, free_port
@@ -162,3 +166,38 @@ def test_the_demo_shows_every_kind_of_capture_and_a_stall():
                 break
         demo.stderr.read()
     assert not wanted
+
+
+def test_with_no_source_it_polls_scontrol_and_a_scrape_asks_nothing(tmp_path, scheduler):
+    scheduler.hold(J(1))
+    with RunningDaemon(tmp_path, "") as daemon:
+        until(lambda: samples(daemon.scrape(), "jobtail_source_query_up", query="sstat"))
+        assert "scontrol --all show job" in scheduler.calls()
+        assert [daemon.total("jobtail_jobs{") for _ in range(5)] == [1] * 5
+        assert scheduler.calls() == []
+
+
+def test_two_clusters_may_use_one_job_id(tmp_path):
+    config = ""
+    for name, state in (("east", "RUNNING"), ("west", "PENDING")):
+        (tmp_path / name).write_text(dump(0, J(1, state)))
+        config += f'[[source]]\nname = "{name}"\ncluster = "{name}"\nkind = "file"\npath = "{name}"\n'
+    with RunningDaemon(tmp_path, config) as daemon:
+        until(lambda: daemon.total(TRANSITIONS) == 2)
+        told = {(event["cluster"], event["from"], event["to"]) for event in daemon.events()}
+    assert told == {("east", None, "RUNNING"), ("west", None, "PENDING")}
+
+
+async def test_a_stuck_pipeline_stops_feeding_the_watchdog(tmp_path, monkeypatch):
+    beats, release = [], threading.Event()
+    monkeypatch.setenv("WATCHDOG_USEC", "80000")
+    monkeypatch.setattr("jobtail.outputs.systemd.notify", beats.append)
+    async with Daemon(Config(("127.0.0.1", 0), tmp_path)) as daemon:
+        stuck = asyncio.ensure_future(daemon.intake.run(release.wait))
+        await asyncio.sleep(0.5)
+        beats.clear()
+        await asyncio.sleep(0.3)
+        assert beats == []
+        release.set()
+        await stuck
+        await asyncio.to_thread(until, lambda: "WATCHDOG=1" in beats)
