@@ -29,7 +29,7 @@ from jobtail.pipeline.core import Pipeline
 from jobtail.sources.machine import capture_zones
 from jobtail.store import Store
 
-_CHUNK = 2**20
+_CHUNK = 2**19
 _LONG_REPLAY = 32 * 2**20
 _WARNINGS_SHOWN = 50
 _FORMATS = "scontrol or Slurm JSON output, Work Queue status, a transaction log or a MAQAO topology page"

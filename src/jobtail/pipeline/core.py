@@ -12,7 +12,7 @@ from jobtail.store import Store
 from jobtail.tracking.tracker import Tracker
 
 # Bounds the memory that a first poll or a long history takes on its way to the store.
-_BATCH = 6000
+_BATCH = 2000
 _LONGEST_UNCOMMITTED = 1.0
 
 

@@ -29,7 +29,7 @@ _INHERITED = (
     "SSH_AUTH_SOCK",
     "KRB5CCNAME",
 )
-_CHUNK = MIB  # the largest pipe that a user may have
+_CHUNK = MIB // 2
 _STDERR_KEPT = 4096
 
 
@@ -102,7 +102,7 @@ class Commands:
         for pipe in filter(None, (child.stdout, child.stderr)):
             os.set_blocking(pipe.fileno(), False)
             with suppress(OSError, AttributeError):
-                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _CHUNK)
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, MIB)
         return child
 
     @staticmethod

@@ -24,7 +24,7 @@ from jobtail.sources.watcher import Watcher
 P = ParamSpec("P")
 T = TypeVar("T")
 
-CHUNK = 2**20
+CHUNK = 2**19
 SETTLE_SECONDS = 0.2  # unchanged for this long, a file's writer has finished its dump
 QUIET_SECONDS = 2.0  # and for this long, a last record that may lack its final lines is read as it is
 _ABANDONED_SECONDS = 60
