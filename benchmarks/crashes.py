@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +47,18 @@ def grow(folder: Path, done: threading.Event, pick: random.Random) -> None:
                 return
 
 
+def watch_log(log: Path) -> Callable[[], bool]:
+    """Gives a test of whether an event has been logged since now."""
+    start = log.stat().st_size
+
+    def has_news() -> bool:
+        with open(log, "rb") as file:
+            file.seek(start)
+            return b'"kind"' in file.read()
+
+    return has_news
+
+
 def tally(events: list[dict]) -> Counter:
     return Counter(repr({**event, "id": None, "source": None}) for event in events)
 
@@ -61,15 +74,17 @@ def run(folder: Path, kills: int, seed: int = 1) -> Outcome:
     with RunningDaemon(folder, '[[source]]\nkind = "file"\npath = "captures"\n') as daemon:
         writer.start()
         try:
-            stored = kills_after_news = 0
+            kills_after_news = 0
             for _ in range(kills):
-                if pick.random() < 0.9:  # the others fall in its start
+                has_news, moment = watch_log(folder / "log"), pick.random()
+                if moment > 0.1:  # the others fall in its start
                     daemon.started()
-                time.sleep(pick.random() ** 2 / 2)
+                if moment > 0.5:  # the others fall as it catches up
+                    until(has_news)
+                time.sleep(pick.random() * (0.1 if 0.1 < moment <= 0.5 else 0.4))
                 daemon.process.kill()
                 daemon.process.wait()
-                before, stored = stored, (folder / "log").read_bytes().count(b'"kind"')
-                kills_after_news += stored > before
+                kills_after_news += has_news()
                 daemon.start()
         finally:
             done.set()
