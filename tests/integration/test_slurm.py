@@ -129,10 +129,10 @@ def test_the_ends_of_a_mixed_workload_match_sacct_though_the_daemon_missed_half(
     began = time.strftime("%Y-%m-%dT%H:%M:%S")
     with RunningDaemon(tmp_path, source("squeue"), lab.path) as daemon:
         polls_pass(daemon)
-        sleepers, repeaters = submit_mixed(lab)
+        _, repeaters = submit_mixed(lab)
         daemon.process.kill()
         daemon.process.wait()
-        submit_mixed(lab)
+        sleepers, _ = submit_mixed(lab)
         until(lambda: not lab.run("squeue", "-h", "-t", "all").strip(), 90)  # only accounting knows them now
         daemon.start()
         daemon.started()
@@ -159,7 +159,9 @@ def test_the_ends_of_a_mixed_workload_match_sacct_though_the_daemon_missed_half(
     assert recorded.total() == 200
     assert not of_kind(events, "job_vanished")
     assert {event["job_id"] for event in of_kind(events, "job_requeued")} >= set(repeaters)
-    assert of_kind(ends, "job_state_changed", job_id=sleepers[0])[0]["cancelled_by"] == "alice"
+    # The host has no names for the lab's uids, so only a job's own user is named.
+    cancellers = [of_kind(ends, "job_state_changed", job_id=job)[0]["cancelled_by"] for job in sleepers]
+    assert cancellers == ["alice", "alice", "2003", "2003"]
 
 
 @pytest.mark.parametrize("kind", ["scontrol", "squeue"])
