@@ -82,8 +82,7 @@ def run(folder: Path, kills: int, seed: int = 1) -> Outcome:
                 if moment > 0.5:  # the others fall as it catches up
                     until(has_news)
                 time.sleep(pick.random() * (0.1 if 0.1 < moment <= 0.5 else 0.4))
-                daemon.process.kill()
-                daemon.process.wait()
+                daemon.crash()
                 kills_after_news += has_news()
                 daemon.start()
         finally:

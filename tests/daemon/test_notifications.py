@@ -50,8 +50,7 @@ def test_a_message_outlasts_refusals_and_a_crash_and_its_address_is_never_logged
     with RunningDaemon(tmp_path, rule(webhook)) as daemon:
         end_now(tmp_path, J(1, "TIMEOUT"))
         until(lambda: len(webhook.refused) >= 2)
-        daemon.process.kill()
-        daemon.process.wait()
+        daemon.crash()
         webhook.status = 200
         daemon.start()
         until(lambda: "notification_sent" in daemon.log())

@@ -130,8 +130,7 @@ def test_the_ends_of_a_mixed_workload_match_sacct_though_the_daemon_missed_half(
     with RunningDaemon(tmp_path, source("squeue"), lab.path) as daemon:
         polls_pass(daemon)
         _, repeaters = submit_mixed(lab)
-        daemon.process.kill()
-        daemon.process.wait()
+        daemon.crash()
         sleepers, _ = submit_mixed(lab)
         until(lambda: not lab.run("squeue", "-h", "-t", "all").strip(), 90)  # only accounting knows them now
         daemon.start()

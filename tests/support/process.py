@@ -77,6 +77,10 @@ class RunningDaemon:
         self.process.terminate()
         return self.process.wait(30)
 
+    def crash(self):
+        self.process.kill()
+        self.process.wait()
+
     def log(self):
         return (self.folder / "log").read_text()
 

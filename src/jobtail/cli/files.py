@@ -19,6 +19,7 @@ from jobtail.formats.capture.binary import why_not_text
 from jobtail.formats.items import Problem, Sighting
 from jobtail.model.changes import Changes
 from jobtail.model.errors import SourceError
+from jobtail.model.limits import CHUNK_BYTES
 from jobtail.model.policy import Origin
 from jobtail.model.records import describe
 from jobtail.model.text import printable
@@ -29,7 +30,6 @@ from jobtail.pipeline.core import Pipeline
 from jobtail.sources.machine import capture_zones
 from jobtail.store import Store
 
-_CHUNK = 2**19
 _LONG_REPLAY = 32 * 2**20
 _WARNINGS_SHOWN = 50
 _FORMATS = "scontrol or Slurm JSON output, Work Queue status, a transaction log or a MAQAO topology page"
@@ -38,7 +38,7 @@ _FORMATS = "scontrol or Slurm JSON output, Work Queue status, a transaction log 
 def _chunks(name: str, advance: Callable[[int], None] = lambda size: None) -> Iterator[bytes]:
     with click.open_file(name, "rb") as raw:
         file, position, is_first = gzip.open(raw) if name.endswith(".gz") else raw, 0, True  # noqa: SIM115
-        while chunk := file.read1(_CHUNK):  # type: ignore[union-attr]
+        while chunk := file.read1(CHUNK_BYTES):  # type: ignore[union-attr]
             if is_first and (why := why_not_text(chunk)):
                 raise SourceError(why)
             is_first = False

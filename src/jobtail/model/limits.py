@@ -1,6 +1,7 @@
 """Bounds on input, all above real use. docs/limits.md states each one."""
 
 MIB = 2**20
+CHUNK_BYTES = MIB // 2  # read at a time: larger saves a little CPU, and costs memory
 
 LINE_BYTES = 4 * MIB
 RECORD_BYTES = 4 * MIB

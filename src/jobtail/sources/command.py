@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import IO
 
 from jobtail.model.errors import SourceError
-from jobtail.model.limits import MIB, REPLY_BYTES
+from jobtail.model.limits import CHUNK_BYTES, MIB, REPLY_BYTES
 from jobtail.model.text import printable
 from jobtail.threads import Lane
 
@@ -29,7 +29,6 @@ _INHERITED = (
     "SSH_AUTH_SOCK",
     "KRB5CCNAME",
 )
-_CHUNK = MIB // 2
 _STDERR_KEPT = 4096
 
 
@@ -131,7 +130,7 @@ class Commands:
             if time.monotonic() > deadline:
                 raise TimeoutError
             nap = 0.004 if chunk else min(nap * 1.5, 0.05)
-            await asyncio.sleep(0 if has_exited or len(chunk) + len(complaint) >= _CHUNK // 4 else nap)
+            await asyncio.sleep(0 if has_exited or len(chunk) + len(complaint) >= CHUNK_BYTES // 4 else nap)
 
     async def _end(self) -> None:
         if not (child := self._child):
@@ -148,4 +147,4 @@ class Commands:
 
 
 def _read(pipe: IO[bytes] | None) -> bytes:
-    return (pipe and pipe.read(_CHUNK)) or b""
+    return (pipe and pipe.read(CHUNK_BYTES)) or b""

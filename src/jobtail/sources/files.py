@@ -13,6 +13,7 @@ import structlog
 from jobtail.config import FileSettings
 from jobtail.formats.capture.binary import HEAD_BYTES, why_not_text
 from jobtail.model.errors import SourceError
+from jobtail.model.limits import CHUNK_BYTES
 from jobtail.model.text import printable
 from jobtail.pipeline.intake import Intake
 from jobtail.pipeline.tail import SAMPLE_BYTES, Cursor, Stat, Tail
@@ -24,7 +25,6 @@ from jobtail.sources.watcher import Watcher
 P = ParamSpec("P")
 T = TypeVar("T")
 
-CHUNK = 2**19
 SETTLE_SECONDS = 0.2  # unchanged for this long, a file's writer has finished its dump
 QUIET_SECONDS = 2.0  # and for this long, a last record that may lack its final lines is read as it is
 _ABANDONED_SECONDS = 60
@@ -82,6 +82,7 @@ class FileSource(Source):
             task.cancel()
 
     async def _blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        # Not lane.run: waiting on a coroutine would make a task at every idle poll.
         return await self._patiently(asyncio.wrap_future(self.lane.submit(function, *args, **kwargs)))
 
     def _scan(self, followed: list[str]) -> scanning.Scan:
@@ -241,7 +242,7 @@ class FileSource(Source):
             await self._patiently(file.seek(position))
             while position < stat.size:
                 end = read_to if position < read_to else stat.size
-                if not (chunk := await self._patiently(file.read(min(CHUNK, end - position)))):
+                if not (chunk := await self._patiently(file.read(min(CHUNK_BYTES, end - position)))):
                     break
                 if position < read_to:
                     await self.intake.run(tail.reread, path, chunk)
