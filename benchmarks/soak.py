@@ -43,7 +43,7 @@ def run(folder: Path, lifecycles: int, queue_size: int = 2000, kept: int = 2 * H
             while queue.ends < lifecycles * tenth // 10:
                 queue.advance(0.3)
                 poll = SlurmPoll(pipeline, origin)
-                reader = SqueueReader(f"{queue.now:x}", poll.sieve, queue.now, False, frozenset())
+                reader = SqueueReader(f"{queue.now:x}", poll.changed, queue.now, False, frozenset())
                 poll.feed(reader, "".join(queue.squeue(reader.environment["SQUEUE_FORMAT2"])).encode())
                 poll.accept(reader, False, 0)
                 while poll.apply_some():
@@ -63,7 +63,7 @@ def run(folder: Path, lifecycles: int, queue_size: int = 2000, kept: int = 2 * H
                 page.body.count(b"\njobtail_"),
                 len(os.listdir("/proc/self/fd")),
                 round(store.size / 2**20, 1),
-                len(pipeline.tracker.cluster("default").jobs.book.entries.live),
+                len(pipeline.tracker.cluster("default").jobs.index.entries.live),
             )
 
 

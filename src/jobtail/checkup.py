@@ -22,7 +22,7 @@ from jobtail.sources.slurm import SlurmSource
 from jobtail.sources.watcher import Watcher
 from jobtail.store import Store, StoreReader
 from jobtail.store.schema import FILE_NAME
-from jobtail.threads import Lane
+from jobtail.threads import SerialExecutor
 
 _WITHOUT = {
     "sacct": "a job that ends unseen will be job_vanished",
@@ -79,7 +79,7 @@ async def _check_source(config: Config, settings: SourceSettings) -> list[Findin
     pipeline.on_problem = lambda _, place, problem: notes.append(
         Finding("note", subject, f"{place}: {problem.message}")
     )
-    intake = Intake(pipeline, Lane("check"))
+    intake = Intake(pipeline, SerialExecutor("check"))
     source = build_source(settings, intake, Watcher())
     polling = asyncio.ensure_future(source.poll())
     while not (await asyncio.wait([polling], timeout=0.1))[0]:

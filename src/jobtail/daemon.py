@@ -26,7 +26,7 @@ from jobtail.sources.base import Source
 from jobtail.sources.factory import build_source
 from jobtail.sources.watcher import Watcher
 from jobtail.store import Store
-from jobtail.threads import Lane
+from jobtail.threads import SerialExecutor
 
 _HOUSEKEEPING_SECONDS = 10
 _STUCK_SECONDS = 120
@@ -56,8 +56,8 @@ class Daemon:
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
         sys.setswitchinterval(_SWITCH_SECONDS)
-        access, lane = Access(self.config.web), Lane("pipeline")
-        self.intake = Intake(await lane.run(self._open_pipeline), lane)
+        access, thread = Access(self.config.web), SerialExecutor("pipeline")
+        self.intake = Intake(await thread.run(self._open_pipeline), thread)
         self._self_metrics.store_writable.set_function(lambda: self.intake.write_error is None)
         readouts = Readouts(self.metrics, self._current_status, self._why_unhealthy, self._why_unready)
         self._site = Site(readouts, access, self.config.state_dir)
@@ -207,7 +207,7 @@ class Daemon:
         def tidy_a_little() -> bool:
             now = pipeline.tick()
             pipeline.tracker.expire()
-            if pipeline.tracker.ledger.pending:
+            if pipeline.tracker.work.pending:
                 pipeline.commit(is_last=False)
             with suppress(StoreError):  # a full disk is reported by the next commit
                 more = pipeline.store.prune(int(now - self.config.max_age), self.config.max_size)

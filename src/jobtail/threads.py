@@ -12,7 +12,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Lane(Executor):
+class SerialExecutor(Executor):
     """Runs calls one at a time, in order. The standard pools are shared, and are joined at exit."""
 
     def __init__(self, name: str) -> None:

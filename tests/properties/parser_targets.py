@@ -47,9 +47,9 @@ def slurm_replies(data):
     bench = Bench()
     for program in ("scontrol", "squeue"):
         poll = SlurmPoll(bench.pipeline, LIVE)
-        reader = SqueueReader("s", poll.sieve, T0, False, frozenset())
+        reader = SqueueReader("s", poll.changed, T0, False, frozenset())
         if program == "scontrol":
-            reader = ScontrolReader("s", poll.sieve, machine_zone(), T0, True)
+            reader = ScontrolReader("s", poll.changed, machine_zone(), T0, True)
         with suppress(SourceError, ForgedError):
             poll.feed(reader, data)
             poll.accept(reader, False, 0)

@@ -36,7 +36,7 @@ def fill(bench):
     tail, stat = tail_of(bench), Stat(1, len(JOB_PAGE), 0)
     tail.begin("/captures/page.txt", stat)
     tail.feed("/captures/page.txt", JOB_PAGE.encode(), stat)
-    bench.pipeline.tracker.ledger.table("outbox", Place).put("mail", Place(1))
+    bench.pipeline.tracker.work.table("outbox", Place).put("mail", Place(1))
     bench.replay(*CAPTURES)
     bench.poll(0, *QUEUE, J(3, "FAILED", "1:0", end=T0))
     bench.poll(1, *QUEUE)
@@ -52,7 +52,7 @@ def test_a_released_store_opens_whole_and_goes_on(tmp_path, version):
         assert samples(bench.metrics(), "jobtail_job_exits_total") == [1, 1]
         assert samples(bench.metrics(), "jobtail_job_stalled_since_timestamp_seconds") == [T0]
         assert tail_of(bench).cursors["/captures/page.txt"].read_to == len(JOB_PAGE.encode())
-        assert bench.pipeline.tracker.ledger.table("outbox", Place).live["mail"].sent_up_to == 1
+        assert bench.pipeline.tracker.work.table("outbox", Place).live["mail"].sent_up_to == 1
         assert bench.replay(*CAPTURES) == []
         news = bench.poll(2, *QUEUE[:2], J(5, "PENDING", array=(5, "2-9")), J(6, array=(5, "1")))
         assert story(news) == ["5_1 PENDING>RUNNING"]

@@ -81,10 +81,10 @@ class Bench:
         origin = Origin(source, scope=self.scope, live=True)
         poll, secret = SlurmPoll(self.pipeline, origin), f"{self.now:016x}"
         if kind == "squeue":
-            reader = SqueueReader(secret, poll.sieve, self.now, False, frozenset())
+            reader = SqueueReader(secret, poll.changed, self.now, False, frozenset())
             text = "".join(job.row(reader.environment["SQUEUE_FORMAT2"], self.now) for job in jobs)
         else:
-            reader = ScontrolReader(secret, poll.sieve, machine_zone(), self.now, False)
+            reader = ScontrolReader(secret, poll.changed, machine_zone(), self.now, False)
             text = "".join(job.text(self.now, lambda at: f"{at}@{secret}") for job in jobs)
         reply = (text or "No jobs in the system\n" * (kind != "squeue")).encode()
         for start in range(0, len(reply), chunk):

@@ -8,7 +8,7 @@ from jobtail.pipeline.intake import Intake
 from jobtail.sources.factory import build_source
 from jobtail.sources.watcher import Watcher
 from jobtail.store import EventFilter, Store
-from jobtail.threads import Lane
+from jobtail.threads import SerialExecutor
 
 
 class Stepper:
@@ -20,7 +20,7 @@ class Stepper:
     def _start(self):
         self.pipeline = Pipeline(Store.open(self._state_dir), self._limits)
         self.pipeline.tracker.configure([self._settings.origin], self._limits)
-        self.intake = Intake(self.pipeline, Lane("test"))
+        self.intake = Intake(self.pipeline, SerialExecutor("test"))
         self.source = build_source(self._settings, self.intake, Watcher())
         self.source.monotonic = lambda: self._seconds
 

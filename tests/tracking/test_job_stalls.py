@@ -2,7 +2,7 @@ import pytest
 
 from jobtail.model.hostlist import hosts
 from jobtail.model.policy import Origin
-from jobtail.tracking.view import View
+from jobtail.tracking.snapshot import Snapshot
 from tests.support import JOB_PAGE, samples, story
 from tests.support.replaying import Bench, replay
 from tests.support.slurm import T0, J, date_line, dump, node
@@ -106,8 +106,8 @@ def test_no_progress_needs_cpu_and_io_both_flat():
     bench.poll(0, J(1), J(2), J(3))
 
     def measure(minute, readings):
-        view = View(Origin("live", live=True), "live", T0 + minute * 60)
-        bench.pipeline.tracker.cluster("default").jobs.measure("no_progress", readings, view)
+        snapshot = Snapshot(Origin("live", live=True), "live", T0 + minute * 60)
+        bench.pipeline.tracker.cluster("default").jobs.measure("no_progress", readings, snapshot)
         return stalls(bench.poll(minute, J(1), J(2), J(3)))
 
     assert measure(1, {"1": (5, 100), "2": (5, 100), "3": (5, 100)}) == []

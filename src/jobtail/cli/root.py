@@ -27,7 +27,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="jobtail")
 def main() -> None:
-    """Turn Slurm and Work Queue snapshots into events and Prometheus metrics.
+    """StallChange Slurm and Work Queue snapshots into events and Prometheus metrics.
 
     Start with `jobtail demo` to see it work, or `jobtail init` to set it up here.
     """

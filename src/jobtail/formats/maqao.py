@@ -1,4 +1,4 @@
-"""MAQAO ONE View's topology page: a table of nodes, their processes and their threads."""
+"""MAQAO ONE Snapshot's topology page: a table of nodes, their processes and their threads."""
 
 import re
 from collections.abc import Iterator

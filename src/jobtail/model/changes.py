@@ -23,7 +23,7 @@ class Changes(Struct):
         return bool(self.events or self.rows or self.deleted)
 
 
-class Memory(Protocol):
+class StoredState(Protocol):
     def last_event_id(self) -> int: ...
 
     def load(self, space: str) -> Iterable[tuple[str, bytes]]:

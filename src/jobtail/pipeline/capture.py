@@ -9,7 +9,7 @@ from jobtail.formats.zones import Zone
 from jobtail.model.policy import Origin
 from jobtail.model.records import Factory, Job, Manager
 from jobtail.pipeline.core import Pipeline
-from jobtail.tracking.view import View, file_lister
+from jobtail.tracking.snapshot import Snapshot, file_lister
 
 _SERIAL = re.compile(r"\d+")
 _PASSING_SUFFIX = re.compile(r"(?:\.(?:tmp|part|new|gz))*$")
@@ -38,16 +38,16 @@ class CaptureFeed:
         self.records = 0
         self._pipeline, self._origin = pipeline, origin
         self._cluster = pipeline.tracker.cluster(origin.cluster)
-        self._view = self._new_view()
+        self._snapshot = self._new_snapshot()
         self._is_new = bookmark is None
         self.reader = CaptureReader(*zones, bookmark, self._awaited if fast else None, with_paths=False)
 
-    def _new_view(self) -> View:
-        return View(self._origin, file_lister(self._origin.name, self.series), 0)
+    def _new_snapshot(self) -> Snapshot:
+        return Snapshot(self._origin, file_lister(self._origin.name, self.series), 0)
 
     def _awaited(self, now: int) -> dict[int, str]:
-        self._view.time = now
-        return self._cluster.jobs.book.call_roll(self._view)
+        self._snapshot.time = now
+        return self._cluster.jobs.index.begin_snapshot(self._snapshot)
 
     def feed(self, chunk: bytes, again: bool = False) -> None:
         """`again`: these bytes were committed before a restart, and only rebuild the open snapshot."""
@@ -69,53 +69,56 @@ class CaptureFeed:
                 self._pipeline.reject(self._origin, f"{self.path}:{item.line}", item)
             else:
                 self._end(item)
-                self._view = self._new_view()
+                self._snapshot = self._new_snapshot()
 
     def _observe(self, sighting: Sighting) -> None:
-        view, record = self._view, sighting.record
-        view.time, view.exact = sighting.time or self.written_at, sighting.exact and bool(sighting.time)
-        if not view.seen and isinstance(record, Job):
+        snapshot, record = self._snapshot, sighting.record
+        snapshot.time, snapshot.exact = (
+            sighting.time or self.written_at,
+            sighting.exact and bool(sighting.time),
+        )
+        if not snapshot.seen and isinstance(record, Job):
             self._begin_snapshot()
         self.records += 1
-        self._cluster.observe(record, view, sighting.fingerprint)
+        self._cluster.observe(record, snapshot, sighting.fingerprint)
         if isinstance(record, Manager | Factory):
-            self._cluster.managers.sweep(view)
+            self._cluster.managers.sweep(snapshot)
 
     def _begin_snapshot(self) -> None:
-        view, jobs = self._view, self._cluster.jobs
-        roll = jobs.book.rolls.live.get(view.lister)
+        snapshot, jobs = self._snapshot, self._cluster.jobs
+        last_queue = jobs.index.last_queues.live.get(snapshot.lister)
         if (
             self._is_new
-            and roll
-            and view.exact
-            and view.time < roll.time
+            and last_queue
+            and snapshot.exact
+            and snapshot.time < last_queue.time
             and self.series == family_of(self.path)
         ):
             self.series = self.path  # it overlaps its namesakes in time, so it does not follow them
-            view.lister = file_lister(self._origin.name, self.series)
+            snapshot.lister = file_lister(self._origin.name, self.series)
         self._is_new = False
         health = self._pipeline.tracker.health.of(self._origin)
         if health.dump_failed:
             self._pipeline.tracker.health.edit(self._origin).dump_failed = False
-            jobs.postpone(view.lister, max(0, view.time - (health.last_dump or view.time)), 0)
+            jobs.postpone(snapshot.lister, max(0, snapshot.time - (health.last_dump or snapshot.time)), 0)
 
     def _end(self, end: SnapshotEnd) -> None:
-        view, coverage = self._view, end.coverage
+        snapshot, coverage = self._snapshot, end.coverage
         health = self._pipeline.tracker.health.edit(self._origin)
         if coverage is Coverage.FAILED:
             health.dump_failed = True
             return
-        view.time = end.time or self.written_at
+        snapshot.time = end.time or self.written_at
         if coverage is Coverage.CATALOG:
-            self._cluster.managers.close_catalog(view)
+            self._cluster.managers.close_catalog(snapshot)
             return
-        health.last_dump = view.time
-        view.exact = end.exact
+        health.last_dump = snapshot.time
+        snapshot.exact = end.exact
         departures, family = self._cluster.jobs.departures, family_of(self.path)
-        if coverage is Coverage.ONE_JOB and departures.lists_queues(view.lister, family):
+        if coverage is Coverage.ONE_JOB and departures.lists_queues(snapshot.lister, family):
             coverage = Coverage.QUEUE
         if coverage in (Coverage.QUEUE, Coverage.BROKEN):
-            departures.vanish(departures.close_queue(view, family, coverage is Coverage.QUEUE), view)
+            departures.vanish(departures.close_queue(snapshot, family, coverage is Coverage.QUEUE), snapshot)
         else:
-            departures.vanish(departures.close_page(view), view)
-        departures.sweep(view)
+            departures.vanish(departures.close_page(snapshot), snapshot)
+        departures.sweep(snapshot)

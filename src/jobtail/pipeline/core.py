@@ -39,18 +39,18 @@ class Pipeline:
         self._committed_at = time.monotonic()
 
     def tick(self) -> int:
-        self.tracker.ledger.now = self.clock()
-        return int(self.tracker.ledger.now)
+        self.tracker.work.now = self.clock()
+        return int(self.tracker.work.now)
 
     def reject(self, origin: Origin, place: str, problem: Problem) -> None:
         if problem.fault != "doubtful":
-            self.tracker.ledger.counters.add(metrics.REJECTED, (origin.cluster, origin.name, problem.fault))
+            self.tracker.work.counters.add(metrics.REJECTED, (origin.cluster, origin.name, problem.fault))
         self.on_problem(origin, place, problem)
 
     def checkpoint(self) -> None:
         """Commit in the middle of a turn, if much is waiting or it has waited long."""
         overdue = time.monotonic() - self._committed_at > _LONGEST_UNCOMMITTED
-        if overdue or self.tracker.ledger.pending >= _BATCH:
+        if overdue or self.tracker.work.pending >= _BATCH:
             self.commit(is_last=False)
 
     def commit(self, is_last: bool = True) -> None:

@@ -9,7 +9,7 @@ import structlog
 
 from jobtail.model.errors import StoreError
 from jobtail.pipeline.core import Pipeline
-from jobtail.threads import Lane
+from jobtail.threads import SerialExecutor
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -19,11 +19,11 @@ log = structlog.get_logger()
 
 
 class Intake:
-    def __init__(self, pipeline: Pipeline, lane: Lane) -> None:
+    def __init__(self, pipeline: Pipeline, thread: SerialExecutor) -> None:
         self.pipeline = pipeline
         self.write_error: str | None = None  # set while a write fails and intake is paused
         self.last_progress = time.monotonic()
-        self._lane = lane
+        self._thread = thread
         self._stopping = threading.Event()
         pipeline.on_write_failure = self._wait_for_room
 
@@ -36,7 +36,7 @@ class Intake:
             self.last_progress = time.monotonic()
             return result
 
-        return await self._lane.run(call)
+        return await self._thread.run(call)
 
     def _wait_for_room(self, error: StoreError) -> None:
         if not self.write_error:
@@ -49,5 +49,5 @@ class Intake:
     async def close(self) -> None:
         """What is not committed is read again at the next start."""
         self._stopping.set()
-        await self._lane.run(self.pipeline.store.close)
-        self._lane.shutdown()
+        await self._thread.run(self.pipeline.store.close)
+        self._thread.shutdown()

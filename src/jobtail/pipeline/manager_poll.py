@@ -6,7 +6,7 @@ from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin
 from jobtail.model.records import Manager
 from jobtail.pipeline.core import Pipeline
-from jobtail.tracking.view import View
+from jobtail.tracking.snapshot import Snapshot
 
 
 def take_status(
@@ -22,7 +22,7 @@ def take_status(
     found = parse_reply(reply, now)
     if direct_host and not any(isinstance(item, Manager) for item in found):
         raise SourceError("the manager's reply holds no status")
-    cluster, view = pipeline.tracker.cluster(origin.cluster), View(origin, origin.name, now)
+    cluster, snapshot = pipeline.tracker.cluster(origin.cluster), Snapshot(origin, origin.name, now)
     blind = pipeline.blind_seconds(origin, now, is_first, clock_step)
     health = pipeline.tracker.health.edit(origin)
     if blind or clock_step or health.failures:
@@ -32,11 +32,11 @@ def take_status(
         if isinstance(item, Problem):
             pipeline.reject(origin, "status", item)
         elif not isinstance(item, Manager):
-            cluster.observe(item, view)
+            cluster.observe(item, snapshot)
         elif item.system == system:
             item.host = item.host or direct_host
-            cluster.observe(item, view)
+            cluster.observe(item, snapshot)
     if not direct_host:
         is_whole = not any(isinstance(item, Problem) for item in found)
-        health.frozen = cluster.managers.close_catalog(view, is_whole)
-    cluster.managers.sweep(view)
+        health.frozen = cluster.managers.close_catalog(snapshot, is_whole)
+    cluster.managers.sweep(snapshot)

@@ -14,7 +14,7 @@ from jobtail.model.states import END_STATES
 from jobtail.model.times import MINUTE
 from jobtail.pipeline.core import Pipeline
 from jobtail.tracking.jobs.arrays import is_range_key
-from jobtail.tracking.view import View
+from jobtail.tracking.snapshot import Snapshot
 
 _SLICE = 1000  # jobs at a time, so that other sources get their turns
 # How long a job that has left the queue waits for accounting to say how it ended.
@@ -26,17 +26,17 @@ class SlurmPoll:
         self._pipeline, self._origin = pipeline, origin
         self._jobs = pipeline.tracker.cluster(origin.cluster).jobs
         self.started = pipeline.tick()
-        self._view = View(origin, origin.name, self.started)
+        self._snapshot = Snapshot(origin, origin.name, self.started)
         self._news: deque[Job] = deque()
         self._fingerprints: deque[int | None] = deque()
         self._problems: list[Problem] = []
         self._skipped = 0
         self._has_missing = False
-        self._is_first = not self._jobs.book.listing(origin.name).members
-        self._jobs.book.call_roll(self._view)
+        self._is_first = not self._jobs.index.listing(origin.name).members
+        self._jobs.index.begin_snapshot(self._snapshot)
 
-    def sieve(self, fingerprints: list[int]) -> list[int]:
-        unknown = self._jobs.unknown(fingerprints, self._view)
+    def changed(self, fingerprints: list[int]) -> list[int]:
+        unknown = self._jobs.unknown(fingerprints, self._snapshot)
         self._skipped += len(fingerprints) - len(unknown)
         return unknown
 
@@ -48,7 +48,7 @@ class SlurmPoll:
             if isinstance(item, Problem):
                 self._problems.append(item)
             elif isinstance(job := item.record, Job) and (
-                self._is_first or not self._jobs.confirm(job, self._view, item.fingerprint)
+                self._is_first or not self._jobs.confirm(job, self._snapshot, item.fingerprint)
             ):
                 self._news.append(job)
                 self._fingerprints.append(item.fingerprint)
@@ -58,12 +58,12 @@ class SlurmPoll:
     def accept(self, reader: QueueReader, is_first: bool, clock_step: int) -> list[str]:
         """The command has succeeded. Gives the ids of newly cancelled jobs."""
         self._stage(reader.finish())
-        if self._problems and not (self._news or self._view.seen or self._skipped):
+        if self._problems and not (self._news or self._snapshot.seen or self._skipped):
             raise SourceError(f"no record in the reply can be read: {self._problems[0].message}")
-        now = self._view.time = self._pipeline.tick()
+        now = self._snapshot.time = self._pipeline.tick()
         blind = self._pipeline.blind_seconds(self._origin, now, is_first, clock_step)
         if blind or clock_step:
-            self._jobs.postpone(self._view.lister, blind, clock_step)
+            self._jobs.postpone(self._snapshot.lister, blind, clock_step)
         # Counted as answered from here on, so that a crash cannot stop the timers twice.
         health = self._pipeline.tracker.health.edit(self._origin)
         health.last_success = now
@@ -88,14 +88,14 @@ class SlurmPoll:
         """Is there more?"""
         self._pipeline.tick()
         for _ in range(min(_SLICE, len(self._news))):
-            self._jobs.observe(self._news.popleft(), self._view, self._fingerprints.popleft())
+            self._jobs.observe(self._news.popleft(), self._snapshot, self._fingerprints.popleft())
         if self._news:
             self._pipeline.checkpoint()
         return bool(self._news)
 
     def close(self) -> list[str]:
         """Gives the ids to ask accounting about: the jobs that have left with no end."""
-        missing = self._jobs.departures.close_queue(self._view, is_whole=not self._problems)
+        missing = self._jobs.departures.close_queue(self._snapshot, is_whole=not self._problems)
         self._has_missing = bool(missing)
         return sorted({entry.public_id if is_range_key(entry.key) else entry.job.job_id for entry in missing})
 
@@ -109,8 +109,8 @@ class SlurmPoll:
     def settle(self, accounts: list[Job], answered: bool) -> None:
         """Record the ends that accounting knows. The other missing jobs wait for it, or have vanished."""
         self._pipeline.tick()
-        view, departures = self._view, self._jobs.departures
-        self._jobs.account(accounts, view)
+        snapshot, departures = self._snapshot, self._jobs.departures
+        self._jobs.account(accounts, snapshot)
         if not self._has_missing:
             return
         may_answer = not answered and self._pipeline.tracker.health.of(self._origin).accounting_works
@@ -118,9 +118,9 @@ class SlurmPoll:
         departures.vanish(
             [
                 entry
-                for entry in departures.close_queue(view)
-                if view.time - (entry.missing_since or 0) >= _ACCOUNTING_PATIENCE
+                for entry in departures.close_queue(snapshot)
+                if snapshot.time - (entry.missing_since or 0) >= _ACCOUNTING_PATIENCE
                 or not (may_answer or (entry.job.job_id in behind and not is_range_key(entry.key)))
             ],
-            view,
+            snapshot,
         )

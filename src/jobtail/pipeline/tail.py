@@ -57,7 +57,7 @@ class _Open(Struct):
 class Tail:
     def __init__(self, pipeline: Pipeline, origin: Origin, zones: tuple[Zone | None, Zone]) -> None:
         self._pipeline, self._origin, self._zones = pipeline, origin, zones
-        self._table = pipeline.tracker.ledger.table(f"file/{origin.name}", Cursor)
+        self._table = pipeline.tracker.work.table(f"file/{origin.name}", Cursor)
         self._open: dict[str, _Open] = {}
         self._handover: dict[str, Context] = {}
         self._unconcluded: defaultdict[str, set[str]] = defaultdict(set)

@@ -10,7 +10,7 @@ from jobtail.config import SlurmSettings
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct
 from jobtail.model.records import Job
 from jobtail.sources.command import Commands
-from jobtail.threads import Lane
+from jobtail.threads import SerialExecutor
 
 _IDS_PER_CALL = 1000
 # Without a list of states, jobs cancelled before they were eligible are left out.
@@ -19,8 +19,8 @@ _NAME_LOOKUP_SECONDS = 2
 
 
 class Accounting:
-    def __init__(self, commands: Commands, settings: SlurmSettings, lane: Lane) -> None:
-        self._commands, self._settings, self._lane = commands, settings, lane
+    def __init__(self, commands: Commands, settings: SlurmSettings, thread: SerialExecutor) -> None:
+        self._commands, self._settings, self._thread = commands, settings, thread
 
     async def by_id(self, job_ids: list[str], timeout: float | None = None) -> list[Job]:
         jobs = []
@@ -48,9 +48,9 @@ class Accounting:
         reply = await self._commands.output(
             [*command, *selection], {"SLURM_TIME_FORMAT": f"%s@{secret}"}, timeout
         )
-        jobs = await self._lane.run(parse_sacct, reply, secret)
+        jobs = await self._thread.run(parse_sacct, reply, secret)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._lane.run(self._name_cancellers, jobs), _NAME_LOOKUP_SECONDS)
+            await asyncio.wait_for(self._thread.run(self._name_cancellers, jobs), _NAME_LOOKUP_SECONDS)
         return jobs
 
     def _name_cancellers(self, jobs: list[Job]) -> None:

@@ -8,7 +8,7 @@ import structlog
 from jobtail.model.errors import SourceError, StoreError
 from jobtail.model.policy import Origin
 from jobtail.pipeline.intake import Intake
-from jobtail.threads import Lane
+from jobtail.threads import SerialExecutor
 
 _LONGEST_BACKOFF = 120  # well under Slurm's default MinJobAge
 _LEAST_CLOCK_STEP = 5
@@ -20,7 +20,7 @@ class Source:
 
     def __init__(self, origin: Origin, interval: float, intake: Intake) -> None:
         self.origin, self.interval, self.intake = origin, interval, intake
-        self.lane = Lane(f"source {origin.name}")
+        self.thread = SerialExecutor(f"source {origin.name}")
         self.turns = 0
         self.failures = 0
         self.error: str | None = None
@@ -94,4 +94,4 @@ class Source:
             self.close()
 
     def close(self) -> None:
-        self.lane.shutdown()
+        self.thread.shutdown()

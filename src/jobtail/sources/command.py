@@ -13,7 +13,7 @@ from typing import IO
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import CHUNK_BYTES, MIB, REPLY_BYTES
 from jobtail.model.text import printable
-from jobtail.threads import Lane
+from jobtail.threads import SerialExecutor
 
 # What a client, or a prefix such as ssh, needs to start. SQUEUE_USERS, HTTP_PROXY and their like would
 # change the answer.
@@ -38,9 +38,9 @@ class CommandTimeoutError(SourceError):
 
 class Commands:
     def __init__(
-        self, prefix: Sequence[str], environment: Mapping[str, str], timeout: float, lane: Lane
+        self, prefix: Sequence[str], environment: Mapping[str, str], timeout: float, thread: SerialExecutor
     ) -> None:
-        self._prefix, self._environment, self._timeout, self._lane = prefix, environment, timeout, lane
+        self._prefix, self._environment, self._timeout, self._thread = prefix, environment, timeout, thread
         self._child: subprocess.Popen[bytes] | None = None
 
     async def output(
@@ -68,7 +68,7 @@ class Commands:
             raise SourceError(f"{program} was not started, as the last command cannot be killed")
         self._child, deadline = None, time.monotonic() + timeout
         try:
-            child = await asyncio.wait_for(self._lane.run(self._start, command, environment), timeout)
+            child = await asyncio.wait_for(self._thread.run(self._start, command, environment), timeout)
             complaints = await self._follow(child, program, take, limit, deadline)
         except TimeoutError:
             raise CommandTimeoutError(f"{program} gave no answer in {timeout:g} s") from None

@@ -82,8 +82,8 @@ class FileSource(Source):
             task.cancel()
 
     async def _blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        # Not lane.run: waiting on a coroutine would make a task at every idle poll.
-        return await self._patiently(asyncio.wrap_future(self.lane.submit(function, *args, **kwargs)))
+        # Not thread.run: waiting on a coroutine would make a task at every idle poll.
+        return await self._patiently(asyncio.wrap_future(self.thread.submit(function, *args, **kwargs)))
 
     def _scan(self, followed: list[str]) -> scanning.Scan:
         started = time.thread_time()
@@ -235,7 +235,7 @@ class FileSource(Source):
         if position >= stat.size:
             return
         opening = aiofiles.open(
-            path, "rb", buffering=0, opener=scanning.open_without_blocking, executor=self.lane
+            path, "rb", buffering=0, opener=scanning.open_without_blocking, executor=self.thread
         )
         file = await self._patiently(opening)
         try:

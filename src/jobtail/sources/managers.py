@@ -22,7 +22,7 @@ class ManagerSource(Source):
         super().__init__(settings.origin, settings.interval, intake)
         self._settings = settings
         self._commands = Commands(
-            settings.command_prefix, dict(settings.environment), settings.timeout, self.lane
+            settings.command_prefix, dict(settings.environment), settings.timeout, self.thread
         )
         self._unanswered = 0
 

@@ -12,8 +12,8 @@ from jobtail.formats.slurm.accounting import SSTAT_FIELDS, parse_sstat
 from jobtail.model.records import Job
 from jobtail.pipeline.intake import Intake
 from jobtail.sources.command import Commands
-from jobtail.threads import Lane
-from jobtail.tracking.view import View
+from jobtail.threads import SerialExecutor
+from jobtail.tracking.snapshot import Snapshot
 
 Readings = dict[str, tuple[int, ...]]
 
@@ -23,7 +23,7 @@ _STAT_SECONDS = 5
 class ProgressProbe:
     def __init__(self, commands: Commands, settings: SlurmSettings, intake: Intake) -> None:
         self._commands, self._settings, self._intake = commands, settings, intake
-        self._files = Lane(f"output of {settings.origin.name}")
+        self._files = SerialExecutor(f"output of {settings.origin.name}")
         self._last_stat: Future[Readings] | None = None
         self._last_key = ""
 
@@ -50,13 +50,15 @@ class ProgressProbe:
                 "no_progress", {k: totals[j.job_id] for k, j in jobs.items() if j.job_id in totals}
             )
 
-    def _view(self) -> View:
-        return View(self._settings.origin, self._settings.origin.name, self._intake.pipeline.tick())
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self._settings.origin, self._settings.origin.name, self._intake.pipeline.tick())
 
     def _next_jobs(self) -> dict[str, Job]:
         """sstat costs the controller a few requests a job, so each round takes only the next few."""
         settings = self._settings
-        running = self._intake.pipeline.tracker.cluster(settings.origin.cluster).jobs.running(self._view())
+        running = self._intake.pipeline.tracker.cluster(settings.origin.cluster).jobs.running(
+            self._snapshot()
+        )
         if os.geteuid() != 0 and not settings.command_prefix:  # Slurm refuses everyone else's
             own = getpass.getuser()
             running = [entry for entry in running if entry.job.user == own]
@@ -67,7 +69,7 @@ class ProgressProbe:
 
     async def _record(self, reason: str, readings: Readings) -> None:
         jobs = self._intake.pipeline.tracker.cluster(self._settings.origin.cluster).jobs
-        await self._intake.run(lambda: jobs.measure(reason, readings, self._view()))
+        await self._intake.run(lambda: jobs.measure(reason, readings, self._snapshot()))
 
     async def _output_sizes(self, jobs: dict[str, Job]) -> Readings:
         if self._last_stat and not self._last_stat.done():

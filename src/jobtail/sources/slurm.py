@@ -23,7 +23,7 @@ from jobtail.sources.base import Source
 from jobtail.sources.command import Commands
 from jobtail.sources.machine import machine_zone
 from jobtail.sources.progress import ProgressProbe
-from jobtail.tracking.view import View
+from jobtail.tracking.snapshot import Snapshot
 
 # One job with an odd name must not be able to double the load on the controller.
 _POLLS_ON_SQUEUE = 100
@@ -39,8 +39,8 @@ class SlurmSource(Source):
         super().__init__(settings.origin, settings.interval, intake)
         self._settings = settings
         environment = {"SLURM_BITSTR_LEN": "0", **dict(settings.environment)}
-        self._commands = Commands(settings.command_prefix, environment, settings.timeout, self.lane)
-        self._accounting = Accounting(self._commands, settings, self.lane)
+        self._commands = Commands(settings.command_prefix, environment, settings.timeout, self.thread)
+        self._accounting = Accounting(self._commands, settings, self.thread)
         self._progress = ProgressProbe(self._commands, settings, intake)
         self._zone: Zone = machine_zone()
         self._lasting_secret = secrets.token_hex(8)
@@ -111,9 +111,9 @@ class SlurmSource(Source):
             # Behind a prefix the secret is among the arguments, which anyone on the node can read.
             is_fresh = bool(self._settings.command_prefix)
             secret = secret if is_fresh else self._lasting_secret
-            reader = ScontrolReader(secret, poll.sieve, self._zone, poll.started, with_paths, is_fresh)
+            reader = ScontrolReader(secret, poll.changed, self._zone, poll.started, with_paths, is_fresh)
         else:
-            reader = SqueueReader(secret, poll.sieve, poll.started, with_paths, self.origin.scope.users)
+            reader = SqueueReader(secret, poll.changed, poll.started, with_paths, self.origin.scope.users)
         complaints = await self._commands.stream(
             [program, *reader.arguments],
             reader.environment,
@@ -204,9 +204,9 @@ class SlurmSource(Source):
         pipeline = self.intake.pipeline
 
         def take() -> None:
-            view = View(self.origin, self.origin.name, pipeline.tick())
-            if nodes := parse_nodes(reply, view.time):
-                pipeline.tracker.cluster(self.origin.cluster).observe_nodes(nodes, view, is_whole=True)
+            snapshot = Snapshot(self.origin, self.origin.name, pipeline.tick())
+            if nodes := parse_nodes(reply, snapshot.time):
+                pipeline.tracker.cluster(self.origin.cluster).observe_nodes(nodes, snapshot, is_whole=True)
 
         await self.intake.run(take)
 

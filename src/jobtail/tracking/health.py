@@ -6,7 +6,7 @@ from jobtail.model import metrics
 from jobtail.model.events import SourceEvent
 from jobtail.model.policy import Origin
 from jobtail.model.times import iso
-from jobtail.tracking.ledger import Ledger
+from jobtail.tracking.unit_of_work import UnitOfWork
 
 FAILURES_BEFORE_DOWN = 3
 
@@ -37,16 +37,16 @@ class Health(Struct, array_like=True):
 
 
 class SourceHealth:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self.table = ledger.table("source", Health)
+    def __init__(self, work: UnitOfWork) -> None:
+        self._work = work
+        self.table = work.table("source", Health)
 
     def of(self, origin: Origin) -> Health:
         health = self.table.live.get(origin.name)
         if health is None or health.cluster != origin.cluster:
             health = Health(origin.cluster)
             self.table.put(origin.name, health)
-            self._ledger.counters.add(metrics.SOURCE_FAILURES, (origin.cluster, origin.name), 0)
+            self._work.counters.add(metrics.SOURCE_FAILURES, (origin.cluster, origin.name), 0)
         return health
 
     def edit(self, origin: Origin) -> Health:
@@ -64,7 +64,7 @@ class SourceHealth:
     def failed(self, origin: Origin, error: str, now: int) -> None:
         health = self.edit(origin)
         health.failures, health.error = health.failures + 1, error
-        self._ledger.counters.add(metrics.SOURCE_FAILURES, (origin.cluster, origin.name))
+        self._work.counters.add(metrics.SOURCE_FAILURES, (origin.cluster, origin.name))
         if health.failures >= FAILURES_BEFORE_DOWN:
             self._announce(origin, health, True, now)
 
@@ -72,6 +72,6 @@ class SourceHealth:
         if is_down != health.announced_down:
             health.announced_down = is_down
             kind = "source_down" if is_down else "source_up"
-            self._ledger.emit(
+            self._work.emit(
                 SourceEvent(0, kind, origin.name, origin.cluster, 1, iso(now), iso(now), health.error)
             )

@@ -8,8 +8,8 @@ from msgspec import Struct, structs
 from jobtail.model.events import NodeEvent
 from jobtail.model.records import Node
 from jobtail.model.times import iso
-from jobtail.tracking.ledger import Ledger
-from jobtail.tracking.view import View
+from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.unit_of_work import UnitOfWork
 
 # These come and go with every job, and whether a poll catches one is luck.
 _PASSING_FLAGS = re.compile(r"\+(?:COMPLETING|PLANNED)\b|-$")
@@ -35,33 +35,33 @@ def summary_state(state: str) -> str:
     return re.split(r"[^A-Z_]", state)[0]
 
 
-class NodeEntry(Struct, array_like=True):
+class TrackedNode(Struct, array_like=True):
     node: Node
     observed_at: int
     source: str
 
 
 class NodeTracker:
-    def __init__(self, cluster: str, ledger: Ledger) -> None:
-        self._cluster, self._ledger = cluster, ledger
-        self.entries = ledger.table(f"node/{cluster}", NodeEntry)
+    def __init__(self, cluster: str, work: UnitOfWork) -> None:
+        self._cluster, self._work = cluster, work
+        self.entries = work.table(f"node/{cluster}", TrackedNode)
         self.silent = frozenset(name for name, entry in self.entries.live.items() if _is_silent(entry.node))
 
-    def observe(self, node: Node, view: View) -> None:
+    def observe(self, node: Node, snapshot: Snapshot) -> None:
         entry = self.entries.get(node.name)
-        in_sequence = view.origin.live and entry is not None and entry.source == view.origin.name
-        if entry and view.time < entry.observed_at and not in_sequence:
+        in_sequence = snapshot.origin.live and entry is not None and entry.source == snapshot.origin.name
+        if entry and snapshot.time < entry.observed_at and not in_sequence:
             return
         node = structs.replace(node, state=_PASSING_FLAGS.sub("", node.state), captured_at=None)
         if entry and entry.node == node and in_sequence and node.name in self.entries.live:
-            entry.observed_at = view.time
+            entry.observed_at = snapshot.time
             return
         previous = entry.node.state if entry else None
         if previous != node.state:
-            when = iso(view.time)
-            origin = ("node_state_changed", view.origin.name, self._cluster, 1, when, when)
-            self._ledger.emit(NodeEvent(0, *origin, node.name, previous, node.state, node.reason))
-        self.entries.put(node.name, NodeEntry(node, view.time, view.origin.name))
+            when = iso(snapshot.time)
+            origin = ("node_state_changed", snapshot.origin.name, self._cluster, 1, when, when)
+            self._work.emit(NodeEvent(0, *origin, node.name, previous, node.state, node.reason))
+        self.entries.put(node.name, TrackedNode(node, snapshot.time, snapshot.origin.name))
         if _is_silent(node) != (node.name in self.silent):
             self.silent ^= {node.name}
 

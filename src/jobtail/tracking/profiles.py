@@ -9,8 +9,8 @@ from msgspec import Struct
 from jobtail.model.events import ProfileEvent
 from jobtail.model.records import Profile
 from jobtail.model.times import iso
-from jobtail.tracking.ledger import Ledger
-from jobtail.tracking.view import View
+from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.unit_of_work import UnitOfWork
 
 RUNS_SHOWN = 20
 
@@ -48,14 +48,14 @@ def _digest(*parts: object) -> str:
 
 
 class ProfileTracker:
-    def __init__(self, cluster: str, ledger: Ledger) -> None:
-        self._cluster, self._ledger = cluster, ledger
-        self.runs = ledger.table(f"profile/{cluster}", RecordedRun)
+    def __init__(self, cluster: str, work: UnitOfWork) -> None:
+        self._cluster, self._work = cluster, work
+        self.runs = work.table(f"profile/{cluster}", RecordedRun)
         # Never retired: a page has no date, so nothing else could tell that an old one is old.
-        self._told = ledger.table(f"profile-id/{cluster}", bool)
-        self._last_seconds = ledger.table(f"profile-command/{cluster}", float, preload=False)
+        self._told = work.table(f"profile-id/{cluster}", bool)
+        self._last_seconds = work.table(f"profile-command/{cluster}", float, preload=False)
 
-    def observe(self, profile: Profile, view: View) -> None:
+    def observe(self, profile: Profile, snapshot: Snapshot) -> None:
         run = _digest(profile.command, [(p.host, p.pid, p.threads, p.seconds) for p in profile.processes])
         if run in self._told.live:
             return
@@ -70,7 +70,15 @@ class ProfileTracker:
         ]
         thread_imbalance, process_imbalance = imbalance(profile)
         event = ProfileEvent(
-            *(0, "profile_recorded", view.origin.name, self._cluster, 1, iso(view.time), iso(view.time)),
+            *(
+                0,
+                "profile_recorded",
+                snapshot.origin.name,
+                self._cluster,
+                1,
+                iso(snapshot.time),
+                iso(snapshot.time),
+            ),
             run=run,
             command=profile.command,
             mpi_command=profile.mpi_command,
@@ -85,9 +93,9 @@ class ProfileTracker:
             change_seconds=None if previous is None else round(seconds - previous, 2),
             change_ratio=_ratio(seconds, previous),
         )
-        self._ledger.emit(event)
+        self._work.emit(event)
         self._told.put(run, True)
-        self._last_seconds.retire(command, seconds, view.time)
+        self._last_seconds.retire(command, seconds, snapshot.time)
         self.runs.put(run, RecordedRun(profile, event.id, event.change_ratio))
         if len(self.runs.live) > RUNS_SHOWN:
             self.runs.delete(min(self.runs.live, key=lambda key: self.runs.live[key].event_id))

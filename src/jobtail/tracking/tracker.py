@@ -3,58 +3,58 @@
 from collections.abc import Collection
 
 from jobtail.model import metrics
-from jobtail.model.changes import Changes, Memory
+from jobtail.model.changes import Changes, StoredState
 from jobtail.model.events import KINDS
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.model.records import Factory, Job, Manager, Node, Record, TaskExit
 from jobtail.tracking.health import SourceHealth
 from jobtail.tracking.jobs.tracker import JobTracker
-from jobtail.tracking.ledger import Ledger
 from jobtail.tracking.managers.tracker import ManagerTracker
 from jobtail.tracking.nodes import NodeTracker
 from jobtail.tracking.profiles import ProfileTracker
+from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.task_exits import TaskExitTracker
-from jobtail.tracking.view import View
+from jobtail.tracking.unit_of_work import UnitOfWork
 
 
 class Cluster:
-    def __init__(self, name: str, ledger: Ledger, limits: StallLimits) -> None:
-        self.nodes = NodeTracker(name, ledger)
-        self.jobs = JobTracker(name, ledger, limits, self.nodes.silent)
-        self.managers = ManagerTracker(name, ledger, limits)
-        self.task_exits = TaskExitTracker(name, ledger)
-        self.profiles = ProfileTracker(name, ledger)
+    def __init__(self, name: str, work: UnitOfWork, limits: StallLimits) -> None:
+        self.nodes = NodeTracker(name, work)
+        self.jobs = JobTracker(name, work, limits, self.nodes.silent)
+        self.managers = ManagerTracker(name, work, limits)
+        self.task_exits = TaskExitTracker(name, work)
+        self.profiles = ProfileTracker(name, work)
         for kind in KINDS:  # increase() cannot see a series that is born at 1
-            ledger.counters.add(metrics.EVENTS, (name, kind), 0)
+            work.counters.add(metrics.EVENTS, (name, kind), 0)
 
-    def observe(self, record: Record, view: View, fingerprint: int | None = None) -> None:
+    def observe(self, record: Record, snapshot: Snapshot, fingerprint: int | None = None) -> None:
         if isinstance(record, Job):
-            self.jobs.observe(record, view, fingerprint)
+            self.jobs.observe(record, snapshot, fingerprint)
         elif isinstance(record, Node):
-            self.observe_nodes([record], view)
+            self.observe_nodes([record], snapshot)
         elif isinstance(record, Manager):
-            self.managers.observe(record, view)
+            self.managers.observe(record, snapshot)
         elif isinstance(record, Factory):
-            self.managers.observe_factory(record, view)
+            self.managers.observe_factory(record, snapshot)
         elif isinstance(record, TaskExit):
-            self.task_exits.observe(record, view)
+            self.task_exits.observe(record, snapshot)
         else:
-            self.profiles.observe(record, view)
+            self.profiles.observe(record, snapshot)
 
-    def observe_nodes(self, nodes: list[Node], view: View, is_whole: bool = False) -> None:
+    def observe_nodes(self, nodes: list[Node], snapshot: Snapshot, is_whole: bool = False) -> None:
         silent = self.nodes.silent
         for node in nodes:
-            self.nodes.observe(node, view)
+            self.nodes.observe(node, snapshot)
         if is_whole:
-            self.nodes.keep_only(view.origin.name, {node.name for node in nodes})
+            self.nodes.keep_only(snapshot.origin.name, {node.name for node in nodes})
         if self.nodes.silent != silent:
-            self.jobs.set_silent_nodes(self.nodes.silent, view)
+            self.jobs.set_silent_nodes(self.nodes.silent, snapshot)
 
 
 class Tracker:
-    def __init__(self, memory: Memory, limits: StallLimits, now: float) -> None:
-        self.ledger = Ledger(memory, now)
-        self.health = SourceHealth(self.ledger)
+    def __init__(self, stored: StoredState, limits: StallLimits, now: float) -> None:
+        self.work = UnitOfWork(stored, now)
+        self.health = SourceHealth(self.work)
         self.limits = limits
         self.clusters: dict[str, Cluster] = {}
         for health in self.health.table.live.values():
@@ -62,7 +62,7 @@ class Tracker:
 
     def cluster(self, name: str) -> Cluster:
         if name not in self.clusters:
-            self.clusters[name] = Cluster(name, self.ledger, self.limits)
+            self.clusters[name] = Cluster(name, self.work, self.limits)
         return self.clusters[name]
 
     def configure(self, origins: Collection[Origin], limits: StallLimits) -> None:
@@ -85,9 +85,9 @@ class Tracker:
 
     def expire(self) -> None:
         for cluster in self.clusters.values():
-            cluster.jobs.announcer.expire_ends()
+            cluster.jobs.events.expire_ends()
 
     def drain(self) -> Changes:
         for cluster in self.clusters.values():
             cluster.jobs.arrays.save()
-        return self.ledger.drain()
+        return self.work.drain()

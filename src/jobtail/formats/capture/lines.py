@@ -16,7 +16,7 @@ from jobtail.formats.capture.blocks import (
     ProfileBlock,
     TableBlock,
 )
-from jobtail.formats.capture.snapshot import Snapshot
+from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.cctools import pages
 from jobtail.formats.cctools.status import KEYS
 from jobtail.formats.dates import read_date_line
@@ -35,7 +35,7 @@ _REST_OF_A_RECORD = ("UserId=", "WorkDir=", "StdErr=")
 
 
 class LineReader:
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: OpenSnapshot) -> None:
         self.snapshot = snapshot
         self.block: Block | None = None
         self.number = 0

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from jobtail.formats.capture.blocks import JobBlock, JsonBlock
 from jobtail.formats.capture.context import Bookmark, Context
 from jobtail.formats.capture.lines import EMPTY_QUEUE, LineReader
-from jobtail.formats.capture.snapshot import Snapshot
+from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.items import Item, Sighting, SnapshotEnd
 from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock, stdout_path
 from jobtail.formats.zones import Zone
@@ -38,7 +38,7 @@ class CaptureReader:
     ) -> None:
         self.bookmark = bookmark or Bookmark()
         context = copy.copy(self.bookmark.context) or Context()
-        self._lines = LineReader(Snapshot(context, setting, machine, with_paths))
+        self._lines = LineReader(OpenSnapshot(context, setting, machine, with_paths))
         self._lines.number = self.bookmark.line
         self._offset = self.bookmark.offset  # of the first byte that no line has taken
         self._awaited = awaited

@@ -17,7 +17,7 @@ from jobtail.model.states import END_STATES, stage
 _HEAD = re.compile(r"JobId=(\S*)(?: (?:Array|Het|Pack)JobId=(\S+))?")
 
 
-class Snapshot:
+class OpenSnapshot:
     def __init__(self, context: Context, setting: Zone | None, machine: Zone, with_paths: bool) -> None:
         self.context = context
         self.setting, self.machine, self.with_paths = setting, machine, with_paths

@@ -1,7 +1,7 @@
 """The job queue as a live scontrol or squeue prints it, read so that no user's text can pose as a record.
 
 Each poll makes Slurm print a secret that no job can have been written to hold. The readers take a
-reply chunk by chunk, and read only the records that the sieve lets through.
+reply chunk by chunk, and read only the records that have changed.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ from jobtail.model.limits import LIVE_RECORD_BYTES, MIB
 from jobtail.model.records import Job
 
 # Takes fingerprints; gives the positions of those that need reading.
-Sieve = Callable[[list[int]], list[int]]
+ChangeFilter = Callable[[list[int]], list[int]]
 
 
 _MARK = MARK.encode()
@@ -52,13 +52,19 @@ class ScontrolReader:
     program = "scontrol"
 
     def __init__(
-        self, secret: str, sieve: Sieve, zone: Zone, now: int, with_paths: bool, is_fresh: bool = True
+        self,
+        secret: str,
+        changed: ChangeFilter,
+        zone: Zone,
+        now: int,
+        with_paths: bool,
+        is_fresh: bool = True,
     ) -> None:
         self.arguments = ["--all", "show", "job"]
         self.environment = {"SLURM_TIME_FORMAT": f"%s@{secret}"}
         self.unmarked = 0
         self._secret = f"@{secret}".encode()
-        self._sieve, self._zone, self._now, self._with_paths = sieve, zone, now, with_paths
+        self._changed, self._zone, self._now, self._with_paths = changed, zone, now, with_paths
         self._is_fresh = is_fresh
         self._rest = b"\n"
         self._started = False
@@ -90,7 +96,7 @@ class ScontrolReader:
 
     def _read(self, records: list[bytes]) -> Iterator[Sighting | Problem]:
         prints = list(map(fingerprint, records))
-        for index in self._sieve(prints):
+        for index in self._changed(prints):
             text = records[index].replace(self._secret, _MARK).decode(errors="replace")
             try:
                 job = self._marked_job(text) if MARK in text else self._unmarked_job(text)
@@ -150,7 +156,9 @@ def _standing(group: str) -> tuple[str, str | None, str | None, int | None]:
 class SqueueReader:
     program = "squeue"
 
-    def __init__(self, secret: str, sieve: Sieve, now: int, with_paths: bool, users: frozenset[str]) -> None:
+    def __init__(
+        self, secret: str, changed: ChangeFilter, now: int, with_paths: bool, users: frozenset[str]
+    ) -> None:
         fields = [f"{group.replace(',', f':{_JOINER},')}:{_SEPARATOR}" for group in _GROUPS.split()]
         # What moves at every poll stands apart, between two secrets, and is left out of the fingerprint.
         moving = [f"TimeUsed:{_SEPARATOR}", f"StdOut:@{secret}"] if with_paths else [f"TimeUsed:@{secret}"]
@@ -161,7 +169,7 @@ class SqueueReader:
         # Not an argument, as anyone on the node can read those.
         self.environment = {"SQUEUE_FORMAT2": layout, "SLURM_TIME_FORMAT": "%s"}
         self._secret = f"@{secret}".encode()
-        self._sieve, self._now = sieve, now
+        self._changed, self._now = changed, now
         self._rest = b"\n"
 
     def feed(self, chunk: bytes) -> Iterator[Sighting | Problem]:
@@ -169,7 +177,7 @@ class SqueueReader:
         whole = (len(pieces) - 1) // 2 * 2
         self._rest = _bounded(self._secret.join(pieces[whole:]))
         prints = list(map(hash, pieces[0:whole:2]))
-        for index in self._sieve(prints):
+        for index in self._changed(prints):
             try:
                 job = self._job(pieces[2 * index], pieces[2 * index + 1])
             except ValueError as error:

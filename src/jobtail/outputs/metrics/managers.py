@@ -92,9 +92,9 @@ def _add_run(page: Exposition, labels: Labels, run: Run) -> None:
         family, extra = SERIES[name]
         # Derived from four counters, it can dip while a worker is leaving; a counter must not.
         page.set(family, (*labels, *extra), run.peaks.get(name, amount) if name == "workers_lost" else amount)
-    for reason, spell in run.spells.items():
-        if spell.announced:
-            page.set(metrics.MANAGER_STALLED, (*labels, reason), spell.since)
+    for reason, timer in run.timers.items():
+        if timer.announced:
+            page.set(metrics.MANAGER_STALLED, (*labels, reason), timer.since)
     for category in manager.categories:
         for family, states in (
             (metrics.CATEGORY_TASKS, ("waiting", "running", "on_workers")),

@@ -36,7 +36,7 @@ class MetricsPage:
 
     def _render_tracked(self, tracker: Tracker) -> bytes:
         page = self._page
-        for name, by_labels in tracker.ledger.counters.by_name.items():
+        for name, by_labels in tracker.work.counters.by_name.items():
             family = metrics.FAMILIES[name]
             if family.kind == "histogram":
                 page.histograms[family] = {labels: series.values for labels, series in by_labels.items()}

@@ -6,7 +6,7 @@ from jobtail.config import MetricSettings
 from jobtail.model import metrics
 from jobtail.model.metrics import OTHER, Family
 from jobtail.outputs.metrics.exposition import Exposition
-from jobtail.tracking.jobs.census import UNKNOWN, Totals
+from jobtail.tracking.jobs.totals import UNKNOWN, Totals
 from jobtail.tracking.jobs.tracker import JobTracker
 from jobtail.tracking.nodes import USABLE_STATES, NodeTracker, summary_state
 
@@ -14,24 +14,24 @@ _MOST_PARTITIONS = 500
 
 
 def add_jobs(page: Exposition, cluster: str, jobs: JobTracker, settings: MetricSettings) -> None:
-    by_partition, by_user, by_account = jobs.book.census.totals()
+    by_partition, by_user, by_account = jobs.index.totals.by_group()
     _add_census(page, cluster, metrics.BY_PARTITION, by_partition, _MOST_PARTITIONS)
     if settings.by_user:
         _add_census(page, cluster, metrics.BY_USER, by_user, settings.max_users)
     if settings.by_account:
         _add_census(page, cluster, metrics.BY_ACCOUNT, by_account, settings.max_accounts)
-    for labels, count in jobs.book.census.pending().items():
+    for labels, count in jobs.index.totals.pending().items():
         page.set(metrics.PENDING, (cluster, *labels), count)
-    for end in jobs.announcer.recent_ends.live.values():
+    for end in jobs.events.recent_ends.live.values():
         page.set(
             metrics.END_RECORDED, (cluster, end.job_id, end.user, end.state, end.exit_code), end.recorded_at
         )
-    for entry in jobs.book.noteworthy.values():
+    for entry in jobs.index.with_gauges.values():
         user = entry.job.user or UNKNOWN
-        for watch in entry.watches:
-            if watch.announced:
-                series = (cluster, entry.public_id, user, watch.reason)
-                since = min(watch.since, page.samples[metrics.JOB_STALLED].get(series, watch.since))
+        for timer in entry.timers:
+            if timer.announced:
+                series = (cluster, entry.public_id, user, timer.reason)
+                since = min(timer.since, page.samples[metrics.JOB_STALLED].get(series, timer.since))
                 page.set(metrics.JOB_STALLED, series, since)
         for field, family in metrics.USAGE.items() if entry.job.usage else ():
             page.set(family, (cluster, entry.job.job_id, user), getattr(entry.job.usage, field))

@@ -10,7 +10,7 @@ from msgspec import json
 from jobtail.config import NotifyRule
 from jobtail.model.errors import ConfigError
 from jobtail.outputs.notify.message import Message
-from jobtail.threads import Lane
+from jobtail.threads import SerialExecutor
 
 Channel = Callable[[Message], Awaitable[None]]
 
@@ -21,13 +21,13 @@ class DeliveryError(Exception):
     pass
 
 
-def open_channel(rule: NotifyRule, lane: Lane) -> Channel:
+def open_channel(rule: NotifyRule, thread: SerialExecutor) -> Channel:
     if rule.webhook:
         return lambda message: _post(str(rule.webhook), message)
     service = apprise_service(rule)
 
     async def send(message: Message) -> None:
-        if not await lane.run(service.notify, title=message.title, body=message.text, body_format="text"):
+        if not await thread.run(service.notify, title=message.title, body=message.text, body_format="text"):
             raise DeliveryError("Apprise could not deliver it")
 
     return send

@@ -15,7 +15,7 @@ from jobtail.outputs.notify.channels import DeliveryError, open_channel
 from jobtail.outputs.notify.message import compose, is_wanted
 from jobtail.pipeline.intake import Intake
 from jobtail.store import EventFilter, StoreReader
-from jobtail.threads import Lane
+from jobtail.threads import SerialExecutor
 
 _FIRST_RETRY, _LONGEST_RETRY = 1, 300
 log = structlog.get_logger()
@@ -31,8 +31,8 @@ class Outbox:
         self.rule = rule
         self.wake = asyncio.Event()
         self._intake, self._state_dir = intake, state_dir
-        self._lane = Lane(f"notify {rule.name}")
-        self._send = open_channel(rule, self._lane)
+        self._thread = SerialExecutor(f"notify {rule.name}")
+        self._send = open_channel(rule, self._thread)
         self._sent, self._failed = attempts.labels(rule.name, "sent"), attempts.labels(rule.name, "failed")
         self._place = Place(0)
 
@@ -41,32 +41,32 @@ class Outbox:
         pipeline = self._intake.pipeline
 
         def load() -> Place:
-            stored = pipeline.tracker.ledger.table("outbox", Place).live.get(self.rule.name)
+            stored = pipeline.tracker.work.table("outbox", Place).live.get(self.rule.name)
             return stored or Place(pipeline.store.last_event_id())
 
         await self._save(await self._intake.run(load))
 
     async def _save(self, place: Place) -> None:
         def save() -> None:
-            self._intake.pipeline.tracker.ledger.table("outbox", Place).put(self.rule.name, place)
+            self._intake.pipeline.tracker.work.table("outbox", Place).put(self.rule.name, place)
             self._intake.pipeline.commit(is_last=False)
 
         self._place = place
         await self._intake.run(save)
 
     async def run(self) -> None:
-        store = await self._lane.run(StoreReader.open, self._state_dir)
+        store = await self._thread.run(StoreReader.open, self._state_dir)
         try:
             while True:
                 self.wake.clear()
                 if not await self._send_next(store):
                     await self.wake.wait()
         finally:
-            self._lane.submit(store.close)
-            self._lane.shutdown()
+            self._thread.submit(store.close)
+            self._thread.shutdown()
 
     async def _send_next(self, store: StoreReader) -> bool:
-        events, reached = await self._lane.run(self._collect, store)
+        events, reached = await self._thread.run(self._collect, store)
         if not events:
             if self._place.sending_up_to:
                 await self._save(Place(self._place.sending_up_to))
@@ -76,7 +76,7 @@ class Outbox:
         if self._place.sending_up_to is None:
             if len(events) < EVENTS_PER_PAGE:
                 await asyncio.sleep(self.rule.fold)
-                later, further = await self._lane.run(self._collect, store)
+                later, further = await self._thread.run(self._collect, store)
                 events, reached = (later, further) if later else (events, reached)
             await self._save(Place(self._place.sent_up_to, reached))
         await self._deliver(events)

@@ -9,7 +9,7 @@ import bcrypt
 
 from jobtail.config import WebSettings
 from jobtail.model.errors import ConfigError
-from jobtail.threads import Lane
+from jobtail.threads import SerialExecutor
 
 _CLIENT_CHECKS = {
     "NoClientCert": ssl.CERT_NONE,
@@ -31,13 +31,13 @@ class Access:
         self._key = secrets.token_bytes(32)
         self._accepted: set[bytes] = set()
 
-    async def allows(self, authorization: str, lane: Lane) -> bool:
+    async def allows(self, authorization: str, thread: SerialExecutor) -> bool:
         """bcrypt is slow by design, so it runs off the loop, and once for each good password."""
         if not self._users:
             return True
         token = hmac.digest(self._key, authorization.encode(errors="surrogateescape"), "sha256")
         if token not in self._accepted:
-            if not authorization or not await lane.run(self._verify, authorization):
+            if not authorization or not await thread.run(self._verify, authorization):
                 return False
             if len(self._accepted) < _ACCEPTED_KEPT:
                 self._accepted.add(token)

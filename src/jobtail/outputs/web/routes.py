@@ -16,7 +16,7 @@ from jobtail.outputs.filters import event_filter
 from jobtail.outputs.status import Status
 from jobtail.outputs.web.access import Access
 from jobtail.store import EventFilter, StoreReader
-from jobtail.threads import Lane
+from jobtail.threads import SerialExecutor
 
 _OPEN_ROUTES = ("/healthz", "/readyz")
 _HEADERS = {
@@ -42,7 +42,7 @@ class Site:
     def __init__(self, readouts: Readouts, access: Access, state_dir: Path) -> None:
         self.access = access
         self._readouts, self._state_dir = readouts, state_dir
-        self._reading, self._hashing = Lane("web reads"), Lane("web auth")
+        self._reading, self._hashing = SerialExecutor("web reads"), SerialExecutor("web auth")
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guard], client_max_size=1024)

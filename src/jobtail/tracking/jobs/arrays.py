@@ -10,13 +10,13 @@ from msgspec import Struct, field, structs
 from jobtail.model.records import ArrayPart, Job
 from jobtail.model.tasks import TaskSet
 from jobtail.model.times import HOUR
-from jobtail.tracking.jobs.book import Book
-from jobtail.tracking.jobs.entry import Entry
-from jobtail.tracking.ledger import Ledger
-from jobtail.tracking.view import View
+from jobtail.model.tracked import TrackedJob
+from jobtail.tracking.jobs.index import JobIndex
+from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.unit_of_work import UnitOfWork
 
 
-class StoredIndex(Struct, array_like=True):
+class StoredTaskMap(Struct, array_like=True):
     submit_time: int | None
     last_seen: int
     singles: str
@@ -24,7 +24,7 @@ class StoredIndex(Struct, array_like=True):
     serial: int
 
 
-class Index(Struct):
+class TaskMap(Struct):
     """Where each task of one array is."""
 
     submit_time: int | None = None
@@ -52,128 +52,134 @@ def with_tasks(job: Job, tasks: TaskSet) -> Job:
 
 
 class Arrays:
-    def __init__(self, cluster: str, ledger: Ledger, book: Book) -> None:
-        self._book = book
-        self._stored = ledger.table(f"array/{cluster}", StoredIndex)
-        self._open: dict[str, Index] = {}
+    def __init__(self, cluster: str, work: UnitOfWork, index: JobIndex) -> None:
+        self._index = index
+        self._stored = work.table(f"array/{cluster}", StoredTaskMap)
+        self._open: dict[str, TaskMap] = {}
 
-    def _index(self, array_id: str) -> Index:
-        index = self._open.get(array_id)
-        if index is None:
-            index = self._open[array_id] = Index()
+    def _task_map(self, array_id: str) -> TaskMap:
+        task_map = self._open.get(array_id)
+        if task_map is None:
+            task_map = self._open[array_id] = TaskMap()
             if stored := self._stored.get(array_id):
-                index.submit_time, index.last_seen, index.serial = (
+                task_map.submit_time, task_map.last_seen, task_map.serial = (
                     stored.submit_time,
                     stored.last_seen,
                     stored.serial,
                 )
-                index.singles = TaskSet.parse(stored.singles)
-                index.ranges = {key: TaskSet.parse(tasks) for key, tasks in stored.ranges.items()}
-        return index
+                task_map.singles = TaskSet.parse(stored.singles)
+                task_map.ranges = {key: TaskSet.parse(tasks) for key, tasks in stored.ranges.items()}
+        return task_map
 
-    def _index_for(self, job: Job, array: ArrayPart, now: int) -> Index:
-        index = self._index(array.job_id)
-        index.last_seen = max(index.last_seen, now)
+    def _task_map_for(self, job: Job, array: ArrayPart, now: int) -> TaskMap:
+        task_map = self._task_map(array.job_id)
+        task_map.last_seen = max(task_map.last_seen, now)
         if not job.restarts and job.submit_time:
             # More than a change of the clocks: the id has been recycled.
-            if index.submit_time and job.submit_time > index.submit_time + HOUR:
-                index.singles = TaskSet()
-                index.submit_time = None
-            index.submit_time = index.submit_time or job.submit_time
-        return index
+            if task_map.submit_time and job.submit_time > task_map.submit_time + HOUR:
+                task_map.singles = TaskSet()
+                task_map.submit_time = None
+            task_map.submit_time = task_map.submit_time or job.submit_time
+        return task_map
 
     def save(self) -> None:
-        """An index stays live as long as any of its tasks does."""
-        for array_id in self._book.emptied_arrays - self._book.array_entries.keys():
-            self._index(array_id)
-        self._book.emptied_arrays.clear()
-        for array_id, index in self._open.items():
-            ranges = {key: str(tasks) for key, tasks in index.ranges.items()}
-            stored = StoredIndex(index.submit_time, index.last_seen, str(index.singles), ranges, index.serial)
-            if array_id in self._book.array_entries:
+        """A task map stays live as long as any of its tasks does."""
+        for array_id in self._index.emptied_arrays - self._index.array_entries.keys():
+            self._task_map(array_id)
+        self._index.emptied_arrays.clear()
+        for array_id, task_map in self._open.items():
+            ranges = {key: str(tasks) for key, tasks in task_map.ranges.items()}
+            stored = StoredTaskMap(
+                task_map.submit_time, task_map.last_seen, str(task_map.singles), ranges, task_map.serial
+            )
+            if array_id in self._index.array_entries:
                 self._stored.put(array_id, stored)
             else:
-                self._stored.retire(array_id, stored, index.last_seen)
+                self._stored.retire(array_id, stored, task_map.last_seen)
         self._open.clear()
 
-    def single(self, job: Job, array: ArrayPart, view: View) -> Entry | None:
+    def single(self, job: Job, array: ArrayPart, snapshot: Snapshot) -> TrackedJob | None:
         """The entry for a task with its own record, carved from its range if it was in one."""
         key = task_key(array)
-        if (entry := self._book.entries.live.get(key)) is not None:
+        if (entry := self._index.entries.live.get(key)) is not None:
             return entry
-        index = self._index_for(job, array, view.time)
+        task_map = self._task_map_for(job, array, snapshot.time)
         task = int(array.tasks)
-        if task in index.singles:
-            return self._book.entries.get(key)
-        for range_key, tasks in index.ranges.items():
-            if task in tasks and (whole := self._book.entries.get(range_key)):
-                index.singles = index.singles.plus(task)
-                return self._carve(index, whole, TaskSet().plus(task), key, view)
+        if task in task_map.singles:
+            return self._index.entries.get(key)
+        for range_key, tasks in task_map.ranges.items():
+            if task in tasks and (whole := self._index.entries.get(range_key)):
+                task_map.singles = task_map.singles.plus(task)
+                return self._carve(task_map, whole, TaskSet().plus(task), key, snapshot)
         return None
 
-    def shared(self, job: Job, array: ArrayPart, view: View, frozen: str | None) -> list[Entry | TaskSet]:
+    def shared(
+        self, job: Job, array: ArrayPart, snapshot: Snapshot, frozen: str | None
+    ) -> list[TrackedJob | TaskSet]:
         """The entries for a range's tasks, one for each history they have; and the tasks that are new.
 
         Tasks that the lister `frozen` still holds are left out.
         """
-        index = self._index_for(job, array, view.time)
+        task_map = self._task_map_for(job, array, snapshot.time)
         listed = TaskSet.parse(array.tasks)
-        new = listed - index.singles
-        by_history: dict[tuple[object, ...], Entry] = {}
-        for key, tasks in list(index.ranges.items()):
+        new = listed - task_map.singles
+        by_history: dict[tuple[object, ...], TrackedJob] = {}
+        for key, tasks in list(task_map.ranges.items()):
             common = tasks & listed
             if array.cut:
                 common |= tasks.beyond(listed)
-            if not common or (entry := self._book.entries.get(key)) is None:
+            if not common or (entry := self._index.entries.get(key)) is None:
                 continue
             new -= common
             if frozen in entry.listers and entry.missing_since is None:
                 continue
             if rest := tasks - common:
-                self._carve(index, entry, rest, self._new_key(index, array), view)
+                self._carve(task_map, entry, rest, self._new_key(task_map, array), snapshot)
             history = (entry.state, entry.job.restarts, entry.job.submit_time, entry.vanished, entry.listers)
             if (twin := by_history.setdefault(history, entry)) is not entry:
-                self._resize(index, twin, index.ranges[twin.key] | common)
-                self._resize(index, entry, TaskSet())
+                self._resize(task_map, twin, task_map.ranges[twin.key] | common)
+                self._resize(task_map, entry, TaskSet())
         return [*by_history.values(), *([new] if new else [])]
 
     def register(self, array: ArrayPart) -> str:
         """The key for tasks that are new."""
-        index = self._index(array.job_id)
+        task_map = self._task_map(array.job_id)
         if not is_range(array):
-            index.singles = index.singles.plus(int(array.tasks))
+            task_map.singles = task_map.singles.plus(int(array.tasks))
             return task_key(array)
-        key = self._new_key(index, array)
-        index.ranges[key] = TaskSet.parse(array.tasks)
+        key = self._new_key(task_map, array)
+        task_map.ranges[key] = TaskSet.parse(array.tasks)
         return key
 
     @staticmethod
-    def _new_key(index: Index, array: ArrayPart) -> str:
-        index.serial += 1
-        return f"{array.job_id}#{index.serial}"
+    def _new_key(task_map: TaskMap, array: ArrayPart) -> str:
+        task_map.serial += 1
+        return f"{array.job_id}#{task_map.serial}"
 
-    def _carve(self, index: Index, whole: Entry, tasks: TaskSet, key: str, view: View) -> Entry:
+    def _carve(
+        self, task_map: TaskMap, whole: TrackedJob, tasks: TaskSet, key: str, snapshot: Snapshot
+    ) -> TrackedJob:
         piece = structs.replace(whole, key=key, job=with_tasks(whole.job, tasks))
-        piece.watches = tuple(map(copy.copy, whole.watches))
+        piece.timers = tuple(map(copy.copy, whole.timers))
         for lister in piece.listers:
-            self._book.enlist(piece, lister, None)
-        self._book.place(piece)
-        view.awaited_keys.add(key)
+            self._index.enlist(piece, lister, None)
+        self._index.place(piece)
+        snapshot.awaited_keys.add(key)
         if is_range_key(key):
-            index.ranges[key] = tasks
+            task_map.ranges[key] = tasks
         # An array that is losing tasks is moving, however long the rest have waited.
-        whole.waiting_since = view.time
-        self._resize(index, whole, index.ranges[whole.key] - tasks)
+        whole.waiting_since = snapshot.time
+        self._resize(task_map, whole, task_map.ranges[whole.key] - tasks)
         return piece
 
-    def _resize(self, index: Index, entry: Entry, tasks: TaskSet) -> None:
-        self._book.lift(entry)
+    def _resize(self, task_map: TaskMap, entry: TrackedJob, tasks: TaskSet) -> None:
+        self._index.lift(entry)
         if tasks:
-            index.ranges[entry.key] = tasks
+            task_map.ranges[entry.key] = tasks
             entry.job = with_tasks(entry.job, tasks)
-            self._book.forget_fingerprints(entry)
-            self._book.place(entry)
+            self._index.forget_fingerprints(entry)
+            self._index.place(entry)
         else:
-            del index.ranges[entry.key]
-            self._book.delist(entry, *entry.listers)
-            self._book.entries.delete(entry.key)
+            del task_map.ranges[entry.key]
+            self._index.delist(entry, *entry.listers)
+            self._index.entries.delete(entry.key)

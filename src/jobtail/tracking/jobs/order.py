@@ -1,12 +1,12 @@
-"""Is a record news, an older view of the same job, or another job with the same id?"""
+"""Is a record news, an older snapshot of the same job, or another job with the same id?"""
 
 from enum import Enum, auto
 
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, PHASES, stage
 from jobtail.model.times import DAY, HOUR, MINUTE
-from jobtail.tracking.jobs.entry import Entry
-from jobtail.tracking.view import View
+from jobtail.model.tracked import TrackedJob
+from jobtail.tracking.snapshot import Snapshot
 
 
 class Verdict(Enum):
@@ -19,17 +19,17 @@ def restarts_rise(old: Job, job: Job) -> int:
     return 0 if old.restarts is None or job.restarts is None else job.restarts - old.restarts
 
 
-def judge(entry: Entry, job: Job, view: View, known_until: int) -> Verdict:
+def judge(entry: TrackedJob, job: Job, snapshot: Snapshot, known_until: int) -> Verdict:
     """Slurm's own counters and the order of a lifecycle come first, as clocks step and differ."""
     old = entry.job
-    own = entry.witness == view.lister
+    own = entry.state_lister == snapshot.lister
     had_ended, has_ended = old.state in END_STATES, job.state in END_STATES
     rise, resubmitted = restarts_rise(old, job), _submit_shift(old, job, own)
     if had_ended and job.state == old.state and job.end_time == old.end_time and not resubmitted:
         rise = min(rise, 0)  # accounting may have counted fewer attempts than the queue did
     if resubmitted < (-DAY if rise > 0 else 0):
         return Verdict.OLDER
-    if job.state in PHASES and not entry.listers and view.exact and view.time <= known_until:
+    if job.state in PHASES and not entry.listers and snapshot.exact and snapshot.time <= known_until:
         return Verdict.OLDER  # a phase leaves no mark on the entry, so only its time shows it to be old
     if rise > 0:
         return Verdict.NEWER
@@ -39,19 +39,19 @@ def judge(entry: Entry, job: Job, view: View, known_until: int) -> Verdict:
         return Verdict.NEWER if requeued else Verdict.NEW_JOB
     if rise < 0 or (had_ended and (job.state in PHASES or (has_ended and job.state != old.state))):
         return Verdict.OLDER
-    in_sequence = own and view.origin.live
+    in_sequence = own and snapshot.origin.live
     progress = 0 if job.state in PHASES or entry.state is None else stage(job.state) - stage(old.state)
     if progress > 0 or in_sequence:
         return Verdict.NEWER
     if progress < 0:
-        return Verdict.NEWER if own and view.exact and view.time > known_until else Verdict.OLDER
+        return Verdict.NEWER if own and snapshot.exact and snapshot.time > known_until else Verdict.OLDER
     if not entry.listers:
-        return Verdict.NEWER if view.time > known_until else Verdict.OLDER
-    undatable = not view.exact and job.state == old.state
-    return Verdict.NEWER if view.time >= known_until or undatable else Verdict.OLDER
+        return Verdict.NEWER if snapshot.time > known_until else Verdict.OLDER
+    undatable = not snapshot.exact and job.state == old.state
+    return Verdict.NEWER if snapshot.time >= known_until or undatable else Verdict.OLDER
 
 
-def judge_account(entry: Entry, job: Job) -> Verdict:
+def judge_sacct_row(entry: TrackedJob, job: Job) -> Verdict:
     """For an end from sacct, whose exit code and count of attempts may differ from the queue's."""
     old = entry.job
     if (job.end_time or 0) < (old.submit_time or 0):

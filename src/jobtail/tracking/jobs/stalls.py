@@ -10,7 +10,7 @@ from jobtail.model.hostlist import hosts
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES
-from jobtail.tracking.jobs.entry import NEVER, Entry, Watch
+from jobtail.model.tracked import NEVER, StallTimer, TrackedJob
 
 REQUEUES_IN_A_LOOP = 3
 # Bookkeeping moves a few hundred bytes even in an idle job. The other counters must be exactly flat.
@@ -23,11 +23,11 @@ _STATE_REASONS = {
     "STOPPED": "suspended",
 }
 _NOT_ELIGIBLE = ("JobHeld", "JobHold", "Dependency", "BeginTime", "JobArrayTaskLimit", "ReservationDeleted")
-# These follow from the record's own times, so they need no watch until they are announced.
+# These follow from the record's own times, so they need no timer until they are announced.
 _SELF_TIMED = ("pending_too_long", "over_time_limit")
 
 # A stall that began (True) or that the job has recovered from (False).
-Turn = tuple[bool, Watch]
+StallChange = tuple[bool, StallTimer]
 
 
 @lru_cache(maxsize=1024)
@@ -49,52 +49,52 @@ class StallRules:
         self.limits = limits
         self.silent_nodes: Set[str] = frozenset()
 
-    def review(self, entry: Entry, now: int) -> list[Turn]:
-        """Bring the entry's watches up to date with its record."""
+    def review(self, entry: TrackedJob, now: int) -> list[StallChange]:
+        """Bring the entry's timers up to date with its record."""
         if entry.job.state in END_STATES:
-            entry.watches, entry.due = (), NEVER  # a job that ends just ends
+            entry.timers, entry.due = (), NEVER  # a job that ends just ends
             return []
         holding = self._conditions(entry, now)
-        if not entry.watches and len(holding) < 2:  # nearly every job: at most a deadline, and far off
+        if not entry.timers and len(holding) < 2:  # nearly every job: at most a deadline, and far off
             reason, since = holding.popitem() if holding else (_SELF_TIMED[0], NEVER)
             limit = getattr(self.limits, reason)
             entry.due = NEVER if limit is None else since + int(limit)
             if reason in _SELF_TIMED and entry.due > now:
                 return []
             holding[reason] = since
-        turns: list[Turn] = []
-        before = {watch.reason: watch for watch in entry.watches}
-        watches: list[Watch] = []
+        changes: list[StallChange] = []
+        before = {timer.reason: timer for timer in entry.timers}
+        timers: list[StallTimer] = []
         due = NEVER
         for reason, since in holding.items():
             limit = getattr(self.limits, reason)
             if limit is None:
                 before.pop(reason, None)
                 continue
-            watch = before.pop(reason, None) or Watch(reason, since)
-            if reason in _SELF_TIMED and since > now - limit and watch.announced:
-                before[reason] = watch  # it has moved, or its limit was raised
-                watch = Watch(reason, since)
-            deadline = watch.since + (0 if reason == "requeue_loop" else int(limit))
-            if not watch.announced and now >= deadline:
-                watch.announced = True
-                turns.append((True, watch))
+            timer = before.pop(reason, None) or StallTimer(reason, since)
+            if reason in _SELF_TIMED and since > now - limit and timer.announced:
+                before[reason] = timer  # it has moved, or its limit was raised
+                timer = StallTimer(reason, since)
+            deadline = timer.since + (0 if reason == "requeue_loop" else int(limit))
+            if not timer.announced and now >= deadline:
+                timer.announced = True
+                changes.append((True, timer))
             if reason == "requeue_loop":
                 due = min(due, entry.requeues[0] + int(limit) + 1)
-            elif not watch.announced:
+            elif not timer.announced:
                 due = min(due, deadline)
-            if watch.announced or reason not in _SELF_TIMED:
-                watches.append(watch)
-        for watch in before.values():
+            if timer.announced or reason not in _SELF_TIMED:
+                timers.append(timer)
+        for timer in before.values():
             # A phase hides whether the job will move again or just end.
-            if (entry.phase and watch.announced) or (watch.readings and entry.job.state == "RUNNING"):
-                watches.append(watch)
-            elif watch.announced and self._is_moving(entry.job, watch):
-                turns.insert(0, (False, watch))
-        entry.watches, entry.due = tuple(watches), due
-        return turns
+            if (entry.phase and timer.announced) or (timer.readings and entry.job.state == "RUNNING"):
+                timers.append(timer)
+            elif timer.announced and self._is_moving(entry.job, timer):
+                changes.insert(0, (False, timer))
+        entry.timers, entry.due = tuple(timers), due
+        return changes
 
-    def _conditions(self, entry: Entry, now: int) -> dict[str, int]:
+    def _conditions(self, entry: TrackedJob, now: int) -> dict[str, int]:
         """Each reason that holds, and since when if that is known; else since now."""
         job = entry.job
         if entry.phase:
@@ -126,44 +126,46 @@ class StallRules:
         return not self.silent_nodes.isdisjoint(hosts(job.node_list or ""))
 
     @staticmethod
-    def _is_moving(job: Job, watch: Watch) -> bool:
+    def _is_moving(job: Job, timer: StallTimer) -> bool:
         """A stall that gives way to a hold or a suspension is over, but nothing has recovered."""
         if job.state in _STATE_REASONS:
             return job.state == "CONFIGURING"
         if job.state != "PENDING" or is_eligible(job):
             return True
-        was_waiting = watch.reason == "pending_too_long"
+        was_waiting = timer.reason == "pending_too_long"
         return job.reason == "JobArrayTaskLimit" or (
             not was_waiting and job.reason in ("BeginTime", "Dependency")
         )
 
-    def measure(self, entry: Entry, reason: str, readings: tuple[int, ...], now: int) -> list[Turn]:
+    def measure(
+        self, entry: TrackedJob, reason: str, readings: tuple[int, ...], now: int
+    ) -> list[StallChange]:
         """Take new readings of a running job's counters. Only readings start or end such a stall."""
         limit = getattr(self.limits, reason)
         if limit is None or entry.job.state != "RUNNING" or entry.phase:
             return []
-        watch = next((watch for watch in entry.watches if watch.reason == reason), None)
-        changes = zip(readings, watch.readings, _SLACK[reason], strict=True) if watch else ()
-        if watch and all(abs(new - old) <= slack for new, old, slack in changes):
-            if watch.announced or now - watch.since < limit:
+        timer = next((timer for timer in entry.timers if timer.reason == reason), None)
+        pairs = zip(readings, timer.readings, _SLACK[reason], strict=True) if timer else ()
+        if timer and all(abs(new - old) <= slack for new, old, slack in pairs):
+            if timer.announced or now - timer.since < limit:
                 return []
-            watch.announced = True
-            return [(True, watch)]
-        others = (other for other in entry.watches if other is not watch)
-        entry.watches = (*others, Watch(reason, now, False, readings))
-        return [(False, watch)] if watch and watch.announced else []
+            timer.announced = True
+            return [(True, timer)]
+        others = (other for other in entry.timers if other is not timer)
+        entry.timers = (*others, StallTimer(reason, now, False, readings))
+        return [(False, timer)] if timer and timer.announced else []
 
-    def retime(self, entry: Entry) -> None:
+    def retime(self, entry: TrackedJob) -> None:
         """After a restart or new limits: when the next record must be read, with no event now."""
-        trial = structs.replace(entry, watches=tuple(map(copy.copy, entry.watches)))
-        turns = self.review(trial, entry.observed_at)
-        entry.due = 0 if turns or len(trial.watches) != len(entry.watches) else trial.due
+        trial = structs.replace(entry, timers=tuple(map(copy.copy, entry.timers)))
+        changes = self.review(trial, entry.observed_at)
+        entry.due = 0 if changes or len(trial.timers) != len(entry.timers) else trial.due
 
     @staticmethod
-    def postpone(entry: Entry, blind_seconds: int, clock_step: int) -> bool:
+    def postpone(entry: TrackedJob, blind_seconds: int, clock_step: int) -> bool:
         """Stop the timers for an outage, and carry them over a jump of the clock. Did any change?"""
-        running = [watch for watch in entry.watches if not watch.announced]
-        for watch in running:
-            watch.since += blind_seconds + clock_step
+        running = [timer for timer in entry.timers if not timer.announced]
+        for timer in running:
+            timer.since += blind_seconds + clock_step
         entry.clock_steps = max(0, entry.clock_steps + clock_step)
         return bool(running or clock_step)

@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from jobtail.model.records import Manager
 
 
-class Spell(Struct, array_like=True):
+class ManagerStallTimer(Struct, array_like=True):
     """A stretch of records in which a stall's condition has held."""
 
     since: int
@@ -20,7 +20,7 @@ class Run(Struct, array_like=True):
     record_time: int  # by the manager's own clock
     heard_at: int  # by the snapshots' clock: when its record was last new
     peaks: dict[str, int] = field(default_factory=dict)  # what its counters have been announced up to
-    spells: dict[str, Spell] = field(default_factory=dict)
+    timers: dict[str, ManagerStallTimer] = field(default_factory=dict)
     status: str = "active"  # or silent, exited, gone
     released_all: bool = False  # its last record looks like a clean exit's
     lister: str | None = None  # the catalog listing that holds it

@@ -11,10 +11,10 @@ from jobtail.model.limits import MANAGERS
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Factory, Manager
 from jobtail.model.times import DAY, MINUTE, iso
-from jobtail.tracking.ledger import Ledger
 from jobtail.tracking.managers import stalls
 from jobtail.tracking.managers.run import Run
-from jobtail.tracking.view import View
+from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.unit_of_work import UnitOfWork
 
 _COUNTED = {
     "workers_joined": ("workers_joined",),
@@ -28,7 +28,7 @@ _MISSES_BEFORE_GONE = 2
 _FACTORY_SILENT_AFTER = 5 * MINUTE
 
 
-class FactoryEntry(Struct, array_like=True):
+class TrackedFactory(Struct, array_like=True):
     factory: Factory
     source: str
     heard_at: int
@@ -56,47 +56,51 @@ def _counters(manager: Manager) -> dict[str, int]:
 
 
 class ManagerTracker:
-    def __init__(self, cluster: str, ledger: Ledger, limits: StallLimits) -> None:
-        self._cluster, self._ledger = cluster, ledger
+    def __init__(self, cluster: str, work: UnitOfWork, limits: StallLimits) -> None:
+        self._cluster, self._work = cluster, work
         self.limits = limits
-        self.runs = ledger.table(f"manager/{cluster}", Run)
-        self.factories = ledger.table(f"factory/{cluster}", FactoryEntry)
+        self.runs = work.table(f"manager/{cluster}", Run)
+        self.factories = work.table(f"factory/{cluster}", TrackedFactory)
         self._refilling_until: dict[str, int] = {}
         self._swept_at = 0
 
-    def observe(self, manager: Manager, view: View) -> None:
-        if not view.origin.scope.holds_manager(manager):
+    def observe(self, manager: Manager, snapshot: Snapshot) -> None:
+        if not snapshot.origin.scope.holds_manager(manager):
             return
         key = _identity(manager)
         run = self.runs.get(key)
         if run and _are_apart(run.manager, manager):
             key += f" {manager.address or manager.host}"  # a twin, started in the same second on another host
             run = self.runs.get(key)
-        record_time = max(int(manager.own_clock or 0), manager.last_heard_time or 0) or view.time
-        if view.origin.live:
-            record_time = min(record_time, view.time + DAY)  # anyone can write any time to a catalog
-        view.seen.add(key)
+        record_time = max(int(manager.own_clock or 0), manager.last_heard_time or 0) or snapshot.time
+        if snapshot.origin.live:
+            record_time = min(record_time, snapshot.time + DAY)  # anyone can write any time to a catalog
+        snapshot.seen.add(key)
         if run and manager.start_time is None and record_time >= run.record_time:
             # The plain table has no start time, so only a falling count shows a restart.
             done, done_before = (m.figures.get("tasks_done", 0) for m in (manager, run.manager))
             if done < done_before:
-                run = Run(manager, view.origin.name, record_time, view.time)
-                self._emit("manager_restarted", run, view)
+                run = Run(manager, snapshot.origin.name, record_time, snapshot.time)
+                self._emit("manager_restarted", run, snapshot)
                 self.runs.put(key, run)
                 return
         if run is None:
-            self._begin(key, Run(manager, view.origin.name, record_time, view.time, _counters(manager)), view)
+            self._begin(
+                key,
+                Run(manager, snapshot.origin.name, record_time, snapshot.time, _counters(manager)),
+                snapshot,
+            )
         elif not run.replaced:
-            self._continue(key, run, manager, record_time, view)
+            self._continue(key, run, manager, record_time, snapshot)
 
-    def _begin(self, key: str, run: Run, view: View) -> None:
+    def _begin(self, key: str, run: Run, snapshot: Snapshot) -> None:
         manager = run.manager
-        if not view.origin.live and run.record_time <= self.runs.horizon:
+        if not snapshot.origin.live and run.record_time <= self.runs.horizon:
             return
         if len(self.runs.live) >= MANAGERS:
-            self._ledger.counters.add(metrics.OVERFLOW, (self._cluster, metrics.MANAGER_INFO.name))
+            self._work.counters.add(metrics.OVERFLOW, (self._cluster, metrics.MANAGER_INFO.name))
             return
-        restarted, run.first_seen = False, view.time
+        restarted, run.first_seen = False, snapshot.time
         for old_key, old in list(self.runs.live.items()):
             was = old.manager
             if (was.owner, was.project) != (manager.owner, manager.project):
@@ -107,12 +111,12 @@ class ManagerTracker:
                 return  # an old page, of a run that has since been replaced
             if was.port == manager.port or (old.status != "active" and not restarted):
                 restarted = old.replaced = True
-                self.runs.retire(old_key, old, view.time)
-        self._emit("manager_restarted" if restarted else "manager_started", run, view, manager.start_time)
-        self._review(run, manager.figures, view)
+                self.runs.retire(old_key, old, snapshot.time)
+        self._emit("manager_restarted" if restarted else "manager_started", run, snapshot, manager.start_time)
+        self._review(run, manager.figures, snapshot)
         self.runs.put(key, run)
 
-    def _continue(self, key: str, run: Run, manager: Manager, record_time: int, view: View) -> None:
+    def _continue(self, key: str, run: Run, manager: Manager, record_time: int, snapshot: Snapshot) -> None:
         old = run.manager
         if manager.own_clock and old.own_clock:
             advance = manager.own_clock - old.own_clock
@@ -121,103 +125,103 @@ class ManagerTracker:
         heard_again = (manager.last_heard_time or 0) > (old.last_heard_time or record_time)
         if advance < 0 or (advance == 0 and not heard_again and manager.figures == old.figures):
             run.manager.categories = old.categories or manager.categories
-            self._judge_silence(key, run, view)
+            self._judge_silence(key, run, snapshot)
             return
         if old.address and not manager.address:
             manager.host, manager.address = old.host, old.address
         unfinished_before = run.unfinished
-        run.manager, run.source = manager, view.origin.name
+        run.manager, run.source = manager, snapshot.origin.name
         run.record_time = max(record_time, run.record_time)
         if advance > 0 or heard_again:
-            run.heard_at = view.time
+            run.heard_at = snapshot.time
             if run.status != "active":
                 run.status = "active"
-                self._emit("manager_resumed", run, view)
+                self._emit("manager_resumed", run, snapshot)
         released = manager.figures.get("workers_released", 0) > old.figures.get("workers_released", 2**63)
         run.released_all = released and manager.figures.get("workers_connected") == 0
         for kind, total in _counters(manager).items():
             # A counter that first appears in mid-run, after lean records, is only a baseline.
             if (rise := total - run.peaks.setdefault(kind, total)) > 0:
                 run.peaks[kind] = total
-                self._emit(kind, run, view).count = rise
+                self._emit(kind, run, snapshot).count = rise
         if unfinished_before and run.unfinished == 0:
-            self._emit("queue_drained", run, view)
-        self._review(run, old.figures, view)
+            self._emit("queue_drained", run, snapshot)
+        self._review(run, old.figures, snapshot)
         self.runs.put(key, run)
 
-    def _review(self, run: Run, previous: stalls.Figures, view: View) -> None:
-        for stalled, reason, spell in stalls.review(run, previous, self.limits):
-            event = self._emit("manager_stalled" if stalled else "manager_recovered", run, view)
-            event.reason, event.since = reason, iso(spell.since)
+    def _review(self, run: Run, previous: stalls.Figures, snapshot: Snapshot) -> None:
+        for stalled, reason, timer in stalls.review(run, previous, self.limits):
+            event = self._emit("manager_stalled" if stalled else "manager_recovered", run, snapshot)
+            event.reason, event.since = reason, iso(timer.since)
             if stalled and reason == "not_dispatching" and run.manager.figures.get("workers_able") == 0:
                 event.hint = "tasks too big"
 
-    def _judge_silence(self, key: str, run: Run, view: View) -> None:
+    def _judge_silence(self, key: str, run: Run, snapshot: Snapshot) -> None:
         """A live catalog's managers are judged together, when its listing closes."""
-        if not view.origin.live and view.exact:
-            self._fall_silent(key, run, view)
+        if not snapshot.origin.live and snapshot.exact:
+            self._fall_silent(key, run, snapshot)
 
     def _is_overdue(self, run: Run, now: int, share: float = 1) -> bool:
         limit = self.limits.manager_silent
         return run.status == "active" and limit is not None and now - run.heard_at >= limit * share
 
-    def _fall_silent(self, key: str, run: Run, view: View) -> None:
-        if self._is_overdue(run, view.time):
+    def _fall_silent(self, key: str, run: Run, snapshot: Snapshot) -> None:
+        if self._is_overdue(run, snapshot.time):
             run.status = "exited" if run.released_all else "silent"
             event = self._emit(
-                f"manager_{run.status}", run, view, run.record_time if run.released_all else view.time
+                f"manager_{run.status}", run, snapshot, run.record_time if run.released_all else snapshot.time
             )
             event.since, event.tasks_left = iso(run.record_time), run.unfinished
             self.runs.put(key, run)
 
-    def close_catalog(self, view: View, is_whole: bool = True) -> bool:
+    def close_catalog(self, snapshot: Snapshot, is_whole: bool = True) -> bool:
         """End a listing of every manager. True if the catalog itself seems to have stopped hearing."""
-        listed = {key: run for key in sorted(view.seen) if (run := self.runs.live.get(key))}
+        listed = {key: run for key in sorted(snapshot.seen) if (run := self.runs.live.get(key))}
         for key, run in listed.items():
-            if run.lister != view.lister or run.misses:
-                run.lister, run.misses = view.lister, 0
+            if run.lister != snapshot.lister or run.misses:
+                run.lister, run.misses = snapshot.lister, 0
                 self.runs.put(key, run)
-        refilling = view.time < self._refilling_until.get(view.lister, 0)
+        refilling = snapshot.time < self._refilling_until.get(snapshot.lister, 0)
         if is_whole and not refilling:
-            self._count_misses(view)
+            self._count_misses(snapshot)
         awake = [run for run in listed.values() if run.status == "active" and not run.released_all]
         # Their last updates were up to a minute apart, so they do not all cross the limit at once.
         frozen = (
-            view.origin.live
+            snapshot.origin.live
             and len(awake) > 1
-            and any(self._is_overdue(run, view.time) for run in awake)
-            and all(self._is_overdue(run, view.time, 0.6) for run in awake)
+            and any(self._is_overdue(run, snapshot.time) for run in awake)
+            and all(self._is_overdue(run, snapshot.time, 0.6) for run in awake)
         )
         for key, run in listed.items():
             if run.released_all or not (frozen or refilling):
-                self._fall_silent(key, run, view)
+                self._fall_silent(key, run, snapshot)
         if frozen:
-            self._allow_refill(view.lister, view.time)
+            self._allow_refill(snapshot.lister, snapshot.time)
         return frozen
 
     def _allow_refill(self, lister: str, now: int) -> None:
         """A catalog that has just come back is behind until each manager's next update."""
         self._refilling_until[lister] = now + int((self.limits.manager_silent or 5 * MINUTE) / 2)
 
-    def _count_misses(self, view: View) -> None:
+    def _count_misses(self, snapshot: Snapshot) -> None:
         for key, run in list(self.runs.live.items()):
-            if run.lister == view.lister and key not in view.seen and view.time >= run.heard_at:
+            if run.lister == snapshot.lister and key not in snapshot.seen and snapshot.time >= run.heard_at:
                 run.misses += 1
                 if run.misses >= _MISSES_BEFORE_GONE:
                     run.status, run.lister = "gone", None
-                    self._emit("manager_gone", run, view, view.time).tasks_left = run.unfinished
+                    self._emit("manager_gone", run, snapshot, snapshot.time).tasks_left = run.unfinished
                 self.runs.put(key, run)
 
-    def observe_factory(self, factory: Factory, view: View) -> None:
+    def observe_factory(self, factory: Factory, snapshot: Snapshot) -> None:
         key = json.dumps([factory.host, factory.pid, factory.owner])
         entry = self.factories.live.get(key)
         is_new = entry is None or (factory.captured_at or 0) > (entry.factory.captured_at or 0)
         if (
             is_new
-            and view.origin.scope.holds_manager(factory)
+            and snapshot.origin.scope.holds_manager(factory)
             and (entry or len(self.factories.live) < MANAGERS)
         ):
-            self.factories.put(key, FactoryEntry(factory, view.origin.name, view.time))
+            self.factories.put(key, TrackedFactory(factory, snapshot.origin.name, snapshot.time))
 
     def working_factories(self, now_by_source: dict[str, int]) -> list[Factory]:
         """A factory's record stays listed after it has stopped."""
@@ -233,20 +237,24 @@ class ManagerTracker:
         for key, run in self.runs.live.items():
             if run.source == source:
                 run.heard_at += seconds
-                for spell in run.spells.values():
-                    spell.since += 0 if spell.announced else max(seconds, 0)
+                for timer in run.timers.values():
+                    timer.since += 0 if timer.announced else max(seconds, 0)
                 self.runs.put(key, run)
 
-    def sweep(self, view: View) -> None:
+    def sweep(self, snapshot: Snapshot) -> None:
         """Let go of what the source has had no news of for a day."""
-        if abs(view.time - self._swept_at) < 10 * MINUTE:
+        if abs(snapshot.time - self._swept_at) < 10 * MINUTE:
             return
-        self._swept_at = view.time
+        self._swept_at = snapshot.time
         for key, run in list(self.runs.live.items()):
-            if run.source == view.origin.name and view.time - run.heard_at > DAY and key not in view.seen:
+            if (
+                run.source == snapshot.origin.name
+                and snapshot.time - run.heard_at > DAY
+                and key not in snapshot.seen
+            ):
                 self.runs.retire(key, run, run.heard_at)
         for key, entry in list(self.factories.live.items()):
-            if entry.source == view.origin.name and view.time - entry.heard_at > DAY:
+            if entry.source == snapshot.origin.name and snapshot.time - entry.heard_at > DAY:
                 self.factories.delete(key)
 
     def keep_only(self, sources: Container[str]) -> None:
@@ -256,16 +264,16 @@ class ManagerTracker:
         for key in [key for key, entry in self.factories.live.items() if entry.source not in sources]:
             self.factories.delete(key)
 
-    def _emit(self, kind: str, run: Run, view: View, time: int | None = None) -> ManagerEvent:
+    def _emit(self, kind: str, run: Run, snapshot: Snapshot, time: int | None = None) -> ManagerEvent:
         manager = run.manager
         waiting, running, workers = (
             None if (amount := manager.figures.get(name)) is None else int(amount)
             for name in ("tasks_waiting", "tasks_running", "workers_connected")
         )
-        when = min(time or run.record_time, view.time + MINUTE)
-        origin = (kind, view.origin.name, self._cluster, 1, iso(when), iso(view.time))
+        when = min(time or run.record_time, snapshot.time + MINUTE)
+        origin = (kind, snapshot.origin.name, self._cluster, 1, iso(when), iso(snapshot.time))
         event = ManagerEvent(
             0, *origin, manager.project, manager.owner, manager.host, manager.port, waiting, running, workers
         )
-        self._ledger.emit(event)
+        self._work.emit(event)
         return event

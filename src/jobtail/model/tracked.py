@@ -7,7 +7,7 @@ from jobtail.model.records import Job
 NEVER = 2**62
 
 
-class Watch(Struct, array_like=True, gc=False):
+class StallTimer(Struct, array_like=True, gc=False):
     """A condition that is a stall, or will be if it lasts."""
 
     reason: str
@@ -16,7 +16,7 @@ class Watch(Struct, array_like=True, gc=False):
     readings: tuple[int, ...] = ()  # the counters that have stayed flat
 
 
-class Entry(Struct, array_like=True, gc=False):
+class TrackedJob(Struct, array_like=True, gc=False):
     """A job, one array task, or a range of tasks that have so far shared every state."""
 
     key: str
@@ -24,10 +24,10 @@ class Entry(Struct, array_like=True, gc=False):
     state: str | None  # the last one announced; None if it has been seen only in a phase
     observed_at: int
     listers: tuple[str, ...] = ()  # empty once it has left every queue
-    witness: str = ""  # the lister that gave `state`
+    state_lister: str = ""  # the lister that gave `state`
     phase: str | None = None
     due: int = NEVER  # from then on, even an unchanged record could mean a stall
-    watches: tuple[Watch, ...] = ()
+    timers: tuple[StallTimer, ...] = ()
     requeues: tuple[int, ...] = ()
     waiting_since: int = 0  # not stuck before then, whatever EligibleTime says
     clock_steps: int = 0  # seconds by which the clock has jumped ahead in its lifetime

@@ -8,11 +8,11 @@ from jobtail.model.limits import SERIES_PER_METRIC
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS, signal_name, stage
 from jobtail.model.times import DAY, HOUR, MINUTE, iso
-from jobtail.tracking.jobs.census import UNKNOWN, home_partition
-from jobtail.tracking.jobs.entry import Entry
-from jobtail.tracking.jobs.stalls import Turn
-from jobtail.tracking.ledger import Ledger
-from jobtail.tracking.view import View
+from jobtail.model.tracked import TrackedJob
+from jobtail.tracking.jobs.stalls import StallChange
+from jobtail.tracking.jobs.totals import UNKNOWN, home_partition
+from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.unit_of_work import UnitOfWork
 
 END_SHOWN_FOR = HOUR
 OLD_NEWS = DAY
@@ -28,22 +28,22 @@ class RecordedEnd(Struct, array_like=True):
     recorded_at: int
 
 
-class Announcer:
-    def __init__(self, cluster: str, ledger: Ledger) -> None:
-        self._cluster, self._ledger, self._counters = cluster, ledger, ledger.counters
-        self.recent_ends = ledger.table(f"end/{cluster}", RecordedEnd)
+class JobEvents:
+    def __init__(self, cluster: str, work: UnitOfWork) -> None:
+        self._cluster, self._work, self._counters = cluster, work, work.counters
+        self.recent_ends = work.table(f"end/{cluster}", RecordedEnd)
         for state in sorted(END_STATES):
             self._counters.add(metrics.ENDS, (cluster, state), 0)
 
-    def _event(self, kind: str, job: Job, view: View, time: int | None = None) -> JobEvent:
-        array, observed = job.array, iso(view.time)
+    def _event(self, kind: str, job: Job, snapshot: Snapshot, time: int | None = None) -> JobEvent:
+        array, observed = job.array, iso(snapshot.time)
         event = JobEvent(
             0,
             kind,
-            view.origin.name,
+            snapshot.origin.name,
             self._cluster,
             array.count if array else 1,
-            iso(time) if time and time <= view.time + _FORECAST else observed,
+            iso(time) if time and time <= snapshot.time + _FORECAST else observed,
             observed,
             job.job_id,
             job.name,
@@ -63,16 +63,16 @@ class Announcer:
             job.het_job_id,
             job.node_list,
         )
-        self._ledger.emit(event)
+        self._work.emit(event)
         return event
 
     def state_change(
-        self, previous: str | None, job: Job, view: View, requeued: bool, via: str | None
+        self, previous: str | None, job: Job, snapshot: Snapshot, requeued: bool, via: str | None
     ) -> None:
         state, progress = job.state, stage(job.state)
         was_waiting = previous is None or requeued or stage(previous) == 0
         event = self._event(
-            "job_state_changed", job, view, _change_time(job, progress, previous, was_waiting, requeued)
+            "job_state_changed", job, snapshot, _change_time(job, progress, previous, was_waiting, requeued)
         )
         event.previous, event.to, event.reason, event.via = previous, state, job.reason, via
         event.run_time_seconds = job.run_time_seconds
@@ -87,16 +87,16 @@ class Announcer:
         if progress == 2:
             event.exit_code, event.signal = job.exit_code, signal_name(job.exit_code)
             event.cancelled_by = job.cancelled_by
-            self._count_end(job, view, count, partition)
+            self._count_end(job, snapshot, count, partition)
 
-    def _count_end(self, job: Job, view: View, count: int, partition: str) -> None:
+    def _count_end(self, job: Job, snapshot: Snapshot, count: int, partition: str) -> None:
         cluster, exit_code = self._cluster, job.exit_code or UNKNOWN
         self._counters.add(metrics.EXITS, (cluster, job.state, exit_code, partition), count)
         if job.run_time_seconds is not None and (job.run_time_seconds or job.node_list):
             self._counters.observe(metrics.RUN, (cluster, job.state, partition), job.run_time_seconds, count)
             self._count_spent(job, job.state, job.run_time_seconds * count)
-        now = int(self._ledger.now)
-        if now - (job.end_time or view.time) > OLD_NEWS:
+        now = int(self._work.now)
+        if now - (job.end_time or snapshot.time) > OLD_NEWS:
             return
         self._counters.add(metrics.ENDS, (cluster, job.state), count)
         if job.state in UNSUCCESSFUL_ENDS:
@@ -113,8 +113,8 @@ class Announcer:
             if amount:
                 self._counters.add(family, labels, amount * seconds)
 
-    def requeue(self, old: Job, job: Job, view: View, rise: int, via: str | None) -> None:
-        event = self._event("job_requeued", job, view, job.submit_time)
+    def requeue(self, old: Job, job: Job, snapshot: Snapshot, rise: int, via: str | None) -> None:
+        event = self._event("job_requeued", job, snapshot, job.submit_time)
         event.count *= rise
         event.restarts, event.state, event.reason, event.via = job.restarts, job.state, job.reason, via
         self._counters.add(metrics.REQUEUES, (self._cluster, home_partition(job.partition)), event.count)
@@ -122,20 +122,20 @@ class Announcer:
         if stage(old.state) == 1 and rise == 1 and old.start_time and job.submit_time:
             self._count_spent(old, "REQUEUED", max(0, job.submit_time - old.start_time))
 
-    def vanish(self, entry: Entry, view: View) -> None:
-        self._event("job_vanished", entry.job, view).previous = entry.state
+    def vanish(self, entry: TrackedJob, snapshot: Snapshot) -> None:
+        self._event("job_vanished", entry.job, snapshot).previous = entry.state
 
-    def turns(self, entry: Entry, view: View, turns: list[Turn]) -> None:
-        for stalled, watch in turns:
-            event = self._event("job_stalled" if stalled else "job_recovered", entry.job, view)
+    def stall_changes(self, entry: TrackedJob, snapshot: Snapshot, changes: list[StallChange]) -> None:
+        for stalled, timer in changes:
+            event = self._event("job_stalled" if stalled else "job_recovered", entry.job, snapshot)
             event.reason, event.since, event.state = (
-                watch.reason,
-                iso(watch.since),
+                timer.reason,
+                iso(timer.since),
                 entry.phase or entry.state,
             )
 
     def expire_ends(self) -> None:
-        ends, now = self.recent_ends, self._ledger.now
+        ends, now = self.recent_ends, self._work.now
         for key in [key for key, end in ends.live.items() if abs(now - end.recorded_at) >= END_SHOWN_FOR]:
             ends.delete(key)
 

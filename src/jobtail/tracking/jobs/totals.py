@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from jobtail.tracking.jobs.entry import Entry
+from jobtail.model.tracked import TrackedJob
 
 UNKNOWN = "(none)"
 
@@ -34,7 +34,7 @@ def home_partition(partition: str | None) -> str:
     return partition.partition(",")[0] if partition else UNKNOWN
 
 
-class Census:
+class QueueTotals:
     def __init__(self) -> None:
         self._tables: tuple[Totals, Totals, Totals] = ({}, {}, {})
         self._pending: dict[tuple[str, str], int] = {}
@@ -44,7 +44,7 @@ class Census:
             int,
         ] = {}
 
-    def add(self, entry: Entry, sign: int) -> None:
+    def add(self, entry: TrackedJob, sign: int) -> None:
         job = entry.job
         kind = (
             entry.phase or job.state,
@@ -82,7 +82,7 @@ class Census:
                 del table[key]
         self._pending = {key: jobs for key, jobs in self._pending.items() if jobs}
 
-    def totals(self) -> tuple[Totals, Totals, Totals]:
+    def by_group(self) -> tuple[Totals, Totals, Totals]:
         """By partition, by user and by account."""
         if self._tally:
             self._settle()
@@ -90,5 +90,5 @@ class Census:
 
     def pending(self) -> dict[tuple[str, str], int]:
         """By reason and partition."""
-        self.totals()
+        self.by_group()
         return self._pending

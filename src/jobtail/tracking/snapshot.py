@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from jobtail.model.policy import Origin
 
 
-class View(Struct):
+class Snapshot(Struct):
     origin: Origin
     lister: str  # who speaks: a live source, or one series of files within a file source
     time: int

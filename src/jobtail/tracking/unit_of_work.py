@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import msgpack
 
 from jobtail.model import metrics
-from jobtail.model.changes import Changes, Memory
+from jobtail.model.changes import Changes, StoredState
 from jobtail.model.events import Event
 from jobtail.tracking.counters import Counters, Series
 
@@ -21,20 +21,20 @@ _encode = msgpack.Encoder().encode
 class Table(Generic[T]):
     """Keyed state. Live rows are in memory; retired ones are kept only so that nothing is told twice."""
 
-    def __init__(self, space: str, kind: type[T], memory: Memory) -> None:
+    def __init__(self, space: str, kind: type[T], stored: StoredState) -> None:
         self.space = space
         self.live: dict[str, T] = {}
-        self._memory = memory
+        self._stored = stored
         self._decode = msgpack.Decoder(kind).decode
         self._changed: dict[str, tuple[T, int | None] | None] = {}
 
     def load(self) -> Iterator[tuple[str, T]]:
-        for key, data in self._memory.load(self.space):
+        for key, data in self._stored.load(self.space):
             yield key, self._decode(data)
 
     @property
     def horizon(self) -> int:
-        return self._memory.horizon(self.space)
+        return self._stored.horizon(self.space)
 
     def get(self, key: str) -> T | None:
         """Live or retired."""
@@ -44,7 +44,7 @@ class Table(Generic[T]):
         if key in self._changed:
             change = self._changed[key]
             return change and change[0]
-        data = self._memory.recall(self.space, key)
+        data = self._stored.recall(self.space, key)
         return None if data is None else self._decode(data)
 
     def put(self, key: str, value: T) -> None:
@@ -75,11 +75,11 @@ class Table(Generic[T]):
         self._changed = {}
 
 
-class Ledger:
-    def __init__(self, memory: Memory, now: float) -> None:
+class UnitOfWork:
+    def __init__(self, stored: StoredState, now: float) -> None:
         self.now = now  # the wall clock, set by the caller before each batch
-        self._memory = memory
-        self._last_id = memory.last_event_id()
+        self._stored = stored
+        self._last_id = stored.last_event_id()
         self._events: list[Event] = []
         self._tables: dict[str, Table[Any]] = {}
         self._series = self.table("counter", Series)
@@ -87,7 +87,7 @@ class Ledger:
 
     def table(self, space: str, kind: type[T], preload: bool = True) -> Table[T]:
         if space not in self._tables:
-            table = self._tables[space] = Table(space, kind, self._memory)
+            table = self._tables[space] = Table(space, kind, self._stored)
             if preload:
                 table.live.update(table.load())
         return self._tables[space]
