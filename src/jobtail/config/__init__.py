@@ -5,12 +5,12 @@ from jobtail.config.settings import (
     Config,
     FileSettings,
     ManagerSettings,
-    MetricSettings,
     NotifyRule,
     SlurmSettings,
     SourceSettings,
     WebSettings,
 )
+from jobtail.model.policy import MetricSettings
 
 __all__ = [
     "Config",

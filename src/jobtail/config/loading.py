@@ -17,7 +17,6 @@ from jobtail.config.settings import (
     Config,
     FileSettings,
     ManagerSettings,
-    MetricSettings,
     NotifyRule,
     SlurmSettings,
     SourceSettings,
@@ -27,7 +26,7 @@ from jobtail.config.settings import (
 from jobtail.formats.zones import named_zone
 from jobtail.model.errors import ConfigError
 from jobtail.model.events import KINDS
-from jobtail.model.policy import Origin, Scope, StallLimits
+from jobtail.model.policy import MetricSettings, Origin, Scope, StallLimits
 
 SYSTEM_CONFIG = Path("/etc/jobtail/config.toml")
 

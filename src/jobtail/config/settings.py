@@ -7,7 +7,7 @@ from typing import TypeAlias
 from msgspec import Struct, field
 
 from jobtail.model.limits import MIB
-from jobtail.model.policy import Origin, StallLimits
+from jobtail.model.policy import MetricSettings, Origin, StallLimits
 from jobtail.model.times import DAY
 
 
@@ -53,14 +53,6 @@ class ManagerSettings(Struct, frozen=True):
 
 
 SourceSettings: TypeAlias = FileSettings | SlurmSettings | ManagerSettings
-
-
-class MetricSettings(Struct, frozen=True):
-    by_user: bool = True
-    by_account: bool = True
-    max_users: int = 500
-    max_accounts: int = 200
-    max_managers: int = 100
 
 
 class TlsSettings(Struct, frozen=True):

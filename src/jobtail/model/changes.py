@@ -5,6 +5,7 @@ from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
+from jobtail.model.attempts import Attempt
 from jobtail.model.events import Event
 
 # Space, key, encoded value, and the clock's time and the scheduler's at retirement (0 while it is live).
@@ -18,9 +19,10 @@ class Changes(Struct):
     events: list[Event]
     rows: list[Row]
     deleted: list[tuple[str, str]]
+    attempts: list[Attempt]
 
     def __bool__(self) -> bool:
-        return bool(self.events or self.rows or self.deleted)
+        return bool(self.events or self.rows or self.deleted or self.attempts)
 
 
 class StoredState(Protocol):

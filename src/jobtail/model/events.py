@@ -4,7 +4,14 @@ from typing import Any, Final, TypeAlias
 
 from msgspec import Struct, field
 
-JOB_KINDS: Final = ("job_state_changed", "job_requeued", "job_vanished", "job_stalled", "job_recovered")
+JOB_KINDS: Final = (
+    "job_state_changed",
+    "job_requeued",
+    "job_vanished",
+    "job_stalled",
+    "job_recovered",
+    "job_near_limit",
+)
 MANAGER_KINDS: Final = (
     "manager_started",
     "manager_restarted",
@@ -27,6 +34,8 @@ KINDS: Final = (
     *MANAGER_KINDS,
     "task_exited",
     "node_state_changed",
+    "node_suspect",
+    "node_cleared",
     "profile_recorded",
     "source_down",
     "source_up",
@@ -69,6 +78,8 @@ class JobEvent(Event):
     state: str | None = None
     since: str | None = None
     via: str | None = None
+    cause: str | None = None
+    attempt_state: str | None = None
 
 
 class NodeEvent(Event):
@@ -76,6 +87,18 @@ class NodeEvent(Event):
     previous: str | None = field(name="from")
     to: str
     reason: str | None
+
+
+class SuspectEvent(Event):
+    """A node on which attempts fail far more often than the same users' attempts do elsewhere."""
+
+    name: str
+    attempts: int
+    failures: int
+    users: int  # those with a failure there
+    attempts_elsewhere: int
+    failures_elsewhere: int
+    p_value: float
 
 
 class ManagerEvent(Event):

@@ -32,6 +32,14 @@ class StallLimits(Struct, frozen=True):
     manager_silent: Threshold = 5 * MINUTE
 
 
+class MetricSettings(Struct, frozen=True):
+    by_user: bool = True
+    by_account: bool = True
+    max_users: int = 500
+    max_accounts: int = 200
+    max_managers: int = 100
+
+
 class Scope(Struct, frozen=True):
     """Which jobs and managers a source follows. An empty filter lets everything through."""
 

@@ -55,6 +55,17 @@ class Job(Struct, array_like=True, gc=False):
     captured_at: int | None = None
     usage: Usage | None = None
     cancelled_by: str | None = None
+    qos: str | None = None
+    dependency: str | None = None  # as Slurm prints it; the last one seen, as accounting keeps none
+    licenses: str | None = None
+    work_dir: str | None = None
+    stderr_path: str | None = None  # like stdout_path, it may be relative, and may hold patterns such as %j
+    derived_exit_code: str | None = None  # the worst of its steps'
+    is_cron: bool = False
+    cpu_seconds_used: float | None = None
+    max_rss_bytes: int | None = None  # of the largest step, as seff counts it
+    cause: str | None = None  # one of CAUSES; tracking sets it once the job has ended
+    evidence: str | None = None  # for the cause, in a few plain words
 
 
 class Node(Struct, array_like=True, gc=False):

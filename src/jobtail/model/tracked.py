@@ -33,6 +33,9 @@ class TrackedJob(Struct, array_like=True, gc=False):
     clock_steps: int = 0  # seconds by which the clock has jumped ahead in its lifetime
     vanished: bool = False
     missing_since: int | None = None  # it has left the queue, and accounting has yet to answer
+    # Slurm recycles ids, so this tells the jobs of one id apart. It is the submit time with which the job,
+    # or its array, was first seen: the same for all tasks of an array, and kept through requeues.
+    incarnation: int = 0
 
     @property
     def count(self) -> int:

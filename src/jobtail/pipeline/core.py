@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable
 
 from jobtail.formats.items import Problem
-from jobtail.model import metrics
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
+from jobtail.model.metrics import (
+    counter,
+)
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.store import Store
 from jobtail.tracking.tracker import Tracker
@@ -14,6 +16,8 @@ from jobtail.tracking.tracker import Tracker
 # Bounds the memory that a first poll or a long history takes on its way to the store.
 _BATCH = 2000
 _LONGEST_UNCOMMITTED = 1.0
+
+REJECTED = counter("records_rejected_total", "source reason", "Records unreadable, forged or too large.")
 
 
 def _give_up(error: StoreError) -> None:
@@ -44,7 +48,7 @@ class Pipeline:
 
     def reject(self, origin: Origin, place: str, problem: Problem) -> None:
         if problem.fault != "doubtful":
-            self.tracker.work.counters.add(metrics.REJECTED, (origin.cluster, origin.name, problem.fault))
+            self.tracker.work.counters.add(REJECTED, (origin.cluster, origin.name, problem.fault))
         self.on_problem(origin, place, problem)
 
     def checkpoint(self) -> None:

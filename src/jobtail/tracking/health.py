@@ -2,13 +2,26 @@
 
 from msgspec import Struct, field
 
-from jobtail.model import metrics
 from jobtail.model.events import SourceEvent
+from jobtail.model.metrics import (
+    Samples,
+    counter,
+    gauge,
+)
 from jobtail.model.policy import Origin
 from jobtail.model.times import iso
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 FAILURES_BEFORE_DOWN = 3
+
+SOURCE_UP = gauge("source_up", "source", "1 if the last poll or scan succeeded.")
+SOURCE_SUCCESS = gauge("source_last_success_timestamp_seconds", "source", "The last good poll or scan.")
+SOURCE_DATA = gauge("source_last_data_timestamp_seconds", "source", "When the source last gave data.")
+SOURCE_FAILURES = counter("source_failures_total", "source", "Failed polls and scans.")
+SOURCE_DURATION = gauge("source_poll_duration_seconds", "source", "How long the last poll or scan took.")
+SOURCE_INTERVAL = gauge("source_interval_seconds", "source", "The configured time between polls.")
+SOURCE_FILES = gauge("source_files", "source", "Files that a file source's path matches.")
+QUERY_UP = gauge("source_query_up", "source query", "1 if the last nodes, sacct or sstat query worked.")
 
 
 class Health(Struct, array_like=True):
@@ -46,7 +59,7 @@ class SourceHealth:
         if health is None or health.cluster != origin.cluster:
             health = Health(origin.cluster)
             self.table.put(origin.name, health)
-            self._work.counters.add(metrics.SOURCE_FAILURES, (origin.cluster, origin.name), 0)
+            self._work.counters.add(SOURCE_FAILURES, (origin.cluster, origin.name), 0)
         return health
 
     def edit(self, origin: Origin) -> Health:
@@ -64,7 +77,7 @@ class SourceHealth:
     def failed(self, origin: Origin, error: str, now: int) -> None:
         health = self.edit(origin)
         health.failures, health.error = health.failures + 1, error
-        self._work.counters.add(metrics.SOURCE_FAILURES, (origin.cluster, origin.name))
+        self._work.counters.add(SOURCE_FAILURES, (origin.cluster, origin.name))
         if health.failures >= FAILURES_BEFORE_DOWN:
             self._announce(origin, health, True, now)
 
@@ -75,3 +88,15 @@ class SourceHealth:
             self._work.emit(
                 SourceEvent(0, kind, origin.name, origin.cluster, 1, iso(now), iso(now), health.error)
             )
+
+    def fill(self, page: Samples) -> None:
+        for name, health in self.table.live.items():
+            labels = (health.cluster, name)
+            page.set(SOURCE_UP, labels, int(health.is_up))
+            page.set(SOURCE_SUCCESS, labels, health.last_success)
+            page.set(SOURCE_DATA, labels, health.last_data)
+            page.set(SOURCE_DURATION, labels, round(health.duration, 4))
+            page.set(SOURCE_INTERVAL, labels, health.interval or None)
+            page.set(SOURCE_FILES, labels, health.files)
+            for query, works in health.queries.items():
+                page.set(QUERY_UP, (*labels, query), int(works))

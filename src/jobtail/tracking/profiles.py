@@ -7,12 +7,26 @@ from statistics import fmean
 from msgspec import Struct
 
 from jobtail.model.events import ProfileEvent
+from jobtail.model.metrics import (
+    Labels,
+    Samples,
+    gauge,
+)
 from jobtail.model.records import Profile
 from jobtail.model.times import iso
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 RUNS_SHOWN = 20
+_PROCESSES_SHOWN = 256  # of each run, the slowest first
+
+PROFILE_SECONDS = gauge("profile_seconds", "run", "Wall time of a MAQAO run.")
+PROFILE_PROCESSES = gauge("profile_processes", "run", "Processes in a run.")
+PROFILE_THREADS = gauge("profile_threads", "run", "Threads in a run.")
+PROFILE_IMBALANCE = gauge("profile_imbalance_ratio", "run level", "Slowest over mean thread or process.")
+PROFILE_CHANGE = gauge("profile_change_ratio", "run", "Wall time over that of the command's last run.")
+PROCESS_SECONDS = gauge("profile_process_seconds", "run host pid", "Time of one process.")
+PROCESS_THREADS = gauge("profile_process_threads", "run host pid", "Threads of one process.")
 
 
 class RecordedRun(Struct, array_like=True):
@@ -99,3 +113,23 @@ class ProfileTracker:
         self.runs.put(run, RecordedRun(profile, event.id, event.change_ratio))
         if len(self.runs.live) > RUNS_SHOWN:
             self.runs.delete(min(self.runs.live, key=lambda key: self.runs.live[key].event_id))
+
+    def fill(self, page: Samples) -> None:
+        for run, recorded in self.runs.live.items():
+            _add_profile(page, (self._cluster, run), recorded)
+
+
+def _add_profile(page: Samples, labels: Labels, run: RecordedRun) -> None:
+    profile = run.profile
+    page.set(PROFILE_SECONDS, labels, wall_seconds(profile))
+    page.set(PROFILE_PROCESSES, labels, len(profile.processes))
+    page.set(PROFILE_THREADS, labels, thread_count(profile))
+    page.set(PROFILE_CHANGE, labels, run.change_ratio)
+    for level, ratio in zip(("thread", "process"), imbalance(profile), strict=True):
+        page.set(PROFILE_IMBALANCE, (*labels, level), ratio)
+    slowest = sorted(profile.processes, key=lambda process: -process.seconds)
+    for process in slowest[:_PROCESSES_SHOWN]:
+        page.set(PROCESS_SECONDS, (*labels, process.host, str(process.pid)), process.seconds)
+        page.set(PROCESS_THREADS, (*labels, process.host, str(process.pid)), process.threads)
+    if len(slowest) > _PROCESSES_SHOWN:
+        page.leave_out(labels[0], PROCESS_SECONDS, len(slowest) - _PROCESSES_SHOWN)

@@ -1,12 +1,14 @@
 """Task ends from a manager's transaction log, the only place that has their exit codes."""
 
-from jobtail.model import metrics
 from jobtail.model.events import TaskEvent
+from jobtail.model.metrics import counter
 from jobtail.model.records import TaskExit
 from jobtail.model.states import signal_name
 from jobtail.model.times import iso
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
+
+TASK_EXITS = counter("task_exits_total", "source result exit_code", "Task ends in a transaction log.")
 
 
 class TaskExitTracker:
@@ -23,7 +25,7 @@ class TaskExitTracker:
         status = task.exit_status
         code = None if status < 0 else f"0:{status}" if task.result == "SIGNAL" else f"{status}:0"
         labels = (self._cluster, snapshot.origin.name, task.result, code or "(none)")
-        self._work.counters.add(metrics.TASK_EXITS, labels)
+        self._work.counters.add(TASK_EXITS, labels)
         if status > 0 or task.result == "SIGNAL":
             origin = (
                 "task_exited",

@@ -2,19 +2,22 @@
 
 from collections.abc import Collection
 
-from jobtail.model import metrics
 from jobtail.model.changes import Changes, StoredState
 from jobtail.model.events import KINDS
-from jobtail.model.policy import Origin, StallLimits
+from jobtail.model.metrics import Samples
+from jobtail.model.policy import MetricSettings, Origin, StallLimits
 from jobtail.model.records import Factory, Job, Manager, Node, Record, TaskExit
 from jobtail.tracking.health import SourceHealth
+from jobtail.tracking.jobs.gauges import add_jobs
 from jobtail.tracking.jobs.tracker import JobTracker
+from jobtail.tracking.managers.gauges import add_managers
 from jobtail.tracking.managers.tracker import ManagerTracker
+from jobtail.tracking.node_gauges import add_nodes
 from jobtail.tracking.nodes import NodeTracker
 from jobtail.tracking.profiles import ProfileTracker
-from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.snapshot import Snapshot, source_of
 from jobtail.tracking.task_exits import TaskExitTracker
-from jobtail.tracking.unit_of_work import UnitOfWork
+from jobtail.tracking.unit_of_work import EVENTS, UnitOfWork
 
 
 class Cluster:
@@ -25,7 +28,7 @@ class Cluster:
         self.task_exits = TaskExitTracker(name, work)
         self.profiles = ProfileTracker(name, work)
         for kind in KINDS:  # increase() cannot see a series that is born at 1
-            work.counters.add(metrics.EVENTS, (name, kind), 0)
+            work.counters.add(EVENTS, (name, kind), 0)
 
     def observe(self, record: Record, snapshot: Snapshot, fingerprint: int | None = None) -> None:
         if isinstance(record, Job):
@@ -74,7 +77,8 @@ class Tracker:
             self.cluster(origin.cluster)
         for name, cluster in self.clusters.items():
             sources = {origin.name for origin in origins if origin.cluster == name}
-            cluster.jobs.departures.keep_only(sources)
+            for source in set(map(source_of, cluster.jobs.index.listings)) - sources:
+                cluster.jobs.departures.forget(source)
             cluster.managers.keep_only(sources)
             for source in {entry.source for entry in cluster.nodes.entries.live.values()} - sources:
                 cluster.nodes.keep_only(source, set())
@@ -85,7 +89,15 @@ class Tracker:
 
     def expire(self) -> None:
         for cluster in self.clusters.values():
-            cluster.jobs.events.expire_ends()
+            cluster.jobs.events.recent_ends.expire()
+
+    def fill(self, page: Samples, settings: MetricSettings) -> None:
+        self.work.counters.fill(page)
+        for name, cluster in self.clusters.items():
+            add_jobs(page, name, cluster.jobs, settings)
+            add_nodes(page, name, cluster.nodes)
+            add_managers(page, name, cluster.managers, self.health.table.live, settings.max_managers)
+            cluster.profiles.fill(page)
 
     def drain(self) -> Changes:
         for cluster in self.clusters.values():

@@ -7,15 +7,20 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import msgpack
 
-from jobtail.model import metrics
+from jobtail.model.attempts import Attempt
 from jobtail.model.changes import Changes, StoredState
 from jobtail.model.events import Event
+from jobtail.model.metrics import (
+    counter,
+)
 from jobtail.tracking.counters import Counters, Series
 
 T = TypeVar("T")
 
 _event_labels = attrgetter("cluster", "kind")
 _encode = msgpack.Encoder().encode
+
+EVENTS = counter("events_total", "kind", "Events recorded.")
 
 
 class Table(Generic[T]):
@@ -81,6 +86,7 @@ class UnitOfWork:
         self._stored = stored
         self._last_id = stored.last_event_id()
         self._events: list[Event] = []
+        self._attempts: list[Attempt] = []
         self._tables: dict[str, Table[Any]] = {}
         self._series = self.table("counter", Series)
         self.counters = Counters(self._series.live.values())
@@ -97,17 +103,20 @@ class UnitOfWork:
         event.id = self._last_id
         self._events.append(event)
 
+    def record_attempt(self, attempt: Attempt) -> None:
+        self._attempts.append(attempt)
+
     @property
     def pending(self) -> int:
-        return len(self._events) + sum(map(len, self._tables.values()))
+        return len(self._events) + len(self._attempts) + sum(map(len, self._tables.values()))
 
     def drain(self) -> Changes:
         for labels, count in Counter(map(_event_labels, self._events)).items():
-            self.counters.add(metrics.EVENTS, labels, count)
+            self.counters.add(EVENTS, labels, count)
         for series in self.counters.drain():
             self._series.put(series.key, series)
-        changes = Changes(int(self.now), self._events, [], [])
-        self._events = []
+        changes = Changes(int(self.now), self._events, [], [], self._attempts)
+        self._events, self._attempts = [], []
         for table in self._tables.values():
             table.drain_into(changes)
         return changes

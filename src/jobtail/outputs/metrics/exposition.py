@@ -1,16 +1,14 @@
 """Prometheus's text format. prometheus-client's own writer is too slow to run at every change."""
 
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection
 from itertools import accumulate
+from operator import attrgetter
 
-from jobtail.model import metrics
-from jobtail.model.limits import LABEL_CHARACTERS, SERIES_PER_METRIC
-from jobtail.model.metrics import DURATION_BUCKETS, Family, Labels
+from jobtail.model.limits import LABEL_CHARACTERS
+from jobtail.model.metrics import OVERFLOW, Family, Labels, Samples
 from jobtail.model.text import printable
-
-_BOUNDS = (*(f"{bound}.0" for bound in DURATION_BUCKETS), "+Inf")
 
 
 def _label_value(value: str) -> str:
@@ -28,63 +26,48 @@ def _label_text(family: Family, labels: Labels) -> str:
 
 
 class Exposition:
-    """Gathers samples, then writes them. It remembers each series' spelling from one page to the next."""
+    """Writes samples as text. It remembers each series' spelling from one page to the next."""
 
     def __init__(self) -> None:
-        self.samples: defaultdict[Family, dict[Labels, float]] = defaultdict(dict)
-        self.histograms: defaultdict[Family, dict[Labels, list[int]]] = defaultdict(dict)
-        self._left_out: Counter[tuple[str, str]] = Counter()
         self._left_out_before: Counter[tuple[str, str]] = Counter()
         self._overflow: Counter[tuple[str, str]] = Counter()
         self._spellings: dict[Family, dict[Labels, str]] = {}
 
-    def set(self, family: Family, labels: Labels, value: float | None) -> None:
-        """An unknown value is left out, never shown as 0."""
-        if value is not None:
-            series = self.samples[family]
-            if len(series) < SERIES_PER_METRIC or labels in series:
-                series[labels] = value
-            else:
-                self.leave_out(labels[0], family)
-
-    def leave_out(self, cluster: str, family: Family, count: int = 1) -> None:
-        self._left_out[cluster, family.name] += count
-
-    def write(self) -> bytes:
-        self._overflow += self._left_out - self._left_out_before
-        self._left_out_before, self._left_out = self._left_out, Counter()
+    def write(self, page: Samples) -> bytes:
+        self._overflow += page.left_out - self._left_out_before
+        self._left_out_before = page.left_out
         for labels, count in self._overflow.items():
-            self.samples[metrics.OVERFLOW][labels] = self.samples[metrics.OVERFLOW].get(labels, 0) + count
+            page.values[OVERFLOW][labels] = page.values[OVERFLOW].get(labels, 0) + count
+        filled = [family for table in (page.values, page.histograms) for family in table if table[family]]
+        self._spellings = {family: self._spellings.get(family, {}) for family in filled}
         lines: list[str] = []
-        for family in metrics.FAMILIES.values():
-            if self.samples.get(family) or self.histograms.get(family):
-                lines.append(f"# HELP {family.name} {family.help}\n# TYPE {family.name} {family.kind}\n")
-                lines += self._histogram(family) if family.kind == "histogram" else self._plain(family)
+        for family in sorted(filled, key=attrgetter("name")):
+            lines.append(f"# HELP {family.name} {family.help}\n# TYPE {family.name} {family.kind}\n")
+            if family.kind == "histogram":
+                lines += self._histogram(family, page.histograms[family])
             else:
-                self._spellings.pop(family, None)
-        self.samples.clear()
-        self.histograms.clear()
+                lines += self._plain(family, page.values[family])
         return "".join(lines).encode()
 
     def _spell(self, family: Family, series: Collection[Labels]) -> dict[Labels, str]:
         """Each series' labels as text, in order."""
-        known = self._spellings.get(family, {})
+        known = self._spellings[family]
         if known.keys() != series:
             known = self._spellings[family] = {
                 labels: known.get(labels) or _label_text(family, labels) for labels in sorted(series)
             }
         return known
 
-    def _plain(self, family: Family) -> list[str]:
-        samples, name = self.samples[family], family.name
-        spelt = self._spell(family, samples.keys())
-        return [f"{name}{{{text}}} {samples[labels]}\n" for labels, text in spelt.items()]
+    def _plain(self, family: Family, values: dict[Labels, float]) -> list[str]:
+        name, spelt = family.name, self._spell(family, values.keys())
+        return [f"{name}{{{text}}} {values[labels]}\n" for labels, text in spelt.items()]
 
-    def _histogram(self, family: Family) -> list[str]:
+    def _histogram(self, family: Family, series: dict[Labels, list[int]]) -> list[str]:
         lines, name = [], family.name
-        for labels, text in self._spell(family, self.histograms[family].keys()).items():
-            *buckets, total = self.histograms[family][labels]
-            for bound, count in zip(_BOUNDS, accumulate(buckets), strict=True):
+        bounds = [*(str(float(bound)) for bound in family.bounds), "+Inf"]
+        for labels, text in self._spell(family, series.keys()).items():
+            *buckets, total = series[labels]
+            for bound, count in zip(bounds, accumulate(buckets), strict=True):
                 lines.append(f'{name}_bucket{{{text},le="{bound}"}} {count}\n')
             lines.append(f"{name}_sum{{{text}}} {total}\n{name}_count{{{text}}} {sum(buckets)}\n")
         return lines

@@ -1,7 +1,8 @@
 """Jobs that a snapshot no longer holds."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
+from jobtail.model.policy import Scope
 from jobtail.model.states import END_STATES
 from jobtail.model.times import DAY, MINUTE
 from jobtail.model.tracked import TrackedJob
@@ -105,14 +106,22 @@ class Departures:
             if not listing.members and lister != snapshot.lister:
                 del index.listings[lister]
 
-    def keep_only(self, sources: Container[str]) -> None:
-        """Drop, with no event, the jobs of sources that are no longer configured."""
+    def forget(self, source: str) -> None:
+        """Drop, with no event, the jobs of a source that is no longer followed."""
         for lister, listing in list(self._index.listings.items()):
-            if source_of(lister) not in sources:
+            if source_of(lister) == source:
                 for entry in [self._index.entries.live[key] for key in listing.members]:
                     self._release(entry, entry.observed_at, lister)
                 del self._index.listings[lister]
                 self._index.last_queues.delete(lister)
+
+    def narrow(self, source: str, scope: Scope) -> None:
+        """Drop, with no event, the jobs that a source's new filters leave out."""
+        for lister, listing in self._index.listings.items():
+            if source_of(lister) == source:
+                for entry in [self._index.entries.live[key] for key in listing.members]:
+                    if not scope.holds_job(entry.job):
+                        self._release(entry, entry.observed_at, lister)
 
     def rewind(self, lister: str, clock_step: int) -> None:
         """After the clock is put back, what this lister saw must not seem to come from the future."""

@@ -1,39 +1,33 @@
 """Writes job events, and moves the counters that go with them."""
 
-from msgspec import Struct
-
-from jobtail.model import metrics
 from jobtail.model.events import JobEvent
-from jobtail.model.limits import SERIES_PER_METRIC
+from jobtail.model.metrics import DURATION_BUCKETS, counter, histogram
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS, signal_name, stage
-from jobtail.model.times import DAY, HOUR, MINUTE, iso
+from jobtail.model.states import signal_name, stage
+from jobtail.model.times import MINUTE, iso
 from jobtail.model.tracked import TrackedJob
+from jobtail.tracking.jobs.recent_ends import RecentEnds
 from jobtail.tracking.jobs.stalls import StallChange
 from jobtail.tracking.jobs.totals import UNKNOWN, home_partition
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
-END_SHOWN_FOR = HOUR
-OLD_NEWS = DAY
 # A date line is written before its dump, so a change may be dated a little after its snapshot.
 _FORECAST = MINUTE
 
-
-class RecordedEnd(Struct, array_like=True):
-    job_id: str
-    user: str
-    state: str
-    exit_code: str
-    recorded_at: int
+TRANSITIONS = counter("job_transitions_total", "from to partition", "State changes; from is NONE at first.")
+EXITS = counter("job_exits_total", "state exit_code partition", "Job ends by exit code.")
+REQUEUES = counter("job_requeues_total", "partition", "Requeues.")
+WAIT = histogram("job_wait_seconds", "partition", "Time from eligible to started.", DURATION_BUCKETS)
+RUN = histogram("job_run_seconds", "state partition", "Run time of ended jobs.", DURATION_BUCKETS)
+CPU_SECONDS = counter("job_cpu_seconds_total", "state partition", "Allocated CPU time by outcome.")
+GPU_SECONDS = counter("job_gpu_seconds_total", "state partition", "Allocated GPU time by outcome.")
 
 
 class JobEvents:
     def __init__(self, cluster: str, work: UnitOfWork) -> None:
         self._cluster, self._work, self._counters = cluster, work, work.counters
-        self.recent_ends = work.table(f"end/{cluster}", RecordedEnd)
-        for state in sorted(END_STATES):
-            self._counters.add(metrics.ENDS, (cluster, state), 0)
+        self.recent_ends = RecentEnds(cluster, work)
 
     def _event(self, kind: str, job: Job, snapshot: Snapshot, time: int | None = None) -> JobEvent:
         array, observed = job.array, iso(snapshot.time)
@@ -77,13 +71,11 @@ class JobEvents:
         event.previous, event.to, event.reason, event.via = previous, state, job.reason, via
         event.run_time_seconds = job.run_time_seconds
         count, partition = event.count, home_partition(job.partition)
-        self._counters.add(metrics.TRANSITIONS, (self._cluster, previous or "NONE", state, partition), count)
+        self._counters.add(TRANSITIONS, (self._cluster, previous or "NONE", state, partition), count)
         if progress and was_waiting and job.node_list and job.start_time:
             since = job.eligible_time or job.submit_time
             if since and since <= job.start_time:
-                self._counters.observe(
-                    metrics.WAIT, (self._cluster, partition), job.start_time - since, count
-                )
+                self._counters.observe(WAIT, (self._cluster, partition), job.start_time - since, count)
         if progress == 2:
             event.exit_code, event.signal = job.exit_code, signal_name(job.exit_code)
             event.cancelled_by = job.cancelled_by
@@ -91,25 +83,15 @@ class JobEvents:
 
     def _count_end(self, job: Job, snapshot: Snapshot, count: int, partition: str) -> None:
         cluster, exit_code = self._cluster, job.exit_code or UNKNOWN
-        self._counters.add(metrics.EXITS, (cluster, job.state, exit_code, partition), count)
+        self._counters.add(EXITS, (cluster, job.state, exit_code, partition), count)
         if job.run_time_seconds is not None and (job.run_time_seconds or job.node_list):
-            self._counters.observe(metrics.RUN, (cluster, job.state, partition), job.run_time_seconds, count)
+            self._counters.observe(RUN, (cluster, job.state, partition), job.run_time_seconds, count)
             self._count_spent(job, job.state, job.run_time_seconds * count)
-        now = int(self._work.now)
-        if now - (job.end_time or snapshot.time) > OLD_NEWS:
-            return
-        self._counters.add(metrics.ENDS, (cluster, job.state), count)
-        if job.state in UNSUCCESSFUL_ENDS:
-            job_id = job.array.job_id if job.array else job.job_id
-            key, ends = f"{job_id} {job.state}", self.recent_ends
-            if key not in ends.live and len(ends.live) >= SERIES_PER_METRIC:
-                self._counters.add(metrics.OVERFLOW, (cluster, metrics.END_RECORDED.name))
-            elif not job.array or key not in ends.live or now - ends.live[key].recorded_at >= END_SHOWN_FOR:
-                ends.put(key, RecordedEnd(job_id, job.user or UNKNOWN, job.state, exit_code, now))
+        self.recent_ends.record(job, count, job.end_time or snapshot.time)
 
     def _count_spent(self, job: Job, outcome: str, seconds: int) -> None:
         labels = (self._cluster, outcome, home_partition(job.partition))
-        for family, amount in ((metrics.CPU_SECONDS, job.cpus), (metrics.GPU_SECONDS, job.gpus)):
+        for family, amount in ((CPU_SECONDS, job.cpus), (GPU_SECONDS, job.gpus)):
             if amount:
                 self._counters.add(family, labels, amount * seconds)
 
@@ -117,7 +99,7 @@ class JobEvents:
         event = self._event("job_requeued", job, snapshot, job.submit_time)
         event.count *= rise
         event.restarts, event.state, event.reason, event.via = job.restarts, job.state, job.reason, via
-        self._counters.add(metrics.REQUEUES, (self._cluster, home_partition(job.partition)), event.count)
+        self._counters.add(REQUEUES, (self._cluster, home_partition(job.partition)), event.count)
         # Over several requeues, only the last one's time is known, and the job may have waited between.
         if stage(old.state) == 1 and rise == 1 and old.start_time and job.submit_time:
             self._count_spent(old, "REQUEUED", max(0, job.submit_time - old.start_time))
@@ -133,11 +115,6 @@ class JobEvents:
                 iso(timer.since),
                 entry.phase or entry.state,
             )
-
-    def expire_ends(self) -> None:
-        ends, now = self.recent_ends, self._work.now
-        for key in [key for key, end in ends.live.items() if abs(now - end.recorded_at) >= END_SHOWN_FOR]:
-            ends.delete(key)
 
 
 def _change_time(

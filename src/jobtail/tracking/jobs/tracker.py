@@ -88,6 +88,8 @@ class JobTracker:
                 if self._is_wanted(part, snapshot, snapshot.origin.live):
                     self._first_sight(self._new_entry(part, snapshot), snapshot, fingerprint)
                 continue
+            if not self._is_followed(entry, part, snapshot):
+                continue
             verdict = judge(entry, part, snapshot, self.index.known_until(entry))
             if verdict is Verdict.OLDER:
                 if entry.listers:
@@ -109,6 +111,8 @@ class JobTracker:
                     if not self._is_wanted(part, snapshot, False):
                         continue
                     entry = self._new_entry(part, snapshot)
+                elif not self._is_followed(entry, part, snapshot):
+                    continue
                 else:
                     verdict = judge_sacct_row(entry, part)
                     if verdict is Verdict.OLDER or (
@@ -145,6 +149,11 @@ class JobTracker:
                 own = structs.replace(array, tasks=found.job.array.tasks, count=found.count)
                 parts.append((found, structs.replace(job, array=own)))
         return parts
+
+    @staticmethod
+    def _is_followed(entry: TrackedJob, job: Job, snapshot: Snapshot) -> bool:
+        """A job that was let go when a filter was narrowed is not taken up again."""
+        return bool(entry.listers) or entry.vanished or snapshot.origin.scope.holds_job(job)
 
     def _is_wanted(self, job: Job, snapshot: Snapshot, is_queued_now: bool) -> bool:
         """Filters apply at first sight only, so a job that moves out of scope still gets its end."""

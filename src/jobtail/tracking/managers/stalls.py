@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from jobtail.model.policy import StallLimits
 from jobtail.model.times import DAY, HOUR
-from jobtail.tracking.managers.run import Run, ManagerStallTimer
+from jobtail.tracking.managers.run import ManagerStallTimer, Run
 
 Figures = Mapping[str, int | float]
 

@@ -5,9 +5,9 @@ from collections.abc import Container
 
 from msgspec import Struct
 
-from jobtail.model import metrics
 from jobtail.model.events import ManagerEvent
 from jobtail.model.limits import MANAGERS
+from jobtail.model.metrics import OVERFLOW
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Factory, Manager
 from jobtail.model.times import DAY, MINUTE, iso
@@ -98,7 +98,7 @@ class ManagerTracker:
         if not snapshot.origin.live and run.record_time <= self.runs.horizon:
             return
         if len(self.runs.live) >= MANAGERS:
-            self._work.counters.add(metrics.OVERFLOW, (self._cluster, metrics.MANAGER_INFO.name))
+            self._work.counters.add(OVERFLOW, (self._cluster, "jobtail_manager_info"))
             return
         restarted, run.first_seen = False, snapshot.time
         for old_key, old in list(self.runs.live.items()):

@@ -1,0 +1,41 @@
+"""An attempt is one try at a job. A job that is requeued has several, and each has its own end."""
+
+from typing import Final
+
+from msgspec import Struct
+
+from jobtail.model.records import Job
+
+# Closed, so that it is safe as a label. A clean completion has no cause, nor has an end of which
+# nothing is known.
+CAUSES: Final = (
+    "cancelled_by_owner",
+    "cancelled_by_other",
+    "cancelled",
+    "dependency_failed",
+    "time_limit",
+    "deadline",
+    "out_of_memory",
+    "node_failure",
+    "preempted",
+    "launch_failed",
+    "command_not_found",
+    "not_executable",
+    "signal",
+    "step_failed",
+    "exit_status",
+    "requeued",
+)
+
+
+class Attempt(Struct, gc=False):
+    """An attempt that has ended. A later one with the same first four fields takes its place."""
+
+    cluster: str
+    key: str  # its TrackedJob's
+    incarnation: int
+    number: int  # from 1
+    # As it was at that end. Its state is the attempt's own, such as NODE_FAIL for one that was run again.
+    # An array part with several tasks stands for one attempt of each.
+    job: Job
+    succeeded: bool  # it COMPLETED, or it is a good run of a scrontab job, which ends as REQUEUED
