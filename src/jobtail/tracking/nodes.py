@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct, structs
 
+from jobtail.model.attempts import Attempt
 from jobtail.model.events import NodeEvent
 from jobtail.model.records import Node
 from jobtail.model.times import iso
@@ -64,6 +65,9 @@ class NodeTracker:
         self.entries.put(node.name, TrackedNode(node, snapshot.time, snapshot.origin.name))
         if _is_silent(node) != (node.name in self.silent):
             self.silent ^= {node.name}
+
+    def attempt_ended(self, attempt: Attempt, snapshot: Snapshot) -> None:
+        """Called once for each attempt that is news, in the order in which they are learnt."""
 
     def keep_only(self, source: str, names: set[str]) -> None:
         """Drop the source's other nodes from the gauges."""

@@ -19,7 +19,7 @@ _UNHEARD_STAYS = 7 * DAY
 class Departures:
     def __init__(self, index: JobIndex, events: JobEvents) -> None:
         self._index, self._events = index, events
-        self._swept_at = 0
+        self._swept_at: dict[str, int] = {}  # by source
 
     def _absent(self, snapshot: Snapshot, keys: Iterable[str]) -> list[TrackedJob]:
         entries = [self._index.entries.live[key] for key in sorted(keys, key=lambda key: (len(key), key))]
@@ -89,9 +89,9 @@ class Departures:
 
     def sweep(self, snapshot: Snapshot) -> None:
         """Drop, with no event, what this file source has long stopped mentioning."""
-        if abs(snapshot.time - self._swept_at) < _ENDED_STAYS:
+        if abs(snapshot.time - self._swept_at.get(snapshot.origin.name, 0)) < _ENDED_STAYS:
             return
-        self._swept_at = snapshot.time
+        self._swept_at[snapshot.origin.name] = snapshot.time
         index = self._index
         for lister, listing in list(index.listings.items()):
             last_queue = index.last_queues.live.get(lister)

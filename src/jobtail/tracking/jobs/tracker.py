@@ -1,11 +1,12 @@
 """Follows the jobs of one cluster from record to record."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import compress, count, repeat
 from operator import not_
 
 from msgspec import structs
 
+from jobtail.model.attempts import Attempt
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import ArrayPart, Job
 from jobtail.model.states import END_STATES, PHASES
@@ -35,8 +36,14 @@ def _same_but_for_time(old: Job, job: Job) -> bool:
 
 class JobTracker:
     def __init__(
-        self, cluster: str, work: UnitOfWork, limits: StallLimits, silent_nodes: frozenset[str]
+        self,
+        cluster: str,
+        work: UnitOfWork,
+        limits: StallLimits,
+        silent_nodes: frozenset[str],
+        on_attempt_end: Callable[[Attempt, Snapshot], None],
     ) -> None:
+        self._on_attempt_end = on_attempt_end
         self.index = JobIndex(cluster, work)
         self.arrays = Arrays(cluster, work, self.index)
         self.events = JobEvents(cluster, work)
@@ -265,6 +272,16 @@ class JobTracker:
             ):
                 self.index.lift(entry)
                 self.events.stall_changes(entry, snapshot, self._rules.review(entry, snapshot.time))
+                self.index.place(entry)
+
+    def forget_silent_nodes(self, still_silent: frozenset[str]) -> None:
+        """Nodes are no longer followed, so their jobs' stalls go. Nothing has recovered, so nothing is told."""
+        self._rules.silent_nodes = still_silent
+        for entry in list(self.index.with_gauges.values()):
+            kept = tuple(timer for timer in entry.timers if timer.reason != "node_not_responding")
+            if kept != entry.timers and not self._rules.is_on_silent_node(entry.job):
+                self.index.lift(entry)
+                entry.timers = kept
                 self.index.place(entry)
 
     def postpone(self, lister: str, blind_seconds: int, clock_step: int) -> None:

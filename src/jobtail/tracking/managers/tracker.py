@@ -1,7 +1,6 @@
 """Follows the managers of one cluster. One run is one start of one manager; counters never cross runs."""
 
 import json
-from collections.abc import Container
 
 from msgspec import Struct
 
@@ -62,7 +61,7 @@ class ManagerTracker:
         self.runs = work.table(f"manager/{cluster}", Run)
         self.factories = work.table(f"factory/{cluster}", TrackedFactory)
         self._refilling_until: dict[str, int] = {}
-        self._swept_at = 0
+        self._swept_at: dict[str, int] = {}  # by source
 
     def observe(self, manager: Manager, snapshot: Snapshot) -> None:
         if not snapshot.origin.scope.holds_manager(manager):
@@ -243,9 +242,9 @@ class ManagerTracker:
 
     def sweep(self, snapshot: Snapshot) -> None:
         """Let go of what the source has had no news of for a day."""
-        if abs(snapshot.time - self._swept_at) < 10 * MINUTE:
+        if abs(snapshot.time - self._swept_at.get(snapshot.origin.name, 0)) < 10 * MINUTE:
             return
-        self._swept_at = snapshot.time
+        self._swept_at[snapshot.origin.name] = snapshot.time
         for key, run in list(self.runs.live.items()):
             if (
                 run.source == snapshot.origin.name
@@ -257,11 +256,11 @@ class ManagerTracker:
             if entry.source == snapshot.origin.name and snapshot.time - entry.heard_at > DAY:
                 self.factories.delete(key)
 
-    def keep_only(self, sources: Container[str]) -> None:
+    def forget(self, source: str) -> None:
         for key, run in list(self.runs.live.items()):
-            if run.source not in sources:
+            if run.source == source:
                 self.runs.retire(key, run, run.heard_at)
-        for key in [key for key, entry in self.factories.live.items() if entry.source not in sources]:
+        for key in [key for key, entry in self.factories.live.items() if entry.source == source]:
             self.factories.delete(key)
 
     def _emit(self, kind: str, run: Run, snapshot: Snapshot, time: int | None = None) -> ManagerEvent:

@@ -1,0 +1,57 @@
+"""What one snapshot says about one thing. None is unknown, never zero.
+
+Records are stored by position: add a field at the end, with a default.
+"""
+
+from typing import Any, TypeAlias
+
+from msgspec import Struct, structs
+
+from jobtail.model.records.jobs import ArrayPart, Job, Usage
+from jobtail.model.records.managers import MANAGER_FIGURES, Category, Factory, Manager, TaskExit
+from jobtail.model.records.nodes import Node
+from jobtail.model.records.profiles import Process, Profile
+from jobtail.model.times import iso
+
+__all__ = [
+    "MANAGER_FIGURES",
+    "ArrayPart",
+    "Category",
+    "Factory",
+    "Job",
+    "Manager",
+    "Node",
+    "Process",
+    "Profile",
+    "Record",
+    "TaskExit",
+    "Usage",
+    "describe",
+]
+
+Record: TypeAlias = Job | Node | Manager | Factory | TaskExit | Profile
+
+
+def describe(record: Record | Process) -> list[dict[str, Any]]:
+    """The flat objects that `jobtail parse` prints for a record."""
+    if isinstance(record, Profile):
+        return [
+            {**describe(process)[0], "captured_at": _text(record.captured_at), "command": record.command}
+            for process in record.processes
+        ]
+    fields = structs.asdict(record)
+    if isinstance(record, Job):
+        array = fields.pop("array")
+        fields |= {"array_job_id": array and array.job_id, "array_tasks": array and array.tasks}
+        fields |= structs.asdict(fields.pop("usage") or Usage())
+    elif isinstance(record, Manager):
+        del fields["figures"], fields["own_clock"]
+        fields |= {name: record.figures.get(name) for name in MANAGER_FIGURES}
+        fields["categories"] = [structs.asdict(category) for category in record.categories]
+    times = {key: _text(value) for key, value in fields.items() if key.endswith(("_time", "_at"))}
+    kind = "task_exit" if isinstance(record, TaskExit) else type(record).__name__.lower()
+    return [{"type": kind, **fields, **times}]
+
+
+def _text(seconds: int | None) -> str | None:
+    return None if seconds is None else iso(seconds)

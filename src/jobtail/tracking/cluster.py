@@ -1,0 +1,80 @@
+"""One cluster's jobs, nodes, managers and profiles."""
+
+from jobtail.model.events import KINDS
+from jobtail.model.metrics import Samples
+from jobtail.model.policy import MetricSettings, StallLimits
+from jobtail.model.records import Factory, Job, Manager, Node, Record, TaskExit
+from jobtail.tracking.health import Health
+from jobtail.tracking.jobs.gauges import add_jobs
+from jobtail.tracking.jobs.tracker import JobTracker
+from jobtail.tracking.managers.gauges import add_managers
+from jobtail.tracking.managers.tracker import ManagerTracker
+from jobtail.tracking.node_gauges import add_nodes
+from jobtail.tracking.nodes import NodeTracker
+from jobtail.tracking.profiles import ProfileTracker
+from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.task_exits import TaskExitTracker
+from jobtail.tracking.unit_of_work import EVENTS, UnitOfWork
+
+
+class Cluster:
+    def __init__(self, name: str, work: UnitOfWork, limits: StallLimits) -> None:
+        self.name = name
+        self.nodes = NodeTracker(name, work)
+        self.jobs = JobTracker(name, work, limits, self.nodes.silent, self.nodes.attempt_ended)
+        self.managers = ManagerTracker(name, work, limits)
+        self.task_exits = TaskExitTracker(name, work)
+        self.profiles = ProfileTracker(name, work)
+        for kind in KINDS:  # increase() cannot see a series that is born at 1
+            work.counters.add(EVENTS, (name, kind), 0)
+
+    def observe(self, record: Record, snapshot: Snapshot, fingerprint: int | None = None) -> None:
+        if isinstance(record, Job):
+            self.jobs.observe(record, snapshot, fingerprint)
+        elif isinstance(record, Node):
+            self.observe_nodes([record], snapshot)
+        elif isinstance(record, Manager):
+            self.managers.observe(record, snapshot)
+        elif isinstance(record, Factory):
+            self.managers.observe_factory(record, snapshot)
+        elif isinstance(record, TaskExit):
+            self.task_exits.observe(record, snapshot)
+        else:
+            self.profiles.observe(record, snapshot)
+
+    def observe_nodes(self, nodes: list[Node], snapshot: Snapshot, is_whole: bool = False) -> None:
+        silent = self.nodes.silent
+        for node in nodes:
+            self.nodes.observe(node, snapshot)
+        if is_whole:
+            self.nodes.keep_only(snapshot.origin.name, {node.name for node in nodes})
+        if self.nodes.silent != silent:
+            self.jobs.set_silent_nodes(self.nodes.silent, snapshot)
+
+    def forget(self, source: str) -> None:
+        """What only this source knew leaves the gauges, with no event."""
+        self.jobs.departures.forget(source)
+        self.managers.forget(source)
+        self.forget_nodes(source)
+
+    def forget_nodes(self, source: str) -> None:
+        self.nodes.keep_only(source, set())
+        self.jobs.forget_silent_nodes(self.nodes.silent)
+
+    def set_limits(self, limits: StallLimits) -> None:
+        self.jobs.set_limits(limits)
+        self.managers.limits = limits
+
+    def expire(self) -> None:
+        """Let go of what is shown only for a while."""
+        self.jobs.events.recent_ends.expire()
+
+    def save(self) -> None:
+        """Put what is held in another form in memory into the unit of work, ahead of a commit."""
+        self.jobs.arrays.save()
+
+    def fill(self, page: Samples, settings: MetricSettings, sources: dict[str, Health]) -> None:
+        add_jobs(page, self.name, self.jobs, settings)
+        add_nodes(page, self.name, self.nodes)
+        add_managers(page, self.name, self.managers, sources, settings.max_managers)
+        self.profiles.fill(page)
