@@ -1,6 +1,5 @@
-"""The command line. Each command imports what it needs when it runs, so that the small ones start quickly."""
+"""The command line. `root` finds a command in `commands/` by its name, and imports only that one."""
 
-from jobtail.cli import daemon, files, history, setup  # noqa: F401  (they register the commands)
 from jobtail.cli.root import main
 
 __all__ = ["main"]

@@ -20,3 +20,12 @@ def clip(text: str, columns: int) -> str:
             return text[:fits] + "…"
         fits += used < columns
     return text
+
+
+def width_of(text: str) -> int:
+    """The columns that text takes on a terminal."""
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
+    )

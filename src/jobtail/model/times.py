@@ -38,3 +38,8 @@ def brief_duration(seconds: float) -> str:
     if whole >= HOUR:
         return f"{whole // HOUR}h{whole % HOUR // MINUTE:02}m"
     return f"{whole // MINUTE}m{whole % MINUTE:02}s" if whole >= MINUTE else f"{whole}s"
+
+
+def local_time(seconds: int) -> str:
+    """In this machine's zone, or $TZ, for people."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

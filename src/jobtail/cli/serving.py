@@ -1,18 +1,14 @@
-"""`run` and `demo`."""
+"""Running the daemon until a signal stops it, for `run` and `demo`."""
 
 import asyncio
 import os
 import shutil
 import signal
-import tempfile
 import threading
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
-import click
 from msgspec import structs
 
-from jobtail.cli.root import config_option, listen_option, main, settings, state_option
 from jobtail.config import Config, FileSettings, SlurmSettings
 from jobtail.model.errors import ConfigError
 from jobtail.model.policy import Origin
@@ -40,7 +36,7 @@ def with_sources(config: Config, paths: tuple[str, ...]) -> Config:
     return structs.replace(config, sources=tuple(sources))
 
 
-async def _serve(
+async def serve(
     config: Config, reload: Callable[[], Config], companion: Callable[[str], Awaitable[None]] | None = None
 ) -> None:
     from jobtail.daemon import Daemon
@@ -72,44 +68,3 @@ async def _serve(
             )
     except asyncio.CancelledError:
         logs.log.info("stopped")
-
-
-@main.command()
-@click.argument("paths", nargs=-1, metavar="[PATH]...")
-@config_option
-@listen_option
-@state_option
-def run(
-    paths: tuple[str, ...], config: Path | None, listen: tuple[str, int] | None, state_dir: Path | None
-) -> None:
-    """Run the daemon.
-
-    Each PATH is a file, a folder or a quoted glob of captures to tail; it need not exist yet. With no
-    source at all, scontrol is polled. SIGHUP reloads the configuration.
-    """
-
-    def load() -> Config:
-        return with_sources(settings(config, listen=listen, state_dir=state_dir), paths)
-
-    logs.configure()
-    asyncio.run(_serve(load(), load))
-
-
-@main.command()
-@listen_option
-def demo(listen: tuple[str, int] | None) -> None:
-    """Run the daemon on bundled captures, and keep nothing.
-
-    A job is cancelled, another stalls, a Work Queue manager loses workers, and a MAQAO profile arrives.
-    """
-    from jobtail.demo import demo_config, play
-
-    logs.configure()
-    with tempfile.TemporaryDirectory(prefix="jobtail-demo-") as folder:
-        config = demo_config(Path(folder), listen)
-
-        async def show(url: str) -> None:
-            logs.log.info("demo", open=url, metrics=f"{url}metrics", stop="Ctrl-C")
-            await play(Path(folder))
-
-        asyncio.run(_serve(config, lambda: config, show))

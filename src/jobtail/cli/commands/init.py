@@ -1,38 +1,16 @@
-"""`init`, `check` and `hash-password`."""
+"""`jobtail init`: write a first configuration."""
 
-import asyncio
 import os
-import sys
 from pathlib import Path
 
 import click
 
-from jobtail.cli.daemon import with_sources
-from jobtail.cli.root import config_option, main, settings
 from jobtail.config.loading import SYSTEM_CONFIG, user_config
 from jobtail.config.starter import starter_config, user_unit
 from jobtail.model.errors import JobtailError
-from jobtail.model.text import printable
 
 
-@main.command()
-@config_option
-def check(config: Path | None) -> None:
-    """Check the configuration, and try each source once.
-
-    Nothing is stored or sent. The exit status is 1 if anything is wrong.
-    """
-    from jobtail.checkup import check_all
-
-    findings = asyncio.run(check_all(with_sources(settings(config), ())))
-    for finding in findings:
-        mark = {"ok": "green", "note": "yellow", "FAIL": "red"}[finding.grade]
-        grade = click.style(finding.grade.ljust(4), fg=mark)
-        click.echo(f"{grade}  {printable(finding.subject)}: {printable(finding.text)}")
-    sys.exit(1 if any(finding.grade == "FAIL" for finding in findings) else 0)
-
-
-@main.command()
+@click.command()
 @click.option(
     "--system", is_flag=True, help=f"Write {SYSTEM_CONFIG}, for every user's jobs, and no user unit."
 )
@@ -40,7 +18,7 @@ def check(config: Path | None) -> None:
     "--config", type=click.Path(path_type=Path), metavar="FILE", help="Write the configuration here."
 )
 @click.option("--force", is_flag=True, help="Replace files that exist.")
-def init(system: bool, config: Path | None, force: bool) -> None:
+def command(system: bool, config: Path | None, force: bool) -> None:
     """Write a configuration for what this machine has, and a systemd user unit."""
     config = (config or (SYSTEM_CONFIG if system else user_config())).absolute()
     files = {config: starter_config(system)}
@@ -64,12 +42,3 @@ def init(system: bool, config: Path | None, force: bool) -> None:
     if system:
         steps = [f"chgrp jobtail {os.fspath(config)}", "systemctl enable --now jobtail"]
     click.echo("\nNext:\n" + "\n".join(f"  {step}" for step in (f"jobtail check --config {config}", *steps)))
-
-
-@main.command("hash-password")
-@click.password_option(help="Asked for if not given, which keeps it out of the shell's history.")
-def hash_password(password: str) -> None:
-    """Print a bcrypt hash for web.basic_auth_users."""
-    from jobtail.outputs.web import access
-
-    click.echo(access.hash_password(password))

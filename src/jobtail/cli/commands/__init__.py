@@ -1,0 +1,1 @@
+"""One module for each command. `hash_password.py` is `jobtail hash-password`, and defines `command`."""

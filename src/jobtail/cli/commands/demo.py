@@ -1,0 +1,31 @@
+"""`jobtail demo`: the daemon on bundled captures."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+import click
+
+from jobtail.cli.options import listen_option
+from jobtail.cli.serving import serve
+from jobtail.outputs import logs
+
+
+@click.command()
+@listen_option
+def command(listen: tuple[str, int] | None) -> None:
+    """Run the daemon on bundled captures, and keep nothing.
+
+    A job is cancelled, another stalls, a Work Queue manager loses workers, and a MAQAO profile arrives.
+    """
+    from jobtail.demo import demo_config, play
+
+    logs.configure()
+    with tempfile.TemporaryDirectory(prefix="jobtail-demo-") as folder:
+        config = demo_config(Path(folder), listen)
+
+        async def show(url: str) -> None:
+            logs.log.info("demo", open=url, metrics=f"{url}metrics", stop="Ctrl-C")
+            await play(Path(folder))
+
+        asyncio.run(serve(config, lambda: config, show))

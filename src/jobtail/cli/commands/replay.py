@@ -1,0 +1,82 @@
+"""`jobtail replay`: the events in captures, with nothing kept."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from jobtail.cli import terminal
+from jobtail.cli.capture_files import FileReport, file_chunks
+from jobtail.cli.options import json_option, timezone_option
+from jobtail.config import load_config
+from jobtail.model.changes import Changes
+from jobtail.model.policy import Origin
+from jobtail.outputs import wording
+from jobtail.outputs.metrics import MetricsPage
+from jobtail.pipeline.capture import CaptureFeed
+from jobtail.pipeline.core import Pipeline
+from jobtail.sources.machine import capture_zones
+from jobtail.store import Store
+
+_LONG_REPLAY = 32 * 2**20
+
+
+def _expand(names: tuple[str, ...]) -> list[str]:
+    """A folder stands for its files, in the order in which the daemon would read them."""
+    from jobtail.sources.scanning import in_order, scan
+
+    return [
+        path for name in names for path in (os.path.isdir(name) and in_order(scan(name, ()).files)) or [name]
+    ]
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@json_option
+@click.option("--metrics", is_flag=True, help="Print the metrics at the end, in place of events.")
+@click.option(
+    "--config", type=click.Path(path_type=Path), metavar="FILE", help="Take thresholds from this file."
+)
+@timezone_option
+def command(
+    files: tuple[str, ...], as_json: bool, metrics: bool, config: Path | None, timezone: str | None
+) -> None:
+    """Print the events in captures.
+
+    The files are read in order, as one source, and give the events that tailing them would. A FILE may
+    be a folder, may end in .gz, or may be - for standard input.
+    """
+    if as_json and metrics:
+        raise click.UsageError("use --json or --metrics, not both")
+    settings, report, origin, names = load_config(config), FileReport(), Origin("replay"), _expand(files)
+    pipeline = Pipeline(Store.scratch(), settings.stall, keep_events=False)
+
+    def show(changes: Changes, _: bool) -> None:
+        if not metrics:
+            terminal.print_events([wording.as_stored(event) for event in changes.events], as_json)
+
+    pipeline.on_commit = show
+    pipeline.on_problem = lambda _, place, problem: report.problem(place, problem)
+    total = sum(os.path.getsize(name) for name in names if os.path.isfile(name))
+    # Events that scroll past on the terminal show progress by themselves.
+    hidden = total < _LONG_REPLAY or not sys.stderr.isatty() or (sys.stdout.isatty() and not metrics)
+    with click.progressbar(length=total, label="Replaying", file=sys.stderr, hidden=hidden) as progress:
+        for number, name in enumerate(names, 1):
+            with report.reading(name) as shown:
+                feed = CaptureFeed(pipeline, origin, shown, "", capture_zones(timezone))
+                feed.written_at = int(time.time() if name == "-" else os.path.getmtime(name))
+                for chunk in file_chunks(name, progress.update):
+                    feed.feed(chunk)
+                    pipeline.checkpoint()
+                feed.finish(ends_snapshot=number < len(names))
+                if not (feed.records or feed.reader.recognised):
+                    raise report.nothing_recognised()
+            pipeline.checkpoint()
+    pipeline.succeeded(origin, 0, has_data=True)
+    if metrics:
+        page = MetricsPage(settings.metrics)
+        page.render(pipeline.tracker)
+        sys.stdout.buffer.write(page.body)
+    sys.exit(1 if report.failures else 0)

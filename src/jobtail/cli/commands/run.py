@@ -1,0 +1,32 @@
+"""`jobtail run`: the daemon."""
+
+import asyncio
+from pathlib import Path
+
+import click
+
+from jobtail.cli.options import config_option, listen_option, settings, state_option
+from jobtail.cli.serving import serve, with_sources
+from jobtail.config import Config
+from jobtail.outputs import logs
+
+
+@click.command()
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@config_option
+@listen_option
+@state_option
+def command(
+    paths: tuple[str, ...], config: Path | None, listen: tuple[str, int] | None, state_dir: Path | None
+) -> None:
+    """Run the daemon.
+
+    Each PATH is a file, a folder or a quoted glob of captures to tail; it need not exist yet. With no
+    source at all, scontrol is polled. SIGHUP reloads the configuration.
+    """
+
+    def load() -> Config:
+        return with_sources(settings(config, listen=listen, state_dir=state_dir), paths)
+
+    logs.configure()
+    asyncio.run(serve(load(), load))

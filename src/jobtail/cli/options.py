@@ -1,0 +1,55 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from jobtail.locations import find_config
+
+if TYPE_CHECKING:
+    from jobtail.config import Config
+
+
+def _read_setting(_: click.Context, option: click.Parameter, value: str | None) -> object:
+    if value is None:
+        return None
+    from jobtail.config import parse_listen, parse_zone
+
+    try:
+        return parse_listen(value) if option.name == "listen" else parse_zone(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Default: $JOBTAIL_CONFIG, ~/.config/jobtail/config.toml or /etc/jobtail/config.toml.",
+)
+state_option = click.option(
+    "--state-dir", type=click.Path(path_type=Path), metavar="FOLDER", help="Where events and state are kept."
+)
+cluster_option = click.option("--cluster", metavar="NAME", help="Only this cluster.")
+listen_option = click.option(
+    "--listen", metavar="HOST:PORT", callback=_read_setting, help="Default: 127.0.0.1:19341."
+)
+timezone_option = click.option(
+    "--timezone",
+    metavar="ZONE",
+    callback=_read_setting,
+    help="The zone of Slurm's times, as Europe/Paris. Default: the date line's, else this machine's.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a header.")
+
+
+def settings(path: Path | None, **overrides: object) -> "Config":
+    """The whole configuration, with the options that were given laid over it."""
+    from msgspec import structs
+
+    from jobtail.config import load_config
+
+    given = {key: value for key, value in overrides.items() if value is not None}
+    return structs.replace(load_config(path or find_config()), **given)

@@ -1,0 +1,24 @@
+"""Opening the store for a command that only reads it."""
+
+import time
+from pathlib import Path
+
+import click
+
+from jobtail.locations import configured_state_dir
+from jobtail.model.times import brief_duration, local_time
+from jobtail.store import StoreReader
+
+
+def open_store(config: Path | None, state_dir: Path | None) -> StoreReader:
+    return StoreReader.open(state_dir or configured_state_dir(config))
+
+
+def say_if_stale(store: StoreReader, to_stderr: bool) -> None:
+    """With no daemon, say how old the data is. Pass `to_stderr` where a program reads the output."""
+    if store.has_daemon():
+        return
+    written = int(store.path.stat().st_mtime)
+    age = brief_duration(max(0, time.time() - written))
+    notice = f"The daemon is not running. This is what it knew {age} ago, at {local_time(written)}."
+    click.secho(notice, fg="yellow", err=to_stderr)

@@ -1,0 +1,95 @@
+"""Tables for people. A terminal gets one that fits, drawn by rich; a pipe or a file gets every character."""
+
+import os
+import shutil
+import sys
+from collections.abc import Collection, Sequence
+
+import click
+
+from jobtail.model.text import printable, width_of
+
+SHORTENED = "Text that ends in … was shortened to fit. Pipe the output, or use --json, to see all of it."
+_GAP = "  "
+_NARROWEST = 8
+
+
+def terminal_width() -> int | None:
+    """None where the output is not a terminal, and so is never shortened."""
+    return max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else None
+
+
+def print_table(
+    headings: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    numbers: Collection[str] = (),
+    whole: Collection[str] = (),
+    colours: Sequence[str | None] = (),
+) -> None:
+    """Print rows under headings. None is shown as "-".
+
+    The columns named in `numbers` are set to the right. They, the first column and those named in `whole`
+    are never shortened. `colours` has a colour, or None, for each row.
+    """
+    cells = [[printable("-" if cell is None else cell) for cell in row] for row in rows]
+    widths = [max(map(width_of, column)) for column in zip(headings, *cells, strict=True)]
+    room = terminal_width()
+    if room is None or os.environ.get("TERM") == "dumb":
+        _print_plain(headings, cells, widths, numbers)
+        return
+    flexible = [at for at, heading in enumerate(headings) if at and heading not in (*numbers, *whole)]
+    fitted = _fit(widths, flexible, room)
+    _draw(headings, cells, fitted, numbers, colours)
+    if fitted != widths:
+        click.secho(SHORTENED, dim=True)
+
+
+def _fit(widths: list[int], flexible: list[int], room: int) -> list[int]:
+    """Take from the widest flexible column until the table fits, or none has more to give."""
+    fitted = [min(width, room) if at in flexible else width for at, width in enumerate(widths)]
+    while flexible and sum(fitted) + len(_GAP) * (len(fitted) - 1) > room:
+        widest = max(flexible, key=fitted.__getitem__)
+        if fitted[widest] <= _NARROWEST:
+            break
+        fitted[widest] -= 1
+    return fitted
+
+
+def _print_plain(
+    headings: Sequence[str], cells: list[list[str]], widths: list[int], numbers: Collection[str]
+) -> None:
+    # One very long cell overflows its column, and does not pad every other row.
+    widths = [min(width, 48) for width in widths]
+
+    def line(row: Sequence[str]) -> str:
+        padded = []
+        for heading, cell, width in zip(headings, row, widths, strict=True):
+            padding = " " * (width - width_of(cell))
+            padded.append(padding + cell if heading in numbers else cell + padding)
+        return _GAP.join(padded).rstrip()
+
+    click.echo("\n".join(map(line, (headings, *cells))))
+
+
+def _draw(
+    headings: Sequence[str],
+    cells: list[list[str]],
+    widths: list[int],
+    numbers: Collection[str],
+    colours: Sequence[str | None],
+) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, padding=(0, len(_GAP), 0, 0), pad_edge=False, header_style="bold")
+    for heading, width in zip(headings, widths, strict=True):
+        table.add_column(
+            heading, justify="right" if heading in numbers else "left", width=width, no_wrap=True
+        )
+    for number, row in enumerate(cells):
+        # As Text, a job named "[red]" stays a name.
+        table.add_row(*map(Text, row), style=colours[number] if colours else None)
+    colour_system = None if os.environ.get("NO_COLOR") else "standard"
+    needed = sum(widths) + len(_GAP) * (len(widths) - 1)
+    Console(width=needed, height=1, color_system=colour_system).print(table)  # type: ignore[arg-type]
