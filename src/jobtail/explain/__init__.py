@@ -1,0 +1,1 @@
+"""Why a job ended, waits or is stalled, in plain words."""
