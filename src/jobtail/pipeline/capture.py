@@ -40,7 +40,7 @@ class CaptureFeed:
         self._cluster = pipeline.tracker.cluster(origin.cluster)
         self._snapshot = self._new_snapshot()
         self._is_new = bookmark is None
-        self.reader = CaptureReader(*zones, bookmark, self._awaited if fast else None, with_paths=False)
+        self.reader = CaptureReader(*zones, bookmark, self._awaited if fast else None)
 
     def _new_snapshot(self) -> Snapshot:
         return Snapshot(self._origin, file_lister(self._origin.name, self.series), 0)

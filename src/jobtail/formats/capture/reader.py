@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from jobtail.formats.capture.blocks import JobBlock, JsonBlock
 from jobtail.formats.capture.context import Bookmark, Context
 from jobtail.formats.capture.lines import EMPTY_QUEUE, LineReader
-from jobtail.formats.capture.snapshot import OpenSnapshot
+from jobtail.formats.capture.snapshot import OpenSnapshot, drop_paths
 from jobtail.formats.items import Item, Sighting, SnapshotEnd
-from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock, stdout_path
+from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock
 from jobtail.formats.zones import Zone
 from jobtail.model.limits import JOBS_PER_SNAPSHOT, JSON_BYTES, LINE_BYTES, MIB
 from jobtail.model.records import Job
@@ -133,8 +133,8 @@ class CaptureReader:
             return None
         if stock is None or not _STOCK_TAIL.fullmatch(text, stock[1]):
             return None
-        if snapshot.with_paths:
-            stock[0].stdout_path = stdout_path(text, stock[1])
+        if not snapshot.with_paths:
+            drop_paths(stock[0])
         return stock[0]
 
     def pause(self, quiet: bool) -> Iterator[Item]:

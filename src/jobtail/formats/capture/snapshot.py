@@ -121,7 +121,7 @@ class OpenSnapshot:
         self._cut_id = None
         job.usage = usage
         if not self.with_paths:
-            job.stdout_path = None
+            drop_paths(job)
         return self.sight(job, block.fingerprint if is_whole and not context.suspect else None)
 
     def sight(self, record: Record, fingerprint: int | None = None) -> Sighting:
@@ -144,6 +144,10 @@ class OpenSnapshot:
         if not context.exact:
             context.time = time
         return Sighting(record, time, context.exact, fingerprint)
+
+
+def drop_paths(job: Job) -> None:
+    job.work_dir = job.stdout_path = job.stderr_path = None
 
 
 def _latest_past_time(job: Job) -> int:

@@ -23,19 +23,22 @@ _SHOWN_FLAGS = (
     "RESV_DEL_HOLD",
     "SIGNALING",
 )
-_NO_VALUE = 0xFFFFFFFE
 
 
 def number(value: object) -> int | None:
     """A plain number, or the {"set", "infinite", "number"} that later schemas wrap it in."""
     if isinstance(value, dict):
         value = None if value.get("infinite") or not value.get("set", True) else value.get("number")
-    usable = isinstance(value, int) and 0 <= value <= LATEST and value not in (_NO_VALUE, _NO_VALUE + 1)
+    usable = isinstance(value, int) and 0 <= value <= LATEST and value not in values.NO_VALUES
     return value if usable and isinstance(value, int) else None
 
 
 def _text(value: object) -> str | None:
     return values.optional(value.encode(errors="replace").decode()) if isinstance(value, str) else None
+
+
+def _path(value: object) -> str | None:
+    return values.path(value.encode(errors="replace").decode()) if isinstance(value, str) else None
 
 
 def job_from_json(fields: dict[str, Any], now: int | None) -> Job:
@@ -49,7 +52,7 @@ def job_from_json(fields: dict[str, Any], now: int | None) -> Job:
     nodes = nodes or wanted_nodes or number(get("node_count"))
     limit = number(get("time_limit"))
     reason = _text(get("state_description")) or _text(get("state_reason"))
-    name = get("name")
+    name, flags = get("name"), get("flags")
     job = Job(
         job_id=str(job_id),
         state=values.state(next((flag for flag in _SHOWN_FLAGS if flag in states), states[0])),
@@ -59,7 +62,7 @@ def job_from_json(fields: dict[str, Any], now: int | None) -> Job:
         partition=_text(get("partition")),
         reason=reason and reason.replace(" ", "_"),
         exit_code=_exit_code(get("exit_code")),
-        restarts=number(get("restart_cnt")),
+        restarts=values.small_count(_id_text(get("restart_cnt"))),
         cpus=number(get("cpus")) or cpus or wanted_cpus,
         gpus=gpus or wanted_gpus or _requested_gpus(fields, nodes),
         memory_bytes=memory or wanted_memory,
@@ -71,8 +74,15 @@ def job_from_json(fields: dict[str, Any], now: int | None) -> Job:
         suspend_time=number(get("suspend_time")) or None,
         node_list=_text(get("nodes")),
         het_job_id=_id_text(number(get("het_job_id")) or None),
-        stdout_path=_text(get("stdout_expanded")) or _text(get("standard_output")),
+        stdout_path=_path(get("stdout_expanded")) or _path(get("standard_output")),
         captured_at=now,
+        qos=_text(get("qos")),
+        dependency=_text(get("dependency")),
+        licenses=_text(get("licenses")),
+        work_dir=_path(get("current_working_directory")),
+        stderr_path=_path(get("stderr_expanded")) or _path(get("standard_error")),
+        derived_exit_code=_exit_code(get("derived_exit_code")),
+        is_cron=bool(_text(get("cron"))) or (isinstance(flags, list) and "CRON_JOB" in flags),
     )
     tasks = _text(get("array_task_string")) or _id_text(get("array_task_id"))
     if tasks and (array_id := number(get("array_job_id"))):

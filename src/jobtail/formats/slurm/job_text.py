@@ -35,6 +35,7 @@ _FIRST_FREE_TEXT = re.compile(r"\s(?:Command|WorkDir|Comment|StdErr|StdOut)=")
 _NEXT_KEY = re.compile(r"\s(?:Power|Switches|SegmentSize|Burst\w+|Gres\w+|OOMKillStep|\w{0,12}Per\w{1,12}"
                        r"|Tres\w+|Mail\w+|Container\w*|SELinuxContext|ResvPorts|Kill\w+|Spread\w+"
                        r"|Consolidate\w+|Expedited\w+|\w{0,6}Comment|WorkDir|Std\w+)[=:]")  # fmt: skip
+_AFTER_REASON = re.compile(r"\s[A-Z][\w:/]{0,40}=")
 _KEY_LINE = re.compile(r"[A-Z][\w:/]{0,40}=|NtasksPerTRES:")
 
 
@@ -78,11 +79,13 @@ def _unfold(rest: str, lines: list[str]) -> tuple[str, list[str]]:
     if not free:
         return name, [fixed.strip()]
     fixed, tail = fixed[: free.start()], fixed[free.start() :]
-    _, has_stdout, last = tail.rpartition(" StdOut=")
-    unfolded = [fixed.strip()]
-    if has_stdout:
-        end = _NEXT_KEY.search(last)
-        unfolded.append("StdOut=" + (last[: end.start()] if end else last).partition("\n")[0].strip())
+    # A terminal or a mail program may have broken the line at any space.
+    unfolded, tail = [" ".join(fixed.split("\n")).strip()], tail.replace("\n", " \n ")
+    for key in ("WorkDir=", "StdErr=", "StdOut="):
+        _, found, last = tail.rpartition(f" {key}")
+        if found:
+            end = _NEXT_KEY.search(last)
+            unfolded.append(key + (last[: end.start()] if end else last).partition("\n")[0].strip())
     return name, unfolded + [word for word in last.split() if word.startswith("TresPer")]
 
 
@@ -102,8 +105,8 @@ def _fields(lines: list[str]) -> dict[str, str]:
         # Old versions leave the spaces in a reason.
         if "JobState=" in line and " Reason=" in line:
             reason, closed, _ = line.partition(" Reason=")[2].partition(" Dependency=")
-            if closed:
-                fields["Reason"] = reason.partition(" FailedNode=")[0].strip()
+            end = _AFTER_REASON.search(reason) if not closed else None
+            fields["Reason"] = reason[: end.start() if end else None].partition(" FailedNode=")[0].strip()
     return fields
 
 
@@ -123,6 +126,7 @@ def _job(fields: dict[str, str], name: str | None, zone: Zone, now: int | None) 
     array = None
     if "ArrayJobId" in fields and get("ArrayTaskId", "") not in ("", "4294967294"):
         array = values.array_part(fields["ArrayJobId"], fields["ArrayTaskId"], "ArrayTaskThrottle" in fields)
+    stdout, stderr = get("StdOut") or None, get("StdErr") or None
     job = Job(
         job_id=fields["JobId"],
         state=values.state(fields["JobState"]),
@@ -132,7 +136,7 @@ def _job(fields: dict[str, str], name: str | None, zone: Zone, now: int | None) 
         partition=values.optional(get("Partition")),
         reason=values.optional(get("Reason")),
         exit_code=values.exit_code(get("ExitCode")) if ":" in get("ExitCode", "") else None,
-        restarts=values.count(get("Restarts")),
+        restarts=values.small_count(get("Restarts")),
         cpus=cpus,
         gpus=gpus,
         memory_bytes=memory or wanted_memory or _minimum_memory(fields, cpus, nodes),
@@ -146,7 +150,14 @@ def _job(fields: dict[str, str], name: str | None, zone: Zone, now: int | None) 
         node_list=values.optional(get("NodeList")),
         array=array,
         het_job_id=get("HetJobId") or get("PackJobId"),
-        stdout_path=get("StdOut") or None,
+        stdout_path=stdout,
+        qos=values.optional(get("QOS")),
+        dependency=values.optional(get("Dependency")),
+        licenses=values.optional(get("Licenses")),
+        work_dir=values.path(get("WorkDir")),
+        stderr_path=stdout if stderr == stdout else stderr,
+        derived_exit_code=values.exit_code(get("DerivedExitCode")),
+        is_cron=get("CronJob") == "Yes",
     )
     job.captured_at = now or own_clock(job, values.count(get("SecsPreSuspend")) or 0)
     return job

@@ -13,11 +13,14 @@ from jobtail.formats.slurm.values import (
     array_part,
     count,
     duration,
+    exit_code,
     gres_gpus,
     instant,
     optional,
+    path,
     requested_gpus,
     shared,
+    small_count,
     state,
     tres,
 )
@@ -34,12 +37,12 @@ _STOCK = re.compile(
     r"   UserId=(.*+)\n"
     r"   Priority=\d++ (.*+)\n"
     r"   JobState=(.*+\n   Requeue=.*+)\n"
-    r"(?:   DerivedExitCode=.*+\n)?+"
+    r"(?:   DerivedExitCode=([!-~]*+).*+\n)?+"
     r"   RunTime=([^ ]++) TimeLimit=([^ ]++) TimeMin=.*+\n"
     r"   SubmitTime=([^ ]++) EligibleTime=(.++)\n"
     r"(?:   (?:Accrue|Resize)Time=.*+\n)*+"
     r"   StartTime=([^ ]++) EndTime=([^ ]++) Deadline=.*+\n"
-    r"(?:   (?:Cron|PreemptEligible).*+\n)*+"
+    r"(   CronJob=Yes.*+\n)?+(?:   (?:Cron|PreemptEligible).*+\n)*+"
     r"   (?:PreemptTime=[^ ]++ )?+SuspendTime=([^ ]++) SecsPreSuspend=(\d{1,9}+).*+\n"
     r"(?:   LastSchedEval=.*+\n)?+"
     r"   Partition=([!-~]++) AllocNode.*+\n"
@@ -50,15 +53,15 @@ _STOCK = re.compile(
     r"   Socks/Node=.*+\n"
     r"(?:   JOB_GRES=(.*+)\n)?+(?:     Nodes=.*+\n)*+"
     r"   MinCPUsNode=.*+\n   Features=.*+\n(?:   (?:Cluster|Prefer|Reservation).*+\n)*+"
-    r"   OverSubscribe=.*+\n"
-    r"   Command=.*+\n(?:   SubmitLine=.*+\n)?+   WorkDir=.*+\n",
+    r"   OverSubscribe=(.*+)\n"
+    r"   Command=.*+\n(?:   SubmitLine=.*+\n)?+   WorkDir=(.*+)\n",
     re.ASCII,
 )
 # The lines that many jobs share are taken whole above, and read once for all of them below.
 _USER = re.compile(r"([-\w.@$]++)\([^()=]*+\) GroupId=[^=]*+(?:=[!-<>-~]*+)?")
-_ACCOUNT = re.compile(r"Nice=-?\d++ Account=([!-<>-~]*+) QOS=[!-~]*+(?: WCKey=[!-~]*+)?")
+_ACCOUNT = re.compile(r"Nice=-?\d++ Account=([!-<>-~]*+) QOS=([!-~]*+)(?: WCKey=[!-~]*+)?")
 _STANDING = re.compile(
-    r"(\w++) Reason=([!-~]++) (?:FailedNode=[!-~]++ )?Dependency=[!-~]*+\n"
+    r"(\w++) Reason=([!-~]++) (?:FailedNode=[!-~]++ )?Dependency=([!-~]*+)\n"
     r"   Requeue=\d Restarts=(\d{1,9}) BatchFlag=\d++ Reboot=\d ExitCode=(\d{1,3}:\d{1,3})",
     re.ASCII,
 )
@@ -66,19 +69,28 @@ _RESOURCES = re.compile(
     r"([!-~]++) NumCPUs=([!-~]++) NumTasks=([!-~]++) CPUs/Task=[!-~]++ ReqB:S:C:T=[!-~]++\n"
     r"(?:   ReqTRES=(\S*+)\n   Alloc|   )TRES=(\S*+)"
 )
+_LICENSES = re.compile(r" Licenses=(\S*+)")
 _GPU_REQUEST = re.compile(r"   TresPer(Job|Node|Task)=([!-~]*+)")
 
 
 @lru_cache(maxsize=4096)
-def _owner(user_line: str, account_line: str) -> tuple[str, str | None] | None:
+def _owner(user_line: str, account_line: str) -> tuple[str, str | None, str | None] | None:
     user, account = _USER.fullmatch(user_line), _ACCOUNT.fullmatch(account_line)
-    return (intern(user[1]), optional(account[1])) if user and account else None
+    return (intern(user[1]), optional(account[1]), optional(account[2])) if user and account else None
 
 
 @lru_cache(maxsize=1024)
-def _standing(lines: str) -> tuple[str, str | None, int, str] | None:
-    match = _STANDING.fullmatch(lines)
-    return (state(match[1]), optional(match[2]), int(match[3]), intern(match[4])) if match else None
+def _standing(lines: str) -> tuple[str, str | None, str | None, int | None, str | None] | None:
+    """State, reason, dependency, restarts and exit code."""
+    if not (match := _STANDING.fullmatch(lines)):
+        return None
+    return state(match[1]), optional(match[2]), optional(match[3]), small_count(match[4]), exit_code(match[5])
+
+
+@lru_cache(maxsize=256)
+def _licenses(line: str) -> str | None:
+    match = _LICENSES.search(line)
+    return optional(match[1]) if match else None
 
 
 @lru_cache(maxsize=4096)
@@ -105,15 +117,16 @@ def parse_stock(text: str, zone: Zone, now: int | None) -> tuple[Job, int] | Non
     if match is None:
         return None
     (
-        job_id, array_id, tasks, throttle, het_id, name, user_line, account_line, state_lines, run_time,
-        limit, submitted, eligible, started, ended, suspended, before_suspension, partition, node_list,
-        resource_lines, job_gres,
+        job_id, array_id, tasks, throttle, het_id, name, user_line, account_line, state_lines,
+        derived_code, run_time, limit, submitted, eligible, started, ended, cron, suspended,
+        before_suspension, partition, node_list, resource_lines, job_gres, sharing_line, work_dir,
     ) = match.groups()  # fmt: skip
     owner, standing = _owner(user_line, account_line), _standing(state_lines)
     resources, tail = _resources(resource_lines), match.end()
     if owner is None or standing is None or resources is None:
         return None
-    job_state, reason, restarts, code = standing
+    user, account, qos = owner
+    job_state, reason, dependency, restarts, code = standing
     cpus, gpus, memory, nodes, task_count = resources
     if gpus is None:
         gpus = gres_gpus(job_gres)
@@ -121,41 +134,58 @@ def parse_stock(text: str, zone: Zone, now: int | None) -> tuple[Job, int] | Non
             per = dict(reversed(_GPU_REQUEST.findall(text, tail)))
             gpus = requested_gpus(per.get("Job"), per.get("Node"), nodes)
             gpus = gpus or gres_gpus(per.get("Task")) * task_count
-    submit_time = instant(submitted, zone, now)
+    submit_time, (stdout, stderr) = instant(submitted, zone, now), _output_paths(text, tail)
     job = Job(
-        job_id,
-        job_state,
-        shared(tidy_name(name)),
-        owner[0],
-        owner[1],
-        optional(partition),
-        reason,
-        code,
-        restarts,
-        cpus,
-        gpus,
-        memory,
-        duration(limit),
-        duration(run_time),
-        submit_time,
-        submit_time if eligible == submitted else instant(eligible, zone, now),
-        None if started == "Unknown" else instant(started, zone, now),
-        None if ended == "Unknown" else instant(ended, zone, now),
-        None if suspended == "None" else instant(suspended, zone, now),
-        optional(node_list),
-        array_part(array_id, tasks, throttle is not None) if array_id else None,
-        het_id,
-        None,
-        now,
+        job_id=job_id,
+        state=job_state,
+        name=shared(tidy_name(name)),
+        user=user,
+        account=account,
+        partition=optional(partition),
+        reason=reason,
+        exit_code=code,
+        restarts=restarts,
+        cpus=cpus,
+        gpus=gpus,
+        memory_bytes=memory,
+        time_limit_seconds=duration(limit),
+        run_time_seconds=duration(run_time),
+        submit_time=submit_time,
+        eligible_time=submit_time if eligible == submitted else instant(eligible, zone, now),
+        start_time=None if started == "Unknown" else instant(started, zone, now),
+        end_time=None if ended == "Unknown" else instant(ended, zone, now),
+        suspend_time=None if suspended == "None" else instant(suspended, zone, now),
+        node_list=optional(node_list),
+        array=array_part(array_id, tasks, throttle is not None) if array_id else None,
+        het_job_id=het_id,
+        stdout_path=stdout,
+        captured_at=now,
+        qos=qos,
+        dependency=dependency,
+        licenses=_licenses(sharing_line),
+        work_dir=path(work_dir.rstrip()),
+        stderr_path=stderr,
+        derived_exit_code=derived_code and exit_code(derived_code),
+        is_cron=cron is not None,
     )
     if now is None:
         job.captured_at = own_clock(job, int(before_suspension))
     return job, tail
 
 
+def _output_paths(text: str, tail: int) -> tuple[str | None, str | None]:
+    """StdOut and StdErr. A comment comes before them and can imitate them, so the last ones count."""
+    before, has_stdout, rest = text[tail - 1 :].rpartition("\n   StdOut=")
+    if not has_stdout:
+        return None, None
+    stdout = rest.partition("\n")[0].rstrip()
+    _, has_stderr, rest = before.rpartition("\n   StdErr=")
+    stderr = rest.partition("\n")[0].rstrip() if has_stderr else ""
+    return stdout or None, (stdout if stderr == stdout else stderr) or None
+
+
 def stdout_path(text: str, tail: int) -> str | None:
-    _, found, rest = text[tail - 1 :].rpartition("\n   StdOut=")
-    return (rest.partition("\n")[0].rstrip() or None) if found else None
+    return _output_paths(text, tail)[0]
 
 
 def fingerprint(record: bytes) -> int:

@@ -10,16 +10,22 @@ from jobtail.model.records import ArrayPart
 from jobtail.model.tasks import TaskSet
 
 _ABSENT = frozenset({"", "(null)", "N/A", "None assigned"})
-_SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?)([KMGTP]?)", re.ASCII)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)", re.ASCII)
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d)(?:\.\d+)?", re.ASCII)
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", re.ASCII)
 _EXIT_CODE = re.compile(r"\d{1,10}:\d{1,3}", re.ASCII)
 _STATE = re.compile(r"[A-Z][A-Z0-9_]{1,39}")
+_GRES_COUNT = re.compile(r"(?::\d{1,9})?\(CNT:(\d{1,9})\)", re.ASCII)
 _GRES_DETAIL = re.compile(r"\([^()]*\)")
 _GRES_GPU = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)[^:=]+)?(?:[:=](\d{1,9}))?", re.ASCII)
-_LARGEST_COUNT = 2**32
+_LARGEST_COUNT = 2**32 - 3
 _MOST_GPUS = 2**24
 _NO_TRES = (None, None, None, None)
+# Slurm writes "no value" and "infinite" as the two highest numbers of a field's width.
+NO_VALUES = frozenset({2**32 - 2, 2**32 - 1, 2**64 - 2, 2**64 - 1})
+_NO_SMALL_VALUES = frozenset({2**16 - 2, 2**16 - 1})
+# The same numbers as seconds or minutes are spelt 49710-06:28:14 and 2982616-04:14:00.
+_ENDLESS_SECONDS = 2**32 - 60
 
 # What a live reader leaves in place of the secret that it has Slurm print after each time.
 # No user's text can hold it: Slurm's strings end at the first NUL.
@@ -32,10 +38,14 @@ def optional(text: str | None) -> str | None:
     return None if text is None or text in _ABSENT else intern(text)
 
 
-@lru_cache(maxsize=256)
-def shared(name: str) -> str:
-    """Jobs of one name come together. Interning every name would cost more than it saves."""
-    return name
+@lru_cache(maxsize=1024)
+def shared(text: str) -> str:
+    """Jobs with one name or folder come together. Interning each would cost more than it saves."""
+    return text
+
+
+def path(text: str | None) -> str | None:
+    return None if text is None or text in _ABSENT else shared(text)
 
 
 @lru_cache(maxsize=256)
@@ -52,11 +62,19 @@ def count(text: str | None) -> int | None:
     return None if number is None or number > _LARGEST_COUNT else number
 
 
+def small_count(text: str | None) -> int | None:
+    """A count that Slurm holds in 16 bits, such as a job's restarts or a node's CPUs."""
+    number = count(text)
+    return None if number in _NO_SMALL_VALUES else number
+
+
 def amount(text: str | None, default_unit: str = "") -> int | None:
     """Like a count, but it may be as large as a number of bytes."""
     if not (match := _SIZE.match(text or "")):
         return None
     number, unit = match[1], match[2] or default_unit
+    if len(number) > 9 and "." not in number and (len(number) > 18 or int(number) in NO_VALUES):
+        return None
     scale = 1 << 10 * ("KMGTP".index(unit) + 1) if unit else 1
     scaled = int(float(number) * scale) if "." in number else int(number) * scale
     return scaled if scaled <= LARGEST_NUMBER else None
@@ -69,7 +87,8 @@ def size(text: str | None) -> int | None:
 
 def epoch(text: str) -> int | None:
     """A time printed as Unix seconds."""
-    return int(text) if text.isdecimal() and len(text) < 12 else None
+    seconds = int(text) if text.isdecimal() and len(text) < 12 else None
+    return None if seconds in NO_VALUES else seconds
 
 
 @lru_cache(maxsize=4096)
@@ -79,7 +98,8 @@ def duration(text: str | None) -> int | None:
     if not match:
         return None
     days, hours, minutes, seconds = match.groups("0")
-    return ((int(days) * 24 + int(hours)) * 60 + int(minutes)) * 60 + int(seconds)
+    total = ((int(days) * 24 + int(hours)) * 60 + int(minutes)) * 60 + int(seconds)
+    return total if total < _ENDLESS_SECONDS else None
 
 
 def instant(text: str, zone: Zone, now: int | None = None) -> int | None:
@@ -89,15 +109,18 @@ def instant(text: str, zone: Zone, now: int | None = None) -> int | None:
         return None
     if length < 12:
         return epoch(text.removesuffix(MARK))
-    return zone.seconds(text, now) if _ISO_TIME.fullmatch(text) else None
+    # The 32-bit "no value" is a moment of 2106-02-07 in UTC.
+    return zone.seconds(text, now) if _ISO_TIME.fullmatch(text) and text < "2106-02-06" else None
 
 
 @lru_cache(maxsize=1024)
 def exit_code(text: str | None) -> str | None:
     """Slurm's "exit:signal", from that or from the raw wait status that older tools print."""
-    if text is None or _EXIT_CODE.fullmatch(text):
-        return text
-    if not text.isdecimal() or int(text) >= 0xFFFFFFFE:
+    if text is None:
+        return None
+    if _EXIT_CODE.fullmatch(text):
+        return None if int(text.partition(":")[0]) in NO_VALUES else intern(text)
+    if not text.isdecimal() or len(text) > 10 or int(text) >= 0xFFFFFFFE:
         return None
     status = int(text)
     return f"0:{status & 0x7F}" if status & 0x7F else f"{status >> 8 & 0xFF}:0"
@@ -119,7 +142,9 @@ def tres(text: str | None) -> tuple[int | None, int | None, int | None, int | No
 @lru_cache(maxsize=1024)
 def gres_gpus(text: str | None) -> int:
     """GPUs in a request such as "gres/gpu:a100:2,tmp:1G"; a bare "gpu" is one."""
-    items = _GRES_DETAIL.sub("", text or "").replace(":no_consume", "").split(",")
+    # "(null)" stands where the type would, and "(CNT:3)" where the count would.
+    text = _GRES_COUNT.sub(r":\1", (text or "").replace(":(null)", ""))
+    items = _GRES_DETAIL.sub("", text).replace(":no_consume", "").split(",")
     return min(sum(int(match[1] or 1) for match in map(_GRES_GPU.fullmatch, items) if match), _MOST_GPUS)
 
 
