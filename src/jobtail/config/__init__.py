@@ -1,15 +1,17 @@
 """The configuration file."""
 
-from jobtail.config.loading import find_config, load_config, parse_listen, parse_zone
+from jobtail.config.loading import load_config
+from jobtail.config.notify_rule import NotifyRule
+from jobtail.config.readers import parse_listen, parse_zone
 from jobtail.config.settings import (
     Config,
     FileSettings,
     ManagerSettings,
-    NotifyRule,
     SlurmSettings,
     SourceSettings,
     WebSettings,
 )
+from jobtail.locations import find_config
 from jobtail.model.policy import MetricSettings
 
 __all__ = [

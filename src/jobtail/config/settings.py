@@ -1,66 +1,100 @@
-"""The settings, once checked. Durations are seconds. docs/configuration.md describes each key."""
+"""The settings. Each field is a key of the configuration file, and docs/configuration.md describes it."""
 
-import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import Annotated, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct, field
 
+from jobtail.config import readers, types
+from jobtail.config.notify_rule import NotifyRule
+from jobtail.config.types import NOT_A_KEY, Duration, Example, FilePath, FromFolder, Size
+from jobtail.locations import default_state_dir
 from jobtail.model.limits import MIB
 from jobtail.model.policy import MetricSettings, Origin, StallLimits
 from jobtail.model.times import DAY
 
+S = TypeVar("S", bound=Struct)
 
-def default_state_dir() -> Path:
-    if from_systemd := os.environ.get("STATE_DIRECTORY"):
-        return Path(from_systemd.split(":")[0])
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "jobtail"
+
+def _path_or_glob(value: object, folder: Path) -> str:
+    return str(types.path(value, folder))
+
+
+def _option(options: tuple[Struct, ...], wanted: type[S]) -> S:
+    return next((one for one in options if isinstance(one, wanted)), None) or wanted()
+
+
+Zone: TypeAlias = Annotated[str, readers.parse_zone]
+CommandPrefix: TypeAlias = Annotated[tuple[str, ...], readers.command_words]
+Environment: TypeAlias = Annotated[tuple[tuple[str, str], ...], readers.environment]
+NamesCluster: TypeAlias = Annotated[bool, NOT_A_KEY]  # False if the source leaves out `cluster`
+CollectorOptions: TypeAlias = Annotated[tuple[Struct, ...], NOT_A_KEY]  # the keys that collectors declare
 
 
 class FileSettings(Struct, frozen=True):
-    origin: Origin
-    path: str
-    timezone: str | None = None
-    interval: float = 0.8
-    timeout: float = 30
+    origin: Annotated[Origin, NOT_A_KEY]
+    path: Annotated[str, FromFolder(_path_or_glob), Example('"/data/captures/*.txt"')]
+    timezone: Zone | None = None
+    interval: Duration = 0.8
+    timeout: Duration = 30
+    names_cluster: NamesCluster = True
+    options: CollectorOptions = ()
+
+    def option(self, wanted: type[S]) -> S:
+        """A collector's own settings, or their defaults."""
+        return _option(self.options, wanted)
 
 
 class SlurmSettings(Struct, frozen=True):
-    origin: Origin
+    origin: Annotated[Origin, NOT_A_KEY]
     kind: str
-    interval: float = 30
-    timeout: float = 60
-    command_prefix: tuple[str, ...] = ()
-    environment: tuple[tuple[str, str], ...] = ()
+    interval: Duration = 30
+    timeout: Duration = 60
+    command_prefix: CommandPrefix = ()
+    environment: Environment = ()
     nodes: bool = True
     accounting: bool = True
-    node_interval: float | None = None
-    accounting_interval: float | None = None
-    progress_interval: float | None = None
+    node_interval: Duration | None = None
+    accounting_interval: Duration | None = None
+    progress_interval: Duration | None = None
     progress_jobs: int = 200
+    names_cluster: NamesCluster = True
+    options: CollectorOptions = ()
+
+    def option(self, wanted: type[S]) -> S:
+        """A collector's own settings, or their defaults."""
+        return _option(self.options, wanted)
 
 
 class ManagerSettings(Struct, frozen=True):
-    origin: Origin
+    origin: Annotated[Origin, NOT_A_KEY]
     kind: str
-    catalog: str | None = None
-    manager: tuple[str, int] | None = None
+    catalog: Annotated[str, readers.catalog] | None = None
+    manager: Annotated[tuple[str, int], readers.host_and_port] | None = None
     ssl: bool = False
-    interval: float = 30
-    timeout: float = 20
-    command_prefix: tuple[str, ...] = ()
-    environment: tuple[tuple[str, str], ...] = ()
+    interval: Duration = 30
+    timeout: Duration = 20
+    command_prefix: CommandPrefix = ()
+    environment: Environment = ()
+    names_cluster: NamesCluster = True
+    options: CollectorOptions = ()
+
+    def option(self, wanted: type[S]) -> S:
+        """A collector's own settings, or their defaults."""
+        return _option(self.options, wanted)
 
 
 SourceSettings: TypeAlias = FileSettings | SlurmSettings | ManagerSettings
 
 
 class TlsSettings(Struct, frozen=True):
-    cert_file: Path
-    key_file: Path
-    client_ca_file: Path | None = None
-    client_auth_type: str = "NoClientCert"
-    min_version: str = "TLS12"
+    cert_file: Annotated[FilePath, Example('"server.crt"')]
+    key_file: Annotated[FilePath, Example('"server.key"')]
+    client_ca_file: FilePath | None = None
+    client_auth_type: Literal["NoClientCert", "VerifyClientCertIfGiven", "RequireAndVerifyClientCert"] = (
+        "NoClientCert"
+    )
+    min_version: Literal["TLS12", "TLS13"] = "TLS12"
 
 
 class WebSettings(Struct, frozen=True):
@@ -68,28 +102,13 @@ class WebSettings(Struct, frozen=True):
     users: tuple[tuple[str, str], ...] = ()  # names and bcrypt hashes
 
 
-class NotifyRule(Struct, frozen=True):
-    name: str
-    webhook: str | None = None
-    apprise: str | None = None
-    kinds: frozenset[str] = frozenset()
-    states: frozenset[str] = frozenset()
-    users: frozenset[str] = frozenset()
-    reasons: frozenset[str] = frozenset()
-    fold: float = 5
-    max_age: float = DAY
-
-    def __repr__(self) -> str:
-        return f"NotifyRule({self.name!r})"  # its address may hold a secret
-
-
 class Config(Struct, frozen=True):
-    listen: tuple[str, int] = ("127.0.0.1", 19341)
-    state_dir: Path = field(default_factory=default_state_dir)
+    listen: Annotated[tuple[str, int], readers.parse_listen] = ("127.0.0.1", 19341)
+    state_dir: FilePath = field(default_factory=default_state_dir)
     sources: tuple[SourceSettings, ...] = ()
     stall: StallLimits = StallLimits()
     metrics: MetricSettings = MetricSettings()
     web: WebSettings = WebSettings()
     notify: tuple[NotifyRule, ...] = ()
-    max_age: float = 90 * DAY
-    max_size: int = 1024 * MIB
+    max_age: Duration = 90 * DAY
+    max_size: Size = 1024 * MIB

@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 from textwrap import indent
 
-from jobtail.config.loading import parse_listen
+from jobtail.config.readers import parse_listen
 
 _NOTIFY = """
 # Hear of failed, cancelled and stalled jobs without Prometheus.

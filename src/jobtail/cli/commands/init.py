@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from jobtail.config.loading import SYSTEM_CONFIG, user_config
 from jobtail.config.starter import starter_config, user_unit
+from jobtail.locations import SYSTEM_CONFIG, user_config
 from jobtail.model.errors import JobtailError
 
 

@@ -1,0 +1,88 @@
+"""Reads the values that have a notation of their own: addresses, zones, commands and hashes."""
+
+import re
+import shlex
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfoNotFoundError
+
+from jobtail.config.types import names, text
+from jobtail.formats.zones import named_zone
+
+_HOST_PORT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_][\w.-]*)|):(\d{1,5})", re.ASCII)
+# With a command prefix these reach a remote shell, where they must stay one plain word.
+_PLAIN_WORD = re.compile(r"[\w.@][\w.@-]*", re.ASCII)
+_PLAIN_VALUE = re.compile(r"[\w.@%+=:,/-]*", re.ASCII)
+_BCRYPT = re.compile(r"\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}")
+
+
+def parse_listen(value: object) -> tuple[str, int]:
+    match = _HOST_PORT.fullmatch(value) if isinstance(value, str) else None
+    if not match or int(match[3]) > 65535:
+        raise ValueError(f'{value!r} is not HOST:PORT; write one like "127.0.0.1:19341"')
+    return match[1] or match[2] or "", int(match[3])
+
+
+def parse_zone(value: object) -> str:
+    try:
+        if not text(value)[0].isalpha():
+            raise ValueError
+        return named_zone(str(value)).name
+    except (ValueError, OSError, ZoneInfoNotFoundError):
+        raise ValueError(f'{value!r} is not a time zone; write one like "Europe/Paris" or "UTC"') from None
+
+
+def user_names(value: object) -> frozenset[str]:
+    users = names(value)
+    for user in users:
+        if not _PLAIN_WORD.fullmatch(user):
+            raise ValueError(f'{user!r} is not a user name; list each in its own quotes: ["alice", "bob"]')
+    return users
+
+
+def is_plain_value(value: str) -> bool:
+    return bool(_PLAIN_VALUE.fullmatch(value))
+
+
+def command_words(value: object) -> tuple[str, ...]:
+    return tuple(map(text, value) if isinstance(value, list) else shlex.split(text(value)))
+
+
+def environment(value: object) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict) or not all(key.isidentifier() for key in value):
+        raise ValueError('must be a table, such as { SLURM_CONF = "/etc/slurm/other.conf" }')
+    return tuple((key, text(item)) for key, item in value.items())
+
+
+def host_and_port(value: object) -> tuple[str, int]:
+    host, port = parse_listen(value)
+    if not host or not port:
+        raise ValueError(f'{value!r} needs a host and a port, such as "login1:9123"')
+    return host, port
+
+
+def catalog(value: object) -> str:
+    named = text(value).strip()
+    if "://" in named:
+        return web_address(named)
+    if not all(match and (match[1] or match[2]) for match in map(_HOST_PORT.fullmatch, named.split(","))):
+        raise ValueError(f'{named!r} is not a catalog; write "host:9097" or "http://host:9097"')
+    return named
+
+
+def web_address(value: object) -> str:
+    """The complaint leaves the address out, as it may hold a secret."""
+    address = text(value).strip()
+    try:
+        parts = urlsplit(address)
+        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable:
+        raise ValueError("must be an address that starts with http:// or https://")
+    return address
+
+
+def password_hash(value: object) -> str:
+    if not _BCRYPT.fullmatch(text(value)):
+        raise ValueError("must be a bcrypt hash, not the password; make one with `jobtail hash-password`")
+    return str(value)

@@ -1,0 +1,14 @@
+"""A share of a whole, as the type of a setting. It stands here so that the model's settings can use it."""
+
+import re
+from typing import Annotated, TypeAlias
+
+
+def parse_share(value: object) -> float:
+    match = re.fullmatch(r"\s*(\d{1,3}(?:\.\d{1,9})?)\s?%\s*", value) if isinstance(value, str) else None
+    if not match or not 0 < float(match[1]) <= 100:
+        raise ValueError('must be a percentage in quotes, above 0 and up to 100, such as "90%"')
+    return float(match[1]) / 100
+
+
+Share: TypeAlias = Annotated[float, parse_share]  # "90%" is 0.9
