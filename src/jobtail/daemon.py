@@ -16,7 +16,7 @@ from jobtail.model.errors import ConfigError, StoreError
 from jobtail.outputs import systemd
 from jobtail.outputs.logs import EventLog
 from jobtail.outputs.metrics import MetricsPage
-from jobtail.outputs.notify import Outbox
+from jobtail.outputs.notify import DeliveryMetrics, Outbox, Place
 from jobtail.outputs.self_metrics import SelfMetrics
 from jobtail.outputs.status import Status, status_of
 from jobtail.outputs.web import Access, Readouts, Server, Site
@@ -44,6 +44,7 @@ class Daemon:
         self.url = ""
         self.sources: dict[SourceSettings, Source] = {}
         self._metrics, self._self_metrics = MetricsPage(config.metrics), SelfMetrics()
+        self._deliveries = DeliveryMetrics(self._self_metrics.notifications, self._self_metrics.registry)
         self._watcher = Watcher()
         self._outboxes: dict[NotifyRule, Outbox] = {}
         self._tasks: dict[object, asyncio.Task[None]] = {}
@@ -129,11 +130,23 @@ class Daemon:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    async def _load_place(self, key: str) -> Place | None:
+        work = self.intake.pipeline.tracker.work
+        return await self.intake.run(lambda: work.table("outbox", Place).live.get(key))
+
+    async def _save_place(self, key: str, place: Place) -> None:
+        def save() -> None:
+            self.intake.pipeline.tracker.work.table("outbox", Place).put(key, place)
+            self.intake.pipeline.commit(is_last=False)
+
+        await self.intake.run(save)
+
     async def _apply(self, config: Config) -> None:
         """Start and stop only what differs, so that a reload costs the scheduler nothing."""
-        attempts = self._self_metrics.notifications
+        attempts = self._deliveries
         outboxes = {
-            rule: self._outboxes.get(rule) or Outbox(rule, self.intake, config.state_dir, attempts)
+            rule: self._outboxes.get(rule)
+            or Outbox(rule, config.state_dir, self._load_place, self._save_place, attempts)
             for rule in config.notify
         }
         await self._cancel(

@@ -1,5 +1,7 @@
 """Notifications without Prometheus."""
 
+from jobtail.outputs.notify.metrics import DeliveryMetrics
 from jobtail.outputs.notify.outbox import Outbox
+from jobtail.outputs.notify.place import Place
 
-__all__ = ["Outbox"]
+__all__ = ["DeliveryMetrics", "Outbox", "Place"]

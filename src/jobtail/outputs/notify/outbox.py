@@ -2,18 +2,18 @@
 
 import asyncio
 import time
+from contextlib import closing
 from pathlib import Path
 
 import structlog
-from msgspec import Struct
-from prometheus_client import Counter
 
 from jobtail.config import NotifyRule
 from jobtail.model.events import StoredEvent
 from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.outputs.notify.channels import DeliveryError, open_channel
 from jobtail.outputs.notify.message import compose, is_wanted
-from jobtail.pipeline.intake import Intake
+from jobtail.outputs.notify.metrics import DeliveryMetrics
+from jobtail.outputs.notify.place import LoadPlace, Place, SavePlace
 from jobtail.store import EventFilter, StoreReader
 from jobtail.threads import SerialExecutor
 
@@ -21,38 +21,36 @@ _FIRST_RETRY, _LONGEST_RETRY = 1, 300
 log = structlog.get_logger()
 
 
-class Place(Struct, array_like=True):
-    sent_up_to: int
-    sending_up_to: int | None = None  # fixed before the first attempt, so that a repeat is the same message
-
-
 class Outbox:
-    def __init__(self, rule: NotifyRule, intake: Intake, state_dir: Path, attempts: Counter) -> None:
+    def __init__(
+        self, rule: NotifyRule, state_dir: Path, load: LoadPlace, save: SavePlace, metrics: DeliveryMetrics
+    ) -> None:
         self.rule = rule
         self.wake = asyncio.Event()
-        self._intake, self._state_dir = intake, state_dir
+        self._state_dir, self._load, self._store_place = state_dir, load, save
         self._thread = SerialExecutor(f"notify {rule.name}")
         self._send = open_channel(rule, self._thread)
-        self._sent, self._failed = attempts.labels(rule.name, "sent"), attempts.labels(rule.name, "failed")
+        self._sent = metrics.attempts.labels(rule.name, "sent")
+        self._failed = metrics.attempts.labels(rule.name, "failed")
         self._place = Place(0)
+
+    @property
+    def done_up_to(self) -> int:
+        """The rule needs no event up to this id any more."""
+        return self._place.sent_up_to
 
     async def open(self) -> None:
         """A new rule starts at the present."""
-        pipeline = self._intake.pipeline
 
-        def load() -> Place:
-            stored = pipeline.tracker.work.table("outbox", Place).live.get(self.rule.name)
-            return stored or Place(pipeline.store.last_event_id())
+        def present() -> Place:
+            with closing(StoreReader.open(self._state_dir)) as store:
+                return Place(store.last_event_id())
 
-        await self._save(await self._intake.run(load))
+        await self._save(await self._load(self.rule.name) or await self._thread.run(present))
 
     async def _save(self, place: Place) -> None:
-        def save() -> None:
-            self._intake.pipeline.tracker.work.table("outbox", Place).put(self.rule.name, place)
-            self._intake.pipeline.commit(is_last=False)
-
         self._place = place
-        await self._intake.run(save)
+        await self._store_place(self.rule.name, place)
 
     async def run(self) -> None:
         store = await self._thread.run(StoreReader.open, self._state_dir)
