@@ -1,6 +1,7 @@
 """Users' text, made safe to show."""
 
 import unicodedata
+from collections.abc import Collection
 
 
 def printable(text: object) -> str:
@@ -29,3 +30,11 @@ def width_of(text: str) -> int:
     return sum(
         0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
     )
+
+
+def suggest(word: str, known: Collection[str]) -> str:
+    """The end of a complaint about a word that is not one of those known."""
+    import difflib
+
+    close = difflib.get_close_matches(word[:100], list(known), n=1)
+    return f"did you mean {close[0]!r}?" if close else f"use one of: {', '.join(known)}"

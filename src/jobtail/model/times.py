@@ -1,7 +1,8 @@
-"""Times are whole Unix seconds inside jobtail, and UTC text outside it."""
+"""Times are whole Unix seconds inside jobtail, UTC text for programs, and local time for people."""
 
 import re
 import time
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -43,3 +44,37 @@ def brief_duration(seconds: float) -> str:
 def local_time(seconds: int) -> str:
     """In this machine's zone, or $TZ, for people."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def unix_time(text: str) -> int:
+    """The reverse of `iso`."""
+    return int(datetime.fromisoformat(text).timestamp())
+
+
+def parse_time(text: str, now: float) -> int:
+    """A moment as people type it: an age, a day, a clock time, a date and time, or Unix seconds.
+
+    With no zone, it means what it means where jobtail prints it. "2025-03-11T12:00" is UTC, as in JSON,
+    and "2025-03-11 12:00" is local, as on a terminal.
+    """
+    word = text.strip().lower()
+    try:
+        today = datetime.fromtimestamp(now).date()  # noqa: DTZ006
+        days = {"today": today, "yesterday": today - timedelta(1)}
+        if word == "now":
+            return int(now)
+        if word.isdecimal() and len(word) == 10:
+            return int(word)
+        if word.endswith(tuple(_UNITS)):
+            return max(0, int(now - parse_duration(word)))
+        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", word):
+            word = f"{today} {word.zfill(5 if word.count(':') == 1 else 8)}"
+        moment = datetime.fromisoformat(str(days.get(word, word)).upper())
+        if "t" in word and word not in days and not moment.tzinfo:
+            moment = moment.replace(tzinfo=UTC)
+        return min(max(0, int(moment.timestamp())), LATEST)
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(
+            f"{text[:60]!r} is not a time; write an age such as 2h or 7d, a local time such as "
+            "'2025-03-11 12:00' or yesterday, or UTC such as 2025-03-11T12:00Z"
+        ) from None

@@ -1,0 +1,176 @@
+"""Filters as people type them, on the command line or in an address.
+
+Both arrive as pairs of a name and a string, and `read_filter` is the one place that says what they mean.
+Whatever it cannot read is a ValueError that shows a right example. Several values of one filter are
+alternatives; different filters must all hold.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Final
+
+from msgspec import Struct
+
+from jobtail.model.states import END_STATES, PHASES, WAITING_STATES
+from jobtail.model.tasks import TaskSet
+from jobtail.model.text import clip, printable, suggest
+from jobtail.model.times import parse_time
+
+JOB_FILTERS: Final = (
+    *("job", "cluster", "user", "account", "partition", "node", "name"),
+    *("state", "cause", "failed", "stalled", "since", "until"),
+)
+EVENT_FILTERS: Final = (*JOB_FILTERS, "kind")
+
+MOST_VALUES: Final = 5_000  # of one filter
+_HIGHEST_JOB_ID = 2**32 - 3  # the two numbers above it are Slurm's "no value" and "infinite"
+_JOB = r"([0-9]{1,10})(?:_([0-9]{1,9})|_\[([0-9,:-]+)(?:%[0-9]+)?\]|\+([0-9]{1,3}))?"
+_STATE_CODES = {
+    **{"PD": "PENDING", "R": "RUNNING", "S": "SUSPENDED", "ST": "STOPPED", "CF": "CONFIGURING"},
+    **{"CG": "COMPLETING", "CD": "COMPLETED", "CA": "CANCELLED", "F": "FAILED", "TO": "TIMEOUT"},
+    **{"NF": "NODE_FAIL", "PR": "PREEMPTED", "BF": "BOOT_FAIL", "DL": "DEADLINE", "OOM": "OUT_OF_MEMORY"},
+    **{"RQ": "REQUEUED", "RH": "REQUEUE_HOLD", "SE": "SPECIAL_EXIT", "RV": "REVOKED"},
+}
+_JOB_STATES = {*_STATE_CODES.values(), *END_STATES, *WAITING_STATES, *PHASES, "VANISHED"}
+_FLAG_WORDS = {"": True, "true": True, "1": True, "yes": True, "on": True}
+_FLAG_WORDS |= {"false": False, "0": False, "no": False, "off": False}
+
+
+class JobId(Struct, frozen=True):
+    """A job, a whole array, some of an array's tasks, or one component of a heterogeneous job."""
+
+    id: str  # an array's own id, for its tasks; a component's own id, for "12+1"
+    tasks: TaskSet | None = None
+    leader: str | None = None  # "12", for "12+1"
+
+    def __str__(self) -> str:
+        if self.leader:
+            return f"{self.leader}+{int(self.id) - int(self.leader)}"
+        if self.tasks is None:
+            return self.id
+        return f"{self.id}_{self.tasks}" if len(self.tasks) == 1 else f"{self.id}_[{self.tasks}]"
+
+
+class Filter(Struct, frozen=True, kw_only=True):
+    """An empty field lets everything through. Times are Unix seconds, and both ends are included."""
+
+    jobs: tuple[JobId, ...] = ()
+    cluster: str | None = None
+    users: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    partitions: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()  # single names, with ranges spelled out
+    names: tuple[str, ...] = ()  # each matches itself, and as a pattern of SQLite's GLOB
+    states: tuple[str, ...] = ()
+    causes: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()
+    failed: bool = False
+    stalled: bool = False
+    since: int | None = None
+    until: int | None = None
+
+
+def read_filter(pairs: Iterable[tuple[str, str]], now: float, known: Collection[str] = JOB_FILTERS) -> Filter:
+    """Read the filters named in `known`. An empty value, as a form sends for an empty box, is no filter."""
+    lists: dict[str, list[Any]] = {}
+    single: dict[str, Any] = {}
+    for name, text in pairs:
+        if name not in known:
+            raise ValueError(f"{_quoted(name)} is not a filter; {suggest(name, known)}")
+        # The store's text is UTF-8, which cannot hold the stray bytes that a shell can pass.
+        text = text.encode(errors="replace").decode()
+        if name in ("failed", "stalled"):
+            single[name] = read_flag(name, text)
+        elif not text.strip():
+            continue
+        elif name in _LIST_READERS:
+            lists.setdefault(f"{name}s", []).extend(_LIST_READERS[name](text))
+        else:
+            value = text.strip() if name == "cluster" else parse_time(text, now)
+            if single.setdefault(name, value) != value:
+                raise ValueError(f"{name} is given twice; give it once")
+    for field, values in lists.items():
+        if len(values) > MOST_VALUES:
+            raise ValueError(f"there are more than {MOST_VALUES:,} {field}; ask for fewer at a time")
+    if "until" in single and single.get("since", 0) > single["until"]:
+        raise ValueError("since is later than until; write the older one first, as in since 2d, until 1d")
+    return Filter(**single, **{field: tuple(dict.fromkeys(values)) for field, values in lists.items()})
+
+
+def read_job_id(text: str) -> JobId:
+    """An id as squeue or sacct prints it: 1234, 1234_7, 1234_[1-100%4] or 1234+1."""
+    match = re.fullmatch(_JOB, text.strip())
+    if not match or not 0 < int(match[1]) <= _HIGHEST_JOB_ID:
+        raise ValueError(f"{_quoted(text)} is not a job id; write one like 1234, 1234_7 or '1234_[1-10]'")
+    number, tasks, offset = int(match[1]), match[2] or match[3], match[4]
+    if offset:
+        return JobId(str(number + int(offset)), leader=str(number))
+    try:
+        return JobId(str(number), TaskSet.parse(tasks) if tasks else None)
+    except ValueError as error:
+        raise ValueError(f"{_quoted(text)}: {error}; write tasks like '1234_[1-10,15]'") from None
+
+
+def read_flag(name: str, text: str) -> bool:
+    if (flag := _FLAG_WORDS.get(text.strip().lower())) is None:
+        raise ValueError(f"{name} cannot be {_quoted(text)}; write {name}=true or {name}=false")
+    return flag
+
+
+def _quoted(text: str) -> str:
+    return f"'{clip(printable(text[:200]), 60)}'"
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def _job_ids(text: str) -> list[JobId]:
+    # A comma parts two ids, unless it is inside brackets.
+    return [read_job_id(word) for word in re.findall(r"(?:[^,\s\[]|\[[^\]]*\]?)+", text) or [text]]
+
+
+def _nodes(text: str) -> list[str]:
+    from jobtail.model.hostlist import hosts
+
+    names = list(hosts(text.replace(" ", "")))
+    if not names or text.count("[") != text.count("]"):
+        raise ValueError(f"{_quoted(text)} is not a list of nodes; write one like gpu01 or 'gpu[01-04]'")
+    return names
+
+
+def _chosen(words: list[str], what: str, known: Collection[str]) -> list[str]:
+    for word in words:
+        if word not in known:
+            raise ValueError(f"{_quoted(word)} is not {what}; {suggest(word, known)}")
+    return words
+
+
+def _states(text: str) -> list[str]:
+    words = [_STATE_CODES.get(word, word) for word in _words(text.upper())]
+    return _chosen(words, "a job state", sorted(_JOB_STATES))
+
+
+def _causes(text: str) -> list[str]:
+    from jobtail.model.attempts import CAUSES
+
+    return _chosen(_words(text.lower()), "a cause", CAUSES)
+
+
+def _kinds(text: str) -> list[str]:
+    from jobtail.model.events import KINDS
+
+    return _chosen(_words(text), "a kind of event", KINDS)
+
+
+_LIST_READERS: Final[dict[str, Callable[[str], list[Any]]]] = {
+    "job": _job_ids,
+    "user": _words,
+    "account": _words,
+    "partition": _words,
+    "node": _nodes,
+    "name": lambda text: [text],  # a name may hold commas
+    "state": _states,
+    "cause": _causes,
+    "kind": _kinds,
+}
