@@ -1,6 +1,6 @@
 """An attempt is one try at a job. A job that is requeued has several, and each has its own end."""
 
-from typing import Final
+from typing import Final, TypeAlias
 
 from msgspec import Struct
 
@@ -39,3 +39,27 @@ class Attempt(Struct, gc=False):
     # An array part with several tasks stands for one attempt of each.
     job: Job
     succeeded: bool  # it COMPLETED, or it is a good run of a scrontab job, which ends as REQUEUED
+
+
+class Step(Struct, frozen=True, gc=False):
+    """One step of an attempt, as accounting has it."""
+
+    name: str  # "batch", "extern", or srun's number
+    state: str
+    exit_code: str | None = None
+    cpu_seconds: float | None = None
+    memory_bytes: int | None = None
+
+
+class AccountingRow(Struct, gc=False):
+    """One attempt as accounting has it. It may still be waiting or running."""
+
+    job: Job
+    steps: list[Step] = []
+    # A short job's end reaches slurmdbd seconds before its start. Until then its row has no name, owner or
+    # array, and would pass for another job.
+    is_stub: bool = False
+
+
+# The rows of one job, oldest first.
+JobRows: TypeAlias = list[AccountingRow]

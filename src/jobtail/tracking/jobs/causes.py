@@ -1,0 +1,137 @@
+"""Why an attempt ended, with the evidence for it.
+
+The attempt's state is asked first, because Slurm gives one exit code, such as 0:15, for many kinds of end.
+Its steps come next, and the exit code last. Where none of them says anything, the cause is unknown.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jobtail.model.attempts import Step
+from jobtail.model.records import Job
+from jobtail.model.states import signal_name
+
+_CLEAN_EXIT = "0:0"
+_CANNOT_OPEN_OUTPUT = 53  # the low bits of Slurm's I/O error number, printed where a signal would be
+_OUT_OF_MEMORY = "0:125"
+_SHELL_SIGNAL_BASE, _HIGHEST_SIGNAL = 128, 64
+_BY_STATE = {
+    "TIMEOUT": "time_limit",
+    "DEADLINE": "deadline",
+    "OUT_OF_MEMORY": "out_of_memory",
+    "NODE_FAIL": "node_failure",
+    "BOOT_FAIL": "node_failure",
+    "PREEMPTED": "preempted",
+}
+_BY_EXIT_STATUS = {126: "not_executable", 127: "command_not_found"}
+
+
+class Finding(NamedTuple):
+    cause: str | None = None
+    evidence: str | None = None
+
+
+NO_CAUSE = Finding()
+
+
+def find_cause(job: Job, steps: Sequence[Step] = ()) -> Finding:
+    """The cause of an attempt's end, or of a wait that can never end."""
+    if job.state in _BY_STATE:
+        return Finding(_BY_STATE[job.state], f"Slurm ended it as {job.state}")
+    if job.state == "CANCELLED":
+        return _cancellation(job)
+    if job.state == "REQUEUED":
+        return _requeue(job, steps)
+    if job.state == "FAILED":
+        return _failure(job, steps)
+    if job.state == "COMPLETED":
+        return _failed_step(job, steps)
+    return _dependency(job) if job.reason == "DependencyNeverSatisfied" else NO_CAUSE
+
+
+def has_succeeded(job: Job) -> bool:
+    """Slurm requeues a scrontab job after every run, so a good run ends as REQUEUED."""
+    is_good_run = job.is_cron and job.state == "REQUEUED" and job.exit_code == _CLEAN_EXIT
+    return job.state == "COMPLETED" or (is_good_run and job.cause != "requeued")
+
+
+def is_launch_failure(reason: str | None) -> bool:
+    """Does a waiting job's reason say that its last attempt could not be launched?"""
+    return reason is not None and reason.lower().startswith(("launch_fail", "prolog_fail"))
+
+
+def _dependency(job: Job) -> Finding:
+    return Finding(
+        "dependency_failed", f"its dependency {job.dependency or 'on another job'} can never be met"
+    )
+
+
+def _cancellation(job: Job) -> Finding:
+    if job.cancelled_by is None:
+        if job.reason == "DependencyNeverSatisfied":
+            return _dependency(job)
+        return Finding("cancelled", "Slurm ended it as CANCELLED, and does not say by whom")
+    evidence = f"accounting says that {job.cancelled_by} cancelled it"
+    if job.user is None:
+        return Finding("cancelled", evidence)
+    return Finding("cancelled_by_owner" if job.cancelled_by == job.user else "cancelled_by_other", evidence)
+
+
+def _requeue(job: Job, steps: Sequence[Step]) -> Finding:
+    if is_launch_failure(job.reason):
+        return Finding("launch_failed", f"Slurm requeued it with the reason {job.reason}")
+    if job.is_cron and job.exit_code not in (None, _CLEAN_EXIT):
+        return _failure(job, steps)
+    was_interrupted = any(step.name == "batch" and step.state == "CANCELLED" for step in steps)
+    if job.is_cron and not was_interrupted:
+        return _failed_step(job, steps)
+    if job.exit_code in (None, _CLEAN_EXIT):
+        return Finding("requeued", "accounting has the attempt as REQUEUED")
+    return Finding("requeued", f"it was requeued after it ended with exit code {job.exit_code}")
+
+
+def _failure(job: Job, steps: Sequence[Step]) -> Finding:
+    if found := _step_at_limit(job, steps):
+        return found
+    if job.exit_code is None:
+        return NO_CAUSE
+    status, signal = map(int, job.exit_code.split(":"))
+    if signal == _CANNOT_OPEN_OUTPUT:
+        return Finding("launch_failed", "exit code 0:53 means that its output file could not be opened")
+    if 0 < signal <= _HIGHEST_SIGNAL:
+        return Finding("signal", f"it was killed by {_spell_signal(signal)}")
+    if status in _BY_EXIT_STATUS:
+        return Finding(_BY_EXIT_STATUS[status], f"it exited with status {status}")
+    if 0 < status - _SHELL_SIGNAL_BASE <= _HIGHEST_SIGNAL:
+        killer = _spell_signal(status - _SHELL_SIGNAL_BASE)
+        return Finding("signal", f"exit status {status} is how a shell says: killed by {killer}")
+    if job.reason == "JobLaunchFailure":
+        return Finding("launch_failed", "Slurm gives the reason JobLaunchFailure")
+    if status:
+        return Finding("exit_status", f"it exited with status {status}")
+    return _failed_step(job, steps)
+
+
+def _step_at_limit(job: Job, steps: Sequence[Step]) -> Finding | None:
+    for step in steps:
+        if step.state in ("OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL"):
+            return Finding(_BY_STATE[step.state], f"Slurm ended its step {step.name} as {step.state}")
+    if _OUT_OF_MEMORY in (job.exit_code, job.derived_exit_code):
+        return Finding("out_of_memory", "exit code 0:125 is Slurm's mark for running out of memory")
+    return None
+
+
+def _failed_step(job: Job, steps: Sequence[Step]) -> Finding:
+    if found := _step_at_limit(job, steps):
+        return found
+    for step in steps:
+        if step.name not in ("batch", "extern") and step.exit_code not in (None, _CLEAN_EXIT):
+            return Finding("step_failed", f"its step {step.name} ended with exit code {step.exit_code}")
+    if job.derived_exit_code not in (None, _CLEAN_EXIT):
+        return Finding("step_failed", f"one of its steps ended with exit code {job.derived_exit_code}")
+    return NO_CAUSE
+
+
+def _spell_signal(number: int) -> str:
+    name = signal_name(f"0:{number}")
+    return f"signal {number} ({name})" if name else f"signal {number}"
