@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import click
 
 from jobtail.model.text import printable
-from jobtail.outputs.wording import json_line
+from jobtail.outputs.json_lines import json_line
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

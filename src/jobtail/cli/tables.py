@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 
 import click
 
-from jobtail.model.text import printable, width_of
+from jobtail.model.text import clip, printable, width_of
 
-SHORTENED = "Text that ends in … was shortened to fit. Pipe the output, or use --json, to see all of it."
+_SHORTENED = "Shortened to fit. Pipe the output, or use --json, to see all of it."
 _GAP = "  "
 _NARROWEST = 8
 
@@ -17,6 +17,21 @@ _NARROWEST = 8
 def terminal_width() -> int | None:
     """None where the output is not a terminal, and so is never shortened."""
     return max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else None
+
+
+def note_shortening() -> None:
+    """Say, once and when the command ends, that something was left out."""
+    context = click.get_current_context()
+    if not context.meta.get("shortened"):
+        context.meta["shortened"] = True
+        context.call_on_close(lambda: click.secho(_SHORTENED, dim=True, color=context.color))
+
+
+def fit_line(line: str, room: int | None) -> str:
+    if room is None or width_of(line) <= room:
+        return line
+    note_shortening()
+    return clip(line, room)
 
 
 def print_table(
@@ -41,7 +56,7 @@ def print_table(
     fitted = _fit(widths, flexible, room)
     _draw(headings, cells, fitted, numbers, colours)
     if fitted != widths:
-        click.secho(SHORTENED, dim=True)
+        note_shortening()
 
 
 def _fit(widths: list[int], flexible: list[int], room: int) -> list[int]:

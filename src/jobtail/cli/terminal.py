@@ -1,14 +1,15 @@
 """Events, status and timelines as text that fits the terminal."""
 
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 
 import click
 
+from jobtail.cli.rows import print_json
+from jobtail.cli.tables import fit_line, note_shortening, terminal_width
 from jobtail.model.events import StoredEvent
 from jobtail.model.text import clip, printable
-from jobtail.model.times import brief_duration
+from jobtail.model.times import brief_duration, local_time, unix_time
 from jobtail.outputs import timeline, wording
 from jobtail.outputs.status import Status
 
@@ -19,20 +20,23 @@ def width() -> int:
     return max(40, shutil.get_terminal_size().columns)
 
 
-def event_line(event: StoredEvent, columns: int) -> str:
-    text = f"{event['time'][:10]} {event['time'][11:]} {wording.subject(event):<10} {wording.change(event)}"
-    line = clip(f"{text}  {wording.detail(event)}".rstrip(), columns)
-    colour = "red" if wording.is_trouble(event) else None
-    return line[:21] + click.style(line[21 : len(text)], fg=colour) + click.style(line[len(text) :], dim=True)
+def event_line(event: StoredEvent, room: int | None) -> str:
+    moment = local_time(unix_time(event["time"]))
+    subject = wording.subject(event, whole=room is None)
+    if subject != wording.subject(event, whole=True):
+        note_shortening()
+    text = f"{moment} {subject:<10} {wording.change(event)}"
+    line = fit_line(f"{text}  {wording.detail(event)}".rstrip(), room)
+    news = click.style(line[len(moment) : len(text)], fg="red" if wording.is_trouble(event) else None)
+    return moment + news + click.style(line[len(text) :], dim=True)
 
 
 def print_events(events: Sequence[StoredEvent], as_json: bool) -> None:
     if events and as_json:
-        sys.stdout.buffer.write("".join(f"{wording.json_line(event)}\n" for event in events).encode())
-        sys.stdout.buffer.flush()
+        print_json(events)
     elif events:
-        columns = width()
-        click.echo("\n".join(event_line(event, columns) for event in events))
+        room = terminal_width()
+        click.echo("\n".join(event_line(event, room) for event in events))
 
 
 def _table(rows: list[Sequence[object]]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Events in words, for terminals, pages and messages."""
 
-import re
+from typing import Any
 
 import msgspec
 
@@ -8,10 +8,39 @@ from jobtail.model.events import Event, StoredEvent
 from jobtail.model.states import UNSUCCESSFUL_ENDS
 from jobtail.model.text import clip, printable
 from jobtail.model.times import brief_duration
+from jobtail.outputs.json_lines import json_line as json_line
 
-_TROUBLE = frozenset({"job_stalled", "job_vanished", "manager_stalled", "manager_silent", "source_down"})
-_RAW_CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-_encode = msgspec.json.Encoder(enc_hook=str).encode
+CAUSE_WORDS = {
+    "cancelled_by_owner": "cancelled by its owner",
+    "cancelled_by_other": "cancelled by someone else",
+    "cancelled": "cancelled",
+    "dependency_failed": "a dependency failed",
+    "time_limit": "out of time",
+    "deadline": "missed its deadline",
+    "out_of_memory": "out of memory",
+    "node_failure": "a node failed",
+    "preempted": "preempted",
+    "launch_failed": "could not be launched",
+    "command_not_found": "command not found",
+    "not_executable": "command not executable",
+    "signal": "killed by a signal",
+    "step_failed": "a step failed",
+    "exit_status": "exited with an error",
+    "requeued": "on request",
+}
+_TROUBLE = frozenset(
+    {
+        "job_stalled",
+        "job_vanished",
+        "job_near_limit",
+        "node_suspect",
+        "manager_stalled",
+        "manager_silent",
+        "source_down",
+    }
+)
+# After these Slurm runs the job again, and its owner has nothing to mend.
+_ROUTINE_REQUEUES = (None, "requeued", "preempted", "node_failure")
 
 
 def as_stored(event: Event) -> StoredEvent:
@@ -19,47 +48,86 @@ def as_stored(event: Event) -> StoredEvent:
     return stored
 
 
-def json_line(value: object, **_: object) -> str:
-    """JSON escapes most control characters; these others could also drive a terminal or split a line."""
-    line = _encode(value).decode()
-    return line if line.isascii() else _RAW_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
-
-
 def is_trouble(event: StoredEvent) -> bool:
     kind = event["kind"]
+    if kind == "job_requeued":
+        return event.get("cause") not in _ROUTINE_REQUEUES
     return kind in _TROUBLE or (kind == "job_state_changed" and event["to"] in UNSUCCESSFUL_ENDS)
 
 
-def job_label(event: StoredEvent) -> str:
-    """As squeue spells it."""
+def job_label(event: StoredEvent, whole: bool = False) -> str:
+    """As squeue spells it. Unless `whole`, a long list of tasks ends in an ellipsis."""
     if "array_job_id" not in event:
         return str(event["job_id"])
     tasks = event["array_tasks"]
-    return f"{event['array_job_id']}_{tasks if tasks.isdecimal() else f'[{clip(tasks, 16)}]'}"
+    shown = tasks if whole else clip(tasks, 16)
+    return f"{event['array_job_id']}_{tasks if tasks.isdecimal() else f'[{shown}]'}"
 
 
-def subject(event: StoredEvent) -> str:
-    """What the event is about."""
+def subject(event: StoredEvent, whole: bool = False) -> str:
+    """What the event is about. Unless `whole`, a long name ends in an ellipsis."""
     kind = event["kind"]
     if kind.startswith("job_"):
-        return f"job {job_label(event)}"
+        return f"job {job_label(event, whole)}"
     if "port" in event:
-        return clip(printable(event["project"] or f"port {event['port']}"), 24)
-    if kind == "task_exited":
-        return f"task {event['task_id']}"
-    if kind == "profile_recorded":
-        return f"run {event['run'][:6]}"
-    return clip(
-        printable(f"node {event['name']}" if kind.startswith("node_") else f"source {event['source']}"), 24
+        name = event["project"] or f"port {event['port']}"
+    elif kind == "task_exited":
+        name = f"task {event['task_id']}"
+    elif kind == "profile_recorded":
+        name = f"run {event['run'][:6]}"
+    else:
+        name = f"node {event['name']}" if kind.startswith("node_") else f"source {event['source']}"
+    return printable(name) if whole else clip(printable(name), 24)
+
+
+def _cause(event: StoredEvent) -> str | None:
+    """The cause, where it says more than the state and the exit code beside it."""
+    cause = event.get("cause")
+    is_plain = cause in ("exit_status", "cancelled") or (cause or "").upper() == event["to"]
+    if not cause or is_plain or event.get("cancelled_by") or (cause == "signal" and event.get("signal")):
+        return None
+    return f"({CAUSE_WORDS.get(cause, cause)})"
+
+
+def _requeue(event: StoredEvent) -> str:
+    """Of the attempt that ended."""
+    cause, code = event.get("cause"), event.get("exit_code")
+    why = (
+        ""
+        if cause is None
+        else " on request"
+        if cause == "requeued"
+        else f": {CAUSE_WORDS.get(cause, cause)}"
     )
+    facts = (
+        code not in (None, "0:0") and f"exit {code}",
+        event.get("attempt_state") and event.get("node_list") and f"was on {event['node_list']}",
+    )
+    told = ", ".join(fact for fact in facts if fact)
+    return f"requeued{why} ({told})" if told else f"requeued{why}"
+
+
+def _suspicion(event: StoredEvent) -> str:
+    here = f"{event['failures']:,} of {event['attempts']:,} attempts failed on it"
+    if event["kind"] == "node_cleared":
+        return f"no longer suspect ({here})"
+    elsewhere = f"{event['failures_elsewhere']:,} of {event['attempts_elsewhere']:,} elsewhere"
+    return f"suspect: {here}, against {elsewhere}"
 
 
 def change(event: StoredEvent) -> str:
     """What happened to it."""
     kind, count = event["kind"], event["count"]
     ending = " ".join(filter(None, (event.get("exit_code"), event.get("signal"))))
-    if kind in ("job_state_changed", "node_state_changed"):
-        words = [f"{event['from']} → {event['to']}" if event["from"] else event["to"], ending]
+    if kind == "job_requeued":
+        words: list[Any] = [_requeue(event)]
+    elif kind == "job_near_limit":
+        words = [f"near its {event['reason']} limit"]
+    elif kind in ("node_suspect", "node_cleared"):
+        words = [_suspicion(event)]
+    elif kind in ("job_state_changed", "node_state_changed"):
+        has_moved = event["from"] not in (None, event["to"])
+        words = [f"{event['from']} → {event['to']}" if has_moved else event["to"], ending, _cause(event)]
         words.append(event.get("cancelled_by") and f"by {event['cancelled_by']}")
         words.append(kind == "node_state_changed" and event["reason"] and f"({event['reason']})")
     elif kind == "job_vanished":
@@ -74,7 +142,7 @@ def change(event: StoredEvent) -> str:
         words = [str(count), noun if count != 1 else noun[:-1], verb]
     else:
         verb = "queue drained" if kind == "queue_drained" else kind.partition("_")[2]
-        reason = None if kind == "job_requeued" else event.get("reason")
+        reason = event.get("reason")
         words = [f"{verb}: {reason}" if reason else verb, event.get("hint") and f"({event['hint']})"]
         words.append(event.get("tasks_left") and f"with {event['tasks_left']} tasks left")
     return printable(" ".join(word for word in words if word))
@@ -82,7 +150,7 @@ def change(event: StoredEvent) -> str:
 
 def detail(event: StoredEvent) -> str:
     """Whose it is, and what else helps to tell it from its like."""
-    ran = event.get("exit_code") and event.get("run_time_seconds")
+    ran = (event.get("exit_code") or event.get("attempt_state")) and event.get("run_time_seconds")
     parts = (
         event.get("user") or event.get("owner"),
         event["kind"].startswith("job_") and event["name"],

@@ -26,10 +26,25 @@ MOST_VALUES: Final = 5_000  # of one filter
 _HIGHEST_JOB_ID = 2**32 - 3  # the two numbers above it are Slurm's "no value" and "infinite"
 _JOB = r"([0-9]{1,10})(?:_([0-9]{1,9})|_\[([0-9,:-]+)(?:%[0-9]+)?\]|\+([0-9]{1,3}))?"
 _STATE_CODES = {
-    **{"PD": "PENDING", "R": "RUNNING", "S": "SUSPENDED", "ST": "STOPPED", "CF": "CONFIGURING"},
-    **{"CG": "COMPLETING", "CD": "COMPLETED", "CA": "CANCELLED", "F": "FAILED", "TO": "TIMEOUT"},
-    **{"NF": "NODE_FAIL", "PR": "PREEMPTED", "BF": "BOOT_FAIL", "DL": "DEADLINE", "OOM": "OUT_OF_MEMORY"},
-    **{"RQ": "REQUEUED", "RH": "REQUEUE_HOLD", "SE": "SPECIAL_EXIT", "RV": "REVOKED"},
+    "PD": "PENDING",
+    "R": "RUNNING",
+    "S": "SUSPENDED",
+    "ST": "STOPPED",
+    "CF": "CONFIGURING",
+    "CG": "COMPLETING",
+    "CD": "COMPLETED",
+    "CA": "CANCELLED",
+    "F": "FAILED",
+    "TO": "TIMEOUT",
+    "NF": "NODE_FAIL",
+    "PR": "PREEMPTED",
+    "BF": "BOOT_FAIL",
+    "DL": "DEADLINE",
+    "OOM": "OUT_OF_MEMORY",
+    "RQ": "REQUEUED",
+    "RH": "REQUEUE_HOLD",
+    "SE": "SPECIAL_EXIT",
+    "RV": "REVOKED",
 }
 _JOB_STATES = {*_STATE_CODES.values(), *END_STATES, *WAITING_STATES, *PHASES, "VANISHED"}
 _FLAG_WORDS = {"": True, "true": True, "1": True, "yes": True, "on": True}
@@ -94,7 +109,8 @@ def read_filter(pairs: Iterable[tuple[str, str]], now: float, known: Collection[
             raise ValueError(f"there are more than {MOST_VALUES:,} {field}; ask for fewer at a time")
     if "until" in single and single.get("since", 0) > single["until"]:
         raise ValueError("since is later than until; write the older one first, as in since 2d, until 1d")
-    return Filter(**single, **{field: tuple(dict.fromkeys(values)) for field, values in lists.items()})
+    single.update({field: tuple(dict.fromkeys(values)) for field, values in lists.items()})
+    return Filter(**single)
 
 
 def read_job_id(text: str) -> JobId:
