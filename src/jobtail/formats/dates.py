@@ -17,6 +17,10 @@ _DATE_START = re.compile(
     r"|\d{4}([-/.])\d\d?\1\d|(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)\d\d)",
     re.IGNORECASE | re.ASCII,
 )
+_WHOLE_DATE = re.compile(
+    rf"{_WEEKDAY},? +(?:\d\d? +{_MONTH}|{_MONTH} +\d\d?)\b|\d{{4}}-\d\d-\d\d[T ]\d\d:\d\d\S*$|[12]\d{{9}}$",
+    re.IGNORECASE | re.ASCII,
+)
 _EPOCH = re.compile(r"(?:(?:captured|date|time|timestamp|snapshot|ts|t)[ :=]+)?@?([12]\d{9})(?:\.\d+)?", re.I)
 # Forms made to be safe in file names: 20250311T145601, 2025-03-11_14-56-01.
 _PACKED = re.compile(r"\b(20\d\d)-?(\d\d)-?(\d\d)[T_ -]?(\d\d)[-.]?(\d\d)[-.]?(\d\d)(?!\d)")
@@ -34,6 +38,11 @@ class Stamp(Struct, frozen=True):
     zone: Zone | None = None
     doubt: str | None = None
     needs_zone: bool = False
+
+
+def starts_with_date(line: str) -> bool:
+    """A quick test for what `date` usually prints, for forms that would otherwise take any line."""
+    return _WHOLE_DATE.match(line) is not None
 
 
 def read_date_line(line: str, setting: Zone | None, machine: Zone, previous: int | None) -> Stamp | None:

@@ -2,22 +2,21 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from jobtail.formats.capture.blocks import JobBlock, JsonBlock
 from jobtail.formats.capture.context import Bookmark, Context
-from jobtail.formats.capture.lines import EMPTY_QUEUE, LineReader
-from jobtail.formats.capture.snapshot import OpenSnapshot, drop_paths
+from jobtail.formats.capture.forms.json_document import JsonBlock
+from jobtail.formats.capture.forms.scontrol_job import JobBlock
+from jobtail.formats.capture.lines import LineReader
+from jobtail.formats.capture.markers import EMPTY_QUEUE
+from jobtail.formats.capture.snapshot import Awaited, OpenSnapshot
 from jobtail.formats.items import Item, Sighting, SnapshotEnd
 from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock
 from jobtail.formats.zones import Zone
 from jobtail.model.limits import JOBS_PER_SNAPSHOT, JSON_BYTES, LINE_BYTES, MIB
 from jobtail.model.records import Job
 
-# Given the snapshot's time: the fingerprints of the records that need not be read. The reader strikes
-# out each one that it meets.
-Awaited = Callable[[int], dict[int, str]]
-
+_LONG_SUBMIT_LINE = re.compile(r"\n   SubmitLine=.*+\n(?!   WorkDir=)")
 _STOCK_TAIL = re.compile(
     r"(?:(?:   Comment=.*+\n)?   StdErr=.*+\n   StdIn=.*+\n   StdOut=.*+\n)?"
     r"(?:   (?:Power=|OOMKillStep=\d|(?:Cpus|Mem|Tres)Per\w++=[!-~]*+|MailUser=.*+"
@@ -38,7 +37,8 @@ class CaptureReader:
     ) -> None:
         self.bookmark = bookmark or Bookmark()
         context = copy.copy(self.bookmark.context) or Context()
-        self._lines = LineReader(OpenSnapshot(context, setting, machine, with_paths))
+        self._lines = LineReader(OpenSnapshot(context, setting, machine, awaited))
+        self._with_paths = with_paths
         self._lines.number = self.bookmark.line
         self._offset = self.bookmark.offset  # of the first byte that no line has taken
         self._awaited = awaited
@@ -48,9 +48,19 @@ class CaptureReader:
     @property
     def recognised(self) -> bool:
         """Whether a known format was met even if it held no record, as an empty queue does not."""
-        return self._lines.recognised
+        return self._lines.snapshot.recognised
+
+    def set_written_at(self, seconds: int) -> None:
+        """When the file was last written. A date with no year is taken to be in the year before that."""
+        self._lines.snapshot.written_at = seconds
 
     def feed(self, chunk: bytes) -> Iterator[Item]:
+        return self._as_asked(self._feed(chunk))
+
+    def _as_asked(self, items: Iterator[Item]) -> Iterator[Item]:
+        return items if self._with_paths else map(_without_paths, items)
+
+    def _feed(self, chunk: bytes) -> Iterator[Item]:
         if self._overlong:
             skipped, newline, chunk = chunk.partition(b"\n")
             self._offset += len(skipped) + len(newline)
@@ -69,20 +79,33 @@ class CaptureReader:
             self._offset += len(self._partial)
             self._partial.clear()
             self._overlong = True
-            yield self._lines.refuse(f"a line is over {limit // MIB} MiB", self._lines.number + 1)
+            yield from self._lines.refuse(f"a line is over {limit // MIB} MiB", self._lines.number + 1)
+
+    @property
+    def _is_in_json(self) -> bool:
+        """Such a line can be very long, and gives nothing before its end."""
+        return len(self._partial) > LINE_BYTES
 
     def _line_limit(self, line: bytes | bytearray) -> int:
         is_json = isinstance(self._lines.block, JsonBlock) or line[:1] in (b"[", b"{")
         return JSON_BYTES if is_json else LINE_BYTES
 
     def _read_lines(self, text: bytes) -> Iterator[Item]:
-        lines = self._lines
-        for line in text.split(b"\n"):
+        lines, pieces, position = self._lines, text.split(b"\n"), 0
+        while position < len(pieces):
+            if lines.block and (taken := lines.block.absorb(pieces, position, lines.snapshot)):
+                self._offset += sum(map(len, pieces[position : position + taken])) + taken
+                lines.number += taken
+                position += taken
+                yield from lines.bound_block()
+                if position == len(pieces):
+                    return
+            line, position = pieces[position], position + 1
             start, number = self._offset, lines.number
             self._offset += len(line) + 1
             lines.number += 1
             if len(line) > LINE_BYTES and len(line) > (limit := self._line_limit(line)):
-                yield lines.refuse(f"a line is over {limit // MIB} MiB", lines.number)
+                yield from lines.refuse(f"a line is over {limit // MIB} MiB", lines.number)
                 continue
             ended = False
             for item in lines.read(line):
@@ -133,20 +156,22 @@ class CaptureReader:
             return None
         if stock is None or not _STOCK_TAIL.fullmatch(text, stock[1]):
             return None
-        if not snapshot.with_paths:
-            drop_paths(stock[0])
-        return stock[0]
+        # A script on the submit line may hold a date line, which the tolerant way must see.
+        return None if "SubmitLine=" in text and _LONG_SUBMIT_LINE.search(text) else stock[0]
 
     def pause(self, quiet: bool) -> Iterator[Item]:
         """The end of the file, for now. Gives the last record early if more text could not change it.
 
         Such a record comes again once something follows it. `quiet`: the file has stopped growing.
         """
+        return self._as_asked(self._pause(quiet))
+
+    def _pause(self, quiet: bool) -> Iterator[Item]:
         if self._partial_line_is_final():
             yield from self._take_partial()
         before = self._lines.copy()
         candidates = [before]
-        if self._partial:
+        if self._partial and not self._is_in_json:
             after = self._with_partial()
             goes_on = after.block and before.block and after.block.line_number == before.block.line_number
             candidates = [after] if goes_on else [before, after]
@@ -160,10 +185,11 @@ class CaptureReader:
             return True
         if not ending.endswith((b"]", b"}")):
             return False
-        line, block = self._partial.decode(errors="replace").strip("\ufeff \t\r"), self._lines.block
+        text, block = self._partial.decode(errors="replace").lstrip("\ufeff"), self._lines.block
         if isinstance(block, JsonBlock):
             block = block.copy()
-            return block.take(line) and block.is_closed
+            return block.take(text) and block.is_closed
+        line = text.strip()
         return JsonBlock.starts(line) and JsonBlock(0, line).is_closed
 
     def _take_partial(self) -> Iterator[Item]:
@@ -180,6 +206,8 @@ class CaptureReader:
     def is_between_records(self) -> bool:
         """Whether the file could well end here."""
         lines = self._lines
+        if self._is_in_json:
+            return False
         if self._partial.strip():
             lines = self._with_partial()
         return lines.block is None or lines.block.is_ready(quiet=True)
@@ -201,6 +229,9 @@ class CaptureReader:
         Nothing in a dump says that it is all there, so its snapshot stays open unless the caller knows
         that the writer has moved on to another file.
         """
+        return self._as_asked(self._finish(ends_snapshot))
+
+    def _finish(self, ends_snapshot: bool) -> Iterator[Item]:
         if self._partial:
             yield from self._take_partial()
         block = self._lines.block
@@ -210,3 +241,9 @@ class CaptureReader:
         if ends_snapshot:
             yield from self._lines.snapshot.end()
             self._mark(self._offset, self._lines.number)
+
+
+def _without_paths(item: Item) -> Item:
+    if isinstance(item, Sighting) and isinstance(job := item.record, Job):
+        job.work_dir = job.stdout_path = job.stderr_path = None
+    return item

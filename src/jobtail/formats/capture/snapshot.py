@@ -1,36 +1,53 @@
-"""The snapshot being read: its time, which jobs it has listed, and what it can speak for."""
+"""The snapshot being read: its time, which jobs it has listed, and what it can speak for.
+
+A snapshot runs from one date line, prompt or repeated job to the next. Its end is reported only then,
+because nothing in a dump says that it is complete.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 
-from jobtail.formats.capture.blocks import JobBlock
 from jobtail.formats.capture.context import Context
-from jobtail.formats.dates import Stamp
-from jobtail.formats.items import Coverage, ForgedError, Item, Problem, Sighting, SnapshotEnd
-from jobtail.formats.slurm.job_text import parse_job
+from jobtail.formats.dates import Stamp, read_date_line
+from jobtail.formats.items import Coverage, Item, Problem, Sighting, SnapshotEnd
 from jobtail.formats.zones import Zone, named_zone
 from jobtail.model.errors import SourceError
-from jobtail.model.limits import JOBS_PER_SNAPSHOT
+from jobtail.model.limits import CLUSTERS_PER_CAPTURE, JOBS_PER_SNAPSHOT
 from jobtail.model.records import Factory, Job, Manager, Record
 from jobtail.model.states import END_STATES, stage
+from jobtail.model.times import DAY
+
+# Given the snapshot's time: the fingerprints of the records that need not be read. The reader strikes
+# out each one that it meets.
+Awaited = Callable[[int], dict[int, str]]
 
 _HEAD = re.compile(r"JobId=(\S*)(?: (?:Array|Het|Pack)JobId=(\S+))?")
 
 
 class OpenSnapshot:
-    def __init__(self, context: Context, setting: Zone | None, machine: Zone, with_paths: bool) -> None:
+    def __init__(
+        self, context: Context, setting: Zone | None, machine: Zone, awaited: Awaited | None
+    ) -> None:
         self.context = context
-        self.setting, self.machine, self.with_paths = setting, machine, with_paths
-        self.ids: set[bytes] = set()
+        self.setting, self.machine, self.awaited = setting, machine, awaited
+        self.written_at: int | None = None  # the file's time, which gives a date its missing year
+        self.recognised = False  # a known form was met, even if it held no record
+        self.ids: set[bytes] = set()  # of scontrol's records
         self.submissions: set[str] = set()  # up to two; an array or a heterogeneous job is one
+        self.row_ids: set[bytes] = set()  # of squeue's rows
+        self.headers: frozenset[str] = frozenset()  # of its tables
+        self.lists_queue = False  # one of them is the whole queue
         self.began_at_repeat = False
-        self._is_duplicate = False
-        self._cut_id: bytes | None = None  # the last record, if it stopped short
+        self.is_duplicate = False  # the open record's id was met before
+        self.cut_id: bytes | None = None  # the last record, if it stopped short
 
     @property
     def zone(self) -> Zone:
-        if self.setting:
-            return self.setting
+        return self.setting or self._local_zone
+
+    @property
+    def _local_zone(self) -> Zone:
         return named_zone(self.context.zone) if self.context.zone else self.machine
 
     @property
@@ -38,95 +55,157 @@ class OpenSnapshot:
         return self.context.time if self.context.dated else None
 
     @property
+    def is_open(self) -> bool:
+        return bool(self.ids or self.headers)
+
+    @property
     def is_steady(self) -> bool:
         """Whether one more ordinary record would change nothing here but `ids`."""
         context = self.context
-        plain = not (context.html or context.page or context.suspect or context.usage)
-        plain = plain and not (self._is_duplicate or self._cut_id)
+        plain = not (context.html or context.page or context.suspect or context.usage or context.margin)
+        plain = plain and not (self.is_duplicate or self.cut_id)
         return plain and context.exact and context.whole_records and len(self.submissions) > 1
+
+    def _coverage(self) -> Coverage | None:
+        context = self.context
+        if self.lists_queue:
+            return Coverage.QUEUE
+        if not self.ids:
+            return Coverage.PAGE if self.headers else None
+        if len(self.submissions) > 1:
+            return Coverage.PAGE if context.page else Coverage.QUEUE
+        return Coverage.PAGE if context.page or self.began_at_repeat else Coverage.ONE_JOB
 
     def end(self, coverage: Coverage | None = None) -> Iterator[Item]:
         context = self.context
-        if coverage is None and self.ids:
-            coverage = Coverage.QUEUE if len(self.submissions) > 1 else Coverage.ONE_JOB
-            if context.page or (coverage is Coverage.ONE_JOB and self.began_at_repeat):
-                coverage = Coverage.PAGE
-        if coverage is None:
+        if (coverage := coverage or self._coverage()) is None:
             return
+        if coverage is Coverage.ONE_JOB and context.has_queue_tables:
+            coverage = Coverage.PAGE
         if context.broken and coverage is not Coverage.FAILED:
             coverage = Coverage.BROKEN if coverage is Coverage.QUEUE else Coverage.PAGE
+        self._settle_year(0)
         yield SnapshotEnd(coverage, context.time, context.exact)
-        self.ids, self.submissions, self.began_at_repeat = set(), set(), False
-        self._cut_id = None
-        context.dated = context.exact = context.page = False
+        self.ids, self.submissions, self.row_ids, self.headers = set(), set(), set(), frozenset()
+        self.began_at_repeat = self.lists_queue = False
+        self.cut_id = None
+        context.dated = context.exact = context.page = context.on_screen = False
         context.broken = context.suspect
 
+    def read_date(self, line: str) -> Stamp | None:
+        # `squeue -l` prints a date with no zone below the one from `date`, which has it.
+        return read_date_line(line, self.setting, self._local_zone, self.context.time)
+
     def begin_dated(self, stamp: Stamp) -> Iterator[Item]:
-        yield from self.end()
         context = self.context
+        if self.headers and stamp.time is not None and stamp.time == self.date:
+            return  # each `squeue -l` of one round prints the date
+        yield from self.end()
+        yield from self.leave_cluster()
         context.broken, context.suspect = context.suspect, False
         context.date_lines += 1
         context.dated = context.exact = stamp.time is not None
         context.time = stamp.time or context.time
         context.zone_doubt = stamp.doubt if stamp.needs_zone else None
+        context.yearless_date = None
         if stamp.zone:
             context.zone = stamp.zone.name or None
+
+    def begin_yearless(self, text: str) -> Iterator[Item]:
+        """Begin at a date such as "Mar 04 10:00:00", in the year that puts it nearest the last one."""
+        near = self.context.time
+        readings = self._in_years_around(text, near) if near else []
+        yield from self.begin_dated(Stamp(min(readings, key=lambda at: abs(at - (near or 0)), default=None)))
+        if not near:
+            self.context.yearless_date = text
+
+    def _in_years_around(self, text: str, near: int) -> list[int]:
+        year = datetime.fromtimestamp(near, UTC).year
+        stamps = (self.read_date(f"{text} {year + step}") for step in (-1, 0, 1))
+        return [stamp.time for stamp in stamps if stamp and stamp.time]
+
+    def _settle_year(self, known_to_have_passed: int) -> None:
+        context = self.context
+        text, context.yearless_date = context.yearless_date, None
+        if text and known_to_have_passed:
+            readings = self._in_years_around(text, known_to_have_passed)
+            found = min((at for at in readings if at > known_to_have_passed - DAY), default=None)
+        elif text and self.written_at:
+            readings = self._in_years_around(text, self.written_at)
+            found = max((at for at in readings if at < self.written_at + DAY), default=None)
+        else:
+            return
+        if found:
+            context.time, context.dated, context.exact = found, True, True
+
+    def enter_cluster(self, name: str | None) -> Iterator[Item]:
+        """Each cluster's table is a snapshot of its own, at the same time."""
+        context = self.context
+        if name and name not in context.clusters:
+            if len(context.clusters) >= CLUSTERS_PER_CAPTURE:
+                raise SourceError(f"it names over {CLUSTERS_PER_CAPTURE} clusters")
+            context.clusters += (name,)
+        if name != context.cluster:
+            self._settle_year(0)
+            dated, page = context.dated, context.page
+            yield from self.end()
+            context.dated, context.exact, context.page, context.cluster = dated, dated, page, name
+        context.awaits_cluster_table = name is not None
+
+    def leave_cluster(self) -> Iterator[Item]:
+        """In a file that names one cluster only, all that follows is about that cluster."""
+        if len(self.context.clusters) > 1:
+            yield from self.enter_cluster(None)
+
+    def require_zone(self, line_number: int) -> None:
+        if self.context.zone_doubt:
+            raise SourceError(f"line {line_number}: {self.context.zone_doubt}")
+
+    def note_unread_time(self, text: str | None) -> Iterator[Problem]:
+        """Say once in a file that its times cannot be read."""
+        if text and not self.context.told_unread_time:
+            self.context.told_unread_time = True
+            advice = "capture with SLURM_TIME_FORMAT=standard"
+            yield Problem(
+                "doubtful", f"times such as {text[:40]!r} give no certain date and stay unknown; {advice}"
+            )
+
+    def holds_job(self, first_line: str) -> bool:
+        head = _HEAD.match(first_line)
+        return head is not None and head[1].encode() in self.ids
 
     def open_job(self, first_line: str) -> Iterator[Item]:
         """A repeated id starts the next snapshot, unless this file separates them with date lines."""
         head = _HEAD.match(first_line)
         assert head is not None
         context, job_id = self.context, head[1].encode()
-        repeats, dropped_duplicate = job_id in self.ids, self._is_duplicate
+        repeats, dropped_duplicate = job_id in self.ids, self.is_duplicate
         has_separators = context.dated and context.date_lines > 1 and len(self.submissions) > 1
         # A name that holds a line of its own cuts its record short, and the rest goes to that line's id.
-        follows_cut = self._cut_id not in (None, job_id)
-        self._is_duplicate = repeats and (has_separators or context.suspect or follows_cut)
-        if repeats and not self._is_duplicate:
+        follows_cut = self.cut_id not in (None, job_id)
+        self.is_duplicate = repeats and (has_separators or context.suspect or follows_cut)
+        if repeats and not self.is_duplicate:
             # Records that share a date line but not a moment are not one whole queue.
             context.broken |= context.dated and context.date_lines > 1
             yield from self.end()
             self.began_at_repeat = True
             context.broken |= dropped_duplicate  # which may have been this snapshot's first record
-        if len(self.ids) >= JOBS_PER_SNAPSHOT:
-            raise SourceError(f"one snapshot holds over {JOBS_PER_SNAPSHOT:,} jobs")
+        self.check_size()
         self.ids.add(job_id)
         if len(self.submissions) < 2:
             self.submissions.add(head[2] or head[1])
 
-    def read_job(self, block: JobBlock) -> Item:
-        context = self.context
-        if context.zone_doubt:
-            raise SourceError(f"line {block.line_number}: {context.zone_doubt}")
-        usage, context.usage = context.usage, None
-        follows_interruption, is_whole = context.suspect, block.is_whole
-        context.suspect = block.is_interrupted and (is_whole or follows_interruption)
-        context.broken |= context.suspect
-        try:
-            if (follows_interruption and (context.suspect or not block.is_tidy)) or (
-                self._cut_id and "Name=" not in block.lines[0]
-            ):
-                raise ForgedError("a record begins inside another job's text")
-            if self._is_duplicate:
-                raise ForgedError(f"{block.lines[0].split()[0][:30]} is in this snapshot twice")
-            if block.is_cut(context.whole_records):
-                raise ValueError(f"the record of {block.lines[0].split()[0][:30]} is cut short")
-            job = parse_job(block.text, self.zone, self.date)
-        except ValueError as error:
-            context.broken = True
-            is_cut = context.whole_records and not is_whole
-            self._cut_id = block.lines[0].split()[0][6:].encode() if is_cut else None
-            return Problem.of(error, block.line_number)
-        context.whole_records |= is_whole
-        self._cut_id = None
-        job.usage = usage
-        if not self.with_paths:
-            drop_paths(job)
-        return self.sight(job, block.fingerprint if is_whole and not context.suspect else None)
+    def check_size(self) -> None:
+        if max(len(self.ids), len(self.row_ids)) >= JOBS_PER_SNAPSHOT:
+            raise SourceError(f"one snapshot holds over {JOBS_PER_SNAPSHOT:,} jobs")
 
     def sight(self, record: Record, fingerprint: int | None = None) -> Sighting:
         """Say when a record was seen. With no date line, it must tell that itself."""
         context = self.context
+        if context.yearless_date:
+            self._settle_year(_latest_past_time(record) if isinstance(record, Job) else 0)
+            if context.dated and isinstance(record, Job):
+                record.captured_at = context.time
         if context.dated and isinstance(record, Job):
             return Sighting(record, context.time, True, fingerprint)
         if isinstance(record, Manager):
@@ -140,14 +219,10 @@ class OpenSnapshot:
             if not context.exact:
                 context.time, context.exact = record.captured_at, True
             return Sighting(record, record.captured_at, True, fingerprint)
-        time = max(context.time or 0, _latest_past_time(record)) or None
+        latest = max(context.time or 0, _latest_past_time(record)) or None
         if not context.exact:
-            context.time = time
-        return Sighting(record, time, context.exact, fingerprint)
-
-
-def drop_paths(job: Job) -> None:
-    job.work_dir = job.stdout_path = job.stderr_path = None
+            context.time = latest
+        return Sighting(record, latest, context.exact, fingerprint)
 
 
 def _latest_past_time(job: Job) -> int:

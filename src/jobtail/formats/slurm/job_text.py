@@ -36,6 +36,11 @@ _NEXT_KEY = re.compile(r"\s(?:Power|Switches|SegmentSize|Burst\w+|Gres\w+|OOMKil
                        r"|Tres\w+|Mail\w+|Container\w*|SELinuxContext|ResvPorts|Kill\w+|Spread\w+"
                        r"|Consolidate\w+|Expedited\w+|\w{0,6}Comment|WorkDir|Std\w+)[=:]")  # fmt: skip
 _AFTER_REASON = re.compile(r"\s[A-Z][\w:/]{0,40}=")
+# Under a site's own SLURM_TIME_FORMAT, a time may hold spaces.
+_SPACED_TIME = re.compile(
+    r"(?<!\S)((?:Submit|Eligible|Start|End|Suspend)Time)=([^\s=]++(?: {1,2}[^\s=]++(?!=)){1,5})"
+)
+_SUBMIT_TIME = re.compile(r"\sSubmitTime=([^\s=]++(?: {1,2}[^\s=]++(?!=)){0,5})")
 _KEY_LINE = re.compile(r"[A-Z][\w:/]{0,40}=|NtasksPerTRES:")
 
 
@@ -66,6 +71,12 @@ def parse_job(text: str, zone: Zone, now: int | None) -> Job:
     if "JobState" not in fields:
         raise ValueError(f"job {fields['JobId']} has no JobState")
     return _job(fields, name and tidy_name(name), zone, now)
+
+
+def unread_time(text: str) -> str | None:
+    """For a record whose SubmitTime came out as unknown: its text, if it has one."""
+    match = _SUBMIT_TIME.search(text)
+    return match[1] if match and values.is_unread_time(match[1]) else None
 
 
 def _unfold(rest: str, lines: list[str]) -> tuple[str, list[str]]:
@@ -102,6 +113,10 @@ def _fields(lines: list[str]) -> dict[str, str]:
                 raise ForgedError(f"job {fields.get('JobId', '?')[:20]} has {key} twice")
             if equals:
                 fields.setdefault(key, value)
+        if "Time=" in line:
+            for key, value in _SPACED_TIME.findall(line):
+                if fields.get(key) == value.partition(" ")[0] and values.is_unread_time(fields[key]):
+                    fields[key] = value
         # Old versions leave the spaces in a reason.
         if "JobState=" in line and " Reason=" in line:
             reason, closed, _ = line.partition(" Reason=")[2].partition(" Dependency=")

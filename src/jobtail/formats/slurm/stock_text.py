@@ -54,7 +54,7 @@ _STOCK = re.compile(
     r"(?:   JOB_GRES=(.*+)\n)?+(?:     Nodes=.*+\n)*+"
     r"   MinCPUsNode=.*+\n   Features=.*+\n(?:   (?:Cluster|Prefer|Reservation).*+\n)*+"
     r"   OverSubscribe=(.*+)\n"
-    r"   Command=.*+\n(?:   SubmitLine=.*+\n)?+   WorkDir=(.*+)\n",
+    r"   Command=.*+\n(?:   SubmitLine=.*+\n(?:(?!   WorkDir=).*+\n)*+)?+   WorkDir=(.*+)\n",
     re.ASCII,
 )
 # The lines that many jobs share are taken whole above, and read once for all of them below.

@@ -1,6 +1,7 @@
 """Slurm's spellings of single values. They repeat from job to job, so most readers here remember."""
 
 import re
+from datetime import datetime
 from functools import lru_cache
 from sys import intern
 
@@ -13,6 +14,15 @@ _ABSENT = frozenset({"", "(null)", "N/A", "None assigned"})
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)", re.ASCII)
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d)(?:\.\d+)?", re.ASCII)
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", re.ASCII)
+# A site's own SLURM_TIME_FORMAT can be read if it has the year, and leaves no doubt which is the month.
+_OWN_TIME = re.compile(
+    r"(?:[A-Za-z]{3},? )?(?:(?P<y>\d{4})[-/.]?(?P<m>\d\d)[-/.]?(?P<d>\d\d)"
+    r"|(?P<day>\d\d?)[-/ ](?P<month>[A-Za-z]{3})[-/ ](?P<year>\d{4})|(?P<mon>[A-Za-z]{3}) +(?P<mday>\d\d?))"
+    r"[-T_ ](?P<clock>\d\d:\d\d(?::\d\d)?)(?(mon) (?P<last>\d{4}))(?P<offset>Z|[+-]\d\d:?\d\d)?",
+    re.ASCII,
+)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+NO_TIMES = frozenset({"", "Unknown", "None", "N/A", "NONE", "n/a"})
 _EXIT_CODE = re.compile(r"\d{1,10}:\d{1,3}", re.ASCII)
 _STATE = re.compile(r"[A-Z][A-Z0-9_]{1,39}")
 _GRES_COUNT = re.compile(r"(?::\d{1,9})?\(CNT:(\d{1,9})\)", re.ASCII)
@@ -110,7 +120,28 @@ def instant(text: str, zone: Zone, now: int | None = None) -> int | None:
     if length < 12:
         return epoch(text.removesuffix(MARK))
     # The 32-bit "no value" is a moment of 2106-02-07 in UTC.
-    return zone.seconds(text, now) if _ISO_TIME.fullmatch(text) and text < "2106-02-06" else None
+    if _ISO_TIME.fullmatch(text):
+        return zone.seconds(text, now) if text < "2106-02-06" else None
+    return _own_time(text, zone, now)
+
+
+def _own_time(text: str, zone: Zone, now: int | None) -> int | None:
+    if not (match := _OWN_TIME.fullmatch(text)):
+        return None
+    try:
+        month = match["m"] or _MONTHS.index((match["month"] or match["mon"]).lower()) + 1
+        year, day = match["y"] or match["year"] or match["last"], match["d"] or match["day"] or match["mday"]
+        wall = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{match['clock']}{match['offset'] or ''}")
+    except ValueError:
+        return None
+    if not 1970 < wall.year < 2106:
+        return None
+    return int(wall.timestamp()) if wall.tzinfo else zone.seconds(wall.isoformat(), now)
+
+
+def is_unread_time(text: str) -> bool:
+    """Whether a time that came out as unknown was in fact printed, in a form that cannot be read."""
+    return text not in NO_TIMES and not text.isdecimal() and not _ISO_TIME.fullmatch(text)
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,46 @@
+"""MAQAO's topology page."""
+
+import re
+from collections.abc import Iterator
+
+from jobtail.formats import maqao
+from jobtail.formats.capture.forms.base import Block, Found
+from jobtail.formats.capture.snapshot import OpenSnapshot
+from jobtail.formats.items import Problem
+from jobtail.model import limits
+
+
+class ProfileBlock(Block):
+    limit = limits.REPLY_BYTES
+    what = "topology page"
+    _HEADER_LINES = 50
+
+    @staticmethod
+    def starts(line: str) -> bool:
+        return line == maqao.TITLE or maqao.is_header(line) or line.startswith(("►Node ", "▼Node "))
+
+    def take(self, line: str) -> bool:
+        if maqao.is_row(line):
+            return self.add(line)
+        if not line:
+            return True
+        if maqao.is_row(self.lines[-1]) or line == maqao.TITLE or line.startswith(("JobId=", "|")):
+            return False
+        return len(self.lines) < self._HEADER_LINES and self.add(line)
+
+    def is_ready(self, quiet: bool) -> bool:
+        if self.unterminated and not re.search(r"\.\d\d$", self.lines[-1]):
+            return False
+        try:
+            profile, _ = maqao.parse_profile(self.lines, None)
+        except ValueError:
+            return False
+        nodes = len({process.host for process in profile.processes})
+        return nodes >= profile.header_nodes if profile.header_nodes else quiet
+
+    def read(self, snapshot: OpenSnapshot) -> Iterator[Found]:
+        if any(map(maqao.is_row, self.lines)) or any(map(maqao.is_header, self.lines)):
+            profile, doubt = maqao.parse_profile(self.lines, snapshot.date)
+            if doubt:
+                yield Problem("doubtful", doubt)
+            yield profile
