@@ -42,7 +42,7 @@ def fill(bench):
     bench.poll(1, *QUEUE)
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize("version", range(1, VERSION))
 def test_a_released_store_opens_whole_and_goes_on(tmp_path, version):
     (tmp_path / FILE_NAME).write_bytes(gzip.decompress((FOLDER / f"version-{version}.db.gz").read_bytes()))
     events = json_lines((FOLDER / f"version-{version}.events.jsonl").read_text())

@@ -1,15 +1,29 @@
-"""The terms between tracking, which remembers in memory, and the store, which makes that last."""
+"""What passes between tracking, which remembers in memory, and the store, which makes that last."""
 
 from collections.abc import Iterable
-from typing import Protocol, TypeAlias
+from typing import Final, Protocol, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from jobtail.model.attempts import Attempt
+from jobtail.model.errors import StoreError
 from jobtail.model.events import Event
+from jobtail.model.tracked import TrackedJob
 
 # Space, key, encoded value, and the clock's time and the scheduler's at retirement (0 while it is live).
 Row: TypeAlias = tuple[str, str, bytearray, int, int]
+
+JOB_SPACE: Final = "job/"  # with a cluster's name, the space whose rows are in the jobs table
+TOTALS_SPACE: Final = "totals"  # by cluster: how many jobs its queue has in each state
+
+
+class JobChanges(Struct):
+    """One cluster's changed jobs."""
+
+    cluster: str
+    queued: list[TrackedJob] = field(default_factory=list)
+    retired: list[TrackedJob] = field(default_factory=list)
+    deleted: list[TrackedJob] = field(default_factory=list)
 
 
 class Changes(Struct):
@@ -20,9 +34,13 @@ class Changes(Struct):
     rows: list[Row]
     deleted: list[tuple[str, str]]
     attempts: list[Attempt]
+    jobs: list[JobChanges] = field(default_factory=list)
+    deleted_attempts: list[Attempt] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.events or self.rows or self.deleted or self.attempts)
+        return bool(
+            self.events or self.rows or self.deleted or self.attempts or self.jobs or self.deleted_attempts
+        )
 
 
 class StoredState(Protocol):
@@ -36,3 +54,14 @@ class StoredState(Protocol):
 
     def horizon(self, space: str) -> int:
         """The scheduler time up to which retired rows have been forgotten."""
+
+    def load_jobs(self, cluster: str) -> Iterable[TrackedJob]:
+        """The jobs that are in a queue."""
+
+    def recall_job(self, cluster: str, key: str, incarnation: int | None = None) -> TrackedJob | None:
+        """A job that has left the queue: the newest with that key, unless an incarnation is given."""
+
+    def recall_attempts(self, cluster: str, key: str, incarnation: int) -> list[Attempt]: ...
+
+    def damaged(self, cause: object) -> StoreError:
+        """The error to raise for a row that cannot be decoded."""

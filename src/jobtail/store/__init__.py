@@ -1,6 +1,8 @@
-"""SQLite: events, and the state that they follow from."""
+"""SQLite: events, jobs and attempts, and the state that they follow from."""
 
-from jobtail.store.reader import EventFilter, StoreReader
+from jobtail.store.event_search import EventFilter
+from jobtail.store.job_rows import StoredJob
+from jobtail.store.reader import StoreReader
 from jobtail.store.writer import Store
 
-__all__ = ["EventFilter", "Store", "StoreReader"]
+__all__ = ["EventFilter", "Store", "StoreReader", "StoredJob"]

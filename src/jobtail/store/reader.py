@@ -1,36 +1,48 @@
-"""Reading the store, whether or not the daemon runs."""
+"""Reading the store, whether or not the daemon runs.
 
-import fcntl
-import re
+Each call sees one committed state, and `read` gives several calls the same one. No read holds up the
+daemon: snapshots.py says how. A reader never upgrades a store. It reads an older one's events and state in
+place, and its jobs from a private copy that it upgrades.
+"""
+
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeAlias, TypeVar
 
-from msgspec import Struct, json
+from msgspec import DecodeError, json, msgpack, structs
 
+from jobtail.model.attempts import Attempt
+from jobtail.model.changes import TOTALS_SPACE
 from jobtail.model.errors import StoreError
 from jobtail.model.events import StoredEvent
 from jobtail.model.limits import EVENTS_PER_PAGE
-from jobtail.model.tasks import TaskSet
-from jobtail.store.schema import FILE_NAME, LOCK_NAME, explained, stored_version
+from jobtail.model.tracked import NEVER, TrackedJob
+from jobtail.store import job_rows
+from jobtail.store.claim import is_claimed
+from jobtail.store.event_search import EventFilter, Search
+from jobtail.store.incarnations import incarnations_of
+from jobtail.store.job_rows import OF_KEY, StoredJob, public_id
+from jobtail.store.migrations import migrate
+from jobtail.store.schema import FILE_NAME, VERSION, damaged, explain, explained, stored_version
+from jobtail.store.snapshots import file_stamps, read_snapshot, temporary_database
 
-_ARRAY_TASK = re.compile(r"(\d+)_(\d{1,9})", re.ASCII)
-
-
-class EventFilter(Struct, frozen=True):
-    job: str | None = None  # a job id, an array's id, or "ARRAY_TASK"
-    user: str | None = None
-    kinds: tuple[str, ...] = ()
-    since: str | None = None  # UTC, as events spell it
+T = TypeVar("T")
+Parameters: TypeAlias = Sequence[object] | Mapping[str, object]
 
 
 class StoreReader:
-    """Each read is one short transaction, so a slow reader never holds up the daemon."""
+    """For one thread at a time."""
 
-    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
-        self._connection, self.path = connection, path
+    def __init__(self, connection: sqlite3.Connection | None, path: Path) -> None:
+        self.path = path
+        self._connection = connection  # without one, each read opens its own
+        self._version = VERSION
+        self._copy: sqlite3.Connection | None = None
+        self._copied_stamps: object = None
+        self._copy_expires = 0.0
 
     @classmethod
     def open(cls, state_dir: Path) -> Self:
@@ -43,54 +55,173 @@ class StoreReader:
             raise StoreError(
                 f"cannot read {path}: {error.strerror}. A store is private to its owner."
             ) from None
-        if not is_new:
-            with explained(path):
-                # Not read-only: after a crash, the first to open it has to roll back.
-                uri = f"{path.absolute().as_uri()}?mode=rw"
-                connection = sqlite3.connect(uri, uri=True, timeout=30, check_same_thread=False)
-                connection.execute("PRAGMA query_only = ON")
-                if stored_version(connection, path):
-                    return cls(connection, path)
-        raise StoreError(f"there is no store in {state_dir}. Start `jobtail run`, or pass its --state-dir.")
+        reader = cls(None, path)
+        if is_new or not reader._check_version():
+            raise StoreError(
+                f"there is no store in {state_dir}. Start `jobtail run`, or pass its --state-dir."
+            )
+        return reader
 
     def close(self) -> None:
-        self._connection.close()
+        for connection in (self._connection, self._copy):
+            if connection is not None:
+                connection.close()
 
     def has_daemon(self) -> bool:
+        return is_claimed(self.path.parent)
+
+    def damaged(self, cause: object) -> StoreError:
+        return damaged(self.path, cause)
+
+    def _check_version(self) -> int:
+        self._version = self._in_place(lambda connection: stored_version(connection, self.path))
+        return self._version
+
+    def _in_place(self, use: Callable[[sqlite3.Connection], T]) -> T:
         try:
-            with open(self.path.with_name(LOCK_NAME)) as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return read_snapshot(self.path, use) if self._connection is None else use(self._connection)
+        except sqlite3.DatabaseError as error:
+            raise explain(self.path, error) from None
         except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+            raise StoreError(f"cannot read {self.path}: {error.strerror}") from None
+
+    def _upgraded(self, use: Callable[[sqlite3.Connection], T]) -> T:
+        if self._connection is not None or self._version == VERSION or self._check_version() == VERSION:
+            return self._in_place(use)
+        if self._copy is None or (
+            time.monotonic() > self._copy_expires and file_stamps(self.path) != self._copied_stamps
+        ):
+            started, stamps = time.monotonic(), file_stamps(self.path)
+            copy = self._private_copy()
+            if self._copy is not None:
+                self._copy.close()
+            self._copy, self._copied_stamps = copy, stamps
+            # A reader that asks again and again spends at most a quarter of its time on copies.
+            self._copy_expires = time.monotonic() + 3 * (time.monotonic() - started)
+        with explained(self.path):
+            return use(self._copy)
+
+    def _private_copy(self) -> sqlite3.Connection:
+        with (
+            ExitStack() as undo,
+            explained(Path(f"a temporary copy of {self.path} (in $TMPDIR or /var/tmp)")),
+        ):
+            copy = undo.enter_context(closing(temporary_database()))
+            read_snapshot(self.path, lambda connection: connection.backup(copy), may_copy=False)
+            migrate(copy, self.path, stored_version(copy, self.path))
+            undo.pop_all()
+        return copy
+
+    @contextmanager
+    def _pinned(self, connection: sqlite3.Connection) -> Iterator[None]:
+        outer, self._connection = self._connection, connection
+        try:
+            yield
+        finally:
+            self._connection = outer
+
+    def read(self, use: Callable[[], T]) -> T:
+        """Run several reads that must agree with each other. `use` may be run again, so it must only read."""
+
+        def run(connection: sqlite3.Connection) -> T:
+            with self._pinned(connection):
+                return use()
+
+        return self._upgraded(run)
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        """Several reads that must agree with each other."""
-        with explained(self.path):
-            self._connection.execute("BEGIN")
-            try:
-                yield
-            finally:
-                self._connection.rollback()
+        """As `read`, but a block cannot be run again, so this copies the whole store."""
+        with ExitStack() as stack:
+            if self._connection is None:
+                stack.enter_context(self._pinned(stack.enter_context(closing(self._private_copy()))))
+            yield
 
-    def last_event_id(self) -> int:
-        row = self._connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'").fetchone()
-        return int(row[0]) if row else 0
+    def rows(self, query: str, parameters: Parameters = ()) -> list[Any]:
+        return self._upgraded(lambda connection: connection.execute(query, parameters).fetchall())
+
+    def _released_rows(self, query: str, parameters: Parameters = ()) -> list[Any]:
+        """For a query that every version of the store can answer."""
+        return self._in_place(lambda connection: connection.execute(query, parameters).fetchall())
+
+    def _decoded(self, decode: Callable[[Any], T], rows: Iterable[Any], table: str) -> Iterator[T]:
+        for row in rows:
+            try:
+                yield decode(row)
+            except (DecodeError, TypeError, ValueError) as error:
+                raise self.damaged(f"a row of {table} cannot be read: {error}") from None
+
+    def written_at(self) -> int | None:
+        """The time of the last commit."""
+        at: int | None = self.rows("SELECT written_at FROM writer")[0][0]
+        return at
+
+    def clusters(self) -> list[str]:
+        """Every cluster that has a source, or has had jobs."""
+        sources = self.space("source", list[Any]).values()
+        return sorted({*(health[0] for health in sources), *(key for key, _ in self.load(TOTALS_SPACE))})
+
+    def jobs(self, where: str, parameters: Parameters = ()) -> list[StoredJob]:
+        rows = self.rows(f"{job_rows.SELECT_JOBS} WHERE {where}", parameters)
+        return list(self._decoded(job_rows.read_job, rows, "jobs"))
+
+    def attempts(self, where: str, parameters: Parameters = ()) -> list[Attempt]:
+        rows = self.rows(f"{job_rows.SELECT_ATTEMPTS} WHERE {where}", parameters)
+        return list(self._decoded(job_rows.read_attempt, rows, "attempts"))
+
+    def load_jobs(self, cluster: str) -> Iterable[TrackedJob]:
+        return [job.entry for job in self.jobs("present_until = ? AND cluster = ?", (NEVER, cluster))]
+
+    def recall_job(self, cluster: str, key: str, incarnation: int | None = None) -> TrackedJob | None:
+        first, last = (0, NEVER) if incarnation is None else (incarnation, incarnation)
+        found = self.jobs(
+            f"{OF_KEY} AND incarnation BETWEEN ? AND ? ORDER BY incarnation DESC LIMIT 1",
+            (public_id(key), cluster, key, first, last),
+        )
+        return found[0].entry if found else None
+
+    def recall_attempts(self, cluster: str, key: str, incarnation: int) -> list[Attempt]:
+        where = f"{OF_KEY} AND incarnation = ? ORDER BY number"
+        return self.attempts(where, (public_id(key), cluster, key, incarnation))
+
+    def space(self, space: str, kind: type[T]) -> dict[str, T]:
+        """The live rows of one space of tracking's state, decoded."""
+        decode = msgpack.Decoder(kind).decode
+        return dict(self._decoded(lambda row: (row[0], decode(row[1])), self.load(space), repr(space)))
+
+    def spaces(self, prefix: str = "") -> list[str]:
+        """The names of the spaces that begin so."""
+        # Skipping from each name to the next reads one row of a space, however many it has.
+        query = (
+            "WITH RECURSIVE found (name) AS (SELECT min(space) FROM state WHERE space >= ? UNION ALL "
+            "SELECT (SELECT min(space) FROM state WHERE space > name) FROM found WHERE name IS NOT NULL) "
+            "SELECT name FROM found"
+        )
+        return [name for (name,) in self._released_rows(query, (prefix,)) if name and name.startswith(prefix)]
 
     def load(self, space: str) -> Iterator[tuple[str, bytes]]:
-        query = "SELECT key, data FROM state WHERE space = ? AND retired_at IS NULL"
-        return self._connection.execute(query, (space,))
+        query = "SELECT key, data FROM state {} WHERE space = ? AND retired_at IS NULL"
+        if self._version < VERSION and space != TOTALS_SPACE:
+            return iter(self._released_rows(query.format(""), (space,)))
+        return iter(self.rows(query.format("INDEXED BY live_state"), (space,)))
 
     def recall(self, space: str, key: str) -> bytes | None:
-        row = self._connection.execute(
-            "SELECT data FROM state WHERE space = ? AND key = ?", (space, key)
-        ).fetchone()
-        return row[0] if row else None
+        rows = self._released_rows("SELECT data FROM state WHERE space = ? AND key = ?", (space, key))
+        return rows[0][0] if rows else None
 
     def horizon(self, space: str) -> int:
-        row = self._connection.execute("SELECT time FROM horizons WHERE space = ?", (space,)).fetchone()
-        return row[0] if row else 0
+        rows = self._released_rows("SELECT time FROM horizons WHERE space = ?", (space,))
+        return rows[0][0] if rows else 0
+
+    def last_event_id(self) -> int:
+        rows = self._released_rows("SELECT seq FROM sqlite_sequence WHERE name = 'events'")
+        return rows[0][0] if rows else 0
+
+    def first_event_id(self) -> int:
+        """The oldest event that is kept, or the next id if none is. Ids have no gaps."""
+        query = "SELECT coalesce((SELECT min(id) FROM events), seq + 1) FROM sqlite_sequence"
+        rows = self._released_rows(f"{query} WHERE name = 'events'")
+        return rows[0][0] if rows else 1
 
     def page(
         self, wanted: EventFilter, after: int = 0, limit: int = EVENTS_PER_PAGE, before: int | None = None
@@ -99,35 +230,53 @@ class StoreReader:
 
         Also gives the id to go on from, or None at the end.
         """
-        task = _ARRAY_TASK.fullmatch(wanted.job or "")
-        job = task[1] if task else wanted.job
-        tests: list[tuple[str, list[object]]] = [
-            ("id > ?", [after]),
-            ("id < ?", [before]),
-            ("(job_id = ? OR array_job_id = ?)", [job, job]),
-            ("user = ?", [wanted.user]),
-            (f"kind IN ({', '.join('?' * len(wanted.kinds))})", list(wanted.kinds)),
-            ("time >= ?", [wanted.since]),
-        ]
-        used = [(test, values) for test, values in tests if values and values[0] is not None]
-        query = (
-            f"SELECT body FROM events WHERE {' AND '.join(test for test, _ in used)} "
-            f"ORDER BY {'+' if job else ''}id {'ASC' if before is None else 'DESC'} LIMIT ?"
-        )
-        with explained(self.path):
-            rows = self._connection.execute(
-                query, [*(v for _, values in used for v in values), limit]
-            ).fetchall()
-        events: list[StoredEvent] = [json.decode(body) for (body,) in rows]
-        resume = events[-1]["id"] if len(events) == limit else None
-        if task:
-            events = [
-                event for event in events if int(task[2]) in TaskSet.parse(event.get("array_tasks", ""))
-            ]
-        return events, resume
+        if wanted.job and wanted.incarnation is not None:
+            own = self._of_incarnation(wanted)
+            own = [event for event in own if after < event["id"] < (NEVER if before is None else before)]
+            events = (own if before is None else own[::-1])[:limit]
+        else:
+            bodies = self._in_place(lambda connection: Search(connection, wanted).by_id(after, before, limit))
+            events = list(self._decoded(json.decode, bodies, "events"))
+        return events, events[-1]["id"] if events and len(events) == limit else None
 
     def events(self, wanted: EventFilter, after: int = 0) -> Iterator[StoredEvent]:
+        if wanted.job:  # each page would go through all of the job's events again
+            yield from self.page(wanted, after, NEVER)[0]
+            return
         resume: int | None = after
         while resume is not None:
             events, resume = self.page(wanted, resume)
             yield from events
+
+    def page_by_time(
+        self, wanted: EventFilter, beyond: tuple[str, int] | None, limit: int, newest_first: bool
+    ) -> list[StoredEvent]:
+        """In the order of their times and then of their ids, going on from a time and an id."""
+        if wanted.job and wanted.incarnation is not None:
+            own = {(event["time"], event["id"]): event for event in self._of_incarnation(wanted)}
+            places = [at for at in own if beyond is None or (at < beyond if newest_first else at > beyond)]
+            return [own[at] for at in sorted(places, reverse=newest_first)[:limit]]
+        bodies = self._in_place(lambda opened: Search(opened, wanted).by_time(beyond, limit, newest_first))
+        return list(self._decoded(json.decode, bodies, "events"))
+
+    def by_incarnation(self, events: Iterable[StoredEvent]) -> dict[tuple[str, str, int], list[StoredEvent]]:
+        """Jobs' events, by cluster, by the id that people know, and by incarnation."""
+        by_id: dict[tuple[str, str], list[StoredEvent]] = {}
+        for event in events:
+            by_id.setdefault((event["cluster"], event.get("array_job_id") or event["job_id"]), []).append(
+                event
+            )
+        query = "SELECT DISTINCT incarnation FROM jobs WHERE cluster = ? AND public_id = ? ORDER BY 1"
+        found: dict[tuple[str, str, int], list[StoredEvent]] = {}
+        for job, own in by_id.items():
+            known = [incarnation for (incarnation,) in self.rows(query, job)] or [0]
+            for event, incarnation in zip(own, incarnations_of(own, known), strict=True):
+                found.setdefault((*job, incarnation), []).append(event)
+        return found
+
+    def _of_incarnation(self, wanted: EventFilter) -> list[StoredEvent]:
+        histories = self.by_incarnation(self.events(EventFilter(job=wanted.job, cluster=wanted.cluster)))
+        ids = {event["id"] for job, own in histories.items() if job[2] == wanted.incarnation for event in own}
+        return [
+            event for event in self.events(structs.replace(wanted, incarnation=None)) if event["id"] in ids
+        ]

@@ -1,44 +1,20 @@
-"""The store's layout, and the checks that a file is one."""
+"""The store's files, the check that a file is a store, and SQLite's errors in plain words."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jobtail.model.errors import StoreError
+from jobtail.model.limits import MIB
 
 FILE_NAME = "jobtail.db"
 LOCK_NAME = "jobtail.db.lock"
 APPLICATION_ID = int.from_bytes(b"jbtl")
+VERSION = 2
 
-# Step N takes a store from version N to N + 1. Never edit a released step: add one.
-MIGRATIONS = (
-    """
-    CREATE TABLE events (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        recorded_at INTEGER NOT NULL,
-        time TEXT NOT NULL,
-        kind TEXT NOT NULL,
-        user TEXT NOT NULL,
-        job_id TEXT,
-        array_job_id TEXT,
-        body BLOB NOT NULL
-    );
-    CREATE INDEX events_by_job ON events (job_id) WHERE job_id IS NOT NULL;
-    CREATE INDEX events_by_array ON events (array_job_id) WHERE array_job_id IS NOT NULL;
-    CREATE TABLE state (
-        space TEXT NOT NULL,
-        key TEXT NOT NULL,
-        data BLOB NOT NULL,
-        retired_at INTEGER,
-        last_seen INTEGER NOT NULL,
-        PRIMARY KEY (space, key)
-    ) WITHOUT ROWID;
-    CREATE INDEX state_by_retirement ON state (retired_at) WHERE retired_at IS NOT NULL;
-    CREATE TABLE horizons (space TEXT PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
-    """,
-)
-VERSION = len(MIGRATIONS)
+_FREE_SPACE = "Free some space, or raise the quota."
 
 
 def damaged(path: Path, cause: object) -> StoreError:
@@ -48,14 +24,41 @@ def damaged(path: Path, cause: object) -> StoreError:
     )
 
 
+def explain(path: Path, error: sqlite3.DatabaseError) -> StoreError:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        return StoreError(
+            f"cannot use {path}: another program has locked it, such as an open sqlite3 shell or an older "
+            "jobtail command. End that program."
+        )
+    if code == sqlite3.SQLITE_FULL or (
+        code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and _is_full(path)
+    ):
+        return StoreError(f"cannot use {path}: the disk is full. {_FREE_SPACE}")
+    if code == sqlite3.SQLITE_IOERR:  # SQLite reports a quota and a file size limit in this way too
+        return StoreError(
+            f"cannot use {path}: {error}. The disk may be full or failing, or a quota used up. {_FREE_SPACE}"
+        )
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or str(error).startswith(
+        ("malformed JSON", "Could not decode")
+    ):
+        return damaged(path, str(error)[:200])
+    return StoreError(f"cannot use {path}: {error}")
+
+
+def _is_full(path: Path) -> bool:
+    with suppress(OSError):
+        disk = os.statvfs(path.parent)
+        return disk.f_bavail * disk.f_frsize < MIB
+    return False
+
+
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except sqlite3.OperationalError as error:
-        raise StoreError(f"cannot use {path}: {error}") from None
     except sqlite3.DatabaseError as error:
-        raise damaged(path, error) from None
+        raise explain(path, error) from None
 
 
 def stored_version(connection: sqlite3.Connection, path: Path) -> int:
@@ -73,8 +76,7 @@ def stored_version(connection: sqlite3.Connection, path: Path) -> int:
     return version
 
 
-def migrate(connection: sqlite3.Connection, version: int) -> None:
-    for number, step in enumerate(MIGRATIONS[version:], version + 1):
-        connection.executescript(
-            f"BEGIN; {step} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number}; COMMIT;"
-        )
+def check_pages(connection: sqlite3.Connection, path: Path) -> None:
+    """Read the whole file, and raise StoreError if any of it is damaged."""
+    if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        raise damaged(path, " ".join(verdict.split()))

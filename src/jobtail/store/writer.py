@@ -1,11 +1,9 @@
 """Writing the store. One daemon holds it, and each batch is one transaction."""
 
-import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -14,180 +12,183 @@ from msgspec import json
 from jobtail.filesystems import is_local
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
-from jobtail.model.events import Event, JobEvent, ManagerEvent
+from jobtail.model.events import Event
+from jobtail.model.limits import MIB
+from jobtail.model.tracked import NEVER, TrackedJob
+from jobtail.store import job_rows, retention
+from jobtail.store.bulk import upsert
+from jobtail.store.claim import Claim
+from jobtail.store.event_index import BLOCK, index_full_blocks
+from jobtail.store.functions import add_functions
+from jobtail.store.migrations import migrate
 from jobtail.store.reader import StoreReader
-from jobtail.store.schema import FILE_NAME, LOCK_NAME, damaged, explained, migrate, stored_version
+from jobtail.store.schema import FILE_NAME, VERSION, check_pages, explained, stored_version
+from jobtail.store.snapshots import temporary_database
 
-_PRUNE_STEP = 2000
+# Reading a larger file whole would make each start slower as the history grows. Damage in one is reported
+# when it is met, and by a backup.
+_CHECKED_AT_START = 4 * MIB
+_UNDELIVERED_ALLOWANCE = 64 * MIB  # past the size limit, for events that a notification rule still needs
+_LOCK_WAIT_SECONDS = 5
+_COUNT_COMMIT = "UPDATE writer SET commits = commits + 1"  # for the readers that take no lock
 _encode = json.Encoder().encode
-
-# sqlite3 binds None and bytes several times slower than text, numbers and bytearrays.
-_EVENT_VALUES = "(?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?)"
-_STATE_VALUES = "(?, ?, ?, nullif(?, 0), ?)"
-_ROWS_AT_ONCE = 100  # old versions of SQLite take at most 999 values
-
-EventRow = tuple[int, int, str, str, str, str, str, bytearray]
 
 
 class Store(StoreReader):
-    def __init__(self, connection: sqlite3.Connection, path: Path, lock: int | None = None) -> None:
+    _connection: sqlite3.Connection
+
+    def __init__(self, connection: sqlite3.Connection, path: Path, lock: Claim | None = None) -> None:
         super().__init__(connection, path)
-        self._lock = lock
+        self._claim = lock
         self._horizons: dict[str, int] = dict(connection.execute("SELECT space, time FROM horizons"))
+        # These spare a look-up for each job of a first poll.
         self._has_retired: dict[str, bool] = {}
+        self._has_retired_jobs = bool(self.rows("SELECT 1 FROM jobs WHERE retired_at IS NOT NULL LIMIT 1"))
+        # Locks can fail, as when a lock file is removed on NFS. Then only the last daemon to start can write.
+        self._token = int.from_bytes(os.urandom(7))
+        self._replaced: str | None = None
+        connection.execute(f"{_COUNT_COMMIT}, token = ?", (self._token,))
 
     @classmethod
     def open(cls, state_dir: Path) -> Self:
-        path = state_dir / FILE_NAME
+        path, on_local_disk = state_dir / FILE_NAME, is_local(state_dir)
         with ExitStack() as undo, explained(path):
-            lock = _claim(state_dir)
-            undo.callback(os.close, lock)
-            connection = sqlite3.connect(path, isolation_level=None, timeout=30, check_same_thread=False)
+            claim = Claim(state_dir, on_local_disk)
+            undo.callback(claim.release)
+            connection = sqlite3.connect(
+                path, isolation_level=None, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
+            )
             undo.callback(connection.close)
+            add_functions(connection)
             version = stored_version(connection, path)
-            if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise damaged(path, " ".join(verdict.split()))
+            if version < VERSION or path.stat().st_size <= _CHECKED_AT_START:
+                check_pages(connection, path)
             if not version:
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             # The write-ahead log needs memory shared between processes, which network file systems lack.
-            connection.execute(f"PRAGMA journal_mode = {'WAL' if is_local(state_dir) else 'TRUNCATE'}")
+            connection.execute(f"PRAGMA journal_mode = {'WAL' if on_local_disk else 'TRUNCATE'}")
             connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA journal_size_limit = 4194304")
-            migrate(connection, version)
-            store = cls(connection, path, lock)
+            connection.execute(f"PRAGMA journal_size_limit = {4 * MIB}")
+            migrate(connection, path, version)
+            store = cls(connection, path, claim)
+            with store._transaction():
+                index_full_blocks(connection, store.last_event_id())
             undo.pop_all()
             return store
 
     @classmethod
     def scratch(cls) -> Self:
         """A store that SQLite spills to a temporary file and deletes, so that memory stays small."""
-        connection = sqlite3.connect("", isolation_level=None, check_same_thread=False)
-        migrate(connection, 0)
-        return cls(connection, Path("the temporary store"))
+        connection, path = temporary_database(), Path("the temporary store")
+        migrate(connection, path, 0)
+        return cls(connection, path)
 
     def close(self) -> None:
         super().close()
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        if self._claim is not None:
+            self._claim.release()
+
+    def why_lost(self) -> str | None:
+        """Why this daemon's commits would be lost, if they would. Any thread may ask."""
+        return self._replaced or (self._claim.why_lost() if self._claim else None)
+
+    def load_jobs(self, cluster: str) -> Iterator[TrackedJob]:
+        """One at a time, since a large queue's rows take several times the memory of its jobs."""
+        query = f"{job_rows.SELECT_JOBS} WHERE present_until = ? AND cluster = ?"
+        with explained(self.path):
+            rows = self._connection.execute(query, (NEVER, cluster))
+            yield from (job.entry for job in self._decoded(job_rows.read_job, rows, "jobs"))
+
+    def recall_job(self, cluster: str, key: str, incarnation: int | None = None) -> TrackedJob | None:
+        return super().recall_job(cluster, key, incarnation) if self._has_retired_jobs else None
 
     def recall(self, space: str, key: str) -> bytes | None:
-        if space not in self._has_retired:  # spares a look-up for each job of a first poll
+        if space not in self._has_retired:
             query = "SELECT 1 FROM state WHERE space = ? AND retired_at IS NOT NULL LIMIT 1"
-            self._has_retired[space] = self._connection.execute(query, (space,)).fetchone() is not None
+            self._has_retired[space] = bool(self.rows(query, (space,)))
         return super().recall(space, key) if self._has_retired[space] else None
 
     def horizon(self, space: str) -> int:
         return self._horizons.get(space, 0)
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, now: int | None = None) -> Iterator[sqlite3.Connection]:
+        if reason := self.why_lost():
+            raise StoreError(reason)
+        if self._claim:
+            self._claim.renew()
         with explained(self.path), self._connection as connection:
             connection.execute("BEGIN IMMEDIATE")
+            query = f"{_COUNT_COMMIT}, written_at = coalesce(?, written_at) WHERE token = ?"
+            if not connection.execute(query, (now, self._token)).rowcount:
+                self._replaced = f"another jobtail has taken over {self.path.parent}. Stop this one."
+                raise StoreError(self._replaced)
             yield connection
 
     def commit(self, changes: Changes, keep_events: bool = True) -> None:
-        with self._transaction() as connection:
-            if keep_events:
-                rows = [_event_row(event, changes.recorded_at) for event in changes.events]
-                _insert(connection, "events", _EVENT_VALUES, rows)
-            _insert(connection, "state", _STATE_VALUES, changes.rows)
+        now = changes.recorded_at
+        with self._transaction(now) as connection:
+            if keep_events and changes.events:
+                _write_events(connection, changes.events, now)
+            for jobs in changes.jobs:
+                job_rows.delete_jobs(connection, jobs.cluster, jobs.deleted)
+                job_rows.write_jobs(connection, jobs.cluster, jobs.retired, now)
+                job_rows.write_jobs(connection, jobs.cluster, jobs.queued, None)
+                self._has_retired_jobs |= bool(jobs.retired)
+            job_rows.delete_attempts(connection, changes.deleted_attempts)
+            job_rows.write_attempts(connection, changes.attempts, now)
+            connection.executemany(
+                "INSERT OR REPLACE INTO state VALUES (?, ?, ?, nullif(?, 0), ?)", changes.rows
+            )
             connection.executemany("DELETE FROM state WHERE space = ? AND key = ?", changes.deleted)
         self._has_retired.update((row[0], True) for row in changes.rows if row[3])
 
     @property
     def size(self) -> int:
         pages, free, page_size = (
-            int(self._connection.execute(f"PRAGMA {name}").fetchone()[0])
-            for name in ("page_count", "freelist_count", "page_size")
+            int(self.rows(f"PRAGMA {name}")[0][0]) for name in ("page_count", "freelist_count", "page_size")
         )
         return (pages - free) * page_size
 
-    def prune(self, oldest_kept: int, max_bytes: int) -> bool:
-        """Forget some of what is too old, or the oldest if the store is too large. Is there more to do?"""
+    def prune(self, oldest_kept: int, max_bytes: int, keep_after: int | None = None) -> bool:
+        """Forget some of what is too old, or the oldest if the store is too large. Is there more to do?
+
+        Events after the id `keep_after` are yet to be delivered. They go for their age, but not for room
+        until the store is well past its limit.
+        """
+        horizons = dict(self._horizons)
         with self._transaction() as connection:
-            if self.size > max_bytes:
-                oldest = connection.execute(
-                    "SELECT min(at) FROM (SELECT min(retired_at) AS at FROM state "
-                    "WHERE retired_at IS NOT NULL "
-                    "UNION ALL SELECT * FROM (SELECT recorded_at FROM events ORDER BY id LIMIT 1))"
-                ).fetchone()[0]
-                oldest_kept = max(oldest_kept, (oldest or 0) + 60)
-            events = connection.execute(
-                "DELETE FROM events WHERE id IN (SELECT id FROM events ORDER BY id LIMIT ?) "
-                "AND recorded_at < ?",
-                (_PRUNE_STEP, oldest_kept),
-            ).rowcount
-            rows = connection.execute(
-                "SELECT space, key, min(last_seen, retired_at) FROM state WHERE retired_at < ? "
-                "ORDER BY retired_at LIMIT ?",
-                (oldest_kept, _PRUNE_STEP),
-            ).fetchall()
-            # With a job's row gone, only this keeps an old capture from telling of it again.
-            horizons = dict(self._horizons)
-            for space, _, last_seen in rows:
-                horizons[space] = max(horizons.get(space, 0), last_seen)
-            if rows:
-                connection.executemany(
-                    "DELETE FROM state WHERE space = ? AND key = ?", [row[:2] for row in rows]
-                )
-                connection.executemany("INSERT OR REPLACE INTO horizons VALUES (?, ?)", horizons.items())
+            forgotten = retention.forget_events(connection, oldest_kept, NEVER)
+            if (excess := self.size - max_bytes) > 0:
+                last_event = NEVER if keep_after is None or excess > _UNDELIVERED_ALLOWANCE else keep_after
+                oldest_kept = max(oldest_kept, retention.oldest_cut(connection, last_event))
+                forgotten += retention.forget_events(connection, oldest_kept, last_event)
+                # Jobs stay as long as their events do, or the events that are spared would cost all history.
+                first = self.rows("SELECT id, recorded_at FROM events ORDER BY id LIMIT 1")
+                if first and first[0][0] > last_event:
+                    oldest_kept = min(oldest_kept, first[0][1])
+            forgotten += retention.forget_retired(connection, oldest_kept, horizons)
+            forgotten = forgotten or retention.forget_attempts(connection, oldest_kept)
         self._horizons = horizons
-        if events or rows:
-            with explained(self.path):
-                self._connection.executescript("PRAGMA incremental_vacuum")
-        return bool(events or rows)
+        if forgotten:
+            with explained(self.path), self._connection:
+                self._connection.executescript(
+                    f"BEGIN IMMEDIATE; {_COUNT_COMMIT}; PRAGMA incremental_vacuum; COMMIT"
+                )
+        return bool(forgotten)
 
 
-def _insert(
-    connection: sqlite3.Connection, table: str, values: str, rows: Sequence[tuple[object, ...]]
-) -> None:
-    """Many rows to a statement, which takes half the time."""
-    statement, in_bulk = f"INSERT OR REPLACE INTO {table} VALUES ", len(rows) - len(rows) % _ROWS_AT_ONCE
-    groups = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, in_bulk, _ROWS_AT_ONCE))
-    if in_bulk:
-        flat = (list(chain.from_iterable(group)) for group in groups)
-        connection.executemany(statement + ", ".join([values] * _ROWS_AT_ONCE), flat)
-    connection.executemany(statement + values, rows[in_bulk:])
-
-
-def _event_row(event: Event, now: int) -> EventRow:
-    body = bytearray(_encode(event))
-    if isinstance(event, JobEvent):
-        return (
-            event.id,
-            now,
-            event.time,
-            event.kind,
-            event.user or "",
-            event.job_id,
-            event.array_job_id or "",
-            body,
-        )
-    owner = event.owner if isinstance(event, ManagerEvent) else None
-    return event.id, now, event.time, event.kind, owner or "", "", "", body
-
-
-def _claim(state_dir: Path) -> int:
-    """Lock the folder, and create the store's file so that it and SQLite's own are private."""
-    try:
-        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = os.open(state_dir / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise StoreError(
-            f"cannot use {state_dir} for state: {error.strerror}. Set state_dir or --state-dir."
-        ) from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not (state_dir / FILE_NAME).exists():
-            (state_dir / FILE_NAME).touch(0o600)
-    except OSError as error:
-        os.close(lock)
-        if isinstance(error, BlockingIOError):
-            raise StoreError(
-                f"another jobtail is using {state_dir}. Stop it, or use another state folder."
-            ) from None
-        raise StoreError(
-            f"cannot lock or write {state_dir}: {error.strerror}. Use another state folder."
-        ) from None
-    return lock
+def _write_events(connection: sqlite3.Connection, events: Sequence[Event], now: int) -> None:
+    columns: dict[str, Sequence[object]] = {
+        "id": [event.id for event in events],
+        "time": [event.time for event in events],
+        "kind": [event.kind for event in events],
+        "cluster": [event.cluster for event in events],
+        "user": [getattr(event, "user", None) or getattr(event, "owner", None) or "" for event in events],
+        "job_id": [getattr(event, "job_id", None) for event in events],
+        "array_job_id": [getattr(event, "array_job_id", None) for event in events],
+        "body": list(map(bytearray, map(_encode, events))),  # sqlite3 binds these faster than bytes
+    }
+    upsert(connection, "events", columns, {"recorded_at": now})
+    if events[0].id // BLOCK < (events[-1].id + 1) // BLOCK:
+        index_full_blocks(connection, events[-1].id)

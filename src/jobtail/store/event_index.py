@@ -1,0 +1,90 @@
+"""A coarse index of events, which costs far less to keep than an index for each filter.
+
+Events are taken in blocks of consecutive ids. When a block is full, one row records its span of time, its
+names and its terms, such as "user ann" and "node gpu01". A search reads only the blocks that have what it
+wants, and the unfinished block at the end. Every term also goes into a vocabulary, so a search for what
+was never seen reads no block at all.
+"""
+
+import sqlite3
+from contextlib import suppress
+from operator import attrgetter
+from typing import Final
+
+from msgspec import DecodeError, Struct, json
+
+from jobtail.model.hostlist import hosts
+
+BLOCK: Final = 2048
+NAME_START: Final = 3  # names are too many for the vocabulary, so it has only this many characters of each
+NODE_KINDS: Final = ("node_state_changed", "node_suspect", "node_cleared")
+
+
+class _Indexed(Struct, gc=False):
+    time: str
+    kind: str
+    cluster: str
+    user: str | None = None
+    owner: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    name: str | None = None
+    node_list: str | None = None
+    to: str | None = None
+    attempt_state: str | None = None
+    cause: str | None = None
+
+
+_decode = json.Decoder(_Indexed).decode
+
+
+def term(field: str, value: str) -> str:
+    """Terms and names are stored between line feeds."""
+    return f"{field} {value}"
+
+
+def first_unindexed(connection: sqlite3.Connection) -> int:
+    """The number of the first block that has no row."""
+    last = connection.execute("SELECT max(number) FROM event_blocks").fetchone()[0]
+    return 0 if last is None else int(last) + 1
+
+
+def index_full_blocks(connection: sqlite3.Connection, last_id: int) -> None:
+    oldest = connection.execute("SELECT min(id) FROM events").fetchone()[0] or last_id
+    for number in range(max(first_unindexed(connection), oldest // BLOCK), (last_id + 1) // BLOCK):
+        ids = (number * BLOCK, (number + 1) * BLOCK)
+        events = []
+        for (body,) in connection.execute("SELECT body FROM events WHERE id >= ? AND id < ?", ids):
+            with suppress(DecodeError, TypeError, UnicodeError):  # a damaged event must not stop intake
+                events.append(_decode(body))
+        if events:
+            _index_block(connection, number, events)
+
+
+def _index_block(connection: sqlite3.Connection, number: int, events: list[_Indexed]) -> None:
+    def values(*fields: str) -> set[str]:
+        return {value for field in fields for value in set(map(attrgetter(field), events)) if value}
+
+    names, times, node_lists = values("name"), values("time"), values("node_list")
+    several = {text for text in node_lists if "[" in text or "," in text}
+    by_field = {
+        "kind": values("kind"),
+        "cluster": values("cluster"),
+        "user": values("user", "owner"),
+        "account": values("account"),
+        "partition": {name for text in values("partition") for name in text.split(",")},
+        "name": {name[:NAME_START] for name in names},
+        "node": (node_lists - several).union(
+            *map(hosts, several), (event.name or "" for event in events if event.kind in NODE_KINDS)
+        ),
+        "state": {name for text in values("to", "attempt_state") for name in text.split("+")},
+        "cause": values("cause"),
+    }
+    terms = sorted(term(field, value) for field, found in by_field.items() for value in found)
+    connection.execute(
+        "INSERT OR IGNORE INTO event_terms SELECT value FROM json_each(?)", (json.encode(terms).decode(),)
+    )
+    connection.execute(
+        "INSERT INTO event_blocks VALUES (?, ?, ?, ?, ?)",
+        (number, min(times), max(times), "\n".join(["", *terms, ""]), "\n".join(["", *names, ""])),
+    )

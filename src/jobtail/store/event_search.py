@@ -1,0 +1,206 @@
+"""Finds events. Every filter is part of the SQL, so that a limit counts only the events that match."""
+
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct, json
+
+from jobtail.model.states import UNSUCCESSFUL_ENDS
+from jobtail.model.tracked import NEVER
+from jobtail.store.event_index import BLOCK, NAME_START, NODE_KINDS, first_unindexed, term
+
+_TASKS = re.compile(r"(\d+)_(?:(\d{1,9})|\[([\d,:-]+)(?:%\d+)?\])", re.ASCII)
+_WILDCARD = re.compile(r"[*?\[]")
+_ANY = "(SELECT value FROM json_each(?))"  # one parameter holds a list of any length
+_FAILED_KINDS = ("job_requeued", "task_exited", "tasks_failed", "tasks_exhausted")
+
+
+class EventFilter(Struct, frozen=True):
+    """An event must pass every field that is set. The values in one field are alternatives."""
+
+    job: str | None = None  # a job's id, an array's id, or tasks as 12_3 or 12_[1-9]
+    user: str | None = None
+    kinds: tuple[str, ...] = ()
+    since: str | None = None  # UTC, as events spell it
+    until: str | None = None  # the first time that is left out
+    cluster: str | None = None
+    jobs: tuple[str, ...] = ()
+    users: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    partitions: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # each matches itself, and as a pattern of SQLite's GLOB
+    states: tuple[str, ...] = ()  # the one that a job or node went to, or in which an attempt ended
+    causes: tuple[str, ...] = ()
+    failed: bool = False
+    incarnation: int | None = None  # with `job`: only that one of the jobs that have had its id
+
+
+class Span(NamedTuple):
+    """Consecutive ids that may hold a wanted event, and the bounds of their times where those are known."""
+
+    first: int
+    last: int
+    earliest: str = ""
+    latest: str = "~"
+
+
+def _field(name: str) -> str:
+    return f"json_extract(CAST(body AS TEXT), '$.{name}')"
+
+
+def _listed(values: Iterable[object]) -> str:
+    return json.encode(list(values)).decode()
+
+
+def _any_value(test: str) -> str:
+    return f"EXISTS (SELECT 1 FROM json_each(?) WHERE {test})"
+
+
+class Search:
+    def __init__(self, connection: sqlite3.Connection, wanted: EventFilter) -> None:
+        self._connection, self._wanted = connection, wanted
+        self._tests: list[str] = []
+        self._values: list[object] = []
+        self._terms: list[list[str]] = []  # a block must have one of each list
+        self._jobs = (*wanted.jobs, wanted.job) if wanted.job else wanted.jobs
+        self._add_tests(wanted)
+        if self._jobs:
+            self._add_job_tests()
+
+    def _require(self, test: str, *values: object) -> None:
+        self._tests.append(f"({test})")
+        self._values += values
+
+    def _add_tests(self, wanted: EventFilter) -> None:
+        users = (*wanted.users, wanted.user) if wanted.user is not None else wanted.users
+        clusters = () if wanted.cluster is None else (wanted.cluster,)
+        node = f"CASE WHEN kind IN {NODE_KINDS} THEN {_field('name')} ELSE {_field('node_list')} END"
+        state = f"coalesce({_field('to')}, {_field('attempt_state')})"
+        for field, values, test in (
+            ("kind", wanted.kinds, f"kind IN {_ANY}"),
+            ("user", users, f"user IN {_ANY}"),
+            ("cluster", clusters, f"{_field('cluster')} IN {_ANY}"),
+            ("account", wanted.accounts, f"{_field('account')} IN {_ANY}"),
+            ("cause", wanted.causes, f"{_field('cause')} IN {_ANY}"),
+            ("partition", wanted.partitions, _is_among(_field("partition"), ",")),
+            ("state", wanted.states, _is_among(state, "+")),
+            ("node", wanted.nodes, f"on_any_node({node}, ?)"),
+        ):
+            if values:
+                self._require(test, _listed(values))
+                self._terms.append([term(field, value) for value in values])
+        if wanted.names:
+            name = _field("name")
+            self._require(_any_value(f"{name} = value OR {name} GLOB value"), _listed(wanted.names))
+        if wanted.failed:
+            self._require(
+                f"kind = 'job_state_changed' AND {_field('to')} IN {_ANY} OR kind IN {_FAILED_KINDS} "
+                f"AND (kind != 'job_requeued' OR {_field('cause')} IS NOT NULL)",
+                _listed(UNSUCCESSFUL_ENDS),
+            )
+            states = [term("state", state) for state in UNSUCCESSFUL_ENDS]
+            self._terms.append([*states, *(term("kind", kind) for kind in _FAILED_KINDS)])
+        if wanted.since:
+            self._require("time >= ?", wanted.since)
+        if wanted.until:
+            self._require("time < ?", wanted.until)
+
+    def _add_job_tests(self) -> None:
+        parts = [_TASKS.fullmatch(job) for job in self._jobs]
+        whole = [job for job, part in zip(self._jobs, parts, strict=True) if not part]
+        tasks = [(part[1], part[2] or part[3]) for part in parts if part]
+        ids = _listed([*whole, *(array for array, _ in tasks)])
+        self._require(f"job_id IN {_ANY} OR array_job_id IN {_ANY}", _listed(whole), ids)
+        if tasks:
+            self._require(
+                f"job_id IN {_ANY} OR array_job_id IN {_ANY} "
+                f"OR has_any_task(array_job_id, {_field('array_tasks')}, ?)",
+                *(_listed(whole), _listed(whole), _listed(tasks)),
+            )
+
+    def _spans(self, order: str, after: int = 0, before: int = NEVER) -> Iterator[Span]:
+        """Where to look, in the given order of event_blocks. The unfinished block has the newest ids."""
+        version = self._connection.execute("PRAGMA user_version").fetchone()[0]
+        if self._jobs or version < 2:
+            yield Span(0, NEVER)
+            return
+        unfinished = Span(first_unindexed(self._connection) * BLOCK, NEVER)
+        if order != "number":
+            yield unfinished
+        if after < unfinished.first:
+            yield from self._blocks(order, after // BLOCK, before // BLOCK)
+        if order == "number":
+            yield unfinished
+
+    def _blocks(self, order: str, first: int, last: int) -> Iterator[Span]:
+        wanted = self._wanted
+        number = "number" if order.startswith("number") else "+number"  # so that the order picks the index
+        tests = [f"{number} BETWEEN ? AND ?", "latest >= ?", "earliest < ?"]
+        values: list[object] = [first, last, wanted.since or "", wanted.until or "~"]
+        for terms in self._terms:
+            query = f"SELECT term FROM event_terms WHERE term IN {_ANY}"
+            seen = self._connection.execute(query, (_listed(terms),)).fetchall()
+            if not seen:
+                return
+            tests.append(_any_value("instr(terms, value)"))
+            values.append(_listed(f"\n{found}\n" for (found,) in seen))
+        if wanted.names:
+            if not any(map(self._may_have_name, wanted.names)):
+                return
+            tests.append(_any_value("instr(names, value) OR names GLOB '*' || value || '*'"))
+            values.append(_listed(f"\n{name}\n" for name in wanted.names))
+        query = (
+            f"SELECT number, earliest, latest FROM event_blocks WHERE {' AND '.join(tests)} ORDER BY {order}"
+        )
+        for block, earliest, latest in self._connection.execute(query, values):
+            yield Span(block * BLOCK, (block + 1) * BLOCK - 1, earliest, latest)
+
+    def _may_have_name(self, pattern: str) -> bool:
+        start = term("name", _WILDCARD.split(pattern)[0][:NAME_START])
+        query = "SELECT term FROM event_terms WHERE term >= ? ORDER BY term LIMIT 1"
+        row = self._connection.execute(query, (start,)).fetchone()
+        return row is not None and row[0].startswith(start)
+
+    def _select(self, columns: str, first: int, last: int, rest: str, values: Sequence[object]) -> list[Any]:
+        # The plus keeps SQLite from reading by id where it can read by job.
+        tests = " AND ".join([f"{'+' if self._jobs else ''}id BETWEEN ? AND ?", *self._tests])
+        query = f"SELECT {columns} FROM events WHERE {tests} {rest}"
+        return self._connection.execute(query, [first, last, *self._values, *values]).fetchall()
+
+    def by_id(self, after: int, before: int | None, limit: int) -> list[bytes]:
+        """The first events after an id; or with `before`, the last ones below it, newest first."""
+        direction, end = ("", NEVER) if before is None else (" DESC", min(before, NEVER))
+        rest = f"ORDER BY {'+' if self._jobs else ''}id{direction} LIMIT ?"
+        bodies: list[bytes] = []
+        for span in self._spans(f"number{direction}", after, end):
+            first, last = max(span.first, after + 1), min(span.last, end - 1)
+            bodies += [body for (body,) in self._select("body", first, last, rest, [limit - len(bodies)])]
+            if len(bodies) == limit:
+                break
+        return bodies
+
+    def by_time(self, beyond: tuple[str, int] | None, limit: int, newest_first: bool) -> list[bytes]:
+        """The events that follow a time and id, in the order of their times and then of their ids."""
+        direction, sign = (" DESC", "<") if newest_first else ("", ">")
+        rest = f"AND (time, id) {sign} (?, ?) ORDER BY time{direction}, id{direction} LIMIT ?"
+        start = beyond or ("~" if newest_first else "", 0)
+        found: list[tuple[str, int, bytes]] = []
+        for span in self._spans("latest DESC" if newest_first else "earliest"):
+            if len(found) == limit and (
+                span.latest < found[-1][0] if newest_first else span.earliest > found[-1][0]
+            ):
+                break
+            if span.earliest <= start[0] if newest_first else span.latest >= start[0]:
+                found += self._select("time, id, body", span.first, span.last, rest, [*start, limit])
+                found = sorted(found, reverse=newest_first)[:limit]
+        return [body for _, _, body in found]
+
+
+def _is_among(field: str, separator: str) -> str:
+    """A test that a field, which may be a list, holds one of the wanted values."""
+    return _any_value(
+        f"instr('{separator}' || {field} || '{separator}', '{separator}' || value || '{separator}')"
+    )

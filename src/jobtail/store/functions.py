@@ -1,0 +1,58 @@
+"""SQL functions for Slurm's lists of nodes and of array tasks, which SQL cannot look into by itself."""
+
+import sqlite3
+from functools import lru_cache
+
+from msgspec import json
+
+from jobtail.model.hostlist import hosts
+from jobtail.model.tasks import TaskSet
+
+
+def add_functions(connection: sqlite3.Connection) -> None:
+    connection.create_function("on_node", 2, _on_node)
+    connection.create_function("on_any_node", 2, _on_any_node)
+    connection.create_function("has_task", 2, _has_task)
+    connection.create_function("has_any_task", 3, _has_any_task)
+
+
+def _on_node(node_list: str | None, name: str) -> bool:
+    if not node_list or ("[" not in node_list and "," not in node_list):
+        return node_list == name
+    return name in hosts(node_list)
+
+
+def _on_any_node(node_list: str | None, names: str) -> bool:
+    """`names` is a JSON list."""
+    if not node_list or ("[" not in node_list and "," not in node_list):
+        return node_list in _names(names)
+    return not _names(names).isdisjoint(hosts(node_list))
+
+
+def _has_task(tasks: str | None, task: int | str) -> bool:
+    if not tasks:
+        return False
+    return int(tasks) == int(task) if tasks.isdecimal() else int(task) in TaskSet.parse(tasks)
+
+
+def _has_any_task(array_id: str | None, tasks: str | None, parts: str) -> bool:
+    """`parts` is a JSON list of pairs: an array's id, and a list of its tasks."""
+    if not tasks or (wanted := _tasks_by_array(parts).get(array_id)) is None:
+        return False
+    return int(tasks) in wanted if tasks.isdecimal() else bool(wanted & TaskSet.parse(tasks))
+
+
+@lru_cache(maxsize=8)
+def _names(text: str) -> frozenset[str]:
+    return frozenset(json.decode(text))
+
+
+@lru_cache(maxsize=8)
+def _tasks_by_array(text: str) -> dict[str | None, TaskSet]:
+    by_array: dict[str | None, TaskSet] = {}
+    for array_id, tasks in json.decode(text):
+        try:
+            by_array[array_id] = by_array.get(array_id, TaskSet()) | TaskSet.parse(tasks)
+        except ValueError:
+            continue  # no array can have such tasks
+    return by_array

@@ -1,0 +1,122 @@
+"""The store's tables, as the steps that make them. Never edit a released step: add one.
+
+Each step is one transaction, so a crash or a full disk leaves the store at the version before it.
+"""
+
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import DecodeError
+
+from jobtail.store.schema import APPLICATION_ID, damaged
+
+
+def _run(connection: sqlite3.Connection, script: str) -> None:
+    for statement in script.split(";"):  # executescript() would end the transaction
+        connection.execute(statement)
+
+
+def _to_version_1(connection: sqlite3.Connection) -> None:
+    _run(
+        connection,
+        """
+        CREATE TABLE events (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            recorded_at INTEGER NOT NULL,
+            time TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            user TEXT NOT NULL,
+            job_id TEXT,
+            array_job_id TEXT,
+            body BLOB NOT NULL
+        );
+        CREATE INDEX events_by_job ON events (job_id) WHERE job_id IS NOT NULL;
+        CREATE INDEX events_by_array ON events (array_job_id) WHERE array_job_id IS NOT NULL;
+        CREATE TABLE state (
+            space TEXT NOT NULL,
+            key TEXT NOT NULL,
+            data BLOB NOT NULL,
+            retired_at INTEGER,
+            last_seen INTEGER NOT NULL,
+            PRIMARY KEY (space, key)
+        ) WITHOUT ROWID;
+        CREATE INDEX state_by_retirement ON state (retired_at) WHERE retired_at IS NOT NULL;
+        CREATE TABLE horizons (space TEXT PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID
+        """,
+    )
+
+
+_JOB_KEY_2 = """
+    public_id INTEGER NOT NULL, cluster TEXT NOT NULL, key TEXT NOT NULL, incarnation INTEGER NOT NULL
+"""
+_JOB_FIELDS_2 = """
+    state TEXT NOT NULL, user TEXT, account TEXT, partition TEXT, name TEXT, cause TEXT, node_list TEXT,
+    array_id TEXT, tasks TEXT, task_count INTEGER NOT NULL DEFAULT 1, job_id TEXT NOT NULL,
+    cpus INTEGER, gpus INTEGER, memory_bytes INTEGER, time_limit_seconds INTEGER, run_time_seconds INTEGER,
+    submit_time INTEGER, eligible_time INTEGER, start_time INTEGER, end_time INTEGER,
+    cpu_seconds_used REAL, max_rss_bytes INTEGER, reason TEXT, exit_code TEXT, restarts INTEGER, qos TEXT,
+    suspend_time INTEGER, het_job_id TEXT, captured_at INTEGER, cancelled_by TEXT, dependency TEXT,
+    licenses TEXT, derived_exit_code TEXT, is_cron INTEGER NOT NULL DEFAULT 0, evidence TEXT,
+    work_dir TEXT, stdout_path TEXT, stderr_path TEXT, extra BLOB NOT NULL
+"""
+
+
+def _to_version_2(connection: sqlite3.Connection) -> None:
+    """Jobs get a table of their own, attempts are added, and events get a cluster and a coarse index."""
+    _run(
+        connection,
+        f"""
+        CREATE TABLE jobs (
+            {_JOB_KEY_2}, in_queue INTEGER NOT NULL, present_until INTEGER NOT NULL, retired_at INTEGER,
+            stall TEXT, stalled_since INTEGER, {_JOB_FIELDS_2},
+            PRIMARY KEY (public_id, cluster, key, incarnation)
+        ) WITHOUT ROWID;
+        CREATE INDEX jobs_by_time ON jobs (present_until);
+        CREATE INDEX jobs_by_user ON jobs (user, present_until);
+        CREATE INDEX jobs_by_cause ON jobs (cause, present_until) WHERE cause IS NOT NULL;
+        CREATE INDEX jobs_by_stall ON jobs (stalled_since) WHERE stall IS NOT NULL;
+        CREATE INDEX jobs_by_retirement ON jobs (retired_at) WHERE retired_at IS NOT NULL;
+        CREATE TABLE attempts (
+            {_JOB_KEY_2}, number INTEGER NOT NULL, succeeded INTEGER NOT NULL, ended_at INTEGER NOT NULL,
+            recorded_at INTEGER NOT NULL, {_JOB_FIELDS_2},
+            PRIMARY KEY (public_id, cluster, key, incarnation, number)
+        ) WITHOUT ROWID;
+        CREATE INDEX attempts_by_end ON attempts (ended_at);
+        CREATE INDEX attempts_by_name ON attempts (user, name, ended_at);
+        CREATE INDEX failed_attempts_by_end ON attempts (ended_at) WHERE NOT succeeded;
+        CREATE INDEX attempts_by_recording ON attempts (recorded_at);
+        CREATE TABLE event_blocks (
+            number INTEGER PRIMARY KEY, earliest TEXT NOT NULL, latest TEXT NOT NULL,
+            terms TEXT NOT NULL, names TEXT NOT NULL
+        );
+        CREATE INDEX event_blocks_by_start ON event_blocks (earliest, latest);
+        CREATE INDEX event_blocks_by_end ON event_blocks (latest, earliest);
+        CREATE TABLE event_terms (term TEXT PRIMARY KEY) WITHOUT ROWID;
+        CREATE TABLE writer (token INTEGER NOT NULL, commits INTEGER NOT NULL, written_at INTEGER);
+        INSERT INTO writer VALUES (0, 0, NULL);
+        ALTER TABLE events ADD COLUMN cluster TEXT;
+        UPDATE events SET cluster = json_extract(CAST(body AS TEXT), '$.cluster')
+        """,
+    )
+    if connection.execute("SELECT 1 FROM state UNION ALL SELECT 1 FROM events").fetchone():
+        from jobtail.store.version_1 import fill_new_tables  # it loads the tracking code
+
+        fill_new_tables(connection)
+    connection.execute("CREATE INDEX live_state ON state (space) WHERE retired_at IS NULL")
+
+
+# Step N takes a store from version N to N + 1.
+MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (_to_version_1, _to_version_2)
+
+
+def migrate(connection: sqlite3.Connection, path: Path, version: int) -> None:
+    for number, step in enumerate(MIGRATIONS[version:], version + 1):
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            try:
+                step(connection)
+            except (DecodeError, UnicodeError) as error:
+                raise damaged(path, f"a row cannot be read: {error}") from None
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {number}")
