@@ -14,11 +14,11 @@ def said(reason, **fields):
 @pytest.mark.parametrize(
     ("reason", "words"),
     [
-        ("QOSMaxCpuPerUserLimit", "your jobs would go over; it asks for 8 CPUs | It can start when"),
+        ("QOSMaxCpuPerUserLimit", "the jobs of ann would go over; it asks for 8 CPUs | It can start when"),
         ("QOSMaxCpuPerJobLimit", "limits CPUs for each job; it asks for 8 CPUs | Waiting will not help"),
         ("QOSMaxWallDurationPerJobLimit", "limits run time for each job; it asks for 2:00:00"),
         ("AssocMaxMemPerNode", "account bio limits memory for each node"),
-        ("AssocMaxJobsLimit", "limits running jobs, and with this one your jobs"),
+        ("AssocMaxJobsLimit", "limits running jobs, and with this one the jobs of ann"),
         ("AssocGrpCPUMinutesLimit", "too little left of its budget of CPUs multiplied by time"),
         ("AssocGrpCPURunMinutesLimit", "the jobs that share the limit would go over"),
         ("MaxGRESPerAccount", "the jobs of account bio would go over"),

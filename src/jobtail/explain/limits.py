@@ -33,6 +33,10 @@ _LIMIT = re.compile(
 )
 
 
+def is_limit(reason: str) -> bool:
+    return _LIMIT.fullmatch(reason.lower()) is not None
+
+
 def limit_meaning(reason: str, job: Job) -> Meaning | None:
     parts = _LIMIT.fullmatch(reason.lower())
     if not parts:
@@ -66,7 +70,7 @@ def limit_meaning(reason: str, job: Job) -> Meaning | None:
     if parts["kind"] == "grp":
         whose = "the jobs that share the limit"
     else:
-        whose = f"the jobs of {account}" if per == "account" else "your jobs"
+        whose = f"the jobs of {account}" if per == "account" else f"the jobs of {job.user or 'its owner'}"
     return Meaning(
         f"{setter} limits {resource}, and with this one {whose} would go over{asked}",
         f"It can start when enough of those jobs end, unless it is over the limit by itself. {show}",

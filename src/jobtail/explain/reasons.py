@@ -6,7 +6,7 @@ with underscores and squeue with spaces. So a reason is looked up by its letters
 
 import re
 
-from jobtail.explain.limits import limit_meaning
+from jobtail.explain.limits import is_limit, limit_meaning
 from jobtail.explain.words import Meaning, command_id
 from jobtail.model.records import Job
 
@@ -168,13 +168,21 @@ def _letters(reason: str) -> str:
 _BY_LETTERS = {_letters(reason): meaning for reason, meaning in _REASONS.items()}
 
 
-def reason_word(job: Job) -> str:
+REASON_NAMES = tuple(reason for reason in _REASONS if reason.isalpha())  # without the limits
+
+
+def is_known_reason(text: str) -> bool:
+    word = reason_word(text)
+    return word in REASON_NAMES or is_limit(word) or (not text.isalpha() and _letters(text) in _BY_LETTERS)
+
+
+def reason_word(reason: str | None) -> str:
     """The reason without its details: "ReqNodeNotAvail" of "ReqNodeNotAvail, UnavailableNodes:n1"."""
-    return re.split(r"[,:( ]", job.reason or "None", maxsplit=1)[0]
+    return re.split(r"[,:( ]", reason or "None", maxsplit=1)[0]
 
 
 def waiting_meaning(job: Job) -> Meaning:
-    word = reason_word(job)
+    word = reason_word(job.reason)
     known = _BY_LETTERS.get(_letters(job.reason or "None")) or _BY_LETTERS.get(_letters(word))
     if known is None:
         return limit_meaning(word, job) or Meaning("of a reason that jobtail has no plain words for", _ASK)

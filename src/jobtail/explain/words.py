@@ -25,6 +25,16 @@ def label(job: Job) -> str:
     return f"{job.array.job_id}_{tasks if tasks.isdecimal() else f'[{clip(tasks, 24)}]'}"
 
 
+def owned(job: Job) -> str:
+    """What tells a job from its like, to follow its id."""
+    known = ", ".join(filter(None, (job.name and clip(job.name, 60), job.user)))
+    return known and f" ({known})"
+
+
+def title(job: Job) -> str:
+    return f"Job {label(job)}{owned(job)}"
+
+
 def command_id(job: Job) -> str:
     """The id to give to scancel or scontrol."""
     if job.array and not job.array.tasks.isdecimal():

@@ -1,0 +1,14 @@
+"""One question put to the store: who asks, and when."""
+
+from msgspec import Struct
+
+from jobtail.store import StoreReader
+
+
+class Asking(Struct, frozen=True):
+    store: StoreReader
+    now: int
+    user: str | None = None  # whose jobs are "your" jobs
+
+    def whose(self, owner: str | None) -> str:
+        return "your" if owner == self.user else f"{owner}'s"

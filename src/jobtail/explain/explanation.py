@@ -1,0 +1,30 @@
+"""An explanation, as data. Its sentences hold users' text, so whoever shows them escapes them."""
+
+from msgspec import Struct, field
+
+from jobtail.model.records import Job
+
+
+class FailureGroup(Struct):
+    """The tasks of an array that ended badly in the same way."""
+
+    cause: str | None
+    state: str
+    exit_code: str | None
+    count: int
+    tasks: str  # as sbatch --array takes them
+    nodes: dict[str, str]  # the tasks on each node list, most first; without those that never started
+
+
+class Explanation(Struct):
+    lines: list[str]  # the first is the answer, and the rest are what is known about it
+    advice: list[str] = field(default_factory=list)
+    failures: list[FailureGroup] = field(default_factory=list)  # of an array, the largest first
+    rerun: str | None = None  # for sbatch --array: the tasks that ended other than COMPLETED
+    log_of: Job | None = None  # whose log is worth reading: the job, a failed task, or a failed dependency
+
+    def say(self, *lines: str | None) -> None:
+        self.lines.extend(filter(None, lines))
+
+    def advise(self, *advice: str | None) -> None:
+        self.advice.extend(line for line in advice if line and line not in self.advice)

@@ -1,0 +1,23 @@
+"""Signs that a job's node, and not the job, was at fault. They are told as signs, never as the cause."""
+
+from jobtail.explain.asking import Asking
+from jobtail.explain.explanation import Explanation
+from jobtail.explain.words import amount
+from jobtail.model.records import Job
+from jobtail.model.times import MINUTE
+from jobtail.queries import why
+
+
+def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) -> None:
+    if job.cause in why.NOT_FAILURES or (job.cause is None and job.state == "COMPLETED"):
+        return
+    others = why.neighbours(asking.store, cluster, job)
+    if others is None:
+        return
+    told.say(
+        f"Other people's jobs failed on {others.node} too: {others.failed:,} of the {others.ended:,} "
+        f"that ended there within {why.NEIGHBOUR_WINDOW // MINUTE} minutes of this one "
+        f"({amount(others.failed_users, 'user')})."
+    )
+    if others.failed > 1 and others.failed * 2 > others.ended:
+        told.advise(f"The node may be at fault. To keep off it, submit with --exclude={others.node}.")

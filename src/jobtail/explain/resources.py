@@ -1,0 +1,91 @@
+"""Time, memory and CPUs: what a job used against what it asked for, and what to ask for next time."""
+
+from jobtail.explain.explanation import Explanation
+from jobtail.explain.words import GIB, amount, memory_option, percent, size, slurm_time, time_option
+from jobtail.model.hostlist import hosts
+from jobtail.model.records import Job
+from jobtail.model.times import MINUTE
+from jobtail.queries.why import Needs
+
+_MARGIN = 1.25  # over the most that a like job has needed
+_WASTEFUL = 0.25
+_LONG_ENOUGH_TO_JUDGE = 10 * MINUTE  # Slurm samples memory, and a short job is mostly start-up
+
+
+def _cpu_ratio(job: Job) -> float | None:
+    if job.cpu_seconds_used is None or not job.cpus or not job.run_time_seconds:
+        return None
+    return job.cpu_seconds_used / (job.cpus * job.run_time_seconds)
+
+
+def _node_count(job: Job) -> int:
+    return sum(1 for _ in hosts(job.node_list or "")) or 1
+
+
+def say_usage(told: Explanation, job: Job, ended: str) -> None:
+    ran = f"It ran on {job.node_list}" if job.node_list else "It ran"
+    if job.run_time_seconds is not None:
+        ran += f" for {slurm_time(job.run_time_seconds)}"
+    if job.run_time_seconds is not None and job.time_limit_seconds:
+        ran += f" of the {slurm_time(job.time_limit_seconds)} allowed"
+    told.say(ran + (f", and ended{ended}." if ended else "."))
+    used = []
+    if job.max_rss_bytes and job.memory_bytes:
+        used.append(f"{size(job.max_rss_bytes)} of its {size(job.memory_bytes)} of memory")
+    if (ratio := _cpu_ratio(job)) is not None and job.cpus:
+        used.append(f"{percent(ratio)} of the time of its {amount(job.cpus, 'CPU')}")
+    if used:
+        told.say(f"It used {', and '.join(used)}.")
+    if job.memory_bytes and not job.max_rss_bytes:
+        told.say(f"It had {size(job.memory_bytes)} of memory; how much it used is not known.")
+    elif job.cause == "out_of_memory" and (job.max_rss_bytes or 0) < (job.memory_bytes or 0):
+        told.say("Slurm measures memory only now and then, so the true peak can be higher.")
+
+
+def advise_on_time(told: Explanation, job: Job, like: Needs, whose: str, subject: str = "It") -> None:
+    """`whose` names the jobs of `like`."""
+    limit = job.time_limit_seconds or job.run_time_seconds
+    if not limit:
+        told.advise("Ask for more time with --time.")
+        return
+    longest = like.seconds
+    its = "its" if subject == "It" else "the"
+    start = f"{subject} ran into {its} {slurm_time(limit)} limit"
+    if not longest:
+        told.advise(f"{start}. How long is needed is not known; try twice that: {time_option(2 * limit)}.")
+        return
+    option = time_option(max(longest * _MARGIN, limit * 1.5))
+    told.advise(f"{start}; {whose} needed up to {slurm_time(longest)}. Try {option}.")
+    if longest < limit / 2:
+        told.advise(
+            "That is far less than this one took. If its input was no bigger, look for where it hung."
+        )
+
+
+def advise_on_memory(told: Explanation, job: Job, like: Needs, whose: str) -> None:
+    had = job.memory_bytes
+    if not had:
+        told.advise("Ask for more memory with --mem.")
+        return
+    most = like.memory_bytes or 0
+    wanted = max(2 * had if most <= had else 0, max(most, job.max_rss_bytes or 0) * _MARGIN)
+    option = memory_option(wanted / _node_count(job))
+    known = f"; {whose} used up to {size(most)}" if most else ", and how much is needed is not known"
+    told.advise(f"{size(had)} of memory was too little{known}. Try {option}.")
+
+
+def advise_on_waste(told: Explanation, job: Job) -> None:
+    """For a job that completed: asking for less shortens the next wait."""
+    ran = job.run_time_seconds or 0
+    if ran < _LONG_ENOUGH_TO_JUDGE:
+        return
+    less = []
+    if job.time_limit_seconds and ran < job.time_limit_seconds * _WASTEFUL:
+        less.append(time_option(ran * 1.5))
+    if job.max_rss_bytes and job.memory_bytes and max(job.max_rss_bytes, GIB) < job.memory_bytes * _WASTEFUL:
+        less.append(memory_option(job.max_rss_bytes * 1.5))  # not divided: one node may have used it all
+    if less:
+        told.advise(f"A job like this may start sooner if it asks for less: {' '.join(less)}.")
+    ratio = _cpu_ratio(job)
+    if ratio is not None and ratio < _WASTEFUL and job.cpus and job.cpus > 2 and not job.gpus:
+        told.advise(f"On average it kept {ratio * job.cpus:.1f} of its {job.cpus} CPUs busy. Try fewer.")

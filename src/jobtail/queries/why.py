@@ -1,0 +1,183 @@
+"""What the store knows around one job: its attempts, its like, its neighbours and its array.
+
+Each look-up follows an index, so none grows with the size of the store.
+"""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from jobtail.model.hostlist import hosts
+from jobtail.model.records import Job
+from jobtail.model.tasks import TaskSet
+from jobtail.model.times import MINUTE
+from jobtail.store import StoredJob, StoreReader
+
+MOST_LIKE_JOBS = 500
+NEIGHBOUR_WINDOW = 15 * MINUTE
+# Ends that somebody chose, or that a limit brought about, say nothing about a node.
+NOT_FAILURES = (
+    *("cancelled", "cancelled_by_owner", "cancelled_by_other", "dependency_failed"),
+    *("time_limit", "deadline", "preempted", "requeued"),
+)
+_ONE_JOB = "public_id = ? AND cluster = ? AND incarnation = ?"
+
+
+class Submission(NamedTuple):
+    """One job or one array. Slurm uses ids again, and each cluster has its own."""
+
+    id: str
+    cluster: str
+    incarnation: int
+
+
+class Needs(NamedTuple):
+    """The most that some jobs needed, all of which completed."""
+
+    jobs: int
+    seconds: int | None
+    memory_bytes: int | None
+
+
+class Neighbours(NamedTuple):
+    """Other people's attempts that ended on a node."""
+
+    node: str
+    failed: int
+    failed_users: int
+    ended: int
+
+
+class TaskGroup(NamedTuple):
+    """The tasks of an array that stand alike."""
+
+    state: str
+    in_queue: bool
+    cause: str | None
+    exit_code: str | None
+    reason: str | None  # only while they wait
+    stall: str | None
+    node_list: str | None
+    size: int
+    tasks: str  # in no order
+    key: str  # of one of them
+
+
+def submission_of(stored: StoredJob) -> Submission:
+    return Submission(stored.entry.public_id, stored.cluster, stored.entry.incarnation)
+
+
+def find_submissions(store: StoreReader, public_id: str, cluster: str | None) -> list[Submission]:
+    """The newest first."""
+    query = (
+        "SELECT DISTINCT cluster, incarnation FROM jobs WHERE public_id = ? "
+        "AND cluster = coalesce(?, cluster) ORDER BY incarnation DESC"
+    )
+    return [Submission(public_id, *row) for row in store.rows(query, (public_id, cluster))]
+
+
+def part(store: StoreReader, submission: Submission, key: str | None = None) -> StoredJob:
+    """The row with that key, or else any."""
+    if key is None:
+        return store.jobs(f"{_ONE_JOB} LIMIT 1", submission)[0]
+    return store.jobs(f"{_ONE_JOB} AND key = ?", (*submission, key))[0]
+
+
+def part_that_matters(store: StoreReader, submission: Submission) -> StoredJob:
+    """The job; or of an array a task that failed, else one that runs, else one that waits."""
+    order = "state = 'COMPLETED', in_queue AND cause IS NULL, state = 'PENDING'"
+    ((key,),) = store.rows(f"SELECT key FROM jobs WHERE {_ONE_JOB} ORDER BY {order} LIMIT 1", submission)
+    return part(store, submission, key)
+
+
+def task(store: StoreReader, array: Submission, number: int) -> StoredJob | None:
+    where = (
+        f"{_ONE_JOB} AND (tasks = ? OR (task_count > 1 AND has_task(tasks, ?))) ORDER BY task_count LIMIT 1"
+    )
+    return next(iter(store.jobs(where, (*array, str(number), number))), None)
+
+
+def task_groups(store: StoreReader, array: Submission, wanted: TaskSet | None = None) -> list[TaskGroup]:
+    query = f"""
+        SELECT state, in_queue, cause, exit_code, CASE state WHEN 'PENDING' THEN reason END, stall, node_list,
+            sum(task_count), group_concat(nullif(tasks, '')), min(key)
+        FROM jobs WHERE {_ONE_JOB} GROUP BY 1, 2, 3, 4, 5, 6, 7"""
+    groups = [TaskGroup(*row) for row in store.rows(query, array)]
+    if wanted is None:
+        return groups
+    narrowed = ((group, tasks_of([group]) & wanted) for group in groups)
+    return [
+        group._replace(size=len(tasks), tasks=str(tasks), key=found.entry.key)
+        for group, tasks in narrowed
+        if tasks and (found := task(store, array, next(iter(tasks))))
+    ]
+
+
+def tasks_of(groups: list[TaskGroup]) -> TaskSet:
+    pieces = [piece for group in groups if group.tasks for piece in group.tasks.split(",")]
+    tasks = TaskSet.parse(",".join(piece for piece in set(pieces) if piece.isdecimal()))
+    for piece in pieces:  # a range with a stride may have other tasks in its gaps
+        if not piece.isdecimal():
+            tasks |= TaskSet.parse(piece)
+    return tasks
+
+
+def attempts_of(store: StoreReader, stored: StoredJob) -> list[tuple[int, Job]]:
+    """Those that have ended, each with its number, the oldest first."""
+    where = f"{_ONE_JOB} AND key = ? ORDER BY number"
+    return [(a.number, a.job) for a in store.attempts(where, (*submission_of(stored), stored.entry.key))]
+
+
+def earlier_needs(store: StoreReader, stored: StoredJob) -> Needs:
+    """Of the owner's last jobs with the same name."""
+    job = stored.entry.job
+    query = f"""
+        SELECT count(*), max(run_time_seconds), max(max_rss_bytes) FROM (
+            SELECT * FROM (
+                SELECT cluster, succeeded, cause, run_time_seconds, max_rss_bytes FROM attempts
+                WHERE user = ? AND name = ? AND ended_at <= ? ORDER BY ended_at DESC LIMIT {MOST_LIKE_JOBS}
+            ) WHERE cluster = ? AND succeeded AND cause IS NULL
+        )"""
+    return Needs(*store.rows(query, (job.user, job.name, stored.present_until, stored.cluster))[0])
+
+
+def task_needs(store: StoreReader, array: Submission) -> Needs:
+    query = f"""
+        SELECT count(*), max(run_time_seconds), max(max_rss_bytes) FROM jobs
+        WHERE {_ONE_JOB} AND state = 'COMPLETED' AND +cause IS NULL"""
+    return Needs(*store.rows(query, array)[0])
+
+
+def neighbours(store: StoreReader, cluster: str, job: Job) -> Neighbours | None:
+    """The node of an ended attempt on which most jobs of others failed around its end, if any did."""
+    nodes = set(hosts(job.node_list or ""))
+    if not nodes or job.end_time is None or job.user is None:
+        return None
+    others = "FROM attempts WHERE ended_at BETWEEN ? AND ? AND +cluster = ? AND +user != ?"
+    values = (job.end_time - NEIGHBOUR_WINDOW, job.end_time + NEIGHBOUR_WINDOW, cluster, job.user)
+    query = f"""
+        SELECT node_list, user, count(*) {others} AND NOT succeeded AND node_list IS NOT NULL
+        AND coalesce(cause, '') NOT IN ({", ".join("?" * len(NOT_FAILURES))}) GROUP BY 1, 2"""
+    failed: Counter[str] = Counter()
+    users = defaultdict(set)
+    for node_list, user, count in store.rows(query, (*values, *NOT_FAILURES)):
+        for node in sorted(nodes.intersection(hosts(node_list))):
+            failed[node] += count
+            users[node].add(user)
+    if not failed:
+        return None
+    ((node, count),) = failed.most_common(1)
+    # Only a list of several nodes needs expanding.
+    on_node = "(node_list = ? OR (node_list GLOB '*[[,]*' AND on_node(node_list, ?)))"
+    ((ended,),) = store.rows(f"SELECT count(*) {others} AND {on_node}", (*values, node, node))
+    return Neighbours(node, count, len(users[node]), ended)
+
+
+def namesake_ahead(store: StoreReader, stored: StoredJob) -> StoredJob | None:
+    """What a singleton waits for: the owner's oldest job in the queue with the same name."""
+    job = stored.entry.job
+    where = (
+        "user = ? AND present_until = ? AND name = ? AND +cluster = ? AND +public_id < ? "
+        "AND state IN ('PENDING', 'RUNNING', 'SUSPENDED') ORDER BY public_id LIMIT 1"
+    )
+    values = (job.user, stored.present_until, job.name, stored.cluster, int(stored.entry.public_id))
+    return next(iter(store.jobs(where, values)), None)

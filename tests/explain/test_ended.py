@@ -1,0 +1,62 @@
+from tests.support.slurm import T0
+
+GIB = 2**30
+
+
+def test_time_advice_comes_from_the_owners_earlier_completed_jobs_of_that_name(records):
+    for number in range(14):
+        records.add(100 + number, "COMPLETED", run_time_seconds=7080 - number, end_time=T0 - 5000)
+    for number, other in enumerate([{"user": "bob"}, {"name": "x"}, {"cluster": "far"}, {"end_time": T0}]):
+        records.add(200 + number, "COMPLETED", run_time_seconds=99_999, **other)
+    records.add(300, "FAILED", run_time_seconds=99_999, end_time=T0 - 5000)
+    records.add(1, "TIMEOUT", run_time_seconds=7200, time_limit_seconds=7200)
+    assert records.explain(1).advice == [
+        "It ran into its 2:00:00 limit; your 14 earlier jobs of this name needed up to 1:58:00. "
+        "Try --time=3:00:00."
+    ]
+
+
+def test_memory_advice_is_for_each_node_and_admits_what_is_not_known(records):
+    records.add(1, "OUT_OF_MEMORY", node_list="n[1-4]", memory_bytes=32 * GIB, max_rss_bytes=20 * GIB)
+    said = records.why(1)
+    assert "20 GB of its 32 GB" in said and "true peak can be higher" in said
+    assert "how much is needed is not known. Try --mem=16G." in said
+
+
+def test_exit_137_is_a_signal_and_memory_is_only_a_possibility(records):
+    records.add(1, "FAILED", exit_code="137:0")
+    told = records.explain(1)
+    assert told.lines[0] == "Job 1 (fit, ann) was killed by signal 9 (SIGKILL)."
+    assert "one possible reason" in told.advice[0]
+
+
+def test_only_other_peoples_real_failures_on_that_node_at_that_time_count(records):
+    failed = {"state": "FAILED", "exit_code": "1:0"}
+    records.add(1, **failed)
+    records.add(2, **failed)
+    records.add(3, **failed, user="bob", node_list="n10")
+    records.add(4, **failed, user="bob", end_time=T0 - 4000)
+    records.add(5, **failed, user="bob", cluster="far")
+    records.add(6, "TIMEOUT", user="bob")
+    assert "Other people" not in records.why(1)
+    records.add(7, **failed, user="bob", node_list="n[1-3]")
+    assert "on n1 too: 1 of the 2" in records.why(1) and "--exclude" not in records.why(1)
+    records.add(8, **failed, user="cy")
+    assert "on n1 too: 2 of the 3" in records.why(1) and "--exclude=n1" in records.why(1)
+
+
+def test_earlier_attempts_and_who_cancelled(records):
+    earlier = [{"state": "PREEMPTED"}] * 3 + [{"state": "NODE_FAIL", "node_list": "n7"}]
+    records.add(1, "CANCELLED", cancelled_by="olga", earlier=earlier)
+    said = records.why(1)
+    assert "was cancelled by olga" in said and "Ask olga" in said
+    assert "4 earlier attempts" in said and "Attempt 4 stopped because a node failed" in said
+    assert "on n7" in said and "Attempt 5" not in said
+
+
+def test_a_recycled_id_means_the_newest_job(records):
+    records.add(1, "TIMEOUT", submitted=T0 - 99_000)
+    records.commit()
+    records.add(1, "COMPLETED")
+    assert "completed" in records.why(1) and "out of time" not in records.why(1)
+    assert records.explain(2) is None and records.explain("1_3") is None

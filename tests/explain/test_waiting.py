@@ -1,0 +1,60 @@
+from jobtail.model.policy import StallLimits
+from jobtail.model.tracked import StallTimer
+from tests.support.slurm import T0
+
+
+def waits(records, job_id, dependency):
+    reason = "DependencyNeverSatisfied" if "(failed)" in dependency else "Dependency"
+    records.add(job_id, "PENDING", reason=reason, dependency=dependency)
+
+
+def test_the_expected_start_is_an_estimate_and_an_old_one_is_not_shown(records):
+    records.add(1, "PENDING", reason="Resources", start_time=T0 + 86400)
+    records.add(2, "PENDING", reason="Resources", start_time=T0 - 600)
+    assert "on Tuesday 22 September at 14:14. That is an estimate" in records.why(1)
+    assert "no estimate" in records.why(2)
+
+
+def test_a_chain_is_followed_to_its_worst_root(records):
+    records.add(1, "FAILED", exit_code="127:0")
+    records.add(2, "RUNNING")
+    waits(records, 3, "afterok:1(failed)")
+    waits(records, 4, "afterany:2(unfulfilled),afterok:3(unfulfilled)")
+    waits(records, 5, "afterany:2(unfulfilled)?afterok:3(unfulfilled)")
+    said = records.why(4)
+    assert "Job 3 needs job 1 (fit) to succeed.\nJob 1 failed with exit code 127" in said
+    assert "will not start by itself" in said and "`scancel 4 3`" in said
+    assert "will not start" not in records.why(5) and "any one is enough" in records.why(5)
+
+
+def test_a_long_chain_a_loop_and_an_unknown_root_all_end(records):
+    records.add(1, "PENDING", reason="JobHeldUser")
+    for job_id in range(2, 1200):
+        waits(records, job_id, f"afterok:{job_id - 1}(unfulfilled)")
+    told = records.explain(1199)
+    assert len(told.lines) < 10 and "Job 1 is waiting, because its owner" in told.lines[-1]
+    waits(records, 2001, "afterok:2002(unfulfilled)")
+    waits(records, 2002, "afterok:2001(unfulfilled)")
+    waits(records, 2003, "afterok:9999(unfulfilled)")
+    assert "needs job 2002" in records.why(2001)
+    assert "no record" in records.why(2003)
+
+
+def test_a_dependency_on_an_array_names_the_task_that_failed_and_a_singleton_its_namesake(records):
+    records.add(1, "COMPLETED", "1")
+    records.add(1, "TIMEOUT", "2")
+    records.add(4, "RUNNING")
+    waits(records, 5, "afterok:1_*(failed)")
+    waits(records, 6, "singleton(unfulfilled)")
+    assert "Job 1_2 ran out of time" in records.why(5)
+    assert "Job 4 is running" in records.why(6)
+
+
+def test_every_stall_of_a_job_has_words_of_its_own(records):
+    of_managers = {"no_workers", "not_dispatching", "churning", "no_completions", "manager_silent"}
+    unsaid = {"near_limit", "dependency_never_satisfied"}
+    for job_id, reason in enumerate(set(StallLimits.__struct_fields__) - of_managers - unsaid, 1):
+        records.add(job_id, "RUNNING", timers=(StallTimer(reason, T0 - 3600, True),))
+        line = records.explain(job_id).lines[1]
+        assert line.startswith("It has been stalled since today at 13:14: ")
+        assert not line.endswith(f": {reason.replace('_', ' ')}.")
