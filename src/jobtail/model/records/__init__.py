@@ -5,31 +5,39 @@ Records are stored by position: add a field at the end, with a default.
 
 from typing import Any, TypeAlias
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from jobtail.model.records.jobs import ArrayPart, Job, Usage
 from jobtail.model.records.managers import MANAGER_FIGURES, Category, Factory, Manager, TaskExit
-from jobtail.model.records.nodes import Node
+from jobtail.model.records.nodes import GpuGroup, Node
 from jobtail.model.records.profiles import Process, Profile
+from jobtail.model.records.scheduler import CallLoad, License, Reservation, SchedulerStats, Share
 from jobtail.model.times import iso
 
 __all__ = [
     "MANAGER_FIGURES",
     "ArrayPart",
+    "CallLoad",
     "Category",
     "Factory",
+    "GpuGroup",
     "Job",
+    "License",
     "Manager",
     "Node",
     "Process",
     "Profile",
     "Record",
+    "Reservation",
+    "SchedulerStats",
+    "Share",
     "TaskExit",
     "Usage",
     "describe",
 ]
 
-Record: TypeAlias = Job | Node | Manager | Factory | TaskExit | Profile
+Record: TypeAlias = Job | Node | Manager | Factory | TaskExit | Profile | SchedulerStats
+_TYPE_NAMES: dict[type, str] = {TaskExit: "task_exit", SchedulerStats: "scheduler"}
 
 
 def describe(record: Record | Process) -> list[dict[str, Any]]:
@@ -48,8 +56,14 @@ def describe(record: Record | Process) -> list[dict[str, Any]]:
         del fields["figures"], fields["own_clock"]
         fields |= {name: record.figures.get(name) for name in MANAGER_FIGURES}
         fields["categories"] = [structs.asdict(category) for category in record.categories]
+    elif isinstance(record, Node):
+        fields["partitions"] = None if record.partitions is None else list(record.partitions)
+        fields["gpu_groups"] = [structs.asdict(group) for group in record.gpu_groups]
+    elif isinstance(record, SchedulerStats):
+        fields |= fields.pop("figures")
+        fields |= {table: [structs.asdict(load) for load in fields[table]] for table in ("calls", "users")}
     times = {key: _text(value) for key, value in fields.items() if key.endswith(("_time", "_at"))}
-    kind = "task_exit" if isinstance(record, TaskExit) else type(record).__name__.lower()
+    kind = _TYPE_NAMES.get(type(record)) or type(record).__name__.lower()
     return [{"type": kind, **fields, **times}]
 
 
