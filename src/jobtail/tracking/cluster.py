@@ -3,7 +3,7 @@
 from jobtail.model.events import KINDS
 from jobtail.model.metrics import Samples
 from jobtail.model.policy import MetricSettings, StallLimits
-from jobtail.model.records import Factory, Job, Manager, Node, Record, TaskExit
+from jobtail.model.records import Factory, Job, Manager, Node, Record, SchedulerStats, TaskExit
 from jobtail.tracking.health import Health
 from jobtail.tracking.jobs.gauges import add_jobs
 from jobtail.tracking.jobs.tracker import JobTracker
@@ -12,6 +12,7 @@ from jobtail.tracking.managers.tracker import ManagerTracker
 from jobtail.tracking.node_gauges import add_nodes
 from jobtail.tracking.nodes import NodeTracker
 from jobtail.tracking.profiles import ProfileTracker
+from jobtail.tracking.scheduler_stats import SchedulerTracker
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.task_exits import TaskExitTracker
 from jobtail.tracking.unit_of_work import EVENTS, UnitOfWork
@@ -19,9 +20,11 @@ from jobtail.tracking.unit_of_work import EVENTS, UnitOfWork
 
 class Cluster:
     def __init__(self, name: str, work: UnitOfWork, limits: StallLimits) -> None:
-        self.name = name
+        self.name, self._work = name, work
         self.nodes = NodeTracker(name, work)
-        self.jobs = JobTracker(name, work, limits, self.nodes.silent, self.nodes.attempt_ended)
+        self._silent = frozenset(self.nodes.silent)  # as the jobs know them
+        self.jobs = JobTracker(name, work, limits, self._silent, self.nodes.attempt_ended)
+        self.scheduler = SchedulerTracker(name, work)
         self.managers = ManagerTracker(name, work, limits)
         self.task_exits = TaskExitTracker(name, work)
         self.profiles = ProfileTracker(name, work)
@@ -33,6 +36,8 @@ class Cluster:
             self.jobs.observe(record, snapshot, fingerprint)
         elif isinstance(record, Node):
             self.observe_nodes([record], snapshot)
+        elif isinstance(record, SchedulerStats):
+            self.scheduler.observe(record, snapshot)
         elif isinstance(record, Manager):
             self.managers.observe(record, snapshot)
         elif isinstance(record, Factory):
@@ -43,23 +48,29 @@ class Cluster:
             self.profiles.observe(record, snapshot)
 
     def observe_nodes(self, nodes: list[Node], snapshot: Snapshot, is_whole: bool = False) -> None:
-        silent = self.nodes.silent
         for node in nodes:
             self.nodes.observe(node, snapshot)
         if is_whole:
-            self.nodes.keep_only(snapshot.origin.name, {node.name for node in nodes})
-        if self.nodes.silent != silent:
-            self.jobs.set_silent_nodes(self.nodes.silent, snapshot)
+            self.nodes.listed(snapshot, {node.name for node in nodes})
+        self.pass_on_silent_nodes(snapshot)
+
+    def pass_on_silent_nodes(self, snapshot: Snapshot) -> None:
+        """A job stalls when its node stops responding."""
+        if self.nodes.silent != self._silent:
+            self._silent = frozenset(self.nodes.silent)
+            self.jobs.set_silent_nodes(self._silent, snapshot)
 
     def forget(self, source: str) -> None:
         """What only this source knew leaves the gauges, with no event."""
         self.jobs.departures.forget(source)
         self.managers.forget(source)
+        self.scheduler.forget(source)
         self.forget_nodes(source)
 
     def forget_nodes(self, source: str) -> None:
         self.nodes.keep_only(source, set())
-        self.jobs.forget_silent_nodes(self.nodes.silent)
+        self._silent = frozenset(self.nodes.silent)
+        self.jobs.forget_silent_nodes(self._silent)
 
     def set_limits(self, limits: StallLimits) -> None:
         self.jobs.set_limits(limits)
@@ -69,12 +80,15 @@ class Cluster:
         """Let go of what is shown only for a while."""
         self.jobs.events.recent_ends.expire()
 
-    def save(self) -> None:
+    def save(self, ends_collection: bool = True) -> None:
         """Put what is held in another form in memory into the unit of work, ahead of a commit."""
         self.jobs.arrays.save()
+        if ends_collection:
+            self.nodes.suspects.judge()
 
     def fill(self, page: Samples, settings: MetricSettings, sources: dict[str, Health]) -> None:
         add_jobs(page, self.name, self.jobs, settings)
-        add_nodes(page, self.name, self.nodes)
+        add_nodes(page, self.name, self.nodes, self._work.now)
+        self.scheduler.fill(page, settings.by_user)
         add_managers(page, self.name, self.managers, sources, settings.max_managers)
         self.profiles.fill(page)

@@ -1,37 +1,69 @@
-"""Gauges for nodes."""
+"""Gauges for nodes and capacity. A healthy node has no series of its own."""
 
 from collections import Counter
 
-from jobtail.model.metrics import (
-    Family,
-    Samples,
-    gauge,
-)
-from jobtail.tracking.nodes import USABLE_STATES, NodeTracker, summary_state
+from jobtail.model.metrics import Family, Labels, Samples, gauge
+from jobtail.model.node_states import FAULTY_STATES, UNAVAILABLE_STATES, summary_state
+from jobtail.tracking.nodes import OUTAGES_OF_FLAPPING, NodeTracker
+
+_USES = "that are allocated, idle or unavailable"
 
 NODES = gauge("nodes", "state", "Nodes by state.")
-NODE_CPUS = gauge("node_cpus", "state", "CPUs that are allocated, idle or unavailable.")
-NODE_GPUS = gauge("node_gpus", "state", "GPUs that are allocated, idle or unavailable.")
-NODE_MEMORY = gauge("node_memory_bytes", "state", "Memory that is allocated, idle or unavailable.")
+PARTITION_NODES = gauge("partition_nodes", "partition state", "A partition's nodes by state.")
+IN_CLUSTER = {
+    "cpus": gauge("node_cpus", "state", f"CPUs {_USES}."),
+    "gpus": gauge("node_gpus", "state", f"GPUs {_USES}."),
+    "memory": gauge("node_memory_bytes", "state", "Memory that is allocated, idle or unavailable."),
+}
+GPUS_BY_TYPE = gauge("gpus", "type state", f"GPUs {_USES}, by type.")
+IN_PARTITION = {
+    "cpus": gauge("partition_cpus", "partition state", f"A partition's CPUs {_USES}."),
+    "gpus": gauge("partition_gpus", "partition type state", f"A partition's GPUs {_USES}, by type."),
+    "memory": gauge(
+        "partition_memory_bytes",
+        "partition state",
+        "A partition's memory that is allocated, idle or unavailable.",
+    ),
+}
+UNAVAILABLE = gauge(
+    "node_unavailable_since_timestamp_seconds", "node state", "Since when a node has been out of service."
+)
+FLAPPING = gauge(
+    "node_flapping_outages",
+    "node",
+    f"A node's outages in the last day, if it had {OUTAGES_OF_FLAPPING} or more.",
+)
+SUSPECT = gauge("node_suspect_since_timestamp_seconds", "node", "Since when a node has been suspect.")
 
 
-def add_nodes(page: Samples, cluster: str, nodes: NodeTracker) -> None:
-    amounts: Counter[tuple[Family, str]] = Counter()
-    for entry in nodes.entries.live.values():
-        node = entry.node
-        state = summary_state(node.state)
-        amounts[NODES, state] += 1
-        for family, total, allocated in (
-            (NODE_CPUS, node.cpus, node.cpus_allocated),
-            (NODE_GPUS, node.gpus, node.gpus_allocated),
-            (NODE_MEMORY, node.memory_bytes, node.memory_allocated_bytes),
-        ):
-            if total and allocated is None:
-                amounts[family, "unknown"] += total
-            elif total and allocated is not None:
-                free, is_usable = max(0, total - allocated), state in USABLE_STATES
-                amounts[family, "allocated"] += allocated
-                amounts[family, "idle"] += free * is_usable
-                amounts[family, "unavailable"] += free * (not is_usable)
-    for (family, state), amount in amounts.items():
-        page.set(family, (cluster, state), amount)
+def add_nodes(page: Samples, cluster: str, nodes: NodeTracker, now: float) -> None:
+    _add_capacity(page, cluster, nodes)
+    troubled = [(summary_state(entry.node.state), name, entry) for name, entry in nodes.troubled.items()]
+    # Faults go first, so that the cap on series leaves out planned maintenance.
+    for state, name, entry in sorted(troubled, key=lambda row: (row[0] not in FAULTY_STATES, row[1])):
+        if state in UNAVAILABLE_STATES:
+            page.set(UNAVAILABLE, (cluster, name, state), entry.since or entry.observed_at)
+        if (outages := entry.outages_in_day(now)) >= OUTAGES_OF_FLAPPING:
+            page.set(FLAPPING, (cluster, name), outages)
+    for name, suspect in nodes.suspects.table.live.items():
+        if suspect.cleared_at is None:
+            page.set(SUSPECT, (cluster, name), suspect.named_at)
+
+
+def _add_capacity(page: Samples, cluster: str, nodes: NodeTracker) -> None:
+    for (partition, state), count in nodes.capacity.nodes().items():
+        if partition is None:
+            page.set(NODES, (cluster, state), count)
+        else:
+            page.set(PARTITION_NODES, (cluster, partition, state), count)
+    sums: Counter[tuple[Family, Labels]] = Counter()
+    for partition, resource, gpu_type, use, amount in nodes.capacity.amounts():
+        labels = (gpu_type, use) if resource == "gpus" else (use,)
+        if partition is not None:
+            sums[IN_PARTITION[resource], (cluster, partition, *labels)] += amount
+            continue
+        sums[IN_CLUSTER[resource], (cluster, use)] += amount
+        if resource == "gpus":
+            sums[GPUS_BY_TYPE, (cluster, *labels)] += amount
+    for (family, series), amount in sums.items():
+        page.set(family, series, amount)

@@ -1,81 +1,195 @@
-"""Node states."""
+"""Each node's state, since when it has held, and how often the node has gone out of service.
 
-import re
-from functools import lru_cache
+A record replaces the last one of its node. A change of state or of reason is an event. A source such as
+sinfo prints only some fields, so what a record leaves unknown is taken from the one before it.
+"""
+
+from collections.abc import Collection
 
 from msgspec import Struct, structs
 
 from jobtail.model.attempts import Attempt
 from jobtail.model.events import NodeEvent
-from jobtail.model.records import Node
-from jobtail.model.times import iso
+from jobtail.model.metrics import counter
+from jobtail.model.node_states import (
+    FAULTY_STATES,
+    UNAVAILABLE_STATES,
+    UNSPECIFIED_FAULT,
+    lasting_state,
+    state_words,
+    summary_state,
+)
+from jobtail.model.records import GpuGroup, Node
+from jobtail.model.times import DAY, iso
+from jobtail.tracking.capacity import Capacity
 from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.suspects.tracker import SuspectTracker
 from jobtail.tracking.unit_of_work import UnitOfWork
 
-# These come and go with every job, and whether a poll catches one is luck.
-_PASSING_FLAGS = re.compile(r"\+(?:COMPLETING|PLANNED)\b|-$")
-# For gauges, a node counts under the first of these that it has, or else under its base state.
-_CONDITIONS = (
-    ("NOT_RESPONDING", ("NOT_RESPONDING", "*")),
-    ("DOWN", ("DOWN",)),
-    ("FAIL", ("FAIL", "INVALID")),
-    ("DRAIN", ("DRAIN",)),
-    ("MAINTENANCE", ("MAINT", "$")),
-    ("POWERED_DOWN", ("POWERED_DOWN", "POWERING_DOWN", "~", "%")),
-    ("RESERVED", ("RESERVED",)),
-)
-USABLE_STATES = frozenset({"IDLE", "MIXED", "ALLOCATED", "COMPLETING"})
+__all__ = ["OUTAGES_OF_FLAPPING", "NodeTracker", "TrackedNode", "node_space", "summary_state"]
+
+OUTAGES_OF_FLAPPING = 3  # within a day
+
+OUTAGES = counter("node_outages_total", "state", "Times that a working node went down, silent or to drain.")
 
 
-@lru_cache(maxsize=256)
-def summary_state(state: str) -> str:
-    flags = set(re.findall(r"[A-Z_]+|[^A-Z_+]", state))
-    for name, signs in _CONDITIONS:
-        if any(flag.startswith(signs) for flag in flags):
-            return name
-    return re.split(r"[^A-Z_]", state)[0]
+def node_space(cluster: str) -> str:
+    return f"node/{cluster}"
 
 
-class TrackedNode(Struct, array_like=True):
+class TrackedNode(Struct, array_like=True, gc=False):
+    """Stored by position: add a field at the end."""
+
     node: Node
     observed_at: int
     source: str
+    # Since when it has been unavailable, in whatever way; or else since when it has been in its state.
+    since: int | None = None
+    outages: tuple[int, ...] = ()  # when each of the latest began
+
+    def outages_in_day(self, now: float) -> int:
+        return sum(start > now - DAY for start in self.outages)
 
 
 class NodeTracker:
     def __init__(self, cluster: str, work: UnitOfWork) -> None:
         self._cluster, self._work = cluster, work
-        self.entries = work.table(f"node/{cluster}", TrackedNode)
-        self.silent = frozenset(name for name, entry in self.entries.live.items() if _is_silent(entry.node))
+        self.entries = work.table(node_space(cluster), TrackedNode)
+        self.suspects = SuspectTracker(cluster, work)
+        self.capacity = Capacity()
+        self.troubled: dict[str, TrackedNode] = {}  # unavailable, or with outages: all that can have a series
+        self.silent: set[str] = set()
+        self._fingerprints: dict[int, str] = {}  # of the live records that the entries were made from
+        self._fingerprint_of: dict[str, int] = {}
+        self._listed_at: dict[str, int] = {}  # each live source's last whole list
+        for entry in self.entries.live.values():
+            self._count(entry)
 
-    def observe(self, node: Node, snapshot: Snapshot) -> None:
-        entry = self.entries.get(node.name)
-        in_sequence = snapshot.origin.live and entry is not None and entry.source == snapshot.origin.name
-        if entry and snapshot.time < entry.observed_at and not in_sequence:
+    def unchanged(self, fingerprint: int) -> str | None:
+        """The name of the node whose entry was made from a record with this fingerprint."""
+        return self._fingerprints.get(fingerprint)
+
+    def observe(self, node: Node, snapshot: Snapshot, fingerprint: int | None = None) -> None:
+        earlier, source = self.entries.get(node.name), snapshot.origin.name
+        in_sequence = snapshot.origin.live and earlier is not None and earlier.source == source
+        if earlier and not in_sequence and snapshot.time < self._last_seen(earlier):
             return
-        node = structs.replace(node, state=_PASSING_FLAGS.sub("", node.state), captured_at=None)
-        if entry and entry.node == node and in_sequence and node.name in self.entries.live:
-            entry.observed_at = snapshot.time
-            return
-        previous = entry.node.state if entry else None
-        if previous != node.state:
-            when = iso(snapshot.time)
-            origin = ("node_state_changed", snapshot.origin.name, self._cluster, 1, when, when)
-            self._work.emit(NodeEvent(0, *origin, node.name, previous, node.state, node.reason))
-        self.entries.put(node.name, TrackedNode(node, snapshot.time, snapshot.origin.name))
-        if _is_silent(node) != (node.name in self.silent):
-            self.silent ^= {node.name}
+        node = structs.replace(node, state=lasting_state(node.state), captured_at=None)
+        if earlier and not snapshot.origin.live:
+            _fill_unknown(node, earlier.node, is_same_snapshot=snapshot.time == earlier.observed_at)
+        entry = TrackedNode(node, snapshot.time, source, _since(node, earlier, snapshot.time))
+        if earlier:
+            entry.outages = self._outages(node, earlier, snapshot.time)
+        else:
+            self._start_counters()
+        if earlier is None or _has_new_state(node, earlier.node) or _has_new_reason(node, earlier.node):
+            when, previous = iso(snapshot.time), earlier.node.state if earlier else None
+            origin = ("node_state_changed", source, self._cluster, 1, when, when)
+            self._work.emit(
+                NodeEvent(0, *origin, node.name, previous, node.state, node.reason, node.reason_by)
+            )
+        if node.name in self.entries.live:
+            self._discount(self.entries.live[node.name])
+        self.entries.put(node.name, entry)
+        self._count(entry)
+        if fingerprint is not None:
+            self._fingerprints[fingerprint], self._fingerprint_of[node.name] = node.name, fingerprint
 
     def attempt_ended(self, attempt: Attempt, snapshot: Snapshot) -> None:
         """Called once for each attempt that is news, in the order in which they are learnt."""
+        self.suspects.attempt_ended(attempt, snapshot)
 
-    def keep_only(self, source: str, names: set[str]) -> None:
+    def listed(self, snapshot: Snapshot, names: Collection[str]) -> None:
+        """A live source's whole list had just these nodes."""
+        self._listed_at[snapshot.origin.name] = snapshot.time
+        self.keep_only(snapshot.origin.name, names)
+
+    def keep_only(self, source: str, names: Collection[str]) -> None:
         """Drop the source's other nodes from the gauges."""
-        for name, entry in list(self.entries.live.items()):
-            if entry.source == source and name not in names:
-                self.entries.retire(name, entry, entry.observed_at)
-                self.silent -= {name}
+        for name in sorted(self.entries.live.keys() - names):
+            if (entry := self.entries.live[name]).source == source:
+                self._discount(entry)
+                self.entries.retire(name, entry, self._last_seen(entry))
+
+    def _last_seen(self, entry: TrackedNode) -> int:
+        return max(entry.observed_at, self._listed_at.get(entry.source, 0))
+
+    def _outages(self, node: Node, earlier: TrackedNode, now: int) -> tuple[int, ...]:
+        outages = earlier.outages and tuple(start for start in earlier.outages if start > now - DAY)
+        state = summary_state(node.state)
+        if state not in FAULTY_STATES or summary_state(earlier.node.state) in FAULTY_STATES:
+            return outages
+        self._work.counters.add(OUTAGES, (self._cluster, state))
+        return (*outages, now)
+
+    def _start_counters(self) -> None:
+        if not self.entries.live:  # increase() cannot see a series that is born at 1
+            for state in sorted(FAULTY_STATES - {UNSPECIFIED_FAULT, "ERROR"}):
+                self._work.counters.add(OUTAGES, (self._cluster, state), 0)
+
+    def _count(self, entry: TrackedNode) -> None:
+        node = entry.node
+        self.capacity.add(node, 1)
+        if entry.outages or summary_state(node.state) in UNAVAILABLE_STATES:
+            self.troubled[node.name] = entry
+        if "NOT_RESPONDING" in state_words(node.state):
+            self.silent.add(node.name)
+
+    def _discount(self, entry: TrackedNode) -> None:
+        name = entry.node.name
+        self.capacity.add(entry.node, -1)
+        self.troubled.pop(name, None)
+        self.silent.discard(name)
+        if name in self._fingerprint_of:
+            self._fingerprints.pop(self._fingerprint_of.pop(name), None)
 
 
-def _is_silent(node: Node) -> bool:
-    return summary_state(node.state) == "NOT_RESPONDING"
+def _fill_unknown(node: Node, earlier: Node, is_same_snapshot: bool) -> None:
+    """What a node has installed carries over. What is allocated on it does not, as that changes."""
+    if node.state == UNSPECIFIED_FAULT and summary_state(earlier.state) in FAULTY_STATES:
+        node.state = earlier.state
+    if node.cpus is None:
+        node.cpus = earlier.cpus
+    if node.memory_bytes is None:
+        node.memory_bytes = earlier.memory_bytes
+    if node.gpus is None:
+        node.gpus = earlier.gpus
+        node.gpu_groups = tuple(GpuGroup(group.type, group.total, None) for group in earlier.gpu_groups)
+    if node.partitions is None:
+        node.partitions = earlier.partitions
+    elif is_same_snapshot:  # sinfo prints a node once for each of its partitions
+        node.partitions = tuple(dict.fromkeys((*(earlier.partitions or ()), *node.partitions)))
+    keeps_reason = node.state == earlier.state or (_needs_reason(node) and _needs_reason(earlier))
+    if keeps_reason and node.reason in (None, earlier.reason):
+        node.reason = earlier.reason
+        node.reason_by = node.reason_by or earlier.reason_by
+        node.reason_time = node.reason_time or earlier.reason_time
+
+
+def _needs_reason(node: Node) -> bool:
+    """Slurm gives every such node a reason, so a record without one has only left it out."""
+    return not state_words(node.state).isdisjoint(("DOWN", "DRAIN", "FAIL", UNSPECIFIED_FAULT))
+
+
+def _has_new_state(node: Node, earlier: Node) -> bool:
+    is_only_named = earlier.state == UNSPECIFIED_FAULT and summary_state(node.state) in FAULTY_STATES
+    return node.state != earlier.state and not is_only_named
+
+
+def _has_new_reason(node: Node, earlier: Node) -> bool:
+    return node.reason != earlier.reason and not (
+        _needs_reason(node) and None in (node.reason, earlier.reason)
+    )
+
+
+def _since(node: Node, earlier: TrackedNode | None, now: int) -> int | None:
+    if summary_state(node.state) not in UNAVAILABLE_STATES:
+        if earlier is None:
+            return None
+        return earlier.since if earlier.node.state == node.state else now
+    given = min(node.reason_time or now, now)
+    if earlier is None:
+        return given
+    if summary_state(earlier.node.state) in UNAVAILABLE_STATES:
+        return min(earlier.since or earlier.observed_at, given)
+    return max(given, min(earlier.observed_at, now))
