@@ -9,26 +9,20 @@ from typing import Literal
 import structlog
 from msgspec import Struct
 
-from jobtail.config import Config, SourceSettings
-from jobtail.model.changes import Changes
-from jobtail.model.errors import JobtailError, SourceError
+from jobtail.collectors.files.watcher import Watcher
+from jobtail.collectors.runner import Runner
+from jobtail.collectors.scheduler import assignments
+from jobtail.config import Config, FileSettings, SourceSettings
+from jobtail.model.errors import JobtailError
 from jobtail.outputs.notify.channels import apprise_service
 from jobtail.outputs.web import Access
 from jobtail.pipeline.core import Pipeline
-from jobtail.pipeline.intake import Intake
-from jobtail.sources.factory import build_source
-from jobtail.sources.files import FileSource
-from jobtail.sources.slurm import SlurmSource
-from jobtail.sources.watcher import Watcher
+from jobtail.pipeline.gate import Gate
 from jobtail.store import Store, StoreReader
 from jobtail.store.schema import FILE_NAME
 from jobtail.threads import SerialExecutor
 
-_WITHOUT = {
-    "sacct": "a job that ends unseen will be job_vanished",
-    "nodes": "there will be no node metrics",
-    "sstat": "no_progress cannot be judged",
-}
+_PROBLEMS_SHOWN = 5
 
 
 class Finding(Struct):
@@ -68,37 +62,43 @@ def _check_state(state_dir: Path) -> Finding:
 
 async def _check_source(config: Config, settings: SourceSettings) -> list[Finding]:
     subject = f'source "{settings.origin.name}"'
-    pipeline = Pipeline(Store.scratch(), config.stall, keep_events=False)
     kinds: Counter[str] = Counter()
-    notes: list[Finding] = []
-
-    def count(changes: Changes, _: bool) -> None:
-        kinds.update(event.kind.partition("_")[0] for event in changes.events)
-
-    pipeline.on_commit = count
-    pipeline.on_problem = lambda _, place, problem: notes.append(
-        Finding("note", subject, f"{place}: {problem.message}")
+    problems: list[str] = []
+    gate = await Gate.open(
+        SerialExecutor("check"),
+        Pipeline,
+        Store.scratch(),
+        config.stall,
+        keep_events=False,
+        on_commit=lambda changes, _: kinds.update(event.kind.partition("_")[0] for event in changes.events),
+        on_problem=lambda _, place, problem: problems.append(f"{place}: {problem.message}"),
     )
-    intake = Intake(pipeline, SerialExecutor("check"))
-    source = build_source(settings, intake, Watcher())
-    polling = asyncio.ensure_future(source.poll())
-    while not (await asyncio.wait([polling], timeout=0.1))[0]:
-        if source.error:  # a file source waits for a hung mount for ever
-            polling.cancel()
-            return [Finding("FAIL", subject, source.error)]
-    try:
-        polling.result()
-    except SourceError as error:
-        return [Finding("FAIL", subject, str(error))]
-    await intake.run(pipeline.commit)
-    del notes[5:]
-    if isinstance(source, SlurmSource):
-        failed = {query: error for query, error in source.query_errors.items() if error}
-        notes += [Finding("note", subject, f"{error}; {_WITHOUT[query]}") for query, error in failed.items()]
-    if isinstance(source, FileSource):
-        if not pipeline.tracker.health.of(settings.origin).files:
-            return [Finding("FAIL", subject, f"no file matches {source.path} yet")]
+    main, *others = (
+        Runner(*assigned, gate, Watcher(), lambda name, is_due: None)
+        for assigned in assignments(settings, config.stall)
+    )
+    await _try_once(main)
+    if main.error:
+        return [Finding("FAIL", subject, str(main.error))]
+    await asyncio.gather(*map(_try_once, others))
+    await gate.call(Pipeline.commit)
+    lacks = [f"{runner.error}; {runner.collector.without_it}" for runner in others if runner.error]
+    notes = [Finding("note", subject, text) for text in (*problems[:_PROBLEMS_SHOWN], *lacks)]
+    if len(problems) > _PROBLEMS_SHOWN:
+        notes.append(Finding("note", subject, f"{len(problems):,} records in all were left out or doubted"))
+    if isinstance(settings, FileSettings):
+        if not await gate.call(lambda pipeline: pipeline.tracker.health.of(settings.origin).files):
+            return [Finding("FAIL", subject, f"no file matches {settings.path} yet")]
         if not kinds:
-            return [Finding("FAIL", subject, f"nothing is recognised in {source.path}"), *notes]
+            return [Finding("FAIL", subject, f"nothing is recognised in {settings.path}"), *notes]
     found = ", ".join(f"{count:,} {kind} event{'s' * (count != 1)}" for kind, count in kinds.most_common())
     return [Finding("ok", subject, f"answers, with {found or 'nothing queued'}"), *notes]
+
+
+async def _try_once(runner: Runner) -> None:
+    """A collection on a hung mount never ends, so wait only until it has been tried."""
+    collecting, tried = asyncio.create_task(runner.collect_once()), asyncio.create_task(runner.tried.wait())
+    done, pending = await asyncio.wait((collecting, tried), return_when=asyncio.FIRST_COMPLETED)
+    for task in pending:
+        task.cancel()
+    await asyncio.gather(*done)

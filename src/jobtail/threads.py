@@ -1,9 +1,9 @@
-"""A thread that can hang without holding up anything else, not even the exit."""
+"""Work in the background: a thread that can hang without holding up the exit, and tasks by key."""
 
 import asyncio
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Hashable, Iterable
 from concurrent.futures import Executor, Future
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -39,3 +39,28 @@ class SerialExecutor(Executor):
 
     def shutdown(self, wait: bool = False, *, cancel_futures: bool = False) -> None:
         self._calls.put(None)
+
+
+class Tasks:
+    """Long-lived tasks that can be stopped one by one. `on_crash` is given the error that ends one."""
+
+    def __init__(self, on_crash: Callable[[BaseException], None]) -> None:
+        self._tasks: dict[Hashable, asyncio.Task[None]] = {}
+        self._on_crash = on_crash
+
+    def start(self, key: Hashable, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks[key] = asyncio.create_task(work)
+        self._tasks[key].add_done_callback(self._ended)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self._on_crash(error)
+
+    async def cancel(self, keys: Iterable[Hashable]) -> None:
+        tasks = [self._tasks.pop(key) for key in keys if key in self._tasks]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def cancel_all(self) -> None:
+        await self.cancel(list(self._tasks))

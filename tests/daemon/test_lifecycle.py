@@ -193,7 +193,7 @@ async def test_a_stuck_pipeline_stops_feeding_the_watchdog(tmp_path, monkeypatch
     monkeypatch.setenv("WATCHDOG_USEC", "80000")
     monkeypatch.setattr("jobtail.outputs.systemd.notify", beats.append)
     async with Daemon(Config(("127.0.0.1", 0), tmp_path)) as daemon:
-        stuck = asyncio.ensure_future(daemon.intake.run(release.wait))
+        stuck = asyncio.ensure_future(daemon.gate.call(lambda _: release.wait()))
         await asyncio.sleep(0.5)
         beats.clear()
         await asyncio.sleep(0.3)

@@ -4,9 +4,9 @@ from jobtail.formats.items import ForgedError
 from jobtail.formats.slurm.accounting import parse_sacct, parse_sstat
 from jobtail.formats.slurm.live_queue import ScontrolReader
 from jobtail.formats.slurm.values import exit_code
+from jobtail.machine import machine_zone
 from jobtail.model.errors import SourceError
 from jobtail.model.states import signal_name
-from jobtail.sources.machine import machine_zone
 from tests.formats.test_known_captures import content
 from tests.support import story
 from tests.support.replaying import Bench

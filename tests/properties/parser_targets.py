@@ -8,12 +8,12 @@ from jobtail.formats.items import ForgedError
 from jobtail.formats.slurm.accounting import parse_sacct, parse_sstat
 from jobtail.formats.slurm.live_queue import ScontrolReader, SqueueReader
 from jobtail.formats.slurm.node_text import parse_nodes
+from jobtail.machine import machine_zone
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin
 from jobtail.outputs import timeline, wording
 from jobtail.pipeline.manager_poll import take_status
 from jobtail.pipeline.slurm_poll import SlurmPoll
-from jobtail.sources.machine import machine_zone
 from tests.support import CAPTURES
 from tests.support.replaying import Bench, read
 from tests.support.slurm import T0, J, node

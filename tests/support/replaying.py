@@ -4,7 +4,7 @@ from jobtail.config import MetricSettings
 from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
 from jobtail.formats.slurm.accounting import parse_sacct
-from jobtail.formats.slurm.live_queue import ScontrolReader, SqueueReader
+from jobtail.machine import capture_zones
 from jobtail.model.policy import Origin, Scope, StallLimits
 from jobtail.model.records import describe
 from jobtail.outputs.metrics import MetricsPage
@@ -12,8 +12,8 @@ from jobtail.outputs.wording import as_stored
 from jobtail.pipeline.capture import CaptureFeed
 from jobtail.pipeline.core import Pipeline
 from jobtail.pipeline.manager_poll import take_status
+from jobtail.pipeline.slurm_accounting import AccountingRound
 from jobtail.pipeline.slurm_poll import SlurmPoll
-from jobtail.sources.machine import capture_zones, machine_zone
 from jobtail.store import Store
 from tests.support.slurm import T0
 
@@ -51,9 +51,13 @@ class Bench:
         self.restart()
 
     def restart(self):
-        self.pipeline = Pipeline(self.store, self.limits, lambda: self.now)
-        self.pipeline.on_commit = lambda changes, _: self.events.extend(map(as_stored, changes.events))
-        self.pipeline.on_problem = lambda origin, place, problem: self.problems.append(problem)
+        self.pipeline = Pipeline(
+            self.store,
+            self.limits,
+            lambda: self.now,
+            on_commit=lambda changes, _: self.events.extend(map(as_stored, changes.events)),
+            on_problem=lambda origin, place, problem: self.problems.append(problem),
+        )
         self._polled = set()
 
     def feed(self, source="captures", path="capture.txt", timezone=None, fast=True):
@@ -79,23 +83,28 @@ class Bench:
     ):
         self.now = T0 + int(minute * 60)
         origin = Origin(source, scope=self.scope, live=True)
-        poll, secret = SlurmPoll(self.pipeline, origin), f"{self.now:016x}"
+        secret = f"{self.now:016x}"
+        self.pipeline.tracker.health.of(origin)
+        poll = SlurmPoll(self.pipeline, origin, kind, secret)
         if kind == "squeue":
-            reader = SqueueReader(secret, poll.changed, self.now, False, frozenset())
-            text = "".join(job.row(reader.environment["SQUEUE_FORMAT2"], self.now) for job in jobs)
+            text = "".join(job.row(poll.question()[1]["SQUEUE_FORMAT2"], self.now) for job in jobs)
         else:
-            reader = ScontrolReader(secret, poll.changed, machine_zone(), self.now, False)
             text = "".join(job.text(self.now, lambda at: f"{at}@{secret}") for job in jobs)
         reply = (text or "No jobs in the system\n" * (kind != "squeue")).encode()
         for start in range(0, len(reply), chunk):
-            poll.feed(reader, reply[start : start + chunk])
-        poll.accept(reader, source not in self._polled, step)
+            poll.feed(reply[start : start + chunk])
+        poll.finish()
+        poll.accept(source not in self._polled, step)
         self._polled.add(source)
         before = len(self.events)
         while poll.apply_some():
             pass
-        poll.close()
-        poll.settle(list(accounts), answered)
+        poll.close(has_accounting=True)
+        accounting = AccountingRound(self.pipeline, origin)
+        if answered:
+            accounting.settle(list(accounts), None)
+        else:
+            accounting.unanswered(is_absent=False)
         self.pipeline.succeeded(origin, 0, True)
         return self.events[before:]
 

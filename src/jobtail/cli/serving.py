@@ -25,14 +25,14 @@ def with_sources(config: Config, paths: tuple[str, ...]) -> Config:
         name, taken = base or "files", {source.origin.name for source in sources}
         for number in range(2, len(taken) + 3):
             name = name if name not in taken else f"{base}-{number}"
-        sources.append(FileSettings(Origin(name), path))
+        sources.append(FileSettings(Origin(name), path, names_cluster=False))
     if not sources:
         if not shutil.which("scontrol"):
             raise ConfigError(
                 "there is nothing to follow: no source is configured and scontrol is not on PATH. "
                 "Name a capture, as in `jobtail run FILE`, or write a configuration with `jobtail init`."
             )
-        sources.append(SlurmSettings(Origin("slurm", live=True), "scontrol"))
+        sources.append(SlurmSettings(Origin("slurm", live=True), "scontrol", names_cluster=False))
     return structs.replace(config, sources=tuple(sources))
 
 

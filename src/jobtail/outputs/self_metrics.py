@@ -22,6 +22,7 @@ class SelfMetrics:
         self.store_writable = Gauge(
             "jobtail_store_writable", "0 while a write fails and intake is paused.", registry=registry
         )
+        self.store_writable.set(1)
         self.store_bytes = Gauge("jobtail_store_bytes", "The size of the store.", registry=registry)
         self.config_loaded = Gauge(
             "jobtail_config_last_reload_successful", "0 if the last reload was refused.", registry=registry

@@ -6,9 +6,7 @@ from collections.abc import Callable
 from jobtail.formats.items import Problem
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
-from jobtail.model.metrics import (
-    counter,
-)
+from jobtail.model.metrics import counter
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.store import Store
 from jobtail.tracking.tracker import Tracker
@@ -25,20 +23,27 @@ def _give_up(error: StoreError) -> None:
 
 
 class Pipeline:
+    """Its three callables run on the tracking thread.
+
+    `on_commit(changes, ends_collection)` follows every commit. `ends_collection` is false for a batch in
+    the middle of a long poll or file.
+    `on_problem(origin, place, problem)` is told of each record that was left out or doubted.
+    `on_write_failure(error)` returns when the write is to be tried again, or raises to give up.
+    """
+
     def __init__(
         self,
         store: Store,
         limits: StallLimits,
         clock: Callable[[], float] = time.time,
         keep_events: bool = True,
+        on_commit: Callable[[Changes, bool], None] = lambda changes, ends_collection: None,
+        on_problem: Callable[[Origin, str, Problem], None] = lambda origin, place, problem: None,
+        on_write_failure: Callable[[StoreError], None] = _give_up,
     ) -> None:
         self.store, self.clock = store, clock
         self.tracker = Tracker(store, limits, clock())
-        # The flag is true at the end of a source's turn, and false for a batch in the middle of one.
-        self.on_commit: Callable[[Changes, bool], None] = lambda changes, is_last: None
-        self.on_problem: Callable[[Origin, str, Problem], None] = lambda origin, place, problem: None
-        # Returns when it is time to try the write again.
-        self.on_write_failure: Callable[[StoreError], None] = _give_up
+        self._on_commit, self._on_problem, self._on_write_failure = on_commit, on_problem, on_write_failure
         self._keep_events = keep_events
         self._committed_at = time.monotonic()
 
@@ -49,10 +54,10 @@ class Pipeline:
     def reject(self, origin: Origin, place: str, problem: Problem) -> None:
         if problem.fault != "doubtful":
             self.tracker.work.counters.add(REJECTED, (origin.cluster, origin.name, problem.fault))
-        self.on_problem(origin, place, problem)
+        self._on_problem(origin, place, problem)
 
     def checkpoint(self) -> None:
-        """Commit in the middle of a turn, if much is waiting or it has waited long."""
+        """Commit in the middle of a collection, if much is waiting or it has waited long."""
         overdue = time.monotonic() - self._committed_at > _LONGEST_UNCOMMITTED
         if overdue or self.tracker.work.pending >= _BATCH:
             self.commit(is_last=False)
@@ -65,16 +70,18 @@ class Pipeline:
                 self.store.commit(changes, self._keep_events)
                 break
             except StoreError as error:
-                self.on_write_failure(error)
+                self._on_write_failure(error)
         self._committed_at = time.monotonic()
-        self.on_commit(changes, is_last)
+        self._on_commit(changes, is_last)
 
-    def succeeded(self, origin: Origin, duration: float, has_data: bool) -> None:
+    def succeeded(
+        self, origin: Origin, duration: float, has_data: bool, data_time: int | None = None
+    ) -> None:
         now = self.tick()
         health = self.tracker.health.edit(origin)
         health.duration = duration
         if has_data:
-            health.last_data = now
+            health.last_data = min(data_time or now, now)
         self.tracker.health.succeeded(origin, now)
         self.commit()
 
@@ -83,9 +90,15 @@ class Pipeline:
         self.tracker.health.failed(origin, error, self.tick())
         self.commit()
 
-    def blind_seconds(self, origin: Origin, now: int, is_first: bool, clock_step: int) -> int:
+    def query_answered(self, origin: Origin, query: str, worked: bool, why_off: str | None = None) -> None:
+        """A side collector has ended a collection."""
+        self.tick()
+        self.tracker.health.note_query(origin, query, worked, why_off)
+        self.commit()
+
+    def blind_seconds(self, origin: Origin, now: int, follows_gap: bool, clock_step: int) -> int:
         """For how long a live source has just been unseen: its polls failed, or the daemon was down."""
         health = self.tracker.health.of(origin)
-        if health.last_success is None or not (is_first or health.failures):
+        if health.last_success is None or not (follows_gap or health.failures):
             return 0
         return max(0, now - health.last_success - clock_step)

@@ -4,25 +4,23 @@ from collections import deque
 from collections.abc import Iterable
 
 from jobtail.formats.items import Problem, Sighting
-from jobtail.formats.slurm.accounting import RETRIED
-from jobtail.formats.slurm.live_queue import QueueReader
+from jobtail.formats.slurm.live_queue import QueueReader, ScontrolReader, SqueueReader
+from jobtail.machine import machine_zone
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import JOBS_PER_SNAPSHOT
 from jobtail.model.policy import Origin
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES
-from jobtail.model.times import MINUTE
 from jobtail.pipeline.core import Pipeline
-from jobtail.tracking.jobs.arrays import is_range_key
+from jobtail.pipeline.slurm_accounting import ACCOUNTING_PATIENCE
 from jobtail.tracking.snapshot import Snapshot
 
-_SLICE = 1000  # jobs at a time, so that other sources get their turns
-# How long a job that has left the queue waits for accounting to say how it ended.
-_ACCOUNTING_PATIENCE = 10 * MINUTE
+_SLICE = 1000  # jobs at a time, so that other collectors are not held up
 
 
 class SlurmPoll:
-    def __init__(self, pipeline: Pipeline, origin: Origin) -> None:
+    def __init__(
+        self, pipeline: Pipeline, origin: Origin, program: str, secret: str, is_fresh: bool = True
+    ) -> None:
         self._pipeline, self._origin = pipeline, origin
         self._jobs = pipeline.tracker.cluster(origin.cluster).jobs
         self.started = pipeline.tick()
@@ -31,17 +29,29 @@ class SlurmPoll:
         self._fingerprints: deque[int | None] = deque()
         self._problems: list[Problem] = []
         self._skipped = 0
-        self._has_missing = False
         self._is_first = not self._jobs.index.listing(origin.name).members
         self._jobs.index.begin_snapshot(self._snapshot)
+        with_paths = pipeline.tracker.limits.no_output is not None
+        self._reader: QueueReader = (
+            ScontrolReader(secret, self._changed, machine_zone(), self.started, with_paths, is_fresh)
+            if program == "scontrol"
+            else SqueueReader(secret, self._changed, self.started, with_paths, origin.scope.users)
+        )
 
-    def changed(self, fingerprints: list[int]) -> list[int]:
+    def question(self) -> tuple[list[str], dict[str, str]]:
+        """The command to run, and its environment."""
+        return [self._reader.program, *self._reader.arguments], dict(self._reader.environment)
+
+    def is_unauthenticated(self) -> bool:
+        return isinstance(self._reader, ScontrolReader) and self._reader.unmarked > 0
+
+    def _changed(self, fingerprints: list[int]) -> list[int]:
         unknown = self._jobs.unknown(fingerprints, self._snapshot)
         self._skipped += len(fingerprints) - len(unknown)
         return unknown
 
-    def feed(self, reader: QueueReader, chunk: bytes) -> None:
-        self._stage(reader.feed(chunk))
+    def feed(self, chunk: bytes) -> None:
+        self._stage(self._reader.feed(chunk))
 
     def _stage(self, items: Iterable[Sighting | Problem]) -> None:
         for item in items:
@@ -55,13 +65,16 @@ class SlurmPoll:
         if len(self._news) + len(self._problems) > JOBS_PER_SNAPSHOT:
             raise SourceError(f"the reply holds over {JOBS_PER_SNAPSHOT:,} jobs")
 
-    def accept(self, reader: QueueReader, is_first: bool, clock_step: int) -> list[str]:
-        """The command has succeeded. Gives the ids of newly cancelled jobs."""
-        self._stage(reader.finish())
+    def finish(self) -> None:
+        """The command has succeeded. Raises if its reply cannot be trusted."""
+        self._stage(self._reader.finish())
         if self._problems and not (self._news or self._snapshot.seen or self._skipped):
             raise SourceError(f"no record in the reply can be read: {self._problems[0].message}")
+
+    def accept(self, follows_gap: bool, clock_step: int) -> list[str]:
+        """Take the reply as the truth. Gives the newly cancelled jobs that accounting can be asked about."""
         now = self._snapshot.time = self._pipeline.tick()
-        blind = self._pipeline.blind_seconds(self._origin, now, is_first, clock_step)
+        blind = self._pipeline.blind_seconds(self._origin, now, follows_gap, clock_step)
         if blind or clock_step:
             self._jobs.postpone(self._snapshot.lister, blind, clock_step)
         # Counted as answered from here on, so that a crash cannot stop the timers twice.
@@ -70,7 +83,9 @@ class SlurmPoll:
         if health.accounted_until:
             health.accounted_until = min(health.accounted_until + min(clock_step, 0), now)
         for problem in self._problems:
-            self._pipeline.reject(self._origin, reader.program, problem)
+            self._pipeline.reject(self._origin, self._reader.program, problem)
+        if not health.queries.get("sacct", True):
+            return []
         holds = self._origin.scope.holds_job
         return [
             job.job_id
@@ -93,34 +108,18 @@ class SlurmPoll:
             self._pipeline.checkpoint()
         return bool(self._news)
 
-    def close(self) -> list[str]:
-        """Gives the ids to ask accounting about: the jobs that have left with no end."""
-        missing = self._jobs.departures.close_queue(self._snapshot, is_whole=not self._problems)
-        self._has_missing = bool(missing)
-        return sorted({entry.public_id if is_range_key(entry.key) else entry.job.job_id for entry in missing})
-
-    def unheard_of(self, window: list[Job]) -> tuple[list[Job], list[str]]:
-        """Of the ends in a window of time: those before this poll, and the ids whose row may be only
-        an attempt that was run again."""
-        past = [job for job in window if (job.end_time or self.started) < self.started]
-        doubtful = [job.job_id for job in past if job.state in RETRIED & END_STATES]
-        return [job for job in past if job.state not in RETRIED], doubtful
-
-    def settle(self, accounts: list[Job], answered: bool) -> None:
-        """Record the ends that accounting knows. The other missing jobs wait for it, or have vanished."""
-        self._pipeline.tick()
+    def close(self, has_accounting: bool) -> bool:
+        """Deal with the jobs that have left with no end. Gives whether any waits for accounting."""
         snapshot, departures = self._snapshot, self._jobs.departures
-        self._jobs.account(accounts, snapshot)
-        if not self._has_missing:
-            return
-        may_answer = not answered and self._pipeline.tracker.health.of(self._origin).accounting_works
-        behind = {job.job_id for job in accounts if job.state not in END_STATES}
-        departures.vanish(
-            [
-                entry
-                for entry in departures.close_queue(snapshot)
-                if snapshot.time - (entry.missing_since or 0) >= _ACCOUNTING_PATIENCE
-                or not (may_answer or (entry.job.job_id in behind and not is_range_key(entry.key)))
-            ],
-            snapshot,
-        )
+        health = self._pipeline.tracker.health.edit(self._origin)
+        health.polled_at = self.started
+        # What ended before jobtail first ran is not its news.
+        health.accounted_until = health.accounted_until or self.started
+        missing = departures.close_queue(snapshot, is_whole=not self._problems)
+        may_answer = has_accounting and "sacct" not in health.turned_off
+        patience = ACCOUNTING_PATIENCE if may_answer else 0
+        gone = [
+            job for job in missing if not patience or snapshot.time - (job.missing_since or 0) >= patience
+        ]
+        departures.vanish(gone, snapshot)
+        return len(gone) < len(missing)

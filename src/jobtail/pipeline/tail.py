@@ -14,6 +14,7 @@ from jobtail.model.policy import Origin
 from jobtail.model.text import printable
 from jobtail.pipeline.capture import CaptureFeed, family_of
 from jobtail.pipeline.core import Pipeline
+from jobtail.tracking.snapshot import file_lister
 
 SAMPLE_BYTES = 64 * 1024
 _OPEN_FEEDS = 32
@@ -42,6 +43,7 @@ class Cursor(Struct, array_like=True, frozen=True):
     settled: bool = False  # a later look found it unchanged, so its writer had finished
     concluded: bool = False  # the next file of its series has begun
     rotated: bool = False  # renamed to something that the source's path does not match
+    recognised: bool = True  # something in it could be read
 
 
 def checksum(head: bytes, tail: bytes) -> int:
@@ -61,12 +63,34 @@ class Tail:
         self._open: dict[str, _Open] = {}
         self._handover: dict[str, Context] = {}
         self._unconcluded: defaultdict[str, set[str]] = defaultdict(set)
-        # The source reads this between calls, while nothing here runs.
+        self._moved: dict[str, Cursor | None] = {}
         self.cursors: dict[str, Cursor] = {}
         for cursor in self._table.live.values():
             self._note(os.fsdecode(cursor.path), cursor)
 
+    @property
+    def has_had_data(self) -> bool:
+        return self._pipeline.tracker.health.of(self._origin).last_data is not None
+
+    def moved_cursors(self) -> dict[str, Cursor | None]:
+        """Those that have changed or gone since the last call, for the collector's copy."""
+        moved, self._moved = self._moved, {}
+        return moved
+
+    def abandon(self, paths: list[str]) -> None:
+        """Stop following files that the source's path no longer names. Their jobs go with no event."""
+        series = {self.cursors[path].series for path in paths}
+        for path in paths:
+            self._save(path, None)
+        cluster = self._pipeline.tracker.cluster(self._origin.cluster)
+        if not self.cursors:
+            cluster.forget(self._origin.name)
+        for name in series - {cursor.series for cursor in self.cursors.values()}:
+            cluster.jobs.departures.forget(file_lister(self._origin.name, name))
+        self._pipeline.commit()
+
     def _note(self, path: str, cursor: Cursor | None) -> None:
+        self._moved[path] = cursor
         if old := self.cursors.pop(path, None):
             self._unconcluded[old.series].discard(path)
             if not self._unconcluded[old.series]:
@@ -102,6 +126,7 @@ class Tail:
                 os.fsencode(path),
                 family_of(shown),
                 stat,
+                recognised=False,
                 bookmark=Bookmark(0, 0, carried) if carried else None,
             )
         elif cursor.concluded and not cursor.rotated:
@@ -134,6 +159,8 @@ class Tail:
     def _update(self, path: str, **changes: object) -> None:
         if opened := self._open.get(path):
             changes |= {"bookmark": opened.feed.reader.bookmark, "series": opened.feed.series}
+            if opened.feed.records or opened.feed.reader.recognised:
+                changes["recognised"] = True
         self._save(path, structs.replace(self.cursors[path], **changes))
 
     def pause(self, path: str, quiet: bool) -> None:

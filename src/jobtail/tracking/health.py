@@ -8,7 +8,7 @@ from jobtail.model.metrics import (
     counter,
     gauge,
 )
-from jobtail.model.policy import Origin
+from jobtail.model.policy import Origin, Scope
 from jobtail.model.times import iso
 from jobtail.tracking.unit_of_work import UnitOfWork
 
@@ -16,12 +16,17 @@ FAILURES_BEFORE_DOWN = 3
 
 SOURCE_UP = gauge("source_up", "source", "1 if the last poll or scan succeeded.")
 SOURCE_SUCCESS = gauge("source_last_success_timestamp_seconds", "source", "The last good poll or scan.")
-SOURCE_DATA = gauge("source_last_data_timestamp_seconds", "source", "When the source last gave data.")
+SOURCE_DATA = gauge(
+    "source_last_data_timestamp_seconds",
+    "source",
+    "When the source last gave data; for files, their last write.",
+)
 SOURCE_FAILURES = counter("source_failures_total", "source", "Failed polls and scans.")
 SOURCE_DURATION = gauge("source_poll_duration_seconds", "source", "How long the last poll or scan took.")
 SOURCE_INTERVAL = gauge("source_interval_seconds", "source", "The configured time between polls.")
 SOURCE_FILES = gauge("source_files", "source", "Files that a file source's path matches.")
-QUERY_UP = gauge("source_query_up", "source query", "1 if the last nodes, sacct or sstat query worked.")
+QUERY_UP = gauge("source_query_up", "source query", "1 if the last query of this kind worked.")
+QUERY_OFF = gauge("source_query_off", "source query", "1 for a query that the site lacks or forbids.")
 
 
 class Health(Struct, array_like=True):
@@ -43,6 +48,10 @@ class Health(Struct, array_like=True):
     files: int | None = None
     queries: dict[str, bool] = field(default_factory=dict)
     frozen: bool = False  # it answers, but only with old records
+    main_collector: str | None = None
+    scope: Scope | None = None  # the filters that its jobs were taken in under
+    polled_at: int | None = None  # when the last whole poll of the queue began
+    turned_off: dict[str, str] = field(default_factory=dict)  # the queries that the site lacks, and why
 
     @property
     def is_up(self) -> bool:
@@ -81,6 +90,19 @@ class SourceHealth:
         if health.failures >= FAILURES_BEFORE_DOWN:
             self._announce(origin, health, True, now)
 
+    def note_query(self, origin: Origin, query: str, worked: bool, why_off: str | None) -> None:
+        health = self.of(origin)
+        if (health.queries.get(query), health.turned_off.get(query)) != (worked, why_off):
+            self.forget_query(origin, query)
+            health.queries[query] = worked
+            if why_off:
+                health.turned_off[query] = why_off
+
+    def forget_query(self, origin: Origin, query: str) -> None:
+        health = self.edit(origin)
+        health.queries.pop(query, None)
+        health.turned_off.pop(query, None)
+
     def _announce(self, origin: Origin, health: Health, is_down: bool, now: int) -> None:
         if is_down != health.announced_down:
             health.announced_down = is_down
@@ -100,3 +122,5 @@ class SourceHealth:
             page.set(SOURCE_FILES, labels, health.files)
             for query, works in health.queries.items():
                 page.set(QUERY_UP, (*labels, query), int(works))
+            for query in health.turned_off:
+                page.set(QUERY_OFF, (*labels, query), 1)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from jobtail.model.changes import Changes, StoredState
 from jobtail.model.metrics import Samples
-from jobtail.model.policy import MetricSettings, Origin, StallLimits
+from jobtail.model.policy import MetricSettings, Origin, Scope, StallLimits
 from jobtail.tracking.cluster import Cluster
 from jobtail.tracking.health import SourceHealth
 from jobtail.tracking.unit_of_work import UnitOfWork
@@ -32,8 +32,12 @@ class Tracker:
                 self.cluster(health.cluster).forget(name)
                 self.health.table.delete(name)
         for origin in origins:
-            self.health.of(origin)
-            self.cluster(origin.cluster)
+            health, jobs = self.health.edit(origin), self.cluster(origin.cluster).jobs
+            if health.scope != origin.scope:
+                # Where the old filters are not known, only `users` is sure to hide jobs from a poll.
+                scope = origin.scope if health.scope else Scope(users=origin.scope.users)
+                jobs.departures.narrow(origin.name, scope)
+                health.scope = origin.scope
         if limits != self.limits:
             for cluster in self.clusters.values():
                 cluster.set_limits(limits)

@@ -9,9 +9,9 @@ from jobtail.cli.capture_files import FileReport, file_chunks
 from jobtail.cli.options import timezone_option
 from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
+from jobtail.machine import capture_zones
 from jobtail.model.records import describe
 from jobtail.outputs import wording
-from jobtail.sources.machine import capture_zones
 
 
 @click.command()

@@ -11,13 +11,13 @@ from jobtail.cli import terminal
 from jobtail.cli.capture_files import FileReport, file_chunks
 from jobtail.cli.options import json_option, timezone_option
 from jobtail.config import load_config
+from jobtail.machine import capture_zones
 from jobtail.model.changes import Changes
 from jobtail.model.policy import Origin
 from jobtail.outputs import wording
 from jobtail.outputs.metrics import MetricsPage
 from jobtail.pipeline.capture import CaptureFeed
 from jobtail.pipeline.core import Pipeline
-from jobtail.sources.machine import capture_zones
 from jobtail.store import Store
 
 _LONG_REPLAY = 32 * 2**20
@@ -25,7 +25,7 @@ _LONG_REPLAY = 32 * 2**20
 
 def _expand(names: tuple[str, ...]) -> list[str]:
     """A folder stands for its files, in the order in which the daemon would read them."""
-    from jobtail.sources.scanning import in_order, scan
+    from jobtail.collectors.files.scanning import in_order, scan
 
     return [
         path for name in names for path in (os.path.isdir(name) and in_order(scan(name, ()).files)) or [name]
@@ -51,14 +51,18 @@ def command(
     if as_json and metrics:
         raise click.UsageError("use --json or --metrics, not both")
     settings, report, origin, names = load_config(config), FileReport(), Origin("replay"), _expand(files)
-    pipeline = Pipeline(Store.scratch(), settings.stall, keep_events=False)
 
     def show(changes: Changes, _: bool) -> None:
         if not metrics:
             terminal.print_events([wording.as_stored(event) for event in changes.events], as_json)
 
-    pipeline.on_commit = show
-    pipeline.on_problem = lambda _, place, problem: report.problem(place, problem)
+    pipeline = Pipeline(
+        Store.scratch(),
+        settings.stall,
+        keep_events=False,
+        on_commit=show,
+        on_problem=lambda _, place, problem: report.problem(place, problem),
+    )
     total = sum(os.path.getsize(name) for name in names if os.path.isfile(name))
     # Events that scroll past on the terminal show progress by themselves.
     hidden = total < _LONG_REPLAY or not sys.stderr.isatty() or (sys.stdout.isatty() and not metrics)

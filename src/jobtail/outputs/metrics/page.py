@@ -1,5 +1,6 @@
 """Rendered when something changes, so that a scrape only copies bytes."""
 
+from jobtail.collectors.registry import COLLECTORS
 from jobtail.model.metrics import Samples
 from jobtail.model.policy import MetricSettings
 from jobtail.outputs.metrics.exposition import Exposition
@@ -17,6 +18,8 @@ class MetricsPage:
         if not only_health:
             tracked = Samples()
             tracker.fill(tracked, self.settings)
+            for collector in COLLECTORS:
+                collector.fill(tracker, tracked)
             self._tracked = self._tracked_text.write(tracked)
         health = Samples()
         tracker.health.fill(health)

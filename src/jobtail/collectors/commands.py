@@ -29,6 +29,22 @@ _INHERITED = (
     "SSH_AUTH_SOCK",
     "KRB5CCNAME",
 )
+# Behind a prefix the far side's environment applies, and its PATH and SLURM_CONF are needed. These are not.
+_PROGRAM_VARIABLES = {
+    "SQUEUE": "ACCOUNT ALL ARRAY ARRAY_UNIQUE FEDERATION FORMAT FORMAT2 JSON LICENSES LOCAL NAMES PARTITION "
+    "PRIORITY QOS SIB SIBLING SORT STATES USERS YAML",
+    "SCONTROL": "ALL FEDERATION FUTURE JSON LOCAL SIB SIBLING YAML",
+    "SACCT": "FEDERATION FORMAT LOCAL",
+    "SINFO": "ALL FEDERATION FORMAT FUTURE LOCAL PARTITION SORT",
+    "SLURM": "BITSTR_LEN CLUSTERS JSON TIME_FORMAT YAML",
+}
+_CHANGE_THE_ANSWER = (
+    *(f"{program}_{name}" for program, names in _PROGRAM_VARIABLES.items() for name in names.split()),
+    "SSHARE_FORMAT",
+    "HTTP_PROXY",
+    "CATALOG_HOST",
+    "CATALOG_PORT",
+)
 _STDERR_KEPT = 4096
 
 
@@ -87,7 +103,14 @@ class Commands:
     def _start(self, command: list[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
         own = {**self._environment, "LC_ALL": "C", **environment}
         if self._prefix:  # ssh and sudo pass no environment on
-            command = [*self._prefix, "env", *(f"{key}={value}" for key, value in own.items()), *command]
+            unset = [word for name in _CHANGE_THE_ANSWER if name not in own for word in ("-u", name)]
+            command = [
+                *self._prefix,
+                "env",
+                *unset,
+                *(f"{key}={value}" for key, value in own.items()),
+                *command,
+            ]
         inherited = {key: os.environ[key] for key in _INHERITED if key in os.environ}
         child = self._child = subprocess.Popen(
             command,

@@ -6,10 +6,10 @@ import secrets
 import time
 from contextlib import suppress
 
+from jobtail.collectors.commands import Commands
 from jobtail.config import SlurmSettings
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct
 from jobtail.model.records import Job
-from jobtail.sources.command import Commands
 from jobtail.threads import SerialExecutor
 
 _IDS_PER_CALL = 1000
@@ -18,7 +18,7 @@ _ENDS = "CA,CD,F,TO,NF,PR,OOM,DL,BF,RQ"
 _NAME_LOOKUP_SECONDS = 2
 
 
-class Accounting:
+class Sacct:
     def __init__(self, commands: Commands, settings: SlurmSettings, thread: SerialExecutor) -> None:
         self._commands, self._settings, self._thread = commands, settings, thread
 

@@ -1,4 +1,4 @@
-"""Wakes file sources early. Their stat polls are the truth, so losing this costs only speed."""
+"""Wakes file collectors early. Their stat polls are the truth, so losing this costs only speed."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,7 +15,7 @@ log = structlog.get_logger()
 
 
 class Watcher:
-    """One for all sources, as a user may have only a few inotify instances."""
+    """One for all collectors, as a user may have only a few inotify instances."""
 
     def __init__(self) -> None:
         self._wanted: dict[Callable[[], None], frozenset[Folder]] = {}

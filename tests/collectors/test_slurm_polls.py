@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from jobtail.sources import slurm
+from jobtail.collectors.slurm import queue
 from tests.support import samples, story
 from tests.support.slurm import J
 
@@ -51,7 +51,7 @@ async def test_a_steady_poll_is_one_command(polling, scheduler, kind):
     ],
 )
 async def test_a_failed_poll_changes_no_job(polling, scheduler, kind, script, error, monkeypatch):
-    monkeypatch.setattr(slurm, "QUEUE_REPLY_BYTES", 2**21)
+    monkeypatch.setattr(queue, "QUEUE_REPLY_BYTES", 2**21)
     scheduler.hold(ONE, TWO)
     source = polling(kind)
     await source.step()
@@ -60,7 +60,7 @@ async def test_a_failed_poll_changes_no_job(polling, scheduler, kind, script, er
     scheduler.hold(ONE.but(state="FAILED", end=NOW), TWO)
     told = [event["kind"] for _ in range(4) for event in await source.step()]
     assert told == ["source_down"]
-    assert error in source.source.error
+    assert error in source.error
     assert samples(source.metrics(), "jobtail_source_up") == [0]
     scheduler.mend()
     assert story(await source.step()) == ["1 RUNNING>FAILED", "source_up"]
@@ -77,7 +77,7 @@ async def test_a_timeout_kills_the_command_and_its_children(polling, scheduler, 
     scheduler.script("squeue", f"echo $$ >{tmp_path}/own; sleep 600 & echo $! >{tmp_path}/child; wait")
     source = polling("squeue", 'timeout = "500ms"')
     await source.step()
-    assert source.source.error == "squeue gave no answer in 0.5 s"
+    assert source.error == "squeue gave no answer in 0.5 s"
     assert not Path(f"/proc/{(tmp_path / 'own').read_text().strip()}").exists()
     assert is_gone(tmp_path / "child")
 
@@ -86,7 +86,7 @@ async def test_a_missing_command_is_named(polling, scheduler, monkeypatch):
     monkeypatch.setenv("PATH", "/nonexistent")
     source = polling("squeue")
     await source.step()
-    assert source.source.error.startswith("cannot run squeue")
+    assert source.error.startswith("cannot run squeue")
 
 
 async def test_the_environment_is_clean(polling, scheduler, tmp_path, monkeypatch):
@@ -112,7 +112,7 @@ async def test_failures_back_off_but_stay_under_min_job_age(polling, scheduler):
     source, pauses = polling("squeue"), []
     for _ in range(5):
         await source.step()
-        pauses.append(source.source.pause_after(0))
+        pauses.append(source.pause)
     assert pauses == [30, 60, 120, 120, 120]
 
 
@@ -154,7 +154,7 @@ async def test_a_refusal_from_sstat_is_no_stall(stepping, scheduler, monkeypatch
         "sstat", "echo 'sstat: error: Invalid user id' >&2; echo '2.batch|cpu=00:00:05,fs/disk=9|'"
     )
     source = stepping('kind = "squeue"\nnodes = false\nprogress_interval = "1ms"', no_progress=0)
-    assert story([*await source.step(), *await source.step()])[2:] == ["2 stalled no_progress"]
+    assert story([*await source.step(), *await source.step(1)])[2:] == ["2 stalled no_progress"]
 
 
 async def test_output_that_stops_growing(stepping, scheduler, tmp_path, monkeypatch):
@@ -165,6 +165,6 @@ async def test_output_that_stops_growing(stepping, scheduler, tmp_path, monkeypa
     (scheduler.folder / "scontrol").rename(scheduler.folder / "real")
     scheduler.script("scontrol", f'real "$@" | sed "s|StdOut=.*|StdOut={tmp_path}/%j.out|"')
     source = stepping('kind = "scontrol"\nnodes = false\nprogress_interval = "1ms"', no_output=0)
-    assert story([*await source.step(), *await source.step()]) == ["1 >RUNNING", "1 stalled no_output"]
+    assert story([*await source.step(), *await source.step(1)]) == ["1 >RUNNING", "1 stalled no_output"]
     output.write_text("step 1\nstep 2\n")
-    assert story(await source.step()) == ["1 recovered no_output"]
+    assert story(await source.step(1)) == ["1 recovered no_output"]

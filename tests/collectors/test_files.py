@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from jobtail.sources import scanning
+from jobtail.collectors.files import scanning
 from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, samples, story
 from tests.support.slurm import T0, J, dump
 
@@ -183,7 +183,7 @@ async def test_lost_permission_is_a_failed_poll(tail, capture, monkeypatch):
     with monkeypatch.context() as patch:  # no mode refuses root
         patch.setattr(scanning, "open_without_blocking", refuse)
         assert await tail.step() == []
-        assert tail.source.error == f"cannot read {capture}: Permission denied"
+        assert tail.error == f"cannot read {capture}: Permission denied"
         assert samples(tail.metrics(), "jobtail_source_up") == [0]
     assert story(await tail.settle()) == SECOND
     assert samples(tail.metrics(), "jobtail_source_up") == [1]
@@ -215,7 +215,7 @@ async def test_what_is_no_capture_is_passed_over(tailing, folder, capture):
     capture.write_text(RUNS)
     stepper = tailing(folder / "*")
     assert story(await stepper.settle()) == FIRST
-    assert stepper.source.error is None
+    assert stepper.error is None
 
 
 async def test_all_three_kinds_in_one_folder(tailing, folder):

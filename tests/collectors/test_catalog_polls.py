@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from jobtail.sources import managers
+from jobtail.collectors import tools
 from tests.support import story
 from tests.support.managers import listing, status
 from tests.support.web_server import WebServer
@@ -33,7 +33,7 @@ async def test_neither_a_redirect_nor_a_record_leads_to_another_address(stepping
         await source.step()
         catalog.status, catalog.headers = 302, {"Location": other.url}
         await source.step()
-        assert source.source.error.endswith("answered with status 302")
+        assert source.error.endswith("answered with status 302")
         assert other.asked == []
 
 
@@ -41,7 +41,7 @@ async def test_neither_a_redirect_nor_a_record_leads_to_another_address(stepping
     "body", [b"", b"<html>Sign in</html>", b'[{"type": "wq_ma', b"[" + b" " * 2**21 + b"]"], ids=len
 )
 async def test_a_bad_reply_loses_no_manager(stepping, catalog, body, monkeypatch):
-    monkeypatch.setattr(managers, "REPLY_BYTES", 2**20)
+    monkeypatch.setattr(tools, "REPLY_BYTES", 2**20)
     source = stepping(f'kind = "work_queue"\ncatalog = "{catalog.url}"')
     await source.step()
     catalog.body = body
@@ -59,5 +59,5 @@ async def test_a_busy_manager_is_left_alone_for_longer_and_longer(stepping, sche
     source, pauses = stepping('kind = "work_queue"\nmanager = "127.0.0.1:9123"\ntimeout = "100ms"'), []
     for _ in range(3):
         await source.step()
-        pauses.append(source.source.pause_after(0))
+        pauses.append(source.pause)
     assert pauses == [300, 900, 2700]

@@ -1,4 +1,4 @@
-"""Looks at the files of a file source. All of this can block, so it runs on the source's own thread."""
+"""Looks at the files of a file source. All of this can block, so it runs on the collector's own thread."""
 
 import glob
 import os
@@ -10,10 +10,10 @@ from functools import lru_cache
 
 from msgspec import Struct, field
 
+from jobtail.collectors.files.watcher import Folder
 from jobtail.filesystems import is_local
 from jobtail.model.text import printable
 from jobtail.pipeline.tail import SAMPLE_BYTES, Cursor, Stat, checksum
-from jobtail.sources.watcher import Folder
 from jobtail.store.schema import FILE_NAME
 
 _MOST_WATCHED = 64
@@ -23,6 +23,7 @@ _ROTATED = re.compile(r"(.+)\.(\d{1,4})")
 
 class Scan(Struct):
     files: dict[str, Stat] = field(default_factory=dict)
+    unmatched: set[str] = field(default_factory=set)  # of those, the ones that only were followed
     special: set[str] = field(default_factory=set)  # pipes and devices, which could block for ever
     faults: dict[str, str] = field(default_factory=dict)  # paths that cannot be looked at just now
     folders: frozenset[Folder] = frozenset()
@@ -64,6 +65,7 @@ def scan(pattern: str, followed: Iterable[str]) -> Scan:
                 found.files[path] = Stat.of(status)
         elif not stat.S_ISDIR(status.st_mode):
             found.special.add(path)
+    found.unmatched = found.files.keys() - paths
     folders = [root, *sorted({os.path.dirname(path) for path in found.files}, reverse=True)[:_MOST_WATCHED]]
     found.folders = frozenset(filter(None, map(_watchable, folders)))
     return found

@@ -1,0 +1,1 @@
+"""Tailing captured files."""

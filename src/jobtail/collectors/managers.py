@@ -1,0 +1,61 @@
+"""Polls a catalog, or one manager. It connects only to the address in the configuration."""
+
+import time
+from urllib.parse import urlsplit
+
+from jobtail.collectors.base import BusyError, Collector, Outcome
+from jobtail.collectors.commands import CommandTimeoutError
+from jobtail.config import ManagerSettings
+from jobtail.model.errors import SourceError
+from jobtail.model.policy import Origin
+from jobtail.pipeline.manager_poll import take_status
+from jobtail.tracking.tracker import Tracker
+
+_PROGRAMS = {"work_queue": "work_queue_status", "taskvine": "vine_status"}
+
+
+class ManagerCollector(Collector[ManagerSettings]):
+    name = "managers"
+    kinds = tuple(_PROGRAMS)
+    is_main = True
+
+    async def collect(self) -> Outcome:
+        settings, tools = self.settings, self.tools
+        is_url = settings.catalog is not None and "://" in settings.catalog
+        reply = await (self._fetch(str(settings.catalog)) if is_url else self._ask())
+        host = settings.manager[0] if settings.manager else None
+        await tools.gate.call(
+            take_status, self.origin, reply, settings.kind, host, tools.follows_gap, tools.clock.step()
+        )
+        tools.clock.settle()
+        return Outcome()
+
+    @classmethod
+    def forget(cls, tracker: Tracker, origin: Origin) -> None:
+        tracker.cluster(origin.cluster).managers.forget(origin.name)
+
+    async def _ask(self) -> bytes:
+        settings = self.settings
+        patience = max(1, int(settings.timeout / 2))  # the tools overshoot it, and take only whole seconds
+        command = [_PROGRAMS[settings.kind], "-l", "-t", str(patience)]
+        if settings.manager is None:
+            return await self.tools.commands.output([*command, "-C", str(settings.catalog)], {})
+        command += ["--ssl"] * settings.ssl + [settings.manager[0], str(settings.manager[1])]
+        started = time.monotonic()
+        try:
+            return await self.tools.commands.output(command, {})
+        except SourceError as error:
+            waited = isinstance(error, CommandTimeoutError) or time.monotonic() - started >= max(
+                patience - 1, 0.5
+            )
+            # Each query that a busy manager leaves waiting takes a place in its queue of new connections.
+            # Six fill it, and then its workers cannot connect.
+            if (waited or "couldn't read" in str(error)) and "refused" not in str(error):
+                raise BusyError(str(error)) from None
+            raise
+
+    async def _fetch(self, url: str) -> bytes:
+        parts = urlsplit(url)
+        if not parts.path.endswith(".json"):
+            url = parts._replace(path=parts.path.rstrip("/") + "/query.json").geturl()
+        return await self.tools.download("the catalog", url)

@@ -1,0 +1,1 @@
+"""What is asked of Slurm: one module for each query."""

@@ -1,0 +1,95 @@
+"""Polls the job queue: one query a poll, through squeue or scontrol."""
+
+import secrets
+
+import structlog
+
+from jobtail.collectors.base import SLURM_KINDS, Collector, Outcome
+from jobtail.collectors.slurm.sacct import Sacct
+from jobtail.collectors.tools import Tools
+from jobtail.config import SlurmSettings
+from jobtail.formats.items import ForgedError, Problem
+from jobtail.model.errors import SourceError
+from jobtail.model.limits import QUEUE_REPLY_BYTES
+from jobtail.model.policy import Origin
+from jobtail.pipeline.core import Pipeline
+from jobtail.pipeline.gate import Gate
+from jobtail.pipeline.slurm_poll import SlurmPoll
+from jobtail.tracking.tracker import Tracker
+
+# One job with an odd name must not be able to double the load on the controller.
+_POLLS_ON_SQUEUE = 100
+# A cancellation waits at most this long for accounting to say who did it, and not at all while that fails.
+_CANCELLER_SECONDS = 2
+# An empty queue prints nothing, so an error with exit 0 must not pass for one.
+_ERRORS_WITH_EXIT_0 = ("slurm_load_jobs error", "Invalid user", "Unable to contact")
+log = structlog.get_logger()
+
+
+class QueueCollector(Collector[SlurmSettings]):
+    name = "queue"
+    kinds = SLURM_KINDS
+    is_main = True
+
+    def __init__(self, settings: SlurmSettings, tools: Tools) -> None:
+        super().__init__(settings, tools)
+        self._sacct = Sacct(tools.commands, settings, tools.thread)
+        self._lasting_secret = secrets.token_hex(8)
+        self._polls_on_squeue = 0
+        self._warned_of_wrapper = False
+
+    async def collect(self) -> Outcome:
+        poll = await self._read_queue()
+        cancelled = await poll.call(SlurmPoll.accept, self.tools.follows_gap, self.tools.clock.step())
+        self.tools.clock.settle()
+        if not self._warned_of_wrapper and await poll.call(SlurmPoll.is_unauthenticated):
+            self._warned_of_wrapper = True
+            mend = "scontrol ignores SLURM_TIME_FORMAT; put Slurm's own on PATH, ahead of any wrapper"
+            log.warning("records_not_authenticated", source=self.origin.name, mend=mend)
+        if cancelled and self.settings.accounting:
+            await self._name_cancellers(poll, cancelled)
+        while await poll.call(SlurmPoll.apply_some):
+            pass
+        if await poll.call(SlurmPoll.close, self.settings.accounting) or self.tools.follows_gap:
+            self.tools.wake("sacct", self.tools.follows_gap)
+        return Outcome()
+
+    @classmethod
+    def forget(cls, tracker: Tracker, origin: Origin) -> None:
+        tracker.cluster(origin.cluster).jobs.departures.forget(origin.name)
+
+    async def _name_cancellers(self, poll: Gate[SlurmPoll], cancelled: list[str]) -> None:
+        try:
+            await poll.call(SlurmPoll.name_cancellers, await self._sacct.by_id(cancelled, _CANCELLER_SECONDS))
+        except SourceError:
+            await self.tools.gate.call(Pipeline.query_answered, self.origin, "sacct", False)
+            self.tools.wake("sacct", True)
+
+    async def _read_queue(self) -> Gate[SlurmPoll]:
+        if self.settings.kind == "scontrol" and not self._polls_on_squeue:
+            try:
+                return await self._read_with("scontrol")
+            except ForgedError as error:
+                self._polls_on_squeue = _POLLS_ON_SQUEUE
+                problem = Problem("forged", f"{error}; asking squeue for the next {_POLLS_ON_SQUEUE} polls")
+                await self.tools.gate.call(Pipeline.reject, self.origin, "scontrol", problem)
+        # If squeue fails, the next poll tries scontrol again.
+        polls_left, self._polls_on_squeue = max(0, self._polls_on_squeue - 1), 0
+        poll = await self._read_with("squeue")
+        self._polls_on_squeue = polls_left
+        return poll
+
+    async def _read_with(self, program: str) -> Gate[SlurmPoll]:
+        # Behind a prefix the secret is among the arguments, which anyone on the node can read.
+        is_fresh = program == "squeue" or bool(self.settings.command_prefix)
+        secret = secrets.token_hex(8) if is_fresh else self._lasting_secret
+        poll = await self.tools.gate.create(SlurmPoll, self.origin, program, secret, is_fresh)
+        command, environment = await poll.call(SlurmPoll.question)
+        complaints = await self.tools.commands.stream(
+            command, environment, lambda chunk: poll.call(SlurmPoll.feed, chunk), QUEUE_REPLY_BYTES
+        )
+        for sign in _ERRORS_WITH_EXIT_0:
+            if sign in complaints:
+                raise SourceError(f"{program} exited 0, but said: {sign}")
+        await poll.call(SlurmPoll.finish)
+        return poll

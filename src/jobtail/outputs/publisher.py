@@ -1,0 +1,96 @@
+"""What follows each commit, on the tracking thread: the log's lines and a new metrics page.
+
+The event loop never reads the publisher's state. It is handed immutable values through a Listener.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+from msgspec import Struct
+
+from jobtail.config import Config
+from jobtail.model.changes import Changes
+from jobtail.model.errors import StoreError
+from jobtail.model.policy import MetricSettings
+from jobtail.outputs.logs import EventLog
+from jobtail.outputs.metrics import MetricsPage
+from jobtail.pipeline.core import Pipeline
+from jobtail.store import Store
+
+_RENDER_GAP = 1.0  # between pages, in the middle of a long poll or file
+_RETRY_SECONDS = 1.0
+_SPACES_WITHOUT_GAUGES = ("source", "file/", "outbox")  # a change to these alone spares a whole new page
+log = structlog.get_logger()
+
+
+class Listener(Struct, frozen=True):
+    """Each is called on the tracking thread, and must return at once."""
+
+    on_metrics: Callable[[bytes], object]
+    on_events: Callable[[], object]
+    on_write: Callable[[str | None], object]  # the error of each failed write, then None when one succeeds
+
+
+class Publisher:
+    """Opens the store and builds the pipeline. Once `stopping` is set, a failed write is not tried again."""
+
+    def __init__(self, config: Config, listener: Listener, stopping: threading.Event) -> None:
+        self._listener, self._stopping = listener, stopping
+        self._page = MetricsPage(config.metrics)
+        self._rendered_at, self._is_stale = 0.0, True
+        self._is_paused = False
+        self.pipeline = Pipeline(
+            Store.open(config.state_dir),
+            config.stall,
+            on_commit=self._committed,
+            on_problem=lambda origin, place, problem: self._log.problem(origin, place, problem),
+            on_write_failure=self._wait_to_retry,
+        )
+        sources = self.pipeline.tracker.health.table.live
+        self._log: EventLog = EventLog({name for name, health in sources.items() if health.last_data})
+        self._render()
+
+    def set_metrics(self, settings: MetricSettings) -> None:
+        self._page.settings, self._is_stale = settings, True
+        self._render()
+
+    def tidy(self, max_age: float, max_size: int, keep_after: int | None) -> tuple[bool, int | None]:
+        """Forget a little of what is too old. Gives whether there is more, and the store's size."""
+        pipeline = self.pipeline
+        now = pipeline.tick()
+        pipeline.tracker.expire()
+        if pipeline.tracker.work.pending:
+            pipeline.commit(is_last=False)
+        with suppress(StoreError):  # a full disk is reported by the next commit
+            return pipeline.store.prune(int(now - max_age), max_size), pipeline.store.size
+        return False, None
+
+    def _committed(self, changes: Changes, ends_collection: bool) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            log.info("store_resumed")
+            self._listener.on_write(None)
+        self._is_stale |= bool(changes.deleted) or any(
+            not row[0].startswith(_SPACES_WITHOUT_GAUGES) for row in changes.rows
+        )
+        if ends_collection or time.monotonic() - self._rendered_at > _RENDER_GAP:
+            self._render()
+        self._log.committed(changes, ends_collection)
+        if changes.events:
+            self._listener.on_events()
+
+    def _render(self) -> None:
+        self._page.render(self.pipeline.tracker, only_health=not self._is_stale)
+        self._rendered_at, self._is_stale = time.monotonic(), False
+        self._listener.on_metrics(self._page.body)
+
+    def _wait_to_retry(self, error: StoreError) -> None:
+        if not self._is_paused:
+            log.error("store_paused", error=str(error), effect="intake resumes when a write succeeds")
+        self._is_paused = True
+        self._listener.on_write(str(error))
+        if self._stopping.wait(_RETRY_SECONDS):
+            raise error
