@@ -14,7 +14,6 @@ from jobtail.collectors.runner import Runner
 from jobtail.collectors.scheduler import assignments
 from jobtail.config import Config, FileSettings, SourceSettings
 from jobtail.model.errors import JobtailError
-from jobtail.outputs.notify.channels import apprise_service
 from jobtail.outputs.web import Access
 from jobtail.pipeline.core import Pipeline
 from jobtail.pipeline.gate import Gate
@@ -36,9 +35,6 @@ async def check_all(config: Config) -> list[Finding]:
     findings = [Finding("ok", "configuration", "valid"), _check_state(config.state_dir)]
     try:
         Access(config.web)
-        for rule in config.notify:
-            if rule.apprise:
-                apprise_service(rule)
     except JobtailError as error:
         findings[0] = Finding("FAIL", "configuration", str(error))
     if config.listen[0] not in ("127.0.0.1", "::1", "localhost") and not (config.web.users or config.web.tls):

@@ -15,8 +15,8 @@ from jobtail.collectors.scheduler import Scheduler
 from jobtail.config import Config
 from jobtail.model.errors import ConfigError
 from jobtail.outputs import systemd
-from jobtail.outputs.notify import DeliveryMetrics
-from jobtail.outputs.notify.outboxes import Outboxes
+from jobtail.outputs.notify import DeliveryMetrics, Notifier
+from jobtail.outputs.outbox_places import load_places, save_places
 from jobtail.outputs.publisher import Listener, Publisher
 from jobtail.outputs.self_metrics import SelfMetrics
 from jobtail.outputs.status import Status, status_of
@@ -43,7 +43,7 @@ class Daemon:
         self._progress_at = time.monotonic()
         self._status = Status([], [], {}, {}, [])
         self._reloading = asyncio.Lock()
-        self._closing = AsyncExitStack()
+        self._closing, self._stopping = AsyncExitStack(), threading.Event()
 
     async def __aenter__(self) -> "Daemon":
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -51,7 +51,7 @@ class Daemon:
         try:
             await self._start()
         except BaseException:
-            await self._closing.aclose()
+            await self.__aexit__()
             raise
         gc.freeze()
         sources = len(self.config.sources)
@@ -62,21 +62,23 @@ class Daemon:
     async def __aexit__(self, *_: object) -> None:
         """What is not committed is read again at the next start."""
         systemd.notify("STOPPING=1")
+        self._stopping.set()
         await self._closing.aclose()
 
     async def _start(self) -> None:
         """Each part is closed before those that it was built on."""
         config, closing, access = self.config, self._closing, Access(self.config.web)
-        thread, stopping = SerialExecutor("tracking"), threading.Event()
+        thread = SerialExecutor("tracking")
         closing.callback(thread.shutdown)
-        self._publisher = await Gate.open(thread, Publisher, config, self._listener(), stopping)
+        self._publisher = await Gate.open(thread, Publisher, config, self._listener(), self._stopping)
         self.gate = await self._publisher.create(lambda publisher: publisher.pipeline)
         closing.push_async_callback(self.gate.call, lambda pipeline: pipeline.store.close())
-        closing.callback(stopping.set)
+        self._why_lost = await self.gate.call(lambda pipeline: pipeline.store.why_lost)  # any thread may ask
 
         deliveries = DeliveryMetrics(self._self_metrics.notifications, self._self_metrics.registry)
-        self._outboxes = Outboxes(self.gate, config.state_dir, deliveries, self._crashed)
-        closing.push_async_callback(self._outboxes.close)
+        load, save = partial(self.gate.call, load_places), partial(self.gate.call, save_places)
+        self._notifier = Notifier(config.state_dir, load, save, deliveries, self._crashed)
+        closing.push_async_callback(self._notifier.close)
         self._scheduler = Scheduler(self.gate, self._crashed)
         closing.push_async_callback(self._scheduler.close)
 
@@ -94,9 +96,9 @@ class Daemon:
     def _listener(self) -> Listener:
         on_loop = asyncio.get_running_loop().call_soon_threadsafe
         return Listener(
-            on_metrics=partial(on_loop, self._take_metrics),
-            on_events=partial(on_loop, lambda: self._outboxes.wake()),
-            on_write=partial(on_loop, self._take_write_error),
+            on_metrics=lambda page: on_loop(self._take_metrics, page),
+            on_events=lambda: on_loop(self._notifier.wake),
+            on_write=lambda error: on_loop(self._take_write_error, error),
         )
 
     def _take_metrics(self, page: bytes) -> None:
@@ -122,7 +124,7 @@ class Daemon:
         return self._tracked_metrics + self._self_metrics.render()
 
     async def _apply(self, config: Config) -> None:
-        await self._outboxes.apply(config.notify)  # first, as it may refuse, and must miss no event
+        await self._notifier.apply(config.notify)  # first, as it may refuse, and must miss no event
         self.config = config
         await self._scheduler.apply(config.sources, config.stall)
         await self._publisher.call(Publisher.set_metrics, config.metrics)
@@ -151,7 +153,7 @@ class Daemon:
         pause = min(_HOUSEKEEPING_SECONDS, watchdog / 4) if watchdog else _HOUSEKEEPING_SECONDS
         while True:
             has_more, size = await self._publisher.call(
-                Publisher.tidy, self.config.max_age, self.config.max_size, self._outboxes.done_up_to
+                Publisher.tidy, self.config.max_age, self.config.max_size, self._notifier.done_up_to
             )
             self._note_progress()
             if size is not None:
@@ -175,6 +177,9 @@ class Daemon:
         return f"the pipeline has been stuck for {idle:.0f} s" if idle > _STUCK_SECONDS else None
 
     def _why_unready(self) -> str | None:
+        """The causes name no path, as anyone may ask."""
+        if self._why_lost():
+            return "the store is gone, or another jobtail has taken it over; see the daemon's log"
         if self._write_error:
             return "intake is paused: the store cannot be written; see the daemon's log"
         if not self._scheduler.has_tried:

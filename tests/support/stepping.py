@@ -37,7 +37,8 @@ class Stepper:
 
     @property
     def error(self):
-        return str(self.runners[self._main].error or "")
+        error = self.runners[self._main].error
+        return error and str(error)
 
     async def close(self):
         for runner in self.runners.values():

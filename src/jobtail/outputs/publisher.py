@@ -65,7 +65,7 @@ class Publisher:
         if pipeline.tracker.work.pending:
             pipeline.commit(is_last=False)
         with suppress(StoreError):  # a full disk is reported by the next commit
-            return pipeline.store.prune(int(now - max_age), max_size), pipeline.store.size
+            return pipeline.store.prune(int(now - max_age), max_size, keep_after), pipeline.store.size
         return False, None
 
     def _committed(self, changes: Changes, ends_collection: bool) -> None:
@@ -73,7 +73,7 @@ class Publisher:
             self._is_paused = False
             log.info("store_resumed")
             self._listener.on_write(None)
-        self._is_stale |= bool(changes.deleted) or any(
+        self._is_stale |= bool(changes.deleted or changes.jobs) or any(
             not row[0].startswith(_SPACES_WITHOUT_GAUGES) for row in changes.rows
         )
         if ends_collection or time.monotonic() - self._rendered_at > _RENDER_GAP:
