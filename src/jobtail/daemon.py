@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 
 import structlog
 
@@ -76,8 +75,13 @@ class Daemon:
         self._why_lost = await self.gate.call(lambda pipeline: pipeline.store.why_lost)  # any thread may ask
 
         deliveries = DeliveryMetrics(self._self_metrics.notifications, self._self_metrics.registry)
-        load, save = partial(self.gate.call, load_places), partial(self.gate.call, save_places)
-        self._notifier = Notifier(config.state_dir, load, save, deliveries, self._crashed)
+        self._notifier = Notifier(
+            config.state_dir,
+            lambda: self.gate.call(load_places),
+            lambda changes: self.gate.call(save_places, changes),
+            deliveries,
+            self._crashed,
+        )
         closing.push_async_callback(self._notifier.close)
         self._scheduler = Scheduler(self.gate, self._crashed)
         closing.push_async_callback(self._scheduler.close)

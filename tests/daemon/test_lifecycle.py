@@ -171,7 +171,7 @@ def test_the_demo_shows_every_kind_of_capture_and_a_stall():
 def test_with_no_source_it_polls_scontrol_and_a_scrape_asks_nothing(tmp_path, scheduler):
     scheduler.hold(J(1))
     with RunningDaemon(tmp_path, "") as daemon:
-        until(lambda: samples(daemon.scrape(), "jobtail_source_query_up", query="sstat"))
+        until(lambda: samples(daemon.scrape(), "jobtail_source_query_up", query="sacct"))
         assert "scontrol --all show job" in scheduler.calls()
         assert [daemon.total("jobtail_jobs{") for _ in range(5)] == [1] * 5
         assert scheduler.calls() == []

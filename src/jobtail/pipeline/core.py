@@ -64,7 +64,7 @@ class Pipeline:
 
     def commit(self, is_last: bool = True) -> None:
         """Memory is ahead of the store until this returns, so nothing else may run meanwhile."""
-        changes = self.tracker.drain()
+        changes = self.tracker.drain(is_last)
         while changes:
             try:
                 self.store.commit(changes, self._keep_events)

@@ -52,7 +52,7 @@ class Tracker:
         for cluster in self.clusters.values():
             cluster.fill(page, settings, self.health.table.live)
 
-    def drain(self) -> Changes:
+    def drain(self, ends_collection: bool = True) -> Changes:
         for cluster in self.clusters.values():
-            cluster.save()
+            cluster.save(ends_collection)
         return self.work.drain()

@@ -2,7 +2,6 @@
 
 from typing import Any, Final, TypeAlias
 
-from msgspec import Struct, field
 
 from jobtail.model.events.base import Event, ProfileEvent, SourceEvent
 from jobtail.model.events.jobs import JOB_KINDS, JobEvent
