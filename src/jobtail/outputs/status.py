@@ -2,48 +2,13 @@
 
 from collections import Counter
 
-from msgspec import Struct
-
 from jobtail.model.states import stage
+from jobtail.queries.status import ManagerRow, SourceRow, StallRow, Status
 from jobtail.tracking.nodes import summary_state
 from jobtail.tracking.tracker import Tracker
 
 
-class SourceRow(Struct):
-    name: str
-    cluster: str
-    up: bool
-    last_success: int | None
-    note: str | None
-
-
-class StallRow(Struct):
-    cluster: str
-    job_id: str | None
-    name: str
-    user: str
-    reason: str
-    since: int
-    count: int
-
-
-class ManagerRow(Struct):
-    cluster: str
-    project: str
-    owner: str
-    status: str
-    tasks_waiting: float | None
-    tasks_running: float | None
-    tasks_done: float | None
-    workers_connected: float | None
-
-
-class Status(Struct):
-    sources: list[SourceRow]
-    stalls: list[StallRow]
-    jobs: dict[str, dict[str, int]]  # by cluster and state
-    nodes: dict[str, dict[str, int]]
-    managers: list[ManagerRow]
+__all__ = ["Status", "status_of"]
 
 
 def status_of(tracker: Tracker) -> Status:

@@ -1,6 +1,5 @@
 """A job's events as stretches of time in each state."""
 
-from collections import defaultdict
 from datetime import datetime
 
 from msgspec import Struct
@@ -34,14 +33,7 @@ def seconds(text: str) -> int:
 
 def lanes(events: list[StoredEvent]) -> list[Lane]:
     """From the events of one job or array, oldest first."""
-    by_cluster: defaultdict[str, list[StoredEvent]] = defaultdict(list)
-    for event in events:
-        by_cluster[event["cluster"]].append(event)
-    return [
-        _lane(f"{cluster} {label}" if len(by_cluster) > 1 else label, history)
-        for cluster, own in by_cluster.items()
-        for label, history in _histories(own)
-    ]
+    return [_lane(label, history) for label, history in _histories(events)] if events else []
 
 
 def _histories(events: list[StoredEvent]) -> list[tuple[str, list[StoredEvent]]]:

@@ -14,6 +14,7 @@ from jobtail.store.event_index import BLOCK, NAME_START, NODE_KINDS, first_unind
 _TASKS = re.compile(r"(\d+)_(?:(\d{1,9})|\[([\d,:-]+)(?:%\d+)?\])", re.ASCII)
 _WILDCARD = re.compile(r"[*?\[]")
 _ANY = "(SELECT value FROM json_each(?))"  # one parameter holds a list of any length
+_STALL_KINDS = ("job_stalled", "manager_stalled")
 _FAILED_KINDS = ("job_requeued", "task_exited", "tasks_failed", "tasks_exhausted")
 
 
@@ -35,7 +36,7 @@ class EventFilter(Struct, frozen=True):
     states: tuple[str, ...] = ()  # the one that a job or node went to, or in which an attempt ended
     causes: tuple[str, ...] = ()
     failed: bool = False
-    incarnation: int | None = None  # with `job`: only that one of the jobs that have had its id
+    stalled: bool = False
 
 
 class Span(NamedTuple):
@@ -103,6 +104,9 @@ class Search:
             )
             states = [term("state", state) for state in UNSUCCESSFUL_ENDS]
             self._terms.append([*states, *(term("kind", kind) for kind in _FAILED_KINDS)])
+        if wanted.stalled:
+            self._require(f"kind IN {_STALL_KINDS}")
+            self._terms.append([term("kind", kind) for kind in _STALL_KINDS])
         if wanted.since:
             self._require("time >= ?", wanted.since)
         if wanted.until:

@@ -1,7 +1,7 @@
 """Which of the jobs that have had one id an event belongs to.
 
 An incarnation is a job's first submit time, so an event belongs to the last one that is not after it.
-The exception is `job_vanished`: the loss of a job may be noticed only when its id is seen on the next.
+But that a job has vanished, and so is no longer stalled, may be noticed only when its id is seen on the next.
 """
 
 from bisect import bisect_right
@@ -16,7 +16,7 @@ def incarnations_of(events: Sequence[StoredEvent], incarnations: Sequence[int]) 
     starts = [iso(incarnation) for incarnation in incarnations]
     found: list[int] = []
     for event in events:
-        if found and event["kind"] == "job_vanished":
+        if found and event["kind"] in ("job_vanished", "job_recovered"):
             found.append(found[-1])
         else:
             found.append(incarnations[max(0, bisect_right(starts, event["time"]) - 1)])

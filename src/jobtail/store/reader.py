@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
-from msgspec import DecodeError, json, msgpack, structs
+from msgspec import DecodeError, json, msgpack
 
 from jobtail.model.attempts import Attempt
 from jobtail.model.changes import TOTALS_SPACE
@@ -230,17 +230,12 @@ class StoreReader:
 
         Also gives the id to go on from, or None at the end.
         """
-        if wanted.job and wanted.incarnation is not None:
-            own = self._of_incarnation(wanted)
-            own = [event for event in own if after < event["id"] < (NEVER if before is None else before)]
-            events = (own if before is None else own[::-1])[:limit]
-        else:
-            bodies = self._in_place(lambda connection: Search(connection, wanted).by_id(after, before, limit))
-            events = list(self._decoded(json.decode, bodies, "events"))
+        bodies = self._in_place(lambda connection: Search(connection, wanted).by_id(after, before, limit))
+        events = list(self._decoded(json.decode, bodies, "events"))
         return events, events[-1]["id"] if events and len(events) == limit else None
 
     def events(self, wanted: EventFilter, after: int = 0) -> Iterator[StoredEvent]:
-        if wanted.job:  # each page would go through all of the job's events again
+        if wanted.job or wanted.jobs:  # each page would go through all of the job's events again
             yield from self.page(wanted, after, NEVER)[0]
             return
         resume: int | None = after
@@ -252,10 +247,6 @@ class StoreReader:
         self, wanted: EventFilter, beyond: tuple[str, int] | None, limit: int, newest_first: bool
     ) -> list[StoredEvent]:
         """In the order of their times and then of their ids, going on from a time and an id."""
-        if wanted.job and wanted.incarnation is not None:
-            own = {(event["time"], event["id"]): event for event in self._of_incarnation(wanted)}
-            places = [at for at in own if beyond is None or (at < beyond if newest_first else at > beyond)]
-            return [own[at] for at in sorted(places, reverse=newest_first)[:limit]]
         bodies = self._in_place(lambda opened: Search(opened, wanted).by_time(beyond, limit, newest_first))
         return list(self._decoded(json.decode, bodies, "events"))
 
@@ -273,10 +264,3 @@ class StoreReader:
             for event, incarnation in zip(own, incarnations_of(own, known), strict=True):
                 found.setdefault((*job, incarnation), []).append(event)
         return found
-
-    def _of_incarnation(self, wanted: EventFilter) -> list[StoredEvent]:
-        histories = self.by_incarnation(self.events(EventFilter(job=wanted.job, cluster=wanted.cluster)))
-        ids = {event["id"] for job, own in histories.items() if job[2] == wanted.incarnation for event in own}
-        return [
-            event for event in self.events(structs.replace(wanted, incarnation=None)) if event["id"] in ids
-        ]

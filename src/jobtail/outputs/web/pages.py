@@ -7,18 +7,20 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from jobtail import __version__
-from jobtail.model.events import KINDS, StoredEvent
+from jobtail.model.events import KINDS
 from jobtail.model.states import UNSUCCESSFUL_ENDS, stage
 from jobtail.model.text import clip, printable
 from jobtail.model.times import brief_duration, iso
+from jobtail.model.tracked import NEVER
 from jobtail.outputs import timeline, wording
-from jobtail.outputs.status import Status
-from jobtail.store import EventFilter, StoreReader
+from jobtail.queries.events import History, event_filter, split_by_job
+from jobtail.queries.filters import Filter, JobId, read_job_id
+from jobtail.queries.status import Status
+from jobtail.store import StoreReader
 
 _EVENTS_SHOWN = 30
 _TIMELINES_SHOWN = 8
 _EVENTS_OF_A_JOB = 2000
-_NO_LAST_ID = 2**62
 
 
 def _tone(state: str) -> str:
@@ -43,30 +45,45 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters.update(printable=printable, clip=clip, duration=brief_duration, iso=iso, tone=_tone)
-_templates.globals.update(wording=wording, span=_span, version=__version__, kinds=KINDS)
+_templates.globals.update(
+    wording=wording, span=_span, version=__version__, kinds=KINDS, lanes_of=timeline.lanes
+)
 
 
-def _history(store: StoreReader, job: str) -> list[StoredEvent]:
-    return store.page(EventFilter(job=job), limit=_EVENTS_OF_A_JOB, before=_NO_LAST_ID)[0][::-1]
+def _histories(
+    store: StoreReader, job: JobId, cluster: str | None, before: int | None = None
+) -> tuple[list[History], int | None]:
+    """From the id's newest events, and the id below which there may be more."""
+    wanted = event_filter(Filter(jobs=(job,), cluster=cluster))
+    events, older = store.page(wanted, limit=_EVENTS_OF_A_JOB, before=before or NEVER)
+    return split_by_job(store, reversed(events)), older
 
 
 def front_page(
     store: StoreReader,
     status: Status,
-    wanted: EventFilter,
+    wanted: Filter,
     before: int | None,
     form: dict[str, str],
     complaint: str | None,
 ) -> str:
-    events, resume = store.page(wanted, limit=_EVENTS_SHOWN, before=before or _NO_LAST_ID)
+    events, resume = store.page(event_filter(wanted), limit=_EVENTS_SHOWN, before=before or NEVER)
+    shown = {event["id"] for event in events}
     jobs = dict.fromkeys(
-        event.get("array_job_id") or event["job_id"] for event in events if "job_id" in event
+        (JobId(event.get("array_job_id") or event["job_id"]), event["cluster"])
+        for event in events
+        if "job_id" in event
     )
-    histories = ((job, _history(store, job)) for job in islice(jobs, _TIMELINES_SHOWN))
+    histories = (
+        history
+        for job in jobs
+        for history in _histories(store, *job)[0]
+        if any(event["id"] in shown for event in history.events)
+    )
     return _templates.get_template("front.html").render(
         status=status,
         events=events,
-        timelines=[(job, history[-1], timeline.lanes(history)) for job, history in histories if history],
+        histories=list(islice(histories, _TIMELINES_SHOWN)),
         older=resume and urlencode({**form, "before": resume}),
         form=form,
         complaint=complaint,
@@ -74,9 +91,18 @@ def front_page(
     )
 
 
-def job_page(store: StoreReader, job: str) -> tuple[str, bool]:
-    events = _history(store, job)
-    template = _templates.get_template("job.html")
-    return template.render(job=job, events=events, lanes=timeline.lanes(events), now=int(time.time())), bool(
-        events
+def job_page(store: StoreReader, job: str, cluster: str | None, before: int | None) -> tuple[str, bool]:
+    """The page, and whether the id names any job."""
+    try:
+        named, complaint = read_job_id(job), None
+    except ValueError as error:
+        named, complaint = None, str(error)
+    histories, older = _histories(store, named, cluster, before) if named else ([], None)
+    page = _templates.get_template("job.html").render(
+        job=job,
+        histories=histories,
+        complaint=complaint,
+        older=older and urlencode({"cluster": cluster or "", "before": older}),
+        now=int(time.time()),
     )
+    return page, bool(histories)

@@ -2,21 +2,28 @@
 
 import importlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import closing, suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec import Struct, json
 
 from jobtail.model.errors import StoreError
 from jobtail.model.limits import EVENTS_PER_PAGE
-from jobtail.outputs.filters import event_filter
-from jobtail.outputs.status import Status
+from jobtail.model.times import iso
 from jobtail.outputs.web.access import Access
-from jobtail.store import EventFilter, StoreReader
+from jobtail.queries.events import event_filter, split_by_job
+from jobtail.queries.filters import EVENT_FILTERS, Filter, read_filter
+from jobtail.queries.status import Status, read_status
+from jobtail.store import StoreReader
 from jobtail.threads import SerialExecutor
+
+T = TypeVar("T")
 
 _OPEN_ROUTES = ("/healthz", "/readyz")
 _HEADERS = {
@@ -27,13 +34,15 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_COMPLAINT_SECONDS = 60
+log = structlog.get_logger()
 
 
 class Readouts(Struct):
     """What the daemon lets the site see."""
 
     metrics: Callable[[], bytes]
-    status: Callable[[], Awaitable[Status]]
+    status: Callable[[], Awaitable[Status]] | None  # with None, the front page reads it from the store
     why_unhealthy: Callable[[], str | None]
     why_unready: Callable[[], str | None]
 
@@ -43,6 +52,7 @@ class Site:
         self.access = access
         self._readouts, self._state_dir = readouts, state_dir
         self._reading, self._hashing = SerialExecutor("web reads"), SerialExecutor("web auth")
+        self._quiet_until = 0.0
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guard], client_max_size=1024)
@@ -66,7 +76,10 @@ class Site:
             raise web.HTTPUnauthorized(headers={"WWW-Authenticate": 'Basic realm="jobtail", charset="UTF-8"'})
         try:
             response = await handler(request)
-        except StoreError:
+        except StoreError as error:
+            if time.monotonic() >= self._quiet_until:  # a client that keeps asking must not fill the log
+                self._quiet_until = time.monotonic() + _COMPLAINT_SECONDS
+                log.error("store_unreadable", route=request.path, error=str(error))
             response = web.Response(status=503, text="the store cannot be read; see the daemon's log\n")
         response.headers.update(_HEADERS)
         return response
@@ -82,13 +95,10 @@ class Site:
 
         return answer
 
-    async def _read(self, use: Callable[[StoreReader], Any]) -> Any:
-        def read() -> Any:
-            store = StoreReader.open(self._state_dir)
-            try:
-                return use(store)
-            finally:
-                store.close()
+    async def _read(self, use: Callable[[StoreReader], T]) -> T:
+        def read() -> T:
+            with closing(StoreReader.open(self._state_dir)) as store:
+                return store.read(lambda: use(store))
 
         return await self._reading.run(read)
 
@@ -100,26 +110,46 @@ class Site:
                 raise ValueError(f"limit must be from 1 to {EVENTS_PER_PAGE}")
         except ValueError as error:
             return web.json_response({"error": str(error)}, status=400)
-        events, resume = await self._read(lambda store: store.page(wanted, after, limit or 100))
-        reached = resume or (events[-1]["id"] if events else after)
-        body = json.encode({"events": events, "next_after": reached, "more": resume is not None})
+        body = await self._read(lambda store: json.encode(_events_reply(store, wanted, after, limit or 100)))
         return web.Response(body=body, content_type="application/json")
 
     async def _front_page(self, request: web.Request) -> web.Response:
-        status, form = await self._readouts.status(), {key: _text(request, key) for key in request.query}
+        form = {key: _text(request, key) for key in request.query}
         try:
             wanted, before, complaint = _filter(request), _number(request, "before"), None
         except ValueError as error:
-            wanted, before, complaint = EventFilter(), None, str(error)
+            wanted, before, complaint = Filter(), None, str(error)
+        status = await (self._readouts.status() if self._readouts.status else self._read(read_status))
         page = await self._read(
             lambda store: _pages().front_page(store, status, wanted, before, form, complaint)
         )
         return web.Response(text=page, content_type="text/html", status=400 if complaint else 200)
 
     async def _job_page(self, request: web.Request) -> web.Response:
-        job = request.match_info["job"].encode(errors="replace").decode()
-        page, found = await self._read(lambda store: _pages().job_page(store, job))
+        job, cluster = request.match_info["job"].encode(errors="replace").decode(), _text(request, "cluster")
+        try:
+            before = _number(request, "before")
+        except ValueError as error:
+            return web.Response(text=f"{error}\n", status=400)
+        page, found = await self._read(lambda store: _pages().job_page(store, job, cluster or None, before))
         return web.Response(text=page, content_type="text/html", status=200 if found else 404)
+
+
+def _events_reply(store: StoreReader, wanted: Filter, after: int, limit: int) -> dict[str, object]:
+    events, resume = store.page(event_filter(wanted), after, limit)
+    reached = resume or (events[-1]["id"] if events else after)
+    reply = {"events": events, "next_after": reached, "more": resume is not None}
+    if wanted.jobs:  # an id can name several jobs, so say which events are whose
+        reply["jobs"] = [
+            {
+                "cluster": history.cluster,
+                "job_id": history.job_id,
+                "submit_time": iso(history.incarnation) if history.incarnation else None,
+                "event_ids": [event["id"] for event in history.events],
+            }
+            for history in split_by_job(store, events)
+        ]
+    return reply
 
 
 def _pages() -> Any:
@@ -131,11 +161,20 @@ def _text(request: web.Request, key: str) -> str:
     return request.query.get(key, "").strip().encode(errors="replace").decode()
 
 
-def _filter(request: web.Request) -> EventFilter:
-    kinds = [kind for kind in request.query.getall("kind", []) if kind]
-    return event_filter(
-        _text(request, "job"), _text(request, "user"), kinds, _text(request, "since"), time.time()
-    )
+def _filter(request: web.Request) -> Filter:
+    """These routes have always passed over parameters that they do not know."""
+    pairs = [(name, text) for name, text in request.query.items() if name in EVENT_FILTERS]
+    return read_filter(_times_in_utc(pairs), time.time(), EVENT_FILTERS)
+
+
+def _times_in_utc(pairs: Iterable[tuple[str, str]]) -> Iterable[tuple[str, str]]:
+    """Events are served in UTC, so that is what a date with no zone means here."""
+    for name, text in pairs:
+        moment = None
+        if name in ("since", "until") and "-" in text:
+            with suppress(ValueError):
+                moment = datetime.fromisoformat(text.strip())
+        yield name, moment.replace(tzinfo=UTC).isoformat() if moment and not moment.tzinfo else text
 
 
 def _number(request: web.Request, key: str) -> int | None:

@@ -1,0 +1,115 @@
+"""Sources, stalls and the queue as of the last commit, for `jobtail status` and the front page.
+
+Nothing here reads the whole queue: its totals are stored at each commit, and stalled jobs have an index.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from jobtail.model.changes import TOTALS_SPACE
+from jobtail.model.states import stage
+from jobtail.store import StoreReader
+from jobtail.tracking.health import Health
+from jobtail.tracking.managers.run import Run
+from jobtail.tracking.nodes import TrackedNode, summary_state
+
+
+class SourceRow(Struct):
+    name: str
+    cluster: str
+    up: bool
+    last_success: int | None
+    note: str | None
+    last_data: int | None = None  # a file can be readable and yet not have been written for hours
+
+
+class StallRow(Struct):
+    cluster: str
+    job_id: str | None
+    name: str
+    user: str
+    reason: str
+    since: int
+    count: int
+
+
+class ManagerRow(Struct):
+    cluster: str
+    project: str
+    owner: str
+    status: str
+    tasks_waiting: float | None
+    tasks_running: float | None
+    tasks_done: float | None
+    workers_connected: float | None
+
+
+class Status(Struct):
+    sources: list[SourceRow]
+    stalls: list[StallRow]
+    jobs: dict[str, dict[str, int]]  # by cluster and state
+    nodes: dict[str, dict[str, int]]
+    managers: list[ManagerRow]
+    daemon_running: bool = True  # if not, all the rest is as it was at `written_at`
+    written_at: int | None = None
+
+
+def read_status(store: StoreReader, cluster: str | None = None) -> Status:
+    return store.read(lambda: _read(store, cluster))
+
+
+def _read(store: StoreReader, only: str | None) -> Status:
+    status = Status([], _job_stalls(store, only), {}, {}, [], store.has_daemon(), store.written_at())
+    for name, health in sorted(store.space("source", Health).items()):
+        if only in (None, health.cluster):
+            status.sources.append(
+                SourceRow(
+                    name, health.cluster, health.is_up, health.last_success, _note(health), health.last_data
+                )
+            )
+    totals = store.space(TOTALS_SPACE, dict[str, int])
+    for cluster in sorted({source.cluster for source in status.sources}):
+        if jobs := totals.get(cluster):
+            status.jobs[cluster] = dict(sorted(jobs.items(), key=lambda item: (stage(item[0]), item[0])))
+        if nodes := store.space(f"node/{cluster}", TrackedNode).values():
+            states = Counter(summary_state(entry.node.state) for entry in nodes)
+            status.nodes[cluster] = dict(states.most_common())
+        _add_managers(status, cluster, store.space(f"manager/{cluster}", Run).values())
+    status.stalls.sort(key=lambda row: row.since)
+    return status
+
+
+def _note(health: Health) -> str | None:
+    if health.error:
+        return health.error
+    if health.files == 0:
+        return "no file matches yet"
+    failing = [query for query, works in health.queries.items() if not works]
+    return f"no {' or '.join(failing)}" if failing else None
+
+
+def _job_stalls(store: StoreReader, only: str | None) -> list[StallRow]:
+    """The tasks of an array that are stalled in the same way make one row."""
+    rows: dict[tuple[str, str, str], StallRow] = {}
+    where = "stall IS NOT NULL AND cluster = coalesce(?, cluster) ORDER BY stalled_since"
+    for stored in store.jobs(where, (only,)):
+        entry, job = stored.entry, stored.entry.job
+        for timer in entry.timers:
+            if timer.announced:
+                whose = (stored.cluster, entry.public_id, job.name or "", job.user or "")
+                row = StallRow(*whose, timer.reason, timer.since, 0)
+                rows.setdefault((stored.cluster, entry.public_id, timer.reason), row).count += entry.count
+    return list(rows.values())
+
+
+def _add_managers(status: Status, cluster: str, runs: Iterable[Run]) -> None:
+    for run in runs:
+        project, owner = run.manager.project or f"port {run.manager.port}", run.manager.owner or ""
+        if run.status != "gone":
+            figures = (run.manager.figures.get(key) for key in ManagerRow.__struct_fields__[4:])
+            status.managers.append(ManagerRow(cluster, project, owner, run.status, *figures))
+        for reason, timer in run.timers.items():
+            if timer.announced and run.status == "active":
+                status.stalls.append(StallRow(cluster, None, project, owner, reason, timer.since, 1))
