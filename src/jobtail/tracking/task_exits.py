@@ -22,7 +22,7 @@ class TaskExitTracker:
             return
         self._told.retire(key, True, snapshot.time)
         # For a task killed by a signal, the log has the signal's number in place of an exit code.
-        status = task.exit_status
+        status = -1 if task.exit_status is None else task.exit_status
         code = None if status < 0 else f"0:{status}" if task.result == "SIGNAL" else f"{status}:0"
         labels = (self._cluster, snapshot.origin.name, task.result, code or "(none)")
         self._work.counters.add(TASK_EXITS, labels)

@@ -75,20 +75,21 @@ def status_record(fields: Mapping[str, Any], now: int | None) -> Manager | Facto
         start_time=_time(fields.get("starttime")),
         last_heard_time=last_heard,
         own_clock=own_clock,
-        figures=_figures(fields),
+        figures=read_figures(fields),
         categories=_categories(fields.get("categories")),
         captured_at=now or max(int(own_clock or 0), last_heard or 0) or None,
+        start_microseconds=started or None,
     )
 
 
-def _figures(fields: Mapping[str, Any]) -> dict[str, int | float]:
+def read_figures(fields: Mapping[str, Any]) -> dict[str, int | float]:
     figures: dict[str, int | float] = {}
     for name, keys in _SOURCES.items():
         amount = next((_whole(fields[key]) for key in keys if key in fields), None)
         if amount is not None:
             scale = MIB if name.endswith("_bytes") else 1
             figures[name] = amount / 1e6 if name.endswith("_seconds") else min(amount * scale, LARGEST_NUMBER)
-    if "workers_blocked" in fields:
+    if "workers_blocked" in fields:  # a list of hosts
         figures["workers_blocked"] = len(_listed(fields["workers_blocked"]))
     # The record's own workers_lost counts port checks and misses hung nodes.
     departures = [

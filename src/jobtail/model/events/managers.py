@@ -20,6 +20,31 @@ MANAGER_KINDS: Final = (
     "tasks_cancelled",
     "tasks_exhausted",
     "queue_drained",
+    "task_retried",
+    "task_looping",
+    "worker_suspect",
+)
+
+# Why a task or one of its attempts failed. It is a closed list, so it is safe as a label.
+TASK_CAUSES: Final = (
+    "input_missing",
+    "output_missing",
+    "out_of_memory",
+    "out_of_disk",
+    "time_limit",
+    "deadline",
+    "resource_exhausted",
+    "signal",
+    "worker_lost",
+    "forsaken",
+    "library_exit",
+    "library_missing",
+    "retry_limit",
+    "monitor_error",
+    "transfer_error",
+    "command_not_found",
+    "not_executable",
+    "exit_status",
 )
 
 
@@ -35,6 +60,7 @@ class ManagerEvent(Event):
     since: str | None = None
     hint: str | None = None
     tasks_left: int | None = None
+    manager_run: str | None = None  # the same on every event of one run of a manager
 
 
 class TaskEvent(Event):
@@ -43,3 +69,24 @@ class TaskEvent(Event):
     result: str
     exit_code: str | None
     signal: str | None
+    cause: str | None = None
+    evidence: str | None = None  # what the log says, in words
+    category: str | None = None
+    worker: str | None = None
+    attempt: int | None = None
+    project: str | None = None
+    owner: str | None = None
+    manager_run: str | None = None
+
+
+class WorkerEvent(Event):
+    """A worker that fails every task that it is given."""
+
+    manager_pid: int
+    worker: str
+    failures: int
+    cause: str | None
+    evidence: str | None
+    project: str | None = None
+    owner: str | None = None
+    manager_run: str | None = None

@@ -1,6 +1,12 @@
 """Work Queue's records. They are stored by position: add a field at the end, with a default."""
 
+from typing import Literal, TypeAlias
+
 from msgspec import Struct
+
+Step: TypeAlias = Literal[
+    "start", "end", "connected", "disconnected", "waiting", "running", "retrieved", "cancelled", "library"
+]
 
 
 class Category(Struct, array_like=True, frozen=True):
@@ -28,6 +34,12 @@ class Manager(Struct, array_like=True):
     figures: dict[str, int | float]
     categories: tuple[Category, ...] = ()
     captured_at: int | None = None
+    start_microseconds: int | None = None  # ties a manager to its logs, which do not name it
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether it is known only from its logs, which hold no project, owner or port."""
+        return self.port == 0
 
 
 class Factory(Struct, array_like=True):
@@ -47,9 +59,28 @@ class TaskExit(Struct, array_like=True):
     manager_pid: int
     task_id: int
     result: str
-    exit_status: int
+    exit_status: int | None  # older logs have none
     microseconds: int
     captured_at: int | None = None
+    log_start: int | None = None  # the microseconds of the log's START line
+    exceeded: str | None = None  # the limits that it broke, as "memory 50 MB"
+
+
+class Transaction(Struct, array_like=True, gc=False):
+    """Any other line of that log that bears on a task's fate."""
+
+    step: Step
+    manager_pid: int
+    microseconds: int
+    captured_at: int
+    log_start: int | None = None
+    task_id: int = 0
+    category: str | None = None
+    attempt: int | None = None  # only TaskVine counts them
+    worker: str | None = None  # as the log's task lines name it: an address, or TaskVine's id
+    address: str | None = None  # of a worker that connects
+    result: str | None = None  # of an attempt; or why a worker left; or the system of a manager that starts
+    exceeded: str | None = None
 
 
 _MANAGER_FIGURES = """

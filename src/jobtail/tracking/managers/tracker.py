@@ -8,11 +8,13 @@ from jobtail.model.events import ManagerEvent
 from jobtail.model.limits import MANAGERS
 from jobtail.model.metrics import OVERFLOW
 from jobtail.model.policy import StallLimits
-from jobtail.model.records import Factory, Manager
+from jobtail.model.records import Factory, Manager, TaskExit
+from jobtail.model.records.managers import Transaction
 from jobtail.model.times import DAY, MINUTE, iso
 from jobtail.tracking.managers import stalls
 from jobtail.tracking.managers.run import Run
 from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.task_exits import TaskExitTracker
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 _COUNTED = {
@@ -62,6 +64,11 @@ class ManagerTracker:
         self.factories = work.table(f"factory/{cluster}", TrackedFactory)
         self._refilling_until: dict[str, int] = {}
         self._swept_at: dict[str, int] = {}  # by source
+        self._task_exits = TaskExitTracker(cluster, work)
+
+    def observe_log(self, line: TaskExit | Transaction, snapshot: Snapshot) -> None:
+        if isinstance(line, TaskExit):
+            self._task_exits.observe(line, snapshot)
 
     def observe(self, manager: Manager, snapshot: Snapshot) -> None:
         if not snapshot.origin.scope.holds_manager(manager):
