@@ -7,18 +7,25 @@ import click
 
 from jobtail.locations import configured_state_dir
 from jobtail.model.times import brief_duration, local_time
+from jobtail.queries.job_lookup import check_cluster
 from jobtail.store import StoreReader
 
 
-def open_store(config: Path | None, state_dir: Path | None) -> StoreReader:
-    return StoreReader.open(state_dir or configured_state_dir(config))
+def open_store(config: Path | None, state_dir: Path | None, cluster: str | None = None) -> StoreReader:
+    """Pass the value of `--cluster`, to have it checked."""
+    store = StoreReader.open(state_dir or configured_state_dir(config))
+    try:
+        check_cluster(store, cluster)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    return store
 
 
 def say_if_stale(store: StoreReader, to_stderr: bool) -> None:
     """With no daemon, say how old the data is. Pass `to_stderr` where a program reads the output."""
     if store.has_daemon():
         return
-    written = int(store.path.stat().st_mtime)
+    written = store.written_at() or int(store.path.stat().st_mtime)
     age = brief_duration(max(0, time.time() - written))
     notice = f"The daemon is not running. This is what it knew {age} ago, at {local_time(written)}."
     click.secho(notice, fg="yellow", err=to_stderr)

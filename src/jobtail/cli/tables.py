@@ -9,9 +9,9 @@ import click
 
 from jobtail.model.text import clip, printable, width_of
 
-_SHORTENED = "Shortened to fit. Pipe the output, or use --json, to see all of it."
 _GAP = "  "
 _NARROWEST = 8
+_COMFORTABLE = 20  # a spare column goes before another is cut to less than this
 
 
 def terminal_width() -> int | None:
@@ -19,12 +19,14 @@ def terminal_width() -> int | None:
     return max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else None
 
 
-def note_shortening() -> None:
-    """Say, once and when the command ends, that something was left out."""
+def note_shortening(columns: Sequence[str] = ()) -> None:
+    """Say, once and when the command ends, that text was cut or that these columns were left out."""
     context = click.get_current_context()
     if not context.meta.get("shortened"):
         context.meta["shortened"] = True
-        context.call_on_close(lambda: click.secho(_SHORTENED, dim=True, color=context.color))
+        without = f", without {', '.join(columns)}" if columns else ""
+        note = f"Shortened to fit{without}.\nPipe the output, or use --json, to see all of it."
+        context.call_on_close(lambda: click.secho(note, dim=True, color=context.color))
 
 
 def fit_line(line: str, room: int | None) -> str:
@@ -40,11 +42,13 @@ def print_table(
     numbers: Collection[str] = (),
     whole: Collection[str] = (),
     colours: Sequence[str | None] = (),
+    spare: Sequence[str] = (),
 ) -> None:
     """Print rows under headings. None is shown as "-".
 
     The columns named in `numbers` are set to the right. They, the first column and those named in `whole`
-    are never shortened. `colours` has a colour, or None, for each row.
+    are never shortened. `colours` has a colour, or None, for each row. A terminal that is too narrow
+    does without the `spare` columns, in their order.
     """
     cells = [[printable("-" if cell is None else cell) for cell in row] for row in rows]
     widths = [max(map(width_of, column)) for column in zip(headings, *cells, strict=True)]
@@ -53,16 +57,27 @@ def print_table(
         _print_plain(headings, cells, widths, numbers)
         return
     flexible = [at for at, heading in enumerate(headings) if at and heading not in (*numbers, *whole)]
-    fitted = _fit(widths, flexible, room)
-    _draw(headings, cells, fitted, numbers, colours)
-    if fitted != widths:
-        note_shortening()
+    kept = {at: min(width, _COMFORTABLE) if at in flexible else width for at, width in enumerate(widths)}
+    left_out = []
+    for heading in spare:
+        if heading in headings and _span(kept.values()) > room:
+            del kept[headings.index(heading)]
+            left_out.append(heading)
+    fitted = _fit({at: widths[at] for at in kept}, [at for at in flexible if at in kept], room)
+    shown = [[row[at] for at in kept] for row in cells]
+    _draw([headings[at] for at in kept], shown, list(fitted.values()), numbers, colours)
+    if list(fitted.values()) != widths:
+        note_shortening(left_out)
 
 
-def _fit(widths: list[int], flexible: list[int], room: int) -> list[int]:
+def _span(widths: Collection[int]) -> int:
+    return sum(widths) + len(_GAP) * (len(widths) - 1)
+
+
+def _fit(widths: dict[int, int], flexible: list[int], room: int) -> dict[int, int]:
     """Take from the widest flexible column until the table fits, or none has more to give."""
-    fitted = [min(width, room) if at in flexible else width for at, width in enumerate(widths)]
-    while flexible and sum(fitted) + len(_GAP) * (len(fitted) - 1) > room:
+    fitted = {at: min(width, room) if at in flexible else width for at, width in widths.items()}
+    while flexible and _span(fitted.values()) > room:
         widest = max(flexible, key=fitted.__getitem__)
         if fitted[widest] <= _NARROWEST:
             break
@@ -106,5 +121,4 @@ def _draw(
         # As Text, a job named "[red]" stays a name.
         table.add_row(*map(Text, row), style=colours[number] if colours else None)
     colour_system = None if os.environ.get("NO_COLOR") else "standard"
-    needed = sum(widths) + len(_GAP) * (len(widths) - 1)
-    Console(width=needed, height=1, color_system=colour_system).print(table)  # type: ignore[arg-type]
+    Console(width=_span(widths), height=1, color_system=colour_system).print(table)  # type: ignore[arg-type]

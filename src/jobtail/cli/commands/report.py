@@ -1,0 +1,86 @@
+"""`jobtail report`: what was used, and what was wasted."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jobtail.cli import rows as output
+from jobtail.cli.filter_options import chosen_filter, filter_options
+from jobtail.cli.job_table import percent
+from jobtail.cli.options import config_option, csv_option, json_option, state_option
+from jobtail.cli.reading import open_store, say_if_stale
+from jobtail.cli.tables import print_table
+from jobtail.model.times import HOUR, brief_duration, local_time
+from jobtail.queries.report import GROUPINGS, REPORT_FILTERS, Report, report
+
+
+@click.command()
+@click.option("--by", type=click.Choice(GROUPINGS), default="user", show_default=True, help="What has a row.")
+@filter_options(REPORT_FILTERS)
+@json_option
+@csv_option
+@config_option
+@state_option
+def command(
+    by: str, as_json: bool, as_csv: bool, config: Path | None, state_dir: Path | None, **filters: Any
+) -> None:
+    """Sum up use, waste and waiting.
+
+    The sums are over the attempts that ended between --since and --until, or over all that are stored.
+    Wasted time was allocated to attempts that did not complete.
+
+    \b
+    jobtail report --by account --since 30d
+    jobtail report --by cause --me
+    """
+    wanted, for_programs = chosen_filter(filters), output.is_for_programs(as_json, as_csv)
+    store = open_store(config, state_dir, wanted.cluster)
+    found = report(store, by, wanted)
+    say_if_stale(store, to_stderr=for_programs)
+    if as_json:
+        output.print_json(found.rows)
+    elif as_csv:
+        output.print_csv(found.fields, found.rows)
+    elif found.rows:
+        last = "now" if wanted.until is None else local_time(wanted.until)
+        click.echo(f"Attempts that ended from {local_time(found.first_end or 0)} until {last}.")
+        _print_report(by, found)
+    else:
+        click.echo("No stored attempt matches.")
+
+
+def _print_report(by: str, found: Report) -> None:
+    has_clusters = len({row.get("cluster") for row in found.rows}) > 1
+    labels = [(row[by] or "(none)") + (f" ({row['cluster']})" if has_clusters else "") for row in found.rows]
+    rows = [*found.rows, found.total]
+    columns = {
+        by.upper(): [*labels, "total"],
+        "ATTEMPTS": [f"{row['attempts']:,}" for row in rows],
+        "UNSUCCESSFUL": [f"{row['unsuccessful']:,}" for row in rows],
+        "CPU HOURS": [_hours(row["cpu_seconds"]) for row in rows],
+        "WASTED": [_hours(row["wasted_cpu_seconds"]) for row in rows],
+        "GPU HOURS": [_hours(row["gpu_seconds"]) for row in rows],
+        "GPU WASTED": [_hours(row["wasted_gpu_seconds"]) for row in rows],
+        "CPU USE": [percent(row["cpu_efficiency"]) for row in rows],
+        "WAIT P50": [_wait(row.get("wait_p50_seconds")) for row in rows],
+        "WAIT P90": [_wait(row.get("wait_p90_seconds")) for row in rows],
+    }
+    if not found.total["gpu_seconds"]:
+        del columns["GPU HOURS"], columns["GPU WASTED"]
+    headings = list(columns)
+    print_table(
+        headings,
+        list(zip(*columns.values(), strict=True)),
+        numbers=headings[1:],
+        spare=("WAIT P90", "WAIT P50", "GPU WASTED", "CPU USE"),
+    )
+
+
+def _hours(seconds: float) -> str:
+    hours = seconds / HOUR
+    return f"{hours:,.0f}" if hours >= 100 or not hours else f"{hours:.2f}" if hours >= 0.01 else "<0.01"
+
+
+def _wait(seconds: int | None) -> str | None:
+    return None if seconds is None else brief_duration(seconds)

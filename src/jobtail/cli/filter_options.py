@@ -1,0 +1,77 @@
+"""The filters of `jobs`, `events` and `report` as options. `queries.filters` says what they mean."""
+
+import os
+import pwd
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypeVar
+
+import click
+
+from jobtail.queries.filters import EVENT_FILTERS, Filter, read_filter
+
+_Command = TypeVar("_Command", bound=Callable[..., object])
+
+_OPTIONS = {
+    "job": ("JOB", "A job id, an array's id, or one task as 1234_7."),
+    "user": ("NAME", "Only this user's. Like most filters, it takes a list: ann,bob."),
+    "account": ("NAME", "Only this account's."),
+    "partition": ("NAME", "Only in this partition."),
+    "node": ("NAME", "Only on this node, or on any of 'gpu[01-04]'."),
+    "name": ("GLOB", "Only jobs with such a name, as 'train-*'."),
+    "state": ("STATE", "Such as RUNNING, timeout or PD."),
+    "cause": ("CAUSE", "Such as out_of_memory or time_limit."),
+    "kind": ("KIND", "Such as job_stalled."),
+    "failed": (None, "Only what ended other than COMPLETED."),
+    "stalled": (None, "Only what is stalled."),
+    "since": (
+        "TIME",
+        "An age (2h, 7d), local time ('2025-03-11 12:00', yesterday) or UTC (2025-03-11T12:00Z).",
+    ),
+    "until": ("TIME", "Written like --since."),
+    "cluster": ("NAME", "Only this cluster."),
+}
+
+
+def filter_options(names: Collection[str]) -> Callable[[_Command], _Command]:
+    """Give a command these filters, and `--me`. Their values are for `chosen_filter`."""
+
+    def decorate(command: _Command) -> _Command:
+        for name, (metavar, text) in reversed(_OPTIONS.items()):
+            if name == "user":
+                command = click.option("--me", is_flag=True, help="Only your own.")(command)
+            if name in names and metavar:
+                command = click.option(f"--{name}", multiple=True, metavar=metavar, help=text)(command)
+            elif name in names:
+                command = click.option(f"--{name}", is_flag=True, help=text)(command)
+        return command
+
+    return decorate
+
+
+def chosen_filter(options: Mapping[str, Any]) -> Filter:
+    try:
+        return read_filter(_pairs(options), time.time(), EVENT_FILTERS)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+
+
+def _pairs(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, given in options.items():
+        if given is True:
+            yield ("user", _own_name()) if name == "me" else (name, "true")
+        elif given:
+            for text in [given] if isinstance(given, str) else given:
+                # In a script this is an unset variable, which must not come to mean every job.
+                if not text.strip():
+                    raise ValueError(f"the {name} is empty; give one, as in `jobtail jobs 1234 --user ann`")
+                yield name, text
+
+
+def _own_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        raise ValueError(
+            f"user id {os.getuid()} has no name here; write --user NAME in place of --me"
+        ) from None

@@ -1,0 +1,94 @@
+"""Job rows as a table for people. A narrow terminal gets the columns that matter most."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from jobtail.cli.tables import print_table
+from jobtail.model.states import UNSUCCESSFUL_ENDS, WAITING_STATES
+from jobtail.model.times import brief_duration, unix_time
+from jobtail.queries.job_rows import VANISHED, JobRow
+
+_HALF_A_YEAR = 183 * 86400
+# In the order in which a narrow terminal does without them.
+_SPARE = ("ACCOUNT", "MEM USE", "CPU USE", "CPUS", "PARTITION", "NODES", "USER", "TIME")
+
+
+def print_jobs(rows: Sequence[JobRow], now: float) -> None:
+    columns: dict[str, Callable[[JobRow], object]] = {
+        "JOB": lambda row: row.job_id,
+        "CLUSTER": lambda row: row.cluster,
+        "NAME": lambda row: row.name,
+        "USER": lambda row: row.user,
+        "ACCOUNT": lambda row: row.account,
+        "PARTITION": lambda row: row.partition,
+        "STATE": lambda row: row.state,
+        "WHEN": lambda row: _when(row, now),
+        "TIME": lambda row: _run_time(row),
+        "CPUS": lambda row: row.cpus,
+        "CPU USE": lambda row: percent(row.cpu_efficiency),
+        "MEM USE": lambda row: percent(row.memory_efficiency),
+        "NODES": lambda row: row.node_list,
+        "WHY": _why,
+    }
+    if len({row.cluster for row in rows}) == 1:
+        del columns["CLUSTER"]
+    cells = {heading: [cell(row) for row in rows] for heading, cell in columns.items()}
+    cells = {heading: column for heading, column in cells.items() if any(cell is not None for cell in column)}
+    print_table(
+        list(cells),
+        list(zip(*cells.values(), strict=True)),
+        numbers=("TIME", "CPUS", "CPU USE", "MEM USE"),
+        whole=("STATE", "WHEN"),
+        spare=_SPARE,
+        colours=[_colour(row) for row in rows],
+    )
+
+
+def percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.0%}"
+
+
+def _run_time(row: JobRow) -> str | None:
+    if row.run_time_seconds is None or (row.state in WAITING_STATES and not row.start_time):
+        return None
+    return brief_duration(row.run_time_seconds)
+
+
+def _when(row: JobRow, now: float) -> str | None:
+    """When it ended; or else started; or else was submitted."""
+    if not (moment := row.end_time or row.start_time or row.submit_time):
+        return None
+    seconds = unix_time(moment)
+    return time.strftime(
+        "%b %d %H:%M" if now - seconds < _HALF_A_YEAR else "%Y-%m-%d", time.localtime(seconds)
+    )
+
+
+def _why(row: JobRow) -> str | None:
+    words = [] if row.followed else ["no longer followed"]
+    if row.stall:
+        words.append(f"stalled: {row.stall}")
+    elif row.cause in ("exit_status", "signal") and row.exit_code:
+        words.append(f"{row.cause} {row.exit_code}")
+    elif row.cause:
+        words.append(row.cause)
+    elif row.state in WAITING_STATES and row.reason:
+        words.append(row.reason)
+    elif row.state in UNSUCCESSFUL_ENDS and row.exit_code not in (None, "0:0"):
+        words.append(f"exit {row.exit_code}")
+    if row.attempts > 1:
+        words.append(f"attempt {row.attempts}")
+    if row.task_states and row.task_counts:
+        # Which tasks went wrong matters most, so it comes first, where no cut reaches it.
+        wrong = [state for state in row.task_states if state in UNSUCCESSFUL_ENDS or state == VANISHED]
+        words[:0] = [
+            *(f"{state.lower()} [{row.task_states[state]}]" for state in wrong),
+            *(f"{count:,} {state.lower()}" for state, count in row.task_counts.items() if state not in wrong),
+        ]
+    return ", ".join(words) or None
+
+
+def _colour(row: JobRow) -> str | None:
+    if row.state in UNSUCCESSFUL_ENDS or row.state == VANISHED:
+        return "red"
+    return "yellow" if row.stall or row.cause else None
