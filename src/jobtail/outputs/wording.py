@@ -34,6 +34,8 @@ _TROUBLE = frozenset(
         "job_vanished",
         "job_near_limit",
         "node_suspect",
+        "task_looping",
+        "worker_suspect",
         "manager_stalled",
         "manager_silent",
         "source_down",
@@ -52,6 +54,8 @@ def is_trouble(event: StoredEvent) -> bool:
     kind = event["kind"]
     if kind == "job_requeued":
         return event.get("cause") not in _ROUTINE_REQUEUES
+    if kind in ("manager_exited", "manager_gone"):
+        return bool(event.get("tasks_left"))
     return kind in _TROUBLE or (kind == "job_state_changed" and event["to"] in UNSUCCESSFUL_ENDS)
 
 
@@ -107,10 +111,19 @@ def _requeue(event: StoredEvent) -> str:
     return f"requeued{why} ({told})" if told else f"requeued{why}"
 
 
+def _nearness(event: StoredEvent) -> str:
+    if event["reason"] == "time":
+        used, limit = event.get("run_time_seconds"), event.get("time_limit_seconds")
+    else:
+        used, limit = event.get("max_rss_bytes"), event.get("memory_bytes")
+    return f"near its {event['reason']} limit" + (f" ({used / limit:.0%} used)" if used and limit else "")
+
+
 def _suspicion(event: StoredEvent) -> str:
-    here = f"{event['failures']:,} of {event['attempts']:,} attempts failed on it"
     if event["kind"] == "node_cleared":
-        return f"no longer suspect ({here})"
+        has_recovered = event.get("reason") == "recovered"
+        return f"no longer suspect: {'its jobs succeed again' if has_recovered else 'no recent failures'}"
+    here = f"{event['failures']:,} of {event['attempts']:,} attempts by {event['users']:,} users failed on it"
     elsewhere = f"{event['failures_elsewhere']:,} of {event['attempts_elsewhere']:,} elsewhere"
     return f"suspect: {here}, against {elsewhere}"
 
@@ -122,14 +135,15 @@ def change(event: StoredEvent) -> str:
     if kind == "job_requeued":
         words: list[Any] = [_requeue(event)]
     elif kind == "job_near_limit":
-        words = [f"near its {event['reason']} limit"]
+        words = [_nearness(event)]
     elif kind in ("node_suspect", "node_cleared"):
         words = [_suspicion(event)]
     elif kind in ("job_state_changed", "node_state_changed"):
         has_moved = event["from"] not in (None, event["to"])
         words = [f"{event['from']} → {event['to']}" if has_moved else event["to"], ending, _cause(event)]
         words.append(event.get("cancelled_by") and f"by {event['cancelled_by']}")
-        words.append(kind == "node_state_changed" and event["reason"] and f"({event['reason']})")
+        if kind == "node_state_changed" and event["reason"]:
+            words.append(f"({'now: ' if event['from'] == event['to'] else ''}{event['reason']})")
     elif kind == "job_vanished":
         words = ["vanished", event["from"] and f"while {event['from']}"]
     elif kind == "task_exited":
