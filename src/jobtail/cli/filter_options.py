@@ -58,8 +58,14 @@ def chosen_filter(options: Mapping[str, Any]) -> Filter:
 
 def _pairs(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for name, given in options.items():
-        if given is True:
-            yield ("user", _own_name()) if name == "me" else (name, "true")
+        if name == "me" and given:
+            if (user := own_name()) is None:
+                raise ValueError(
+                    f"user id {os.getuid()} has no name here; write --user NAME in place of --me"
+                )
+            yield "user", user
+        elif given is True:
+            yield name, "true"
         elif given:
             for text in [given] if isinstance(given, str) else given:
                 # In a script this is an unset variable, which must not come to mean every job.
@@ -68,10 +74,8 @@ def _pairs(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                 yield name, text
 
 
-def _own_name() -> str:
+def own_name() -> str | None:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
-        raise ValueError(
-            f"user id {os.getuid()} has no name here; write --user NAME in place of --me"
-        ) from None
+        return None

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from jobtail.cli.tables import print_table
 from jobtail.model.states import UNSUCCESSFUL_ENDS, WAITING_STATES
 from jobtail.model.times import brief_duration, unix_time
-from jobtail.queries.job_rows import VANISHED, JobRow
+from jobtail.queries.job_parts import VANISHED
+from jobtail.queries.job_rows import JobRow
 
 _HALF_A_YEAR = 183 * 86400
 # In the order in which a narrow terminal does without them.

@@ -1,62 +1,69 @@
-"""From an id that someone typed to the stored parts of the jobs that it names.
+"""From an id that someone typed to the jobs that it names.
 
 One id can name several jobs: two clusters count alike, Slurm uses its ids again, and the components of a
 heterogeneous job go by their leader's id. They are never merged.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
-
-from msgspec import structs
+from typing import NamedTuple
 
 from jobtail.model.errors import JobtailError
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip, printable, suggest
 from jobtail.queries.conditions import Where
 from jobtail.queries.filters import JobId
-from jobtail.queries.job_rows import JobPart, task_list, tasks_of
+from jobtail.queries.job_parts import Submission, read_task_lists, task_set, with_tasks
 from jobtail.store import StoreReader
 
 _MOST_COMPONENTS = 128  # Slurm's limit for a heterogeneous job
 _TASK_ID_REACH = 100_000  # a task's own job id is looked for in the arrays up to this far below it
 
 
-def find_parts(store: StoreReader, job: JobId, cluster: str | None = None) -> list[list[JobPart]]:
-    """The parts of each job that the id names, newest job first. Ranges are cut to the tasks asked for."""
+class NamedJob(NamedTuple):
+    submission: Submission
+    tasks: TaskSet | None  # None for all that it has
+
+
+def find_named(store: StoreReader, job: JobId, cluster: str | None) -> list[NamedJob]:
+    """Every job that the id names, newest first."""
     found = []
     for named in resolve(store, job, cluster):
-        parts = read_parts(store, _selecting(named, cluster))
-        found += by_job(narrowed(parts, named.tasks)).values()
-    return sorted(found, key=lambda parts: -parts[0].incarnation)
+        where = _selecting(named, cluster)
+        query = f"SELECT DISTINCT cluster, incarnation FROM jobs WHERE {where.sql}"
+        found += [
+            NamedJob(Submission(named.id, *row), named.tasks) for row in store.rows(query, where.values)
+        ]
+    return sorted(found, key=lambda named: -named.submission.incarnation)
 
 
-def newest_parts(store: StoreReader, job: JobId, cluster: str | None = None) -> list[list[JobPart]]:
-    """The newest job of that id: a list of parts, or one for each component. Empty if there is none."""
-    newest: dict[str, list[JobPart]] = {}
-    found = find_parts(store, job, cluster)
-    for parts in found:
-        newest.setdefault(parts[0].id, parts)
-    if len(clusters := sorted({parts[0].cluster for parts in found})) > 1:
+def find_newest(store: StoreReader, job: JobId, cluster: str | None) -> list[NamedJob]:
+    """The newest job of that id, or each of its components. Empty if there is none."""
+    found = find_named(store, job, cluster)
+    check_one_cluster(job, (named.submission.cluster for named in found))
+    newest = {int(named.submission.public_id): named for named in reversed(found)}
+    return [newest[number] for number in sorted(newest)]
+
+
+def check_one_cluster(job: JobId, clusters: Iterable[str]) -> None:
+    if len(names := sorted(set(clusters))) > 1:
         raise JobtailError(
-            f"there is a job {job} on each of {', '.join(clusters)}; choose one, as in --cluster {clusters[0]}"
+            f"there is a job {job} on each of {', '.join(names)}; choose one, as in --cluster {names[0]}"
         )
-    return sorted(newest.values(), key=lambda parts: int(parts[0].id))
 
 
 def is_known(store: StoreReader, job: JobId, cluster: str | None) -> bool:
-    if job.tasks is not None:
-        return bool(find_parts(store, job, cluster))
     return any(_exists(store, _selecting(named, cluster)) for named in resolve(store, job, cluster))
 
 
 def no_such_job(store: StoreReader, job: JobId, cluster: str | None) -> JobtailError:
     """The error for an id that names nothing, with one that does."""
-    if job.tasks is not None and (whole := find_parts(store, JobId(job.id), cluster)):
-        if not (tasks := task_list(whole[0])):
+    if job.tasks is not None and (whole := read_task_lists(store, _selecting(JobId(job.id), cluster))):
+        lists = whole[max(whole, key=lambda submission: submission.incarnation)].values()
+        if not (tasks := task_set(",".join(lists))):
             return JobtailError(f"job {job.id} is not an array; write its id alone, as {job.id}")
-        example = f"{job.id}_{next(iter(TaskSet.parse(tasks)))}"
         return JobtailError(
-            f"array {job.id} has the tasks {clip(tasks, 60)}, so no {job}; write one like {example}"
+            f"array {job.id} has the tasks {clip(str(tasks), 60)}, so no {job}; "
+            f"write one like {job.id}_{next(iter(tasks))}"
         )
     where = _in_cluster(cluster)
     latest = store.rows(
@@ -65,7 +72,8 @@ def no_such_job(store: StoreReader, job: JobId, cluster: str | None) -> JobtailE
     place = f" on {cluster}" if cluster else ""
     example = f"`jobtail jobs` lists ids, such as {latest[0][0]}" if latest else "no job is stored yet"
     return JobtailError(
-        f"no job {job} is known{place}. It may be too new, too old, or outside what the daemon follows; {example}"
+        f"no job {job} is known{place}. "
+        f"It may be too new, too old, or outside what the daemon follows; {example}"
     )
 
 
@@ -101,55 +109,12 @@ def resolve(store: StoreReader, job: JobId, cluster: str | None) -> list[JobId]:
     return [JobId(str(component)) for (component,) in components]
 
 
-def read_parts(store: StoreReader, where: Where) -> list[JobPart]:
-    return [
-        JobPart(
-            s.cluster,
-            s.entry.public_id,
-            s.entry.incarnation,
-            s.entry.key,
-            s.state,
-            s.stall,
-            s.in_queue,
-            s.entry.job,
-        )
-        for s in store.jobs(where.sql, where.values)
-    ]
-
-
-def by_job(parts: Iterable[JobPart]) -> dict[tuple[str, str, int], list[JobPart]]:
-    """By id, cluster and incarnation."""
-    jobs = defaultdict(list)
-    for part in parts:
-        jobs[part.id, part.cluster, part.incarnation].append(part)
-    return dict(jobs)
-
-
-def narrowed(parts: list[JobPart], tasks: TaskSet | None) -> list[JobPart]:
-    if tasks is None:
-        return parts
-    kept = []
-    for part in parts:
-        if part.job.array and (shared := tasks_of(part) & tasks):
-            array = structs.replace(part.job.array, tasks=str(shared), count=len(shared))
-            kept.append(structs.replace(part, job=structs.replace(part.job, array=array)))
-    return kept
-
-
-def with_tasks(where: Where, tasks: TaskSet | None) -> Where:
-    """Leave out in SQL the single tasks that are plainly not asked for. `narrowed` does the rest."""
-    if tasks is None:
-        return where
-    test = "tasks GLOB '*[,-]*' OR CAST(tasks AS INTEGER) BETWEEN ? AND ?"
-    return where.also(test, next(iter(tasks)), max(tasks))
-
-
 def _in_cluster(cluster: str | None) -> Where:
     return Where() if cluster is None else Where().also("cluster = ?", cluster)
 
 
 def _selecting(job: JobId, cluster: str | None) -> Where:
-    where = with_tasks(_in_cluster(cluster).also("public_id = ?", job.id), job.tasks)
+    where = with_tasks(_in_cluster(cluster).also("public_id = ?", job.id), {job.id: job.tasks})
     return where.also("het_job_id = ?", job.leader) if job.leader else where
 
 

@@ -1,27 +1,36 @@
 """Lists of jobs: filtered, then sorted, then limited.
 
 One short query names the jobs in their order. Their parts are then read a few hundred jobs at a time, and
-only as far as the page goes. An array's row is made from its tasks that pass the filter, so with `failed`
-it shows its failures and nothing else.
+only as far as the page goes. An array is listed if any of its tasks passes the filter. Its row describes
+those tasks, except that `task_states` always tells of them all.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
 from msgspec import Struct
 
-from jobtail.model.states import END_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip, printable, suggest
 from jobtail.model.times import DAY
-from jobtail.queries.conditions import Where, matching, node_lists, quoted, unsuccessful
+from jobtail.queries.conditions import Where, matching, node_lists, unsuccessful
 from jobtail.queries.filters import Filter
-from jobtail.queries.job_lookup import by_job, narrowed, read_parts, resolve, with_tasks
-from jobtail.queries.job_rows import VANISHED, JobPart, JobRow, job_row, task_rows
+from jobtail.queries.job_lookup import NamedJob, resolve
+from jobtail.queries.job_parts import (
+    HAS_ENDED,
+    JobPart,
+    Submission,
+    read_folded_parts,
+    read_parts,
+    read_task_lists,
+    task_set,
+    with_tasks,
+)
+from jobtail.queries.job_rows import JobRow, array_row, part_row, task_rows
 from jobtail.store import StoreReader
 
-_HAS_ENDED = f"state IN ({quoted({*END_STATES, VANISHED})})"
 # What a job, or an array as a whole, is sorted by. A job that has not ended comes after all that have.
 SORT_KEYS: Final = {
     "job_id": "public_id + 0",
@@ -33,7 +42,7 @@ SORT_KEYS: Final = {
     "cause": "min(cause)",
     "submit_time": "min(submit_time)",
     "start_time": "min(start_time)",
-    "end_time": f"max(CASE WHEN {_HAS_ENDED} THEN coalesce(end_time, present_until) ELSE present_until END)",
+    "end_time": f"max(CASE WHEN {HAS_ENDED} THEN coalesce(end_time, present_until) ELSE present_until END)",
     "run_time_seconds": "max(run_time_seconds)",
     "cpus": "max(cpus)",
 }
@@ -49,6 +58,7 @@ class _Selection(Struct):
     jobs: Where  # a job is listed if any of its parts passes this
     parts: Where  # and its row is made from the parts that pass this
     tasks: dict[str, TaskSet | None]  # for each id that was named
+    unfolded: set[str]  # the arrays of which only single tasks were named, which get a row each
 
 
 def find_jobs(
@@ -68,36 +78,50 @@ def find_jobs(
     """
     if (key := SORT_KEYS.get(sort.removeprefix("-"))) is None:
         raise ValueError(f"cannot sort by '{clip(printable(sort), 60)}'; {suggest(sort, SORT_KEYS)}")
-    selection, direction = _select(store, wanted, now), "DESC" if sort.startswith("-") else "ASC"
-    # A job that was named may turn out to have none of the tasks asked for, and so no row.
-    stop = None if limit is None else offset + limit + 1
-    most_jobs = -1 if stop is None or wanted.jobs else stop
-    # The plus keeps SQLite from walking the whole table in the order of its key.
-    names = store.rows(
-        f"SELECT public_id, cluster, incarnation FROM jobs WHERE {selection.jobs.sql} "
-        f"GROUP BY +public_id, cluster, incarnation "
-        f"ORDER BY {key} {direction}, public_id + 0 {direction}, cluster, incarnation LIMIT ?",
-        (*selection.jobs.values, most_jobs),
-    )
-    skipped = 0 if tasks or wanted.jobs else offset
-    found = _read(store, selection, [(str(id_), cluster, born) for id_, cluster, born in names[skipped:]])
-    every_row = (row for parts in found for row in task_rows(parts)) if tasks else map(job_row, found)
-    rows = list(islice(every_row, offset - skipped, None if stop is None else stop - skipped))
+    direction, stop = "DESC" if sort.startswith("-") else "ASC", None if limit is None else offset + limit + 1
+
+    def read() -> list[JobRow]:
+        selection = _select(store, wanted, now)
+        # The plus keeps SQLite from walking the whole table in the order of its key.
+        listed = store.rows(
+            f"SELECT public_id, cluster, incarnation, max(tasks NOT NULL) FROM jobs "
+            f"WHERE {selection.jobs.sql} GROUP BY +public_id, cluster, incarnation "
+            f"ORDER BY {key} {direction} NULLS LAST, public_id + 0 {direction}, cluster, incarnation LIMIT ?",
+            (*selection.jobs.values, stop or -1),
+        )
+        skipped = 0 if tasks or selection.unfolded else offset
+        jobs = [(Submission(str(job[0]), job[1], job[2]), job[3]) for job in listed[skipped:]]
+        batches = (dict(jobs[at : at + _JOBS_PER_READ]) for at in range(0, len(jobs), _JOBS_PER_READ))
+        rows = (row for batch in batches for row in _rows(store, selection, batch, tasks, stop))
+        return list(islice(rows, offset - skipped, stop and stop - skipped))
+
+    rows = store.read(read)
     return JobPage(rows[:limit], limit is not None and len(rows) > limit)
+
+
+def row_of(store: StoreReader, job: NamedJob) -> JobRow:
+    """The row of one job, one task, or an array."""
+    named = {job.submission.public_id: job.tasks}
+    parts = read_folded_parts(store, with_tasks(job.submission.where(), named))
+    if parts[0].tasks is None:
+        return part_row(parts[0])
+    if job.tasks is not None and len(job.tasks) == 1:
+        return next(task_rows(parts, job.tasks))
+    return array_row(parts, {part.state: part.tasks or "" for part in parts}, job.tasks)
 
 
 def count_states(store: StoreReader, wanted: Filter, now: float) -> dict[str, int]:
     """How many jobs pass the filter in each state, most first. Each task of an array counts."""
     selection = _select(store, wanted, now)
-    where, counts = selection.jobs, dict[str, int]()
-    if wanted.jobs:
-        for (job_id, *_), parts in by_job(read_parts(store, where)).items():
-            for part in narrowed(parts, selection.tasks[job_id]):
-                counts[part.state] = counts.get(part.state, 0) + part.count
+    where, counts = selection.jobs, Counter[str]()
+    if any(selection.tasks.values()):
+        for job, lists in read_task_lists(store, where).items():
+            only = selection.tasks[job.public_id]
+            counts.update({state: len(task_set(own, only)) or 1 for state, own in lists.items()})
     else:
         query = f"SELECT state, sum(task_count) FROM jobs WHERE {where.sql} GROUP BY state"
-        counts.update(store.rows(query, where.values))
-    return dict(sorted(counts.items(), key=lambda item: -item[1]))
+        counts.update(dict(store.rows(query, where.values)))
+    return dict(counts.most_common())
 
 
 def _select(store: StoreReader, wanted: Filter, now: float) -> _Selection:
@@ -107,41 +131,70 @@ def _select(store: StoreReader, wanted: Filter, now: float) -> _Selection:
     ended_at = "coalesce(end_time, present_until)"
     if wanted.since is not None:
         # Slurm lists a job for a while after its end, so being present is not enough.
-        test = f"present_until >= ? AND (NOT {_HAS_ENDED} OR {ended_at} >= ?)"
+        test = f"present_until >= ? AND (NOT {HAS_ENDED} OR {ended_at} >= ?)"
         parts = parts.also(test, wanted.since, wanted.since)
     if wanted.until is not None:
-        test = f"CASE WHEN {_HAS_ENDED} THEN {ended_at} ELSE coalesce(submit_time, 0) END <= ?"
+        test = f"CASE WHEN {HAS_ENDED} THEN {ended_at} ELSE coalesce(submit_time, 0) END <= ?"
         parts = parts.also(test, wanted.until)
-    tasks = _named_tasks(store, wanted)
-    if len(tasks) == 1:
-        parts = with_tasks(parts, *tasks.values())
-    jobs = parts
+    tasks, unfolded = _named_tasks(store, wanted)
+    jobs = parts = with_tasks(parts, tasks)
     if wanted.jobs:
-        jobs = jobs.among("public_id", tasks)
+        jobs = _by_id(list(tasks), parts)
     elif wanted.since is None and wanted.until is None:
         jobs = jobs.also("present_until >= ?", int(now) - DAY)
     if wanted.nodes:
         lists = node_lists(store, "jobs", jobs, wanted.nodes)
         jobs, parts = jobs.among("node_list", lists), parts.among("node_list", lists)
-    return _Selection(jobs, parts, tasks)
+    return _Selection(jobs, parts, tasks, unfolded)
 
 
-def _named_tasks(store: StoreReader, wanted: Filter) -> dict[str, TaskSet | None]:
+def _named_tasks(store: StoreReader, wanted: Filter) -> tuple[dict[str, TaskSet | None], set[str]]:
     tasks: dict[str, TaskSet | None] = {}
+    folded = set()
     for job in (named for typed in wanted.jobs for named in resolve(store, typed, wanted.cluster)):
         so_far = tasks.get(job.id, TaskSet())
         tasks[job.id] = None if so_far is None or job.tasks is None else so_far | job.tasks
-    return tasks
+        if job.tasks is None or len(job.tasks) > 1:
+            folded.add(job.id)
+    return tasks, tasks.keys() - folded
 
 
-def _read(
-    store: StoreReader, selection: _Selection, names: list[tuple[str, str, int]]
-) -> Iterator[list[JobPart]]:
-    for start in range(0, len(names), _JOBS_PER_READ):
-        batch = names[start : start + _JOBS_PER_READ]
-        # The plus hides the other tests' indexes, as the ids are the quicker way.
-        where = Where().among("public_id", {name[0] for name in batch})
-        jobs = by_job(read_parts(store, where.also(f"+({selection.parts.sql})", *selection.parts.values)))
-        for name in batch:
-            if parts := narrowed(jobs.get(name, []), selection.tasks.get(name[0])):
-                yield parts
+def _by_id(ids: list[str], tests: Where) -> Where:
+    # The plus hides the other tests' indexes, as the ids are the quicker way.
+    return Where().among("public_id", ids).also(f"+({tests.sql})", *tests.values)
+
+
+def _rows(
+    store: StoreReader, selection: _Selection, batch: dict[Submission, bool], tasks: bool, most: int | None
+) -> Iterator[JobRow]:
+    """`batch` says of each job whether it is an array."""
+    plain = [job.public_id for job, is_array in batch.items() if not is_array]
+    folded = [job.public_id for job, is_array in batch.items() if is_array and not tasks]
+    parts: defaultdict[Submission, list[JobPart]] = defaultdict(list)
+    found = read_parts(store, _by_id(plain, selection.parts).also("tasks IS NULL")) if plain else []
+    task_lists = {}
+    if folded:
+        found += read_folded_parts(store, _by_id(folded, selection.parts).also("tasks NOT NULL"))
+        if selection.parts != Where():
+            task_lists = read_task_lists(
+                store, with_tasks(Where().among("public_id", folded), selection.tasks)
+            )
+    for part in found:
+        parts[part.submission].append(part)
+    for job, is_array in batch.items():
+        own, only = parts[job], selection.tasks.get(job.public_id)
+        if not is_array:
+            yield part_row(own[0])
+        elif tasks or job.public_id in selection.unfolded:
+            yield from task_rows(_first_tasks(store, job, selection.parts, most), only)
+        else:
+            yield array_row(own, task_lists.get(job) or {part.state: part.tasks or "" for part in own}, only)
+
+
+def _first_tasks(store: StoreReader, array: Submission, tests: Where, most: int | None) -> list[JobPart]:
+    """Parts that hold at least an array's `most` lowest tasks."""
+    where = array.where().also(f"+({tests.sql})", *tests.values)
+    if most is None:
+        return read_parts(store, where)
+    singles = read_parts(store, where.also("task_count = 1"), f"ORDER BY CAST(tasks AS INTEGER) LIMIT {most}")
+    return singles + read_parts(store, where.also("task_count != 1"))

@@ -33,7 +33,8 @@ _SUMS = f"""
     sum(task_count), sum(task_count * NOT succeeded),
     total({_CPU}), total({_GPU}),
     total(CASE WHEN NOT succeeded THEN {_CPU} END), total(CASE WHEN NOT succeeded THEN {_GPU} END),
-    total(CASE WHEN {_CPU} THEN cpu_seconds_used END), total(CASE WHEN cpu_seconds_used IS NOT NULL THEN {_CPU} END),
+    total(CASE WHEN {_CPU} THEN cpu_seconds_used END),
+    total(CASE WHEN cpu_seconds_used IS NOT NULL THEN {_CPU} END),
     group_concat({_WAIT})
 """
 
@@ -96,7 +97,9 @@ def report(store: StoreReader, by: str, wanted: Filter) -> Report:
     for sums in grouped.values():
         total.add(sums.attempts, sums.unsuccessful, sums.seconds, [])
     groups = _by_node(grouped, set(wanted.nodes)) if by == "node" else grouped
-    rows = [dict(zip(labels, key, strict=True)) | sums.as_row() for key, sums in groups.items()]
+    rows: list[dict[str, Any]] = [
+        dict(zip(labels, key, strict=True)) | sums.as_row() for key, sums in groups.items()
+    ]
     rows.sort(key=lambda row: (-row["cpu_seconds"], -row["attempts"], row[by] or ""))
     return Report([*labels, *total.as_row()], rows, total.as_row(), _next_end(store, wanted.since or 0))
 
