@@ -97,6 +97,7 @@ def _to_version_2(connection: sqlite3.Connection) -> None:
         INSERT INTO writer VALUES (0, 0, NULL);
         ALTER TABLE events ADD COLUMN cluster TEXT;
         UPDATE events SET cluster = json_extract(CAST(body AS TEXT), '$.cluster')
+        WHERE json_valid(CAST(body AS TEXT))
         """,
     )
     if connection.execute("SELECT 1 FROM state UNION ALL SELECT 1 FROM events").fetchone():

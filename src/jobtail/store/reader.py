@@ -27,10 +27,12 @@ from jobtail.store.incarnations import incarnations_of
 from jobtail.store.job_rows import OF_KEY, StoredJob, public_id
 from jobtail.store.migrations import migrate
 from jobtail.store.schema import FILE_NAME, VERSION, damaged, explain, explained, stored_version
-from jobtail.store.snapshots import file_stamps, read_snapshot, temporary_database
+from jobtail.store.snapshots import file_stamps, logged_view, read_snapshot, temporary_database
 
 T = TypeVar("T")
 Parameters: TypeAlias = Sequence[object] | Mapping[str, object]
+
+_decode_event = json.Decoder(dict[str, Any]).decode
 
 
 class StoreReader:
@@ -131,10 +133,12 @@ class StoreReader:
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        """As `read`, but a block cannot be run again, so this copies the whole store."""
+        """As `read`. But a block cannot be run again, so with no write-ahead log this copies the store."""
         with ExitStack() as stack:
             if self._connection is None:
-                stack.enter_context(self._pinned(stack.enter_context(closing(self._private_copy()))))
+                with explained(self.path):
+                    view = logged_view(self.path) if self._version == VERSION else None
+                stack.enter_context(self._pinned(stack.enter_context(closing(view or self._private_copy()))))
             yield
 
     def rows(self, query: str, parameters: Parameters = ()) -> list[Any]:
@@ -231,7 +235,7 @@ class StoreReader:
         Also gives the id to go on from, or None at the end.
         """
         bodies = self._in_place(lambda connection: Search(connection, wanted).by_id(after, before, limit))
-        events = list(self._decoded(json.decode, bodies, "events"))
+        events = list(self._decoded(_decode_event, bodies, "events"))
         return events, events[-1]["id"] if events and len(events) == limit else None
 
     def events(self, wanted: EventFilter, after: int = 0) -> Iterator[StoredEvent]:
@@ -248,7 +252,7 @@ class StoreReader:
     ) -> list[StoredEvent]:
         """In the order of their times and then of their ids, going on from a time and an id."""
         bodies = self._in_place(lambda opened: Search(opened, wanted).by_time(beyond, limit, newest_first))
-        return list(self._decoded(json.decode, bodies, "events"))
+        return list(self._decoded(_decode_event, bodies, "events"))
 
     def by_incarnation(self, events: Iterable[StoredEvent]) -> dict[tuple[str, str, int], list[StoredEvent]]:
         """Jobs' events, by cluster, by the id that people know, and by incarnation."""

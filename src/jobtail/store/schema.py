@@ -17,6 +17,10 @@ VERSION = 2
 _FREE_SPACE = "Free some space, or raise the quota."
 
 
+class NoRoomError(StoreError):
+    """The disk is full, or may be."""
+
+
 def damaged(path: Path, cause: object) -> StoreError:
     return StoreError(
         f"{path} is damaged or is not a jobtail store ({cause}). It has not been changed. "
@@ -34,9 +38,9 @@ def explain(path: Path, error: sqlite3.DatabaseError) -> StoreError:
     if code == sqlite3.SQLITE_FULL or (
         code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and _is_full(path)
     ):
-        return StoreError(f"cannot use {path}: the disk is full. {_FREE_SPACE}")
+        return NoRoomError(f"cannot use {path}: the disk is full. {_FREE_SPACE}")
     if code == sqlite3.SQLITE_IOERR:  # SQLite reports a quota and a file size limit in this way too
-        return StoreError(
+        return NoRoomError(
             f"cannot use {path}: {error}. The disk may be full or failing, or a quota used up. {_FREE_SPACE}"
         )
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or str(error).startswith(

@@ -35,7 +35,7 @@ def temporary_database() -> sqlite3.Connection:
 def read_snapshot(path: Path, use: Callable[[sqlite3.Connection], T], may_copy: bool = True) -> T:
     """`use` may be called more than once."""
     deadline, tries = time.monotonic() + _PATIENCE_SECONDS, 0
-    while not _has_log(path):
+    while (view := logged_view(path)) is None:
         before = _last_commit(path)
         if before is None and not is_claimed(path.parent):
             with closing(_connect(path, "mode=rw")) as connection:  # rolls back what a crash left
@@ -61,9 +61,17 @@ def read_snapshot(path: Path, use: Callable[[sqlite3.Connection], T], may_copy: 
                 "Try again, or keep the state folder on a local disk."
             )
         time.sleep(_PAUSE_SECONDS)
-    with closing(_connect(path, "mode=ro")) as connection:
-        connection.execute("BEGIN")
-        return use(connection)
+    with closing(view):
+        return use(view)
+
+
+def logged_view(path: Path) -> sqlite3.Connection | None:
+    """A connection that sees one state until it is closed, if the store has a write-ahead log."""
+    if not os.path.exists(f"{path}-wal"):
+        return None
+    connection = _connect(path, "mode=ro")
+    connection.execute("BEGIN")
+    return connection
 
 
 def file_stamps(path: Path) -> list[tuple[int, int]]:
@@ -81,10 +89,6 @@ def _connect(path: Path, option: str) -> sqlite3.Connection:
     connection = sqlite3.connect(uri, uri=True, timeout=_PATIENCE_SECONDS, isolation_level=None)
     add_functions(connection)
     return connection
-
-
-def _has_log(path: Path) -> bool:
-    return os.path.exists(f"{path}-wal")
 
 
 def _is_in_commit(path: Path) -> bool:

@@ -8,11 +8,11 @@ recycled id. An event says less than a blob does, so a job's last attempt comes 
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from datetime import datetime
+from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
 
-from msgspec import Struct, field, json, msgpack, structs
+from msgspec import DecodeError, Struct, field, json, msgpack, structs
 
 from jobtail.model.attempts import Attempt
 from jobtail.model.changes import JOB_SPACE, TOTALS_SPACE
@@ -20,7 +20,7 @@ from jobtail.model.events import JobEvent
 from jobtail.model.records import ArrayPart, Job
 from jobtail.model.states import END_STATES, stage
 from jobtail.model.tasks import TaskSet
-from jobtail.model.times import HOUR
+from jobtail.model.times import HOUR, unix_time
 from jobtail.model.tracked import TrackedJob
 from jobtail.store.job_rows import public_id, write_attempts, write_jobs
 from jobtail.tracking.jobs.causes import find_cause
@@ -112,7 +112,8 @@ def _by_job(
         stored, events = [], []
         for _, _, event_id, data, at in group:
             if event_id:
-                events.append((_decode_event(data), at))
+                with suppress(DecodeError, TypeError):  # version 1 ran with a damaged event, so this must too
+                    events.append((_decode_event(data), at))
             else:
                 stored.append((_decode_entry(data), at))
         yield cluster, stored, events
@@ -159,7 +160,7 @@ def _generations(events: list[tuple[JobEvent, int]]) -> list[dict[str, _Life]]:
     generations: list[dict[str, _Life]] = []
     first_seen, known = 0, TaskSet()
     for event, recorded_at in events:
-        at, tasks = _seconds(event.time), event.array_tasks or "0"
+        at, tasks = unix_time(event.time), event.array_tasks or "0"
         is_first_sight = event.kind == "job_state_changed" and event.previous is None
         parts = TaskSet.parse(tasks) if is_first_sight else None
         if not generations or (parts and parts & known and (not event.array_tasks or at > first_seen + HOUR)):
@@ -191,7 +192,7 @@ def _first_sight(key: str, event: JobEvent, at: int) -> _Life:
 
 def _take(life: _Life, event: JobEvent, at: int) -> None:
     entry, old = life.entry, life.entry.job
-    entry.observed_at, entry.vanished = _seconds(event.observed_at), event.kind == "job_vanished"
+    entry.observed_at, entry.vanished = unix_time(event.observed_at), event.kind == "job_vanished"
     job = entry.job = structs.replace(old, name=event.name, user=event.user, account=event.account)
     job.partition, job.cpus, job.gpus, job.het_job_id = (
         event.partition,
@@ -224,7 +225,3 @@ def _take(life: _Life, event: JobEvent, at: int) -> None:
 def _with_cause(job: Job) -> Job:
     job.cause, job.evidence = find_cause(job)
     return job
-
-
-def _seconds(text: str) -> int:
-    return int(datetime.fromisoformat(text).timestamp())

@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
@@ -22,13 +23,13 @@ from jobtail.store.event_index import BLOCK, index_full_blocks
 from jobtail.store.functions import add_functions
 from jobtail.store.migrations import migrate
 from jobtail.store.reader import StoreReader
-from jobtail.store.schema import FILE_NAME, VERSION, check_pages, explained, stored_version
+from jobtail.store.schema import FILE_NAME, VERSION, NoRoomError, check_pages, explained, stored_version
 from jobtail.store.snapshots import temporary_database
 
 # Reading a larger file whole would make each start slower as the history grows. Damage in one is reported
 # when it is met, and by a backup.
 _CHECKED_AT_START = 4 * MIB
-_UNDELIVERED_ALLOWANCE = 64 * MIB  # past the size limit, for events that a notification rule still needs
+_UPGRADE_ROOM = 2  # times the size of the store
 _LOCK_WAIT_SECONDS = 5
 _COUNT_COMMIT = "UPDATE writer SET commits = commits + 1"  # for the readers that take no lock
 _encode = json.Encoder().encode
@@ -41,6 +42,7 @@ class Store(StoreReader):
         super().__init__(connection, path)
         self._claim = lock
         self._horizons: dict[str, int] = dict(connection.execute("SELECT space, time FROM horizons"))
+        self._forgotten: retention.Forgotten = Counter()
         # These spare a look-up for each job of a first poll.
         self._has_retired: dict[str, bool] = {}
         self._has_retired_jobs = bool(self.rows("SELECT 1 FROM jobs WHERE retired_at IS NOT NULL LIMIT 1"))
@@ -50,7 +52,8 @@ class Store(StoreReader):
         connection.execute(f"{_COUNT_COMMIT}, token = ?", (self._token,))
 
     @classmethod
-    def open(cls, state_dir: Path) -> Self:
+    def open(cls, state_dir: Path, on_upgrade: Callable[[], object] = lambda: None) -> Self:
+        """`on_upgrade` is called before an older store is upgraded, which can take minutes."""
         path, on_local_disk = state_dir / FILE_NAME, is_local(state_dir)
         with ExitStack() as undo, explained(path):
             claim = Claim(state_dir, on_local_disk)
@@ -61,6 +64,8 @@ class Store(StoreReader):
             undo.callback(connection.close)
             add_functions(connection)
             version = stored_version(connection, path)
+            if 0 < version < VERSION:
+                on_upgrade()
             if version < VERSION or path.stat().st_size <= _CHECKED_AT_START:
                 check_pages(connection, path)
             if not version:
@@ -69,7 +74,7 @@ class Store(StoreReader):
             connection.execute(f"PRAGMA journal_mode = {'WAL' if on_local_disk else 'TRUNCATE'}")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute(f"PRAGMA journal_size_limit = {4 * MIB}")
-            migrate(connection, path, version)
+            _upgrade(connection, path, version)
             store = cls(connection, path, claim)
             with store._transaction():
                 index_full_blocks(connection, store.last_event_id())
@@ -156,26 +161,40 @@ class Store(StoreReader):
         Events after the id `keep_after` are yet to be delivered. They go for their age, but not for room
         until the store is well past its limit.
         """
-        horizons = dict(self._horizons)
         with self._transaction() as connection:
-            forgotten = retention.forget_events(connection, oldest_kept, NEVER)
-            if (excess := self.size - max_bytes) > 0:
-                last_event = NEVER if keep_after is None or excess > _UNDELIVERED_ALLOWANCE else keep_after
-                oldest_kept = max(oldest_kept, retention.oldest_cut(connection, last_event))
-                forgotten += retention.forget_events(connection, oldest_kept, last_event)
-                # Jobs stay as long as their events do, or the events that are spared would cost all history.
-                first = self.rows("SELECT id, recorded_at FROM events ORDER BY id LIMIT 1")
-                if first and first[0][0] > last_event:
-                    oldest_kept = min(oldest_kept, first[0][1])
-            forgotten += retention.forget_retired(connection, oldest_kept, horizons)
-            forgotten = forgotten or retention.forget_attempts(connection, oldest_kept)
-        self._horizons = horizons
-        if forgotten:
-            with explained(self.path), self._connection:
-                self._connection.executescript(
-                    f"BEGIN IMMEDIATE; {_COUNT_COMMIT}; PRAGMA incremental_vacuum; COMMIT"
-                )
-        return bool(forgotten)
+            step = retention.Step(connection, self._horizons)
+            step.forget_old(oldest_kept)
+            if not step.rows and (excess := self.size - max_bytes) > 0:
+                step.make_room(excess, keep_after)
+            if not step.rows:
+                connection.rollback()  # an idle daemon writes nothing
+                return False
+        self._horizons = step.horizons
+        self._forgotten += step.forgotten
+        with explained(self.path), self._connection:
+            self._connection.executescript(
+                f"BEGIN IMMEDIATE; {_COUNT_COMMIT}; PRAGMA incremental_vacuum; COMMIT"
+            )
+        return True
+
+    def take_forgotten(self) -> retention.Forgotten:
+        """What `prune` has deleted since the last call."""
+        forgotten, self._forgotten = self._forgotten, Counter()
+        return forgotten
+
+
+def _upgrade(connection: sqlite3.Connection, path: Path, version: int) -> None:
+    try:
+        with explained(path):
+            migrate(connection, path, version)
+    except NoRoomError as error:
+        if not version:
+            raise
+        room = _UPGRADE_ROOM * path.stat().st_size / MIB
+        raise StoreError(
+            f"{error} The upgrade from store version {version} needs about {room:,.0f} MiB of free space. "
+            "It has lost nothing, and is tried again at the next start."
+        ) from None
 
 
 def _write_events(connection: sqlite3.Connection, events: Sequence[Event], now: int) -> None:
