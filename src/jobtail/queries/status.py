@@ -9,11 +9,12 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from jobtail.model.changes import TOTALS_SPACE
+from jobtail.model.node_states import summary_state
 from jobtail.model.states import stage
 from jobtail.store import StoreReader
 from jobtail.tracking.health import Health
 from jobtail.tracking.managers.run import Run
-from jobtail.tracking.nodes import TrackedNode, summary_state
+from jobtail.tracking.nodes import TrackedNode, node_space
 
 
 class SourceRow(Struct):
@@ -73,7 +74,7 @@ def _read(store: StoreReader, only: str | None) -> Status:
     for cluster in sorted({source.cluster for source in status.sources}):
         if jobs := totals.get(cluster):
             status.jobs[cluster] = dict(sorted(jobs.items(), key=lambda item: (stage(item[0]), item[0])))
-        if nodes := store.space(f"node/{cluster}", TrackedNode).values():
+        if nodes := store.space(node_space(cluster), TrackedNode).values():
             states = Counter(summary_state(entry.node.state) for entry in nodes)
             status.nodes[cluster] = dict(states.most_common())
         _add_managers(status, cluster, store.space(f"manager/{cluster}", Run).values())

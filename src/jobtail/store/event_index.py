@@ -33,6 +33,7 @@ class _Indexed(Struct, gc=False):
     to: str | None = None
     attempt_state: str | None = None
     cause: str | None = None
+    manager_run: str | None = None
 
 
 _decode = json.Decoder(_Indexed).decode
@@ -79,6 +80,7 @@ def _index_block(connection: sqlite3.Connection, number: int, events: list[_Inde
         ),
         "state": {name for text in values("to", "attempt_state") for name in text.split("+")},
         "cause": values("cause"),
+        "run": values("manager_run"),
     }
     terms = sorted(term(field, value) for field, found in by_field.items() for value in found)
     connection.execute(

@@ -15,7 +15,14 @@ _TASKS = re.compile(r"(\d+)_(?:(\d{1,9})|\[([\d,:-]+)(?:%\d+)?\])", re.ASCII)
 _WILDCARD = re.compile(r"[*?\[]")
 _ANY = "(SELECT value FROM json_each(?))"  # one parameter holds a list of any length
 _STALL_KINDS = ("job_stalled", "manager_stalled")
-_FAILED_KINDS = ("job_requeued", "task_exited", "tasks_failed", "tasks_exhausted")
+_FAILED_KINDS = (
+    "job_requeued",
+    "task_exited",
+    "task_retried",
+    "task_looping",
+    "tasks_failed",
+    "tasks_exhausted",
+)
 
 
 class EventFilter(Struct, frozen=True):
@@ -37,6 +44,7 @@ class EventFilter(Struct, frozen=True):
     causes: tuple[str, ...] = ()
     failed: bool = False
     stalled: bool = False
+    manager_run: str | None = None
 
 
 class Span(NamedTuple):
@@ -78,6 +86,7 @@ class Search:
     def _add_tests(self, wanted: EventFilter) -> None:
         users = (*wanted.users, wanted.user) if wanted.user is not None else wanted.users
         clusters = () if wanted.cluster is None else (wanted.cluster,)
+        runs = () if wanted.manager_run is None else (wanted.manager_run,)
         node = f"CASE WHEN kind IN {NODE_KINDS} THEN {_field('name')} ELSE {_field('node_list')} END"
         state = f"coalesce({_field('to')}, {_field('attempt_state')})"
         for field, values, test in (
@@ -86,6 +95,7 @@ class Search:
             ("cluster", clusters, f"{_field('cluster')} IN {_ANY}"),
             ("account", wanted.accounts, f"{_field('account')} IN {_ANY}"),
             ("cause", wanted.causes, f"{_field('cause')} IN {_ANY}"),
+            ("run", runs, f"{_field('manager_run')} IN {_ANY}"),
             ("partition", wanted.partitions, _is_among(_field("partition"), ",")),
             ("state", wanted.states, _is_among(state, "+")),
             ("node", wanted.nodes, f"on_any_node({node}, ?)"),

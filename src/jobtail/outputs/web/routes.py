@@ -17,6 +17,7 @@ from jobtail.model.errors import StoreError
 from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.times import iso
 from jobtail.outputs.web.access import Access
+from jobtail.outputs.web.api_jobs import jobs_reply
 from jobtail.queries.events import event_filter, split_by_job
 from jobtail.queries.filters import EVENT_FILTERS, Filter, read_filter
 from jobtail.queries.status import Status, read_status
@@ -60,6 +61,7 @@ class Site:
         app.router.add_get("/healthz", self._probe(self._readouts.why_unhealthy))
         app.router.add_get("/readyz", self._probe(self._readouts.why_unready))
         app.router.add_get("/api/v1/events", self._events)
+        app.router.add_get("/api/v1/jobs", self._api(jobs_reply))
         app.router.add_get("/", self._front_page)
         app.router.add_get("/job/{job}", self._job_page)
         app.on_cleanup.append(self._close)
@@ -101,6 +103,19 @@ class Site:
                 return store.read(lambda: use(store))
 
         return await self._reading.run(read)
+
+    def _api(self, reply: Callable[[StoreReader, list[tuple[str, str]]], object]) -> Handler:
+        """`reply` takes the address's parameters, and raises ValueError for one that it cannot use."""
+
+        async def answer(request: web.Request) -> web.Response:
+            pairs = list(request.query.items())
+            try:
+                body = await self._read(lambda store: json.encode(reply(store, pairs)))
+            except ValueError as error:
+                return web.json_response({"error": str(error)}, status=400)
+            return web.Response(body=body, content_type="application/json")
+
+        return answer
 
     async def _events(self, request: web.Request) -> web.Response:
         try:
