@@ -6,14 +6,15 @@ from jobtail.explain import causes
 from jobtail.explain.asking import Asking
 from jobtail.explain.ended import advise_on_end
 from jobtail.explain.explanation import Explanation, FailureGroup
-from jobtail.explain.nodes import say_node_trouble
+from jobtail.explain.nodes import advise_against, say_node_trouble
 from jobtail.explain.queued import say_wait
 from jobtail.explain.reasons import waiting_meaning
 from jobtail.explain.stalls import say_stall
 from jobtail.explain.words import amount, label, listed, owned
 from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS, WAITING_STATES
 from jobtail.queries import why
-from jobtail.queries.why import Submission, TaskGroup
+from jobtail.queries.job_parts import Submission
+from jobtail.queries.why import TaskGroup
 
 _GROUPS_SHOWN = 6
 _GROUPS_ADVISED = 3
@@ -36,13 +37,13 @@ def explain_array(asking: Asking, array: Submission, groups: list[TaskGroup]) ->
     for group in groups:
         counts[_standing(group)] += group.size
     summary = listed([f"{count:,} {standing}" for standing, count in sorted(counts.items()) if count], 5)
-    told = Explanation([f"Array {array.id}{owned(job)}, {amount(counts.total(), 'task')}: {summary}."])
+    told = Explanation([f"Array {array.public_id}{owned(job)}, {amount(counts.total(), 'task')}: {summary}."])
     _say_failures(asking, told, array, groups)
     _say_queued(asking, told, array, groups)
     if rerun := str(why.tasks_of([group for group in groups if group.state in UNSUCCESSFUL_ENDS])):
         told.rerun = rerun
         if len(rerun) > _LONGEST_RERUN:
-            rerun = f"$(jobtail why {array.id} --json | jq -r .rerun)"
+            rerun = f"$(jobtail why {array.public_id} --json | jq -r .rerun)"
         told.advise(f"To run again only what did not complete, submit the same script with --array={rerun}")
     return told
 
@@ -111,7 +112,7 @@ def _say_common_node(told: Explanation, groups: list[TaskGroup]) -> None:
     completed = [group for group in groups if group.state == "COMPLETED" and group.node_list]
     if _size(completed) >= _ENOUGH_TO_DOUBT_A_NODE and all(group.node_list != node for group in completed):
         told.say(f"No task completed on {node}, while {_size(completed):,} did on other nodes.")
-        told.advise(f"The node may be at fault. To keep off it, submit with --exclude={node}.")
+        advise_against(told, node)
 
 
 def _say_queued(asking: Asking, told: Explanation, array: Submission, groups: list[TaskGroup]) -> None:

@@ -9,9 +9,14 @@ from jobtail.explain.explanation import Explanation
 from jobtail.explain.queued import explain_queued
 from jobtail.model.records import ArrayPart
 from jobtail.model.states import END_STATES
+from jobtail.model.tasks import TaskSet
 from jobtail.queries import why
 from jobtail.queries.filters import JobId, read_job_id
+from jobtail.queries.job_lookup import find_named
+from jobtail.queries.job_parts import Submission
 from jobtail.store import StoredJob, StoreReader
+
+_COMPONENTS_SHOWN = 3
 
 
 def explain(
@@ -23,7 +28,7 @@ def explain(
     incarnation: int | None = None,
     asker: str | None = None,
 ) -> Explanation | None:
-    """Explain a job, an array or some of its tasks. None if the store does not have it.
+    """Explain a job, a heterogeneous job, an array or some of its tasks. None if the store does not have it.
 
     Of several jobs with that id, the newest is taken. `asker` is the user whose jobs are called "your" jobs.
     No log is read: `Explanation.log_of` says whose is worth reading.
@@ -31,23 +36,38 @@ def explain(
     wanted = read_job_id(job) if isinstance(job, str) else job
 
     def read() -> Explanation | None:
-        for submission in why.find_submissions(store, wanted.id, cluster):
-            if incarnation in (None, submission.incarnation):
-                return _explain(Asking(store, now, asker), submission, wanted)
-        return None
+        newest = {
+            int(named.submission.public_id): named
+            for named in reversed(find_named(store, wanted, cluster))
+            if incarnation in (None, named.submission.incarnation)
+        }
+        asking = Asking(store, now, asker)
+        found = [told for number in sorted(newest) if (told := _explain(asking, *newest[number]))]
+        return _of_components(wanted.id, found) if len(found) > 1 else next(iter(found), None)
 
     return store.read(read)
 
 
-def _explain(asking: Asking, submission: why.Submission, wanted: JobId) -> Explanation | None:
+def _of_components(leader: str, components: list[Explanation]) -> Explanation:
+    """A heterogeneous job: the component that most needs attention in full, and a line for the others."""
+    told = max(components, key=lambda each: (each.log_of is not None, bool(each.advice)))
+    others = [each.lines[0] for each in components if each is not told]
+    told.say(f"It is one of the {len(components)} parts of job {leader}, which run side by side.")
+    told.say(*others[:_COMPONENTS_SHOWN])
+    if len(others) > _COMPONENTS_SHOWN:
+        told.say(f"`jobtail jobs {leader}` lists them all.")
+    return told
+
+
+def _explain(asking: Asking, submission: Submission, tasks: TaskSet | None) -> Explanation | None:
     stored = why.part(asking.store, submission)
     array = stored.entry.job.array
     if array is None:
-        return None if wanted.tasks else _explain_one(asking, stored)
-    if wanted.tasks is None or len(wanted.tasks) > 1:
-        groups = why.task_groups(asking.store, submission, wanted.tasks)
+        return None if tasks else _explain_one(asking, stored)
+    if tasks is None or len(tasks) > 1:
+        groups = why.task_groups(asking.store, submission, tasks)
         return explain_array(asking, submission, groups) if groups else None
-    (number,) = wanted.tasks
+    (number,) = tasks
     task = why.task(asking.store, submission, number)
     if task is None:
         return None

@@ -17,6 +17,7 @@ from jobtail.model.records import Job
 from jobtail.model.text import clip, printable
 
 LINES = 10
+MOST_LINES = 1_000
 MOST_BYTES = 64 * 1024
 MOST_COLUMNS = 300
 

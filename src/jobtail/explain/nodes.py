@@ -11,6 +11,14 @@ from jobtail.queries import why
 def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) -> None:
     if job.cause in why.NOT_FAILURES or (job.cause is None and job.state == "COMPLETED"):
         return
+    if suspect := why.suspicion(asking.store, cluster, job):
+        told.say(
+            f"Node {suspect.name} is suspect: {suspect.failures:,} of {suspect.attempts:,} jobs failed there "
+            f"({amount(suspect.users, 'user')}), against {suspect.failures_elsewhere:,} of "
+            f"{suspect.attempts_elsewhere:,} of the same users' jobs on other nodes."
+        )
+        advise_against(told, suspect.name)
+        return
     others = why.neighbours(asking.store, cluster, job)
     if others is None:
         return
@@ -20,4 +28,8 @@ def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) 
         f"({amount(others.failed_users, 'user')})."
     )
     if others.failed > 1 and others.failed * 2 > others.ended:
-        told.advise(f"The node may be at fault. To keep off it, submit with --exclude={others.node}.")
+        advise_against(told, others.node)
+
+
+def advise_against(told: Explanation, node: str) -> None:
+    told.advise(f"The node may be at fault. To keep off it, submit with --exclude={node}.")

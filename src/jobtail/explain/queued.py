@@ -1,6 +1,6 @@
 """A job that has not ended: why it waits, how far it has run, or that it has gone from sight."""
 
-from jobtail.explain import chains
+from jobtail.explain import chains, contention
 from jobtail.explain.asking import Asking
 from jobtail.explain.ended import say_earlier_attempts
 from jobtail.explain.explanation import Explanation
@@ -9,6 +9,7 @@ from jobtail.explain.stalls import say_stall
 from jobtail.explain.words import amount, command_id, label, listed, size, slurm_time, title, when
 from jobtail.model.records import Job
 from jobtail.model.states import WAITING_STATES
+from jobtail.queries import resources
 from jobtail.store import StoredJob
 
 _DOING = {
@@ -62,6 +63,17 @@ def say_wait(asking: Asking, told: Explanation, stored: StoredJob) -> None:
         told.say(f"Slurm expects to start it {when(job.start_time, now)}. That is an estimate, and can move.")
     elif "held" not in (job.reason or "").lower():
         told.say("Slurm has given no estimate of when it will start.")
+    _say_contention(asking, told, stored.cluster, job)
+
+
+def _say_contention(asking: Asking, told: Explanation, cluster: str, job: Job) -> None:
+    reason, store = reason_word(job.reason), asking.store
+    if reason == "Licenses":
+        contention.say_licenses(told, job, resources.licenses(store, cluster) or ())
+    if reason in ("ReqNodeNotAvail", "Resources", "Priority"):
+        contention.say_reservation(told, job, resources.reservations(store, cluster) or (), asking.now)
+    if reason in ("Priority", "QOSUsageThreshold"):
+        contention.say_fair_share(told, job, resources.shares(store, cluster) or ())
 
 
 def _say_progress(told: Explanation, job: Job, state: str, now: int) -> None:
@@ -72,7 +84,8 @@ def _say_progress(told: Explanation, job: Job, state: str, now: int) -> None:
     if state != "RUNNING" or not job.start_time or not job.time_limit_seconds:
         return
     end = job.end_time or job.start_time + job.time_limit_seconds  # Slurm's allows for pauses
-    told.say(f"Its time limit of {slurm_time(job.time_limit_seconds)} is up {when(end, now)}.")
+    verb = "is" if end >= now else "was"
+    told.say(f"Its time limit of {slurm_time(job.time_limit_seconds)} {verb} up {when(end, now)}.")
     if 0 < end - now < job.time_limit_seconds / 10:
         told.advise(
             f"It has {slurm_time(end - now)} left. If it needs longer, ask an administrator now for "

@@ -20,7 +20,8 @@ class Meaning(NamedTuple):
 def label(job: Job) -> str:
     """The id as squeue spells it."""
     if job.array is None:
-        return job.job_id
+        leader = job.het_job_id
+        return f"{leader}+{int(job.job_id) - int(leader)}" if leader else job.job_id
     tasks = job.array.tasks
     return f"{job.array.job_id}_{tasks if tasks.isdecimal() else f'[{clip(tasks, 24)}]'}"
 

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.queries import why
+from jobtail.queries.filters import JobId
+from jobtail.queries.job_lookup import find_named
 from jobtail.store import StoredJob, StoreReader
 
 MOST_JOBS_FOLLOWED = 2_000
@@ -87,9 +89,9 @@ def _unmet(store: StoreReader, stored: StoredJob) -> Iterator[Link]:
 
 
 def _parent(store: StoreReader, cluster: str, job_id: str, task: str) -> StoredJob | None:
-    found = why.find_submissions(store, job_id, cluster)
+    found = find_named(store, JobId(job_id), cluster)
     if not found:
         return None
     if task.isdecimal():
-        return why.task(store, found[0], int(task))
-    return why.part_that_matters(store, found[0])
+        return why.task(store, found[0].submission, int(task))
+    return why.part_that_matters(store, found[0].submission)

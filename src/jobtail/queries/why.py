@@ -6,11 +6,14 @@ Each look-up follows an index, so none grows with the size of the store.
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from jobtail.model.events.nodes import SuspectEvent
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Job
 from jobtail.model.tasks import TaskSet
 from jobtail.model.times import MINUTE
+from jobtail.queries.job_parts import Submission, task_set
 from jobtail.store import StoredJob, StoreReader
+from jobtail.tracking.suspects.tracker import Suspect, suspect_space
 
 MOST_LIKE_JOBS = 500
 NEIGHBOUR_WINDOW = 15 * MINUTE
@@ -20,14 +23,6 @@ NOT_FAILURES = (
     *("time_limit", "deadline", "preempted", "requeued"),
 )
 _ONE_JOB = "public_id = ? AND cluster = ? AND incarnation = ?"
-
-
-class Submission(NamedTuple):
-    """One job or one array. Slurm uses ids again, and each cluster has its own."""
-
-    id: str
-    cluster: str
-    incarnation: int
 
 
 class Needs(NamedTuple):
@@ -64,15 +59,6 @@ class TaskGroup(NamedTuple):
 
 def submission_of(stored: StoredJob) -> Submission:
     return Submission(stored.entry.public_id, stored.cluster, stored.entry.incarnation)
-
-
-def find_submissions(store: StoreReader, public_id: str, cluster: str | None) -> list[Submission]:
-    """The newest first."""
-    query = (
-        "SELECT DISTINCT cluster, incarnation FROM jobs WHERE public_id = ? "
-        "AND cluster = coalesce(?, cluster) ORDER BY incarnation DESC"
-    )
-    return [Submission(public_id, *row) for row in store.rows(query, (public_id, cluster))]
 
 
 def part(store: StoreReader, submission: Submission, key: str | None = None) -> StoredJob:
@@ -113,12 +99,7 @@ def task_groups(store: StoreReader, array: Submission, wanted: TaskSet | None = 
 
 
 def tasks_of(groups: list[TaskGroup]) -> TaskSet:
-    pieces = [piece for group in groups if group.tasks for piece in group.tasks.split(",")]
-    tasks = TaskSet.parse(",".join(piece for piece in set(pieces) if piece.isdecimal()))
-    for piece in pieces:  # a range with a stride may have other tasks in its gaps
-        if not piece.isdecimal():
-            tasks |= TaskSet.parse(piece)
-    return tasks
+    return task_set(",".join(group.tasks for group in groups if group.tasks))
 
 
 def attempts_of(store: StoreReader, stored: StoredJob) -> list[tuple[int, Job]]:
@@ -170,6 +151,15 @@ def neighbours(store: StoreReader, cluster: str, job: Job) -> Neighbours | None:
     on_node = "(node_list = ? OR (node_list GLOB '*[[,]*' AND on_node(node_list, ?)))"
     ((ended,),) = store.rows(f"SELECT count(*) {others} AND {on_node}", (*values, node, node))
     return Neighbours(node, count, len(users[node]), ended)
+
+
+def suspicion(store: StoreReader, cluster: str, job: Job) -> SuspectEvent | None:
+    """Why one of an ended attempt's nodes is suspect, if it is so now and was failing jobs by then."""
+    nodes = set(hosts(job.node_list or ""))
+    for node, suspect in store.space(suspect_space(cluster), Suspect).items():
+        if node in nodes and suspect.cleared_at is None and suspect.first_failure <= (job.end_time or 0):
+            return suspect.evidence
+    return None
 
 
 def namesake_ahead(store: StoreReader, stored: StoredJob) -> StoredJob | None:
