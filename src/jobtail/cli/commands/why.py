@@ -1,0 +1,100 @@
+"""`jobtail why`: why a job ended, waits or is stalled, and what to do."""
+
+import time
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import click
+from msgspec import Struct, to_builtins
+
+from jobtail.cli import rows as output
+from jobtail.cli.explanations import print_explanation
+from jobtail.cli.filter_options import own_name
+from jobtail.cli.options import cluster_option, config_option, csv_option, json_option, state_option
+from jobtail.cli.reading import open_store, say_if_stale
+from jobtail.explain.explanation import Explanation
+from jobtail.explain.jobs import explain
+from jobtail.explain.log_tail import LINES, MOST_LINES
+from jobtail.queries.filters import JobId, read_job_id
+from jobtail.queries.job_lookup import find_newest, no_such_job
+from jobtail.queries.job_rows import JobRow
+from jobtail.queries.jobs import row_of
+from jobtail.store import StoreReader
+
+Answer: TypeAlias = tuple[Struct | None, Explanation]
+
+
+@click.command()
+@click.argument("job")
+@click.option(
+    "--lines",
+    type=click.IntRange(0, MOST_LINES),
+    default=LINES,
+    metavar="N",
+    help=f"Show the last N lines of a failed job's log. Default: {LINES}.",
+)
+@json_option
+@csv_option
+@cluster_option
+@config_option
+@state_option
+def command(
+    job: str,
+    lines: int,
+    as_json: bool,
+    as_csv: bool,
+    cluster: str | None,
+    config: Path | None,
+    state_dir: Path | None,
+) -> None:
+    """Say why a job ended, waits or is stalled, and what to do.
+
+    JOB is a job id, an array's id, one task as 1234_7, or the project name of a Work Queue manager.
+
+    \b
+    jobtail why 1234
+    jobtail why 1234_7 --lines 40
+    """
+    for_programs = output.is_for_programs(as_json, as_csv)
+    store = open_store(config, state_dir, cluster)
+    answers = store.read(lambda: _answers(store, job, cluster, with_rows=for_programs))
+    say_if_stale(store, to_stderr=for_programs)
+    if as_json:
+        output.print_json(map(_fields, answers))
+    elif as_csv:
+        output.print_csv(list(_fields(answers[0])), map(_fields, answers))
+    else:
+        for number, (_, told) in enumerate(answers):
+            if number:
+                click.echo()
+            print_explanation(told, lines)
+
+
+def _answers(store: StoreReader, typed: str, cluster: str | None, with_rows: bool) -> list[Answer]:
+    try:
+        wanted = read_job_id(typed)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    answers = _job_answers(store, wanted, cluster, with_rows)
+    if not answers:
+        raise no_such_job(store, wanted, cluster)
+    return answers
+
+
+def _job_answers(store: StoreReader, wanted: JobId, cluster: str | None, with_rows: bool) -> list[Answer]:
+    """With rows, each component of a heterogeneous job has an answer of its own."""
+    found = find_newest(store, wanted, cluster)
+    asked: list[tuple[JobRow | None, JobId]] = [(None, wanted)]
+    if with_rows:  # only then, as a large array's row takes time to make
+        rows = [row_of(store, named) for named in found]
+        asked = [
+            (row, JobId(row.job_id, leader=row.het_job_id) if row.het_job_id else wanted) for row in rows
+        ]
+    now, asker = int(time.time()), own_name()
+    return [(row, told) for row, job in asked if (told := explain(store, job, now, cluster, asker=asker))]
+
+
+def _fields(answer: Answer) -> dict[str, Any]:
+    row, told = answer
+    words = {"explanation": " ".join(told.lines), "advice": " ".join(told.advice) or None}
+    return {**to_builtins(row), **words, "failures": to_builtins(told.failures), "rerun": told.rerun}

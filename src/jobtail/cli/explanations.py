@@ -1,0 +1,58 @@
+"""An explanation for people: the answer, what is known, what to do, and the end of the log."""
+
+import re
+import textwrap
+
+import click
+
+from jobtail.cli.tables import terminal_width
+from jobtail.explain.explanation import Explanation
+from jobtail.explain.log_tail import read_log_tail
+from jobtail.explain.words import label
+from jobtail.model.records import Job
+from jobtail.model.text import printable
+
+_WIDEST = 110  # longer lines are hard to read
+_COMMAND = re.compile(r"`[^`]*`")
+_GLUE = "\0"  # printable text has none
+
+
+def print_explanation(told: Explanation, log_lines: int) -> None:
+    answer, *known = told.lines
+    click.secho(_wrapped(answer, "", ""), bold=True)
+    for line in known:
+        click.echo(_wrapped(line, "  ", "    "))
+    if told.advice:
+        click.secho("\nWhat to do:", bold=True)
+    for advice in told.advice:
+        click.echo(_wrapped(advice, "  - ", "    "))
+    # The log comes last, so that a file system that hangs holds back nothing else.
+    if told.log_of and log_lines:
+        _print_log(told.log_of, log_lines)
+
+
+def _wrapped(line: str, first_indent: str, later_indent: str) -> str:
+    """On a terminal, broken between words, but never inside a command that is meant to be pasted."""
+    room = terminal_width()
+    if room is None:
+        return first_indent + printable(line)
+    return textwrap.fill(
+        _COMMAND.sub(lambda command: command[0].replace(" ", _GLUE), printable(line)),
+        min(room, _WIDEST),
+        initial_indent=first_indent,
+        subsequent_indent=later_indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    ).replace(_GLUE, " ")
+
+
+def _print_log(job: Job, lines: int) -> None:
+    tail = read_log_tail(job, lines)
+    whose = f"{'task' if job.array else 'job'} {printable(label(job))}"
+    if tail is None:
+        click.echo(f"\nSlurm has not said where the log of {whose} is.")
+    elif tail.problem:
+        click.echo(f"\nThe log of {whose}, {tail.path}, {tail.problem}.")
+    else:
+        click.secho(f"\nThe {'end of the ' * tail.more}log of {whose}, {tail.path}:", bold=True)
+        click.echo("\n".join(f"  | {line}".rstrip() for line in tail.lines))
