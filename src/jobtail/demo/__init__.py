@@ -2,16 +2,21 @@
 
 import asyncio
 import re
+import shlex
+import shutil
+import sys
 import time
 from importlib import resources
 from pathlib import Path
 
 from jobtail.config import Config, FileSettings
-from jobtail.demo.queue import queue_dumps
+from jobtail.demo.jobs import ARRAY_ID, JOBS
+from jobtail.demo.queue import MadeUpHour, log_name
 from jobtail.model.policy import Origin
 
-_BEAT_SECONDS = 1.0
-_SOURCES = ("job-page", "queue", "work-queue", "profiles")
+_BEAT_SECONDS = 0.5
+_ASK_FIRST = 7112
+_SOURCES = ("job-page", "queue", "accounting", "work-queue", "profiles")
 
 
 def demo_config(folder: Path, listen: tuple[str, int] | None) -> Config:
@@ -39,19 +44,33 @@ def _status_pages(now: int) -> list[str]:
     return [page, later]
 
 
-def script(now: int) -> dict[str, list[str]]:
+def script(now: int, folder: Path) -> dict[str, list[str]]:
     """What is appended to each source's file, beat by beat."""
-    job_page = _bundled("job-page.txt")
+    job_page, hour = _bundled("job-page.txt"), MadeUpHour(now, folder)
+    dumps = hour.queue_dumps()
     return {
         "job-page": [dump for dump in re.split(r"(?=UCT HPC cluster)", job_page) if dump],
-        "queue": queue_dumps(now),
+        "queue": dumps,
+        "accounting": [*[""] * len(dumps), hour.accounting()],
         "work-queue": ["", *_status_pages(now)],
         "profiles": ["", "", _bundled("topology.txt")],
     }
 
 
+def invitation(config: Config) -> str:
+    """Commands that work as they stand, also from a virtual environment that is not activated."""
+    program = "jobtail" if shutil.which("jobtail") else f"{shlex.quote(sys.executable)} -m jobtail"
+    state = f"--state-dir {shlex.quote(str(config.state_dir))}"
+    questions = (f"why {_ASK_FIRST}", f"why {ARRAY_ID}", "jobs")
+    commands = "".join(f"  {program} {question} {state}\n" for question in questions)
+    return f"\nWhile this runs, try these in another terminal. The last lists more jobs.\n\n{commands}"
+
+
 async def play(folder: Path) -> None:
-    parts = script(int(time.time()))
+    for job in JOBS:
+        if job.log:
+            (folder / log_name(job)).write_text(job.log, "utf-8")
+    parts = script(int(time.time()), folder)
     for beat in range(max(map(len, parts.values()))):
         for name, texts in parts.items():
             with open(folder / f"{name}.txt", "a", encoding="utf-8") as file:

@@ -16,9 +16,10 @@ from jobtail.outputs import logs
 def command(listen: tuple[str, int] | None) -> None:
     """Run the daemon on bundled captures, and keep nothing.
 
-    A job is cancelled, another stalls, a Work Queue manager loses workers, and a MAQAO profile arrives.
+    Jobs end in every way, one stalls, a Work Queue manager loses workers, and a MAQAO profile arrives.
+    Then it prints a `jobtail why` to try in another terminal.
     """
-    from jobtail.demo import demo_config, play
+    from jobtail.demo import demo_config, invitation, play
 
     logs.configure()
     with tempfile.TemporaryDirectory(prefix="jobtail-demo-") as folder:
@@ -27,5 +28,6 @@ def command(listen: tuple[str, int] | None) -> None:
         async def show(url: str) -> None:
             logs.log.info("demo", open=url, metrics=f"{url}metrics", stop="Ctrl-C")
             await play(Path(folder))
+            click.echo(invitation(config))
 
         asyncio.run(serve(config, lambda: config, show))
