@@ -28,6 +28,8 @@ def test_exit_137_is_a_signal_and_memory_is_only_a_possibility(records):
     told = records.explain(1)
     assert told.lines[0] == "Job 1 (fit, ann) was killed by signal 9 (SIGKILL)."
     assert "one possible reason" in told.advice[0]
+    records.add(2, "FAILED", exit_code="0:9", memory_bytes=GIB, max_rss_bytes=2 * GIB)
+    assert "1 GB of memory may have been too little" in records.why(2) and "--mem=3G" in records.why(2)
 
 
 def test_only_other_peoples_real_failures_on_that_node_at_that_time_count(records):

@@ -18,7 +18,7 @@ from jobtail.queries.why import TaskGroup
 
 _GROUPS_SHOWN = 6
 _GROUPS_ADVISED = 3
-_TASKS_SHOWN = 60  # characters
+_TASKS_SHOWN, _TASKS_ADVISED = 60, 24  # characters
 _LONGEST_RERUN = 4_000
 _ENOUGH_TO_DOUBT_A_NODE = 3
 
@@ -62,13 +62,20 @@ def _say_failures(asking: Asking, told: Explanation, array: Submission, groups: 
             f"{amount(failure.count, 'task')} {causes.outcome(job)}{_where(kind)}: {_some(failure.tasks)}"
         )
         if rank < _GROUPS_ADVISED:
-            advise_on_end(asking, told, example, "One task" if failure.count == 1 else "Tasks")
+            own = Explanation([])
+            advise_on_end(asking, own, example)
+            which = "Task" if failure.count == 1 else "Each of tasks"
+            told.advise(
+                f"{which} {_some(failure.tasks, _TASKS_ADVISED)}: {' '.join(own.advice)}"
+                if own.advice
+                else None
+            )
         if told.log_of is None and job.node_list:
             told.log_of = job
     if rest := told.failures[_GROUPS_SHOWN:]:
         count = amount(sum(failure.count for failure in rest), "more task")
         told.say(f"{count} failed in {amount(len(rest), 'other way')}; --json lists them all.")
-    _say_common_node(told, groups)
+    _say_common_node(asking, told, array, groups)
     if told.log_of:
         say_node_trouble(asking, told, array.cluster, told.log_of)
         told.advise(f"`jobtail why {label(told.log_of)}` explains one task.")
@@ -100,18 +107,18 @@ def _where(kind: list[TaskGroup]) -> str:
     return f" ({listed([f'{_size(groups):,} on {node}' for node, groups in nodes])})" if nodes else ""
 
 
-def _some(tasks: str) -> str:
-    return tasks if len(tasks) <= _TASKS_SHOWN else tasks[:_TASKS_SHOWN].rpartition(",")[0] + ",…"
+def _some(tasks: str, room: int = _TASKS_SHOWN) -> str:
+    return tasks if len(tasks) <= room else tasks[:room].rpartition(",")[0] + ",…"
 
 
-def _say_common_node(told: Explanation, groups: list[TaskGroup]) -> None:
+def _say_common_node(asking: Asking, told: Explanation, array: Submission, groups: list[TaskGroup]) -> None:
     failed = _by_node([g for g in groups if g.state in UNSUCCESSFUL_ENDS and g.cause not in why.NOT_FAILURES])
     if len(failed) != 1 or _size(failed[0][1]) < _ENOUGH_TO_DOUBT_A_NODE:
         return
     node = failed[0][0]
-    completed = [group for group in groups if group.state == "COMPLETED" and group.node_list]
-    if _size(completed) >= _ENOUGH_TO_DOUBT_A_NODE and all(group.node_list != node for group in completed):
-        told.say(f"No task completed on {node}, while {_size(completed):,} did on other nodes.")
+    completed = _size([group for group in groups if group.state == "COMPLETED"])
+    if completed >= _ENOUGH_TO_DOUBT_A_NODE and not why.has_completed_on(asking.store, array, node):
+        told.say(f"No task completed on {node}, while {completed:,} did on other nodes.")
         advise_against(told, node)
 
 

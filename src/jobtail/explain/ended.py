@@ -33,11 +33,11 @@ def explain_end(asking: Asking, stored: StoredJob) -> Explanation:
     return told
 
 
-def advise_on_end(asking: Asking, told: Explanation, stored: StoredJob, subject: str = "It") -> None:
+def advise_on_end(asking: Asking, told: Explanation, stored: StoredJob) -> None:
     job = stored.entry.job
     if job.cause == "time_limit":
-        resources.advise_on_time(told, job, *_like_jobs(asking, stored), subject)
-    elif job.cause == "out_of_memory":
+        resources.advise_on_time(told, job, *_like_jobs(asking, stored))
+    elif job.cause == "out_of_memory" or resources.may_have_lacked_memory(job):
         resources.advise_on_memory(told, job, *_like_jobs(asking, stored))
     elif job.cause is None and job.state == "COMPLETED":
         resources.advise_on_waste(told, job)

@@ -12,7 +12,7 @@ from jobtail.model.states import END_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.queries import why
 from jobtail.queries.filters import JobId, read_job_id
-from jobtail.queries.job_lookup import find_named
+from jobtail.queries.job_lookup import NamedJob, find_named
 from jobtail.queries.job_parts import Submission
 from jobtail.store import StoredJob, StoreReader
 
@@ -41,11 +41,15 @@ def explain(
             for named in reversed(find_named(store, wanted, cluster))
             if incarnation in (None, named.submission.incarnation)
         }
-        asking = Asking(store, now, asker)
-        found = [told for number in sorted(newest) if (told := _explain(asking, *newest[number]))]
-        return _of_components(wanted.id, found) if len(found) > 1 else next(iter(found), None)
+        return explain_named(Asking(store, now, asker), [newest[number] for number in sorted(newest)])
 
     return store.read(read)
+
+
+def explain_named(asking: Asking, jobs: list[NamedJob]) -> Explanation | None:
+    """For a caller that has looked the job up. Several jobs are the components of a heterogeneous one."""
+    found = [told for job in jobs if (told := _explain(asking, *job))]
+    return _of_components(jobs[0].submission.public_id, found) if len(found) > 1 else next(iter(found), None)
 
 
 def _of_components(leader: str, components: list[Explanation]) -> Explanation:

@@ -8,6 +8,7 @@ from jobtail.model.times import MINUTE
 from jobtail.queries.why import Needs
 
 _MARGIN = 1.25  # over the most that a like job has needed
+_NEARLY_ALL = 0.9
 _WASTEFUL = 0.25
 _LONG_ENOUGH_TO_JUDGE = 10 * MINUTE  # Slurm samples memory, and a short job is mostly start-up
 
@@ -42,24 +43,21 @@ def say_usage(told: Explanation, job: Job, ended: str) -> None:
         told.say("Slurm measures memory only now and then, so the true peak can be higher.")
 
 
-def advise_on_time(told: Explanation, job: Job, like: Needs, whose: str, subject: str = "It") -> None:
+def advise_on_time(told: Explanation, job: Job, like: Needs, whose: str) -> None:
     """`whose` names the jobs of `like`."""
     limit = job.time_limit_seconds or job.run_time_seconds
     if not limit:
         told.advise("Ask for more time with --time.")
         return
     longest = like.seconds
-    its = "its" if subject == "It" else "the"
-    start = f"{subject} ran into {its} {slurm_time(limit)} limit"
+    start = f"It ran into its {slurm_time(limit)} limit"
     if not longest:
         told.advise(f"{start}. How long is needed is not known; try twice that: {time_option(2 * limit)}.")
         return
     option = time_option(max(longest * _MARGIN, limit * 1.5))
     told.advise(f"{start}; {whose} needed up to {slurm_time(longest)}. Try {option}.")
     if longest < limit / 2:
-        told.advise(
-            "That is far less than this one took. If its input was no bigger, look for where it hung."
-        )
+        told.advise("They were far quicker. If this one's input was no bigger, look for where it hung.")
 
 
 def advise_on_memory(told: Explanation, job: Job, like: Needs, whose: str) -> None:
@@ -71,7 +69,15 @@ def advise_on_memory(told: Explanation, job: Job, like: Needs, whose: str) -> No
     wanted = max(2 * had if most <= had else 0, max(most, job.max_rss_bytes or 0) * _MARGIN)
     option = memory_option(wanted / _node_count(job))
     known = f"; {whose} used up to {size(most)}" if most else ", and how much is needed is not known"
-    told.advise(f"{size(had)} of memory was too little{known}. Try {option}.")
+    verb = "was" if job.cause == "out_of_memory" else "may have been"
+    told.advise(f"{size(had)} of memory {verb} too little{known}. Try {option}.")
+
+
+def may_have_lacked_memory(job: Job) -> bool:
+    """Without cgroups, Slurm kills a job that passes its memory with signal 9, and records no more."""
+    if job.cause != "signal" or job.exit_code not in ("0:9", "137:0"):
+        return False
+    return bool(job.memory_bytes and (job.max_rss_bytes or 0) >= job.memory_bytes * _NEARLY_ALL)
 
 
 def advise_on_waste(told: Explanation, job: Job) -> None:

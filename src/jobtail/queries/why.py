@@ -23,6 +23,7 @@ NOT_FAILURES = (
     *("time_limit", "deadline", "preempted", "requeued"),
 )
 _ONE_JOB = "public_id = ? AND cluster = ? AND incarnation = ?"
+_CLEAN = "state = 'COMPLETED' AND +cause IS NULL"
 
 
 class Needs(NamedTuple):
@@ -76,18 +77,25 @@ def part_that_matters(store: StoreReader, submission: Submission) -> StoredJob:
 
 
 def task(store: StoreReader, array: Submission, number: int) -> StoredJob | None:
+    # A task with a row of its own is nearly always under its own key, which spares a walk through the array.
+    found = store.jobs(f"{_ONE_JOB} AND key = ?", (*array, f"{array.public_id}_{number}"))
     where = (
         f"{_ONE_JOB} AND (tasks = ? OR (task_count > 1 AND has_task(tasks, ?))) ORDER BY task_count LIMIT 1"
     )
-    return next(iter(store.jobs(where, (*array, str(number), number))), None)
+    return next(iter(found or store.jobs(where, (*array, str(number), number))), None)
 
 
 def task_groups(store: StoreReader, array: Submission, wanted: TaskSet | None = None) -> list[TaskGroup]:
+    """The tasks that completed cleanly are one group, whatever their nodes. It saves sorting most rows."""
     query = f"""
         SELECT state, in_queue, cause, exit_code, CASE state WHEN 'PENDING' THEN reason END, stall, node_list,
             sum(task_count), group_concat(nullif(tasks, '')), min(key)
-        FROM jobs WHERE {_ONE_JOB} GROUP BY 1, 2, 3, 4, 5, 6, 7"""
+        FROM jobs WHERE {_ONE_JOB} AND NOT ({_CLEAN}) GROUP BY 1, 2, 3, 4, 5, 6, 7"""
     groups = [TaskGroup(*row) for row in store.rows(query, array)]
+    query = f"SELECT sum(task_count), group_concat(tasks), key FROM jobs WHERE {_ONE_JOB} AND {_CLEAN}"
+    ((size, tasks, key),) = store.rows(query, array)
+    if size:
+        groups.append(TaskGroup("COMPLETED", False, None, None, None, None, None, size, tasks, key))
     if wanted is None:
         return groups
     narrowed = ((group, tasks_of([group]) & wanted) for group in groups)
@@ -124,8 +132,13 @@ def earlier_needs(store: StoreReader, stored: StoredJob) -> Needs:
 def task_needs(store: StoreReader, array: Submission) -> Needs:
     query = f"""
         SELECT count(*), max(run_time_seconds), max(max_rss_bytes) FROM jobs
-        WHERE {_ONE_JOB} AND state = 'COMPLETED' AND +cause IS NULL"""
+        WHERE {_ONE_JOB} AND {_CLEAN}"""
     return Needs(*store.rows(query, array)[0])
+
+
+def has_completed_on(store: StoreReader, array: Submission, node_list: str) -> bool:
+    query = f"SELECT 1 FROM jobs WHERE {_ONE_JOB} AND state = 'COMPLETED' AND node_list = ? LIMIT 1"
+    return bool(store.rows(query, (*array, node_list)))
 
 
 def neighbours(store: StoreReader, cluster: str, job: Job) -> Neighbours | None:

@@ -12,12 +12,12 @@ from jobtail.cli.explanations import print_explanation
 from jobtail.cli.filter_options import own_name
 from jobtail.cli.options import cluster_option, config_option, csv_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
+from jobtail.explain.asking import Asking
 from jobtail.explain.explanation import Explanation
-from jobtail.explain.jobs import explain
+from jobtail.explain.jobs import explain_named
 from jobtail.explain.log_tail import LINES, MOST_LINES
 from jobtail.queries.filters import JobId, read_job_id
 from jobtail.queries.job_lookup import find_newest, no_such_job
-from jobtail.queries.job_rows import JobRow
 from jobtail.queries.jobs import row_of
 from jobtail.store import StoreReader
 
@@ -84,14 +84,10 @@ def _answers(store: StoreReader, typed: str, cluster: str | None, with_rows: boo
 def _job_answers(store: StoreReader, wanted: JobId, cluster: str | None, with_rows: bool) -> list[Answer]:
     """With rows, each component of a heterogeneous job has an answer of its own."""
     found = find_newest(store, wanted, cluster)
-    asked: list[tuple[JobRow | None, JobId]] = [(None, wanted)]
+    asking = Asking(store, int(time.time()), own_name())
     if with_rows:  # only then, as a large array's row takes time to make
-        rows = [row_of(store, named) for named in found]
-        asked = [
-            (row, JobId(row.job_id, leader=row.het_job_id) if row.het_job_id else wanted) for row in rows
-        ]
-    now, asker = int(time.time()), own_name()
-    return [(row, told) for row, job in asked if (told := explain(store, job, now, cluster, asker=asker))]
+        return [(row_of(store, job), told) for job in found if (told := explain_named(asking, [job]))]
+    return [(None, told)] if (told := explain_named(asking, found)) else []
 
 
 def _fields(answer: Answer) -> dict[str, Any]:
