@@ -5,27 +5,52 @@ from pathlib import Path
 import click
 
 from jobtail.cli import terminal
-from jobtail.cli.options import config_option, json_option, settings, state_option
+from jobtail.cli.filter_options import chosen_job
+from jobtail.cli.options import cluster_option, config_option, json_option, state_option
+from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.model.errors import JobtailError
-from jobtail.model.text import printable
-from jobtail.store import EventFilter, StoreReader
+from jobtail.queries.events import History, job_histories
+from jobtail.queries.job_lookup import is_known, no_such_job, resolve
 
 
 @click.command()
 @click.argument("job")
 @json_option
+@cluster_option
 @config_option
 @state_option
-def command(job: str, as_json: bool, config: Path | None, state_dir: Path | None) -> None:
+def command(
+    job: str, as_json: bool, cluster: str | None, config: Path | None, state_dir: Path | None
+) -> None:
     """Show one job's timeline.
 
     JOB is a job id, an array's id, or one task as 1234_7.
     """
-    store, job = StoreReader.open(settings(config, state_dir=state_dir).state_dir), printable(job.strip())
-    history = list(store.events(EventFilter(job=job)))
-    if not history:
-        raise JobtailError(f"no event of job {job} is stored in {store.path.parent}")
+    typed, store = chosen_job(job), open_store(config, state_dir, cluster)
+    say_if_stale(store, to_stderr=as_json)
+    found = [
+        (named, history)
+        for named in resolve(store, typed, cluster) or [typed]
+        for history in reversed(job_histories(store, named, cluster))
+    ]
+    if not found and is_known(store, typed, cluster):
+        raise JobtailError(
+            f"no event of job {typed} is stored; `jobtail jobs {typed}` has what is known of it"
+        )
+    if not found:
+        raise JobtailError(f"no event of job {typed} is stored: {no_such_job(store, typed, cluster)}")
     if as_json:
-        terminal.print_events(history, as_json)
-    else:
-        click.echo("\n".join(terminal.timeline_lines(job, history)))
+        _print_newest([history for _, history in found])
+        return
+    timelines = ("\n".join(terminal.timeline_lines(str(named), history.events)) for named, history in found)
+    click.echo("\n\n".join(timelines))
+
+
+def _print_newest(histories: list[History]) -> None:
+    """An event names its cluster, but not which of an id's jobs it is of. So only the last is printed."""
+    newest = {(history.cluster, history.job_id): history for history in histories}
+    for history in newest.values():
+        terminal.print_events(history.events, as_json=True)
+    if len(newest) < len(histories):
+        job = histories[0].job_id
+        click.echo(f"An earlier job had this id too; `jobtail events --job {job}` has its events.", err=True)
