@@ -140,7 +140,7 @@ class Daemon:
             try:
                 config = await asyncio.to_thread(load)
                 _refuse_what_needs_a_restart(self.config, config)
-                access = Access(config.web)
+                access = Access(config.web, self._site.access)
                 await self._apply(config)
                 self._site.access = access
             except ConfigError as error:

@@ -1,13 +1,11 @@
 """The daemon's log: readable on a terminal, JSON otherwise, and with priorities under journald."""
 
+import atexit
 import logging
 import os
 import sys
-import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
@@ -19,8 +17,10 @@ from jobtail.model.policy import Origin
 from jobtail.model.text import printable
 from jobtail.model.times import iso
 from jobtail.outputs import wording
+from jobtail.outputs.log_sink import LogSink
 
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "exception": 3, "critical": 2}
+_LAST_LINES_SECONDS = 1.0  # how long the exit waits for the log to be read
 _LARGE_QUEUE = 100
 _PROBLEMS_REMEMBERED = 10_000
 log = structlog.get_logger()
@@ -44,40 +44,10 @@ def _for_people(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
     return {key: value if key == "exception" else printable(value) for key, value in entry.items()}
 
 
-class _Sink:
-    """Standard error. A batch of lines goes out in one write."""
-
-    def __init__(self) -> None:
-        self._lines: list[str] = []
-        self._lock = threading.Lock()
-        self._batches = 0
-
-    def msg(self, line: str) -> None:
-        self._lines.append(line)
-        if not self._batches:
-            self._flush()
-
-    info = warning = error = exception = msg
-
-    def _flush(self) -> None:
-        with self._lock, suppress(OSError):  # a closed terminal is no reason to stop
-            if count := len(self._lines):
-                text = "\n".join(self._lines[:count]) + "\n"
-                del self._lines[:count]
-                sys.stderr.write(text)
-                sys.stderr.flush()
-
-    @contextmanager
-    def batch(self) -> Iterator[None]:
-        self._batches += 1
-        try:
-            yield
-        finally:
-            self._batches -= 1
-            self._flush()
-
-
-_sink = _Sink()
+def _write_to_stderr(lines: bytearray) -> None:
+    """Not through sys.stderr, whose lock a blocked write would hold while Python exits."""
+    with open(sys.stderr.fileno(), "wb", closefd=False) as stream:
+        stream.write(lines)
 
 
 def _as_json(prefixes: dict[str, str]) -> Processor:
@@ -102,10 +72,13 @@ def configure(readable: bool | None = None) -> None:
     else:
         priorities = _PRIORITIES if _is_journal() else {}
         processors.append(_as_json({level: f"<{priority}>" for level, priority in priorities.items()}))
+    unwritten = structlog.wrap_logger(structlog.ReturnLogger(), processors)
+    sink = LogSink(_write_to_stderr, lambda count: str(unwritten.warning("log_lines_dropped", count=count)))
+    atexit.register(sink.flush, _LAST_LINES_SECONDS)
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=lambda: _sink,
+        logger_factory=lambda: sink,
     )
     # Libraries would log bad requests at length, and addresses with the secrets in them.
     logging.disable(logging.CRITICAL)
@@ -115,15 +88,14 @@ class EventLog:
     """One line for each event, but one in all for the first sight of a large queue."""
 
     def __init__(self, known_sources: set[str]) -> None:
-        self._past_first_turn = known_sources
+        self._known_sources = known_sources
         self._first_sights: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._problems: dict[tuple[str, str, str], None] = {}
 
-    def committed(self, changes: Changes, is_last: bool) -> None:
+    def committed(self, changes: Changes, ends_collection: bool) -> None:
         if changes.events:
-            with _sink.batch():
-                self._write(changes.events)
-        if is_last:
+            self._write(changes.events)
+        if ends_collection:
             sources = {event.source for event in changes.events if isinstance(event, JobEvent | NodeEvent)}
             for source in self._first_sights.keys() & (sources or self._first_sights.keys()):
                 states = self._first_sights.pop(source)
@@ -131,10 +103,10 @@ class EventLog:
                 log.info(
                     "first_snapshot", source=source, jobs=states.total(), nodes=nodes, states=dict(states)
                 )
-            self._past_first_turn |= {event.source for event in changes.events if isinstance(event, JobEvent)}
+            self._known_sources |= {event.source for event in changes.events if isinstance(event, JobEvent)}
 
     def _write(self, events: list[Event]) -> None:
-        known = self._past_first_turn
+        known = self._known_sources
         first_sights: list[JobEvent | NodeEvent] = [
             event
             for event in events

@@ -11,6 +11,7 @@ from prometheus_client import (
 )
 
 from jobtail import __version__
+from jobtail.outputs.log_sink import DROPPED_LINES
 
 
 class SelfMetrics:
@@ -18,6 +19,7 @@ class SelfMetrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = self.registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        registry.register(DROPPED_LINES)
         Info("jobtail_build", "The running version.", registry=registry).info({"version": __version__})
         self.store_writable = Gauge(
             "jobtail_store_writable", "0 while a write fails and intake is paused.", registry=registry

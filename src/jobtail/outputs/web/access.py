@@ -1,14 +1,19 @@
 """TLS and basic auth. On a login node, every user can reach loopback."""
 
+import asyncio
 import base64
 import hmac
 import secrets
 import ssl
+import time
+from functools import partial
 
 import bcrypt
+import structlog
 
 from jobtail.config import WebSettings
 from jobtail.model.errors import ConfigError
+from jobtail.model.times import MINUTE
 from jobtail.threads import SerialExecutor
 
 _CLIENT_CHECKS = {
@@ -17,7 +22,8 @@ _CLIENT_CHECKS = {
     "RequireAndVerifyClientCert": ssl.CERT_REQUIRED,
 }
 _BCRYPT_BYTES = 72
-_ACCEPTED_KEPT = 256
+_REMEMBERED = 1024  # credentials that are right, wrong, and waiting to be checked: so many of each
+log = structlog.get_logger()
 
 
 def hash_password(password: str) -> str:
@@ -25,25 +31,61 @@ def hash_password(password: str) -> str:
 
 
 class Access:
-    def __init__(self, settings: WebSettings) -> None:
+    """bcrypt is slow by design, so it runs off the loop, and once for each password, right or wrong.
+
+    Give the `former` one at a reload, and a scraper's password need not queue behind others' again.
+    """
+
+    def __init__(self, settings: WebSettings, former: "Access | None" = None) -> None:
         self.tls = _context(settings)
         self._users = {name.encode(): hashed.encode() for name, hashed in settings.users}
-        self._key = secrets.token_bytes(32)
-        self._accepted: set[bytes] = set()
+        # Credentials are remembered only by a keyed digest.
+        self._key: bytes = former._key if former else secrets.token_bytes(32)
+        self._accepted: dict[bytes, bytes] = {}  # with the user's name
+        self._refused: dict[bytes, None] = {}
+        self._checking: dict[bytes, asyncio.Future[bytes | None]] = {}
+        self._refusals, self._logged_at = 0, float("-inf")
+        if former:
+            unchanged = {name for name, hashed in self._users.items() if former._users.get(name) == hashed}
+            self._accepted = {token: name for token, name in former._accepted.items() if name in unchanged}
 
     async def allows(self, authorization: str, thread: SerialExecutor) -> bool:
-        """bcrypt is slow by design, so it runs off the loop, and once for each good password."""
         if not self._users:
             return True
+        if not authorization:
+            return False
         token = hmac.digest(self._key, authorization.encode(errors="surrogateescape"), "sha256")
-        if token not in self._accepted:
-            if not authorization or not await thread.run(self._verify, authorization):
-                return False
-            if len(self._accepted) < _ACCEPTED_KEPT:
-                self._accepted.add(token)
-        return True
+        is_known = token in self._accepted or token in self._refused or token in self._checking
+        if not is_known and len(self._checking) < _REMEMBERED:
+            self._checking[token] = asyncio.wrap_future(thread.submit(self._verify, authorization))
+            self._checking[token].add_done_callback(partial(self._remember, token))
+        if token in self._checking:
+            # A client that gives up waiting leaves the check to finish, so its next try is answered at once.
+            await asyncio.shield(self._checking[token])
+        if token in self._accepted:
+            return True
+        self._note_refusal()
+        return False
 
-    def _verify(self, authorization: str) -> bool:
+    def _remember(self, token: bytes, check: asyncio.Future[bytes | None]) -> None:
+        del self._checking[token]
+        if name := check.result():
+            self._accepted[token] = name
+        else:
+            self._refused[token] = None
+        for remembered in (self._accepted, self._refused):
+            if len(remembered) > _REMEMBERED:
+                del remembered[next(iter(remembered))]
+
+    def _note_refusal(self) -> None:
+        """The name is left out, as people type their password in its place."""
+        self._refusals += 1
+        if time.monotonic() - self._logged_at >= MINUTE:
+            log.warning("password_refused", requests=self._refusals, note="logged once a minute at most")
+            self._refusals, self._logged_at = 0, time.monotonic()
+
+    def _verify(self, authorization: str) -> bytes | None:
+        """The user's name, if the password is theirs."""
         scheme, _, encoded = authorization.partition(" ")
         try:
             name, _, password = base64.b64decode(encoded).partition(b":")
@@ -51,8 +93,8 @@ class Access:
             hashed = self._users.get(name) or next(iter(self._users.values()))
             matches = bcrypt.checkpw(password[:_BCRYPT_BYTES], hashed)
         except ValueError:
-            return False
-        return matches and name in self._users and scheme.lower() == "basic"
+            return None
+        return name if matches and name in self._users and scheme.lower() == "basic" else None
 
 
 def _context(settings: WebSettings) -> ssl.SSLContext | None:
