@@ -53,7 +53,12 @@ def test_every_form_of_import_is_seen(line, found):
 
 @pytest.mark.parametrize(
     ("layer", "allowed"),
-    [("model", ()), ("formats", ("model",)), ("tracking", ("model",)), ("store", ("model", "filesystems", "tracking"))],
+    [
+        ("model", ()),
+        ("formats", ("model",)),
+        ("tracking", ("model",)),
+        ("store", ("model", "filesystems", "tracking")),
+    ],
 )
 def test_a_layer_uses_only_those_below_it(layer, allowed):
     own = [(path, name) for path, name in imported_by(layer) if name.startswith("jobtail.")]

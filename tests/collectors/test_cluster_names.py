@@ -63,7 +63,9 @@ async def test_a_capture_joins_the_one_live_cluster(tmp_path, slurm):
 
 async def test_a_controller_that_is_down_at_first_is_asked_again(tmp_path, slurm):
     scheduler, east = slurm("east")
-    scheduler.script("scontrol", "echo 'slurm_load_ctl_conf error: Unable to contact slurm controller' >&2; exit 1")
+    scheduler.script(
+        "scontrol", "echo 'slurm_load_ctl_conf error: Unable to contact slurm controller' >&2; exit 1"
+    )
     async with InProcessDaemon(tmp_path, east) as daemon:
         await daemon.tells("source_down")
         answer_as(scheduler, "east")

@@ -18,7 +18,9 @@ SLURM = '[[source]]\nkind = "squeue"\ncluster = "c"\ninterval = "100ms"\n'
 
 
 def show_node(scheduler, state):
-    record = f"NodeName=node01 CPUAlloc=0 CPUTot=4\\n   State={state} ThreadsPerCore=1\\n   Partitions=batch\\n"
+    record = (
+        f"NodeName=node01 CPUAlloc=0 CPUTot=4\\n   State={state} ThreadsPerCore=1\\n   Partitions=batch\\n"
+    )
     scheduler.script("scontrol", f'case "$*" in *"show node"*) printf "{record}\\n" ;; *) exit 1 ;; esac')
 
 

@@ -12,7 +12,9 @@ HOUR = 3600
 
 
 @pytest.mark.parametrize(("has_jumped", "told"), [(True, []), (False, ["1 stalled suspended"])])
-async def test_a_jump_of_the_clock_is_no_time_spent_stalled(stepping, scheduler, monkeypatch, has_jumped, told):
+async def test_a_jump_of_the_clock_is_no_time_spent_stalled(
+    stepping, scheduler, monkeypatch, has_jumped, told
+):
     now, real_time = int(time.time()), time.time
     scheduler.hold(J(1, "SUSPENDED", submit=now - 60, start=now - 30))
     source = stepping('kind = "squeue"\nnodes = false\naccounting = false', suspended=HOUR)
