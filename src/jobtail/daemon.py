@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 
 import structlog
 
@@ -18,7 +18,6 @@ from jobtail.outputs.notify import DeliveryMetrics, Notifier
 from jobtail.outputs.outbox_places import load_places, save_places
 from jobtail.outputs.publisher import Listener, Publisher
 from jobtail.outputs.self_metrics import SelfMetrics
-from jobtail.outputs.status import Status, status_of
 from jobtail.outputs.web import Access, Readouts, Server, Site
 from jobtail.pipeline.gate import Gate
 from jobtail.threads import SerialExecutor, Tasks
@@ -40,7 +39,6 @@ class Daemon:
         self._tracked_metrics = b""
         self._write_error: str | None = None  # set while a write fails and intake is paused
         self._progress_at = time.monotonic()
-        self._status = Status([], [], {}, {}, [])
         self._reloading = asyncio.Lock()
         self._closing, self._stopping = AsyncExitStack(), threading.Event()
 
@@ -86,7 +84,7 @@ class Daemon:
         self._scheduler = Scheduler(self.gate, self._crashed)
         closing.push_async_callback(self._scheduler.close)
 
-        readouts = Readouts(self.metrics, self._current_status, self._why_unhealthy, self._why_unready)
+        readouts = Readouts(self.metrics, None, self._why_unhealthy, self._why_unready)
         self._site = Site(readouts, access, config.state_dir)
         server = Server(self._site)
         closing.push_async_callback(server.stop)
@@ -168,13 +166,6 @@ class Daemon:
     def _note_progress(self) -> None:
         self._progress_at = time.monotonic()
         systemd.notify("WATCHDOG=1")
-
-    async def _current_status(self) -> Status:
-        if not self._write_error:
-            with suppress(TimeoutError):
-                looking = self.gate.call(lambda pipeline: status_of(pipeline.tracker))
-                self._status = await asyncio.wait_for(looking, 5)
-        return self._status
 
     def _why_unhealthy(self) -> str | None:
         idle = time.monotonic() - self._progress_at

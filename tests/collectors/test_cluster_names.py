@@ -67,7 +67,7 @@ async def test_a_controller_that_is_down_at_first_is_asked_again(tmp_path, slurm
         "scontrol", "echo 'slurm_load_ctl_conf error: Unable to contact slurm controller' >&2; exit 1"
     )
     async with InProcessDaemon(tmp_path, east) as daemon:
-        await daemon.tells("source_down")
+        await daemon.until(lambda: of_kind(daemon.events(), "source_down"))
         answer_as(scheduler, "east")
         assert await job_events(daemon, 1) == [("east", "1", "RUNNING")]
         await daemon.tells("source_up")

@@ -55,7 +55,7 @@ async def test_a_deleted_capture_is_down_until_it_is_back(tail, capture):
     capture.write_text(dump(0, J(1)))
     await tail.settle()
     capture.unlink()
-    assert story([event for _ in range(5) for event in await tail.step(10)]) == ["source_down"]
+    assert [event["kind"] for _ in range(5) for event in await tail.step(10)] == ["source_down"]
     assert tail.error.startswith("no file matches")
     capture.write_text(dump(1, J(1)))
     assert story(await tail.settle()) == ["source_up"]
@@ -63,5 +63,5 @@ async def test_a_deleted_capture_is_down_until_it_is_back(tail, capture):
 
 async def test_a_capture_of_which_nothing_can_be_read_is_down(tail, capture):
     capture.write_text("Dear colleague,\nthe queue is long today.\n")
-    assert story([event for _ in range(5) for event in await tail.step(10)]) == ["source_down"]
+    assert [event["kind"] for _ in range(5) for event in await tail.step(10)] == ["source_down"]
     assert "jobtail parse" in tail.error

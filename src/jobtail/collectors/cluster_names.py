@@ -2,7 +2,7 @@
 
 Slurm is asked for its ClusterName once, before its first poll, and the answer is stored. Two sources of
 one Slurm cluster then share a label, and two clusters never do. An installation that already uses the
-label "default" keeps it, for the first cluster that is named. Captures and managers join the one Slurm
+label "default" keeps it, for the cluster of the source that had it. Captures and managers join the one Slurm
 cluster if there is just one, so that a job that is seen in two ways is told of once.
 """
 
@@ -76,11 +76,13 @@ def label_sources(
     labelled = [settings for settings in sources if settings.names_cluster]
     unnamed: list[SourceSettings] = []
     slurm_labels = set()
+    slurm = [settings.origin.name for settings in sources if isinstance(settings, SlurmSettings)]
+    heirs = [name for name in slurm if kept.get(name) == DEFAULT] or slurm
     for settings in sources:
         if isinstance(settings, SlurmSettings) and not settings.names_cluster:
             answer = _answers(pipeline).live.get(settings.origin.name)
             if answer and answer.route == _route(settings):
-                label = _label_for(answer.cluster_name, labels)
+                label = _label_for(answer.cluster_name, labels, settings.origin.name in heirs)
                 slurm_labels.add(label)
                 labelled.append(_with_label(settings, label))
             else:
@@ -93,12 +95,12 @@ def label_sources(
     return labelled, unnamed
 
 
-def _label_for(cluster_name: str, labels: Table[str]) -> str:
+def _label_for(cluster_name: str, labels: Table[str], may_be_default: bool) -> str:
     if not cluster_name:
         return DEFAULT
     if cluster_name not in labels.live:
         holders = [name for name, label in labels.live.items() if label == DEFAULT]
-        labels.put(cluster_name, DEFAULT if holders == [_IN_USE] else cluster_name)
+        labels.put(cluster_name, DEFAULT if may_be_default and holders == [_IN_USE] else cluster_name)
     return labels.live[cluster_name]
 
 

@@ -81,7 +81,7 @@ def configure(readable: bool | None = None) -> None:
         logger_factory=lambda: sink,
     )
     # Libraries would log bad requests at length, and addresses with the secrets in them.
-    logging.disable(logging.CRITICAL)
+    logging.basicConfig(handlers=[logging.NullHandler()], level=logging.CRITICAL, force=True)
 
 
 class EventLog:

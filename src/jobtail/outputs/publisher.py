@@ -15,8 +15,11 @@ from jobtail.config import Config
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
 from jobtail.model.policy import MetricSettings
+from jobtail.model.times import HOUR
+from jobtail.outputs import systemd
 from jobtail.outputs.logs import EventLog
 from jobtail.outputs.metrics import MetricsPage
+from jobtail.outputs.pruning import Pruner
 from jobtail.pipeline.core import Pipeline
 from jobtail.store import Store
 
@@ -34,6 +37,11 @@ class Listener(Struct, frozen=True):
     on_write: Callable[[str | None], object]  # the error of each failed write, then None when one succeeds
 
 
+def _announce_upgrade() -> None:
+    log.info("store_upgrading", note="a large store takes minutes; it is safe to stop")
+    systemd.notify(f"EXTEND_TIMEOUT_USEC={HOUR * 10**6}\nSTATUS=Upgrading the store")
+
+
 class Publisher:
     """Opens the store and builds the pipeline. Once `stopping` is set, a failed write is not tried again."""
 
@@ -43,12 +51,13 @@ class Publisher:
         self._rendered_at, self._is_stale = 0.0, True
         self._is_paused = False
         self.pipeline = Pipeline(
-            Store.open(config.state_dir),
+            Store.open(config.state_dir, on_upgrade=_announce_upgrade),
             config.stall,
             on_commit=self._committed,
             on_problem=lambda origin, place, problem: self._log.problem(origin, place, problem),
             on_write_failure=self._wait_to_retry,
         )
+        self._pruner = Pruner(self.pipeline)
         sources = self.pipeline.tracker.health.table.live
         self._log: EventLog = EventLog({name for name, health in sources.items() if health.last_data})
         self._render()
@@ -60,12 +69,12 @@ class Publisher:
     def tidy(self, max_age: float, max_size: int, keep_after: int | None) -> tuple[bool, int | None]:
         """Forget a little of what is too old. Gives whether there is more, and the store's size."""
         pipeline = self.pipeline
-        now = pipeline.tick()
+        pipeline.tick()
         pipeline.tracker.expire()
         if pipeline.tracker.work.pending:
             pipeline.commit(is_last=False)
         with suppress(StoreError):  # a full disk is reported by the next commit
-            return pipeline.store.prune(int(now - max_age), max_size, keep_after), pipeline.store.size
+            return self._pruner.step(max_age, max_size, keep_after), pipeline.store.size
         return False, None
 
     def _committed(self, changes: Changes, ends_collection: bool) -> None:

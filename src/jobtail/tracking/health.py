@@ -52,6 +52,7 @@ class Health(Struct, array_like=True):
     scope: Scope | None = None  # the filters that its jobs were taken in under
     polled_at: int | None = None  # when the last whole poll of the queue began
     turned_off: dict[str, str] = field(default_factory=dict)  # the queries that the site lacks, and why
+    named_clusters: tuple[str, ...] = ()  # the other clusters that its captures have named
 
     @property
     def is_up(self) -> bool:

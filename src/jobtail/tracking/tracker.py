@@ -17,7 +17,8 @@ class Tracker:
         self.limits = limits
         self.clusters: dict[str, Cluster] = {}
         for health in self.health.table.live.values():
-            self.cluster(health.cluster)
+            for cluster in (health.cluster, *health.named_clusters):
+                self.cluster(cluster)
 
     def cluster(self, name: str) -> Cluster:
         if name not in self.clusters:
@@ -29,7 +30,8 @@ class Tracker:
         clusters = {origin.name: origin.cluster for origin in origins}
         for name, health in list(self.health.table.live.items()):
             if clusters.get(name) != health.cluster:
-                self.cluster(health.cluster).forget(name)
+                for forgotten in (health.cluster, *health.named_clusters):
+                    self.cluster(forgotten).forget(name)
                 self.health.table.delete(name)
         for origin in origins:
             health, jobs = self.health.edit(origin), self.cluster(origin.cluster).jobs

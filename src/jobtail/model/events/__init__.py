@@ -2,7 +2,6 @@
 
 from typing import Any, Final, TypeAlias
 
-
 from jobtail.model.events.base import Event, ProfileEvent, SourceEvent
 from jobtail.model.events.jobs import JOB_KINDS, JobEvent
 from jobtail.model.events.managers import MANAGER_KINDS, ManagerEvent, TaskEvent
