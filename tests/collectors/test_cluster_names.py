@@ -39,6 +39,7 @@ async def job_events(daemon, count):
 async def test_two_clusters_get_their_own_names(tmp_path, slurm):
     async with InProcessDaemon(tmp_path, slurm("east")[1] + slurm("west", "PENDING")[1]) as daemon:
         assert await job_events(daemon, 2) == [("east", "1", "RUNNING"), ("west", "1", "PENDING")]
+        assert daemon.values("jobtail_events_total", cluster="default") == []
 
 
 async def test_an_installation_keeps_its_label_and_a_second_cluster_does_not_share_it(tmp_path, slurm):

@@ -123,7 +123,10 @@ def configure(pipeline: Pipeline, wanted: Sequence[Assignment], limits: StallLim
                 origin = Origin(name, health.cluster)
                 collector.forget(tracker, origin)
                 tracker.health.forget_query(origin, collector.name)
-    tracker.configure({settings.origin for _, settings, _ in wanted}, limits)
+    # A new source gets no series until its label is known, or it has failed.
+    unlabelled = waiting - tracker.health.table.live.keys()
+    origins = {settings.origin for _, settings, _ in wanted if settings.origin.name not in unlabelled}
+    tracker.configure(origins, limits)
     for collector, settings, interval in wanted:
         if collector.is_main and collector is not ClusterNameCollector:
             health = tracker.health.edit(settings.origin)

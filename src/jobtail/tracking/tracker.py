@@ -28,6 +28,7 @@ class Tracker:
     def configure(self, origins: Collection[Origin], limits: StallLimits) -> None:
         """Take new settings. What only a removed source knew leaves the gauges, with no event."""
         clusters = {origin.name: origin.cluster for origin in origins}
+        told_down = {name for name, health in self.health.table.live.items() if health.announced_down}
         for name, health in list(self.health.table.live.items()):
             if clusters.get(name) != health.cluster:
                 for forgotten in (health.cluster, *health.named_clusters):
@@ -35,6 +36,7 @@ class Tracker:
                 self.health.table.delete(name)
         for origin in origins:
             health, jobs = self.health.edit(origin), self.cluster(origin.cluster).jobs
+            health.announced_down = origin.name in told_down  # a new label does not spare it a source_up
             if health.scope != origin.scope:
                 # Where the old filters are not known, only `users` is sure to hide jobs from a poll.
                 scope = origin.scope if health.scope else Scope(users=origin.scope.users)
