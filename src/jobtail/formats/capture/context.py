@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from jobtail.formats.capture.margins import Margin
+from jobtail.formats.cctools.logs import LogPlace
 from jobtail.model.records import Usage
 
 
@@ -30,6 +31,8 @@ class Context(Struct, array_like=True):
     on_screen: bool = False  # under `watch`, which shows only the rows that fit
     has_queue_tables: bool = False
     told_unread_time: bool = False
+    own_cluster: str | None = None  # the name under which accounting knows the source's cluster
+    log_place: LogPlace | None = None  # in a manager's log
 
 
 class Bookmark(Struct, array_like=True, frozen=True):

@@ -2,6 +2,7 @@
 
 from jobtail.formats.capture.forms import manager_log
 from jobtail.formats.capture.forms.base import Block, LineForm
+from jobtail.formats.capture.forms.factory_cycle import FactoryCycle
 from jobtail.formats.capture.forms.json_document import JsonBlock
 from jobtail.formats.capture.forms.scontrol_job import JobBlock
 from jobtail.formats.capture.forms.scontrol_node import NodeBlock
@@ -15,6 +16,7 @@ BLOCK_FORMS: tuple[type[Block], ...] = (
     NodeBlock,
     JsonBlock,
     StatusTable,
+    FactoryCycle,
     ProfileBlock,
 )
 
