@@ -1,0 +1,145 @@
+"""`jobtail nodes`: each node's state, and how jobs fare on it."""
+
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import structs
+
+from jobtail.cli import rows as output
+from jobtail.cli.filter_options import chosen_filter, filter_options
+from jobtail.cli.options import config_option, csv_option, json_option, state_option
+from jobtail.cli.reading import open_store, say_if_stale
+from jobtail.cli.tables import print_table
+from jobtail.model.node_states import summary_state
+from jobtail.model.text import clip, printable
+from jobtail.model.times import local_time, unix_time
+from jobtail.outputs.wording import change
+from jobtail.queries.nodes import (
+    NODE_FLAGS,
+    NodeFilter,
+    NodeList,
+    NodeRow,
+    find_nodes,
+    read_states,
+    whole_state,
+)
+
+_NO_NODES = "No node is known. Add a Slurm source, or a capture of `scontrol show node` or `sinfo`."
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NODE]...")
+@click.option(
+    "--state", "states", multiple=True, metavar="STATE", help="A state or flag, such as idle or DRAIN."
+)
+@click.option(
+    "--unavailable", is_flag=True, help="Only those that are down, silent, drained or in maintenance."
+)
+@click.option("--suspect", is_flag=True, help="Only those that seem to fail their jobs.")
+@click.option("--flapping", is_flag=True, help="Only those that keep going out of service.")
+@filter_options(("cluster", "node", "partition", "user", "account", "since", "until"))
+@json_option
+@csv_option
+@config_option
+@state_option
+def command(
+    names: tuple[str, ...],
+    states: tuple[str, ...],
+    as_json: bool,
+    as_csv: bool,
+    config: Path | None,
+    state_dir: Path | None,
+    **filters: Any,
+) -> None:
+    """List nodes, and how jobs fare on them.
+
+    The counts are of the last three days' attempts. --user, --account, --since and --until choose other
+    attempts; the remaining filters choose the nodes. A NODE is a name, or a list such as 'gpu[01-04]'.
+
+    \b
+    jobtail nodes --unavailable
+    jobtail nodes 'gpu[01-04]' --me --since 7d
+    """
+    flags = tuple(flag for flag in NODE_FLAGS if filters.pop(flag))
+    common = chosen_filter(filters | {"node": (*filters["node"], *names)})
+    try:
+        wanted = NodeFilter(common, read_states(states), flags)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    for_programs, store = (
+        output.is_for_programs(as_json, as_csv),
+        open_store(config, state_dir, common.cluster),
+    )
+    found = find_nodes(store, wanted, time.time())
+    say_if_stale(store, to_stderr=for_programs)
+    for notice in found.notices:
+        click.secho(printable(notice), fg="yellow", err=for_programs)
+    if as_json:
+        output.print_json(found.rows)
+    elif as_csv:
+        output.print_csv(NodeRow.__struct_fields__, map(structs.asdict, found.rows))
+    elif found.rows:
+        _print_nodes(found.rows)
+        _print_summary(found, common.until)
+    elif not found.unknown:
+        click.echo("No node matches." if found.known else _NO_NODES)
+    if found.unknown:
+        click.echo(
+            f"Error: no such node is known: {clip(printable(', '.join(found.unknown)), 200)}", err=True
+        )
+        sys.exit(1)
+
+
+def _print_nodes(rows: list[NodeRow]) -> None:
+    columns: dict[str, list[Any]] = {
+        "NODE": [row.name for row in rows],
+        "CLUSTER": [row.cluster for row in rows],
+        "STATE": [whole_state(row) for row in rows],
+        "SINCE": [row.since and local_time(unix_time(row.since))[:-3] for row in rows],
+        "CPUS": [_in_use(row.cpus_allocated, row.cpus) for row in rows],
+        "GPUS": [_in_use(row.gpus_allocated, row.gpus) for row in rows],
+        "ATTEMPTS": [f"{row.attempts:,}" for row in rows],
+        "UNSUCCESSFUL": [f"{row.unsuccessful:,}" for row in rows],
+        "NOTE": [_note(row) for row in rows],
+    }
+    if len(set(columns["CLUSTER"])) == 1:
+        del columns["CLUSTER"]
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
+    print_table(
+        list(columns),
+        list(zip(*columns.values(), strict=True)),
+        numbers=("CPUS", "GPUS", "ATTEMPTS", "UNSUCCESSFUL"),
+        whole=("SINCE",),
+        colours=[
+            "red" if row.suspect else "yellow" if row.unavailable or row.flapping else None for row in rows
+        ],
+        spare=("CPUS", "GPUS", "SINCE"),
+    )
+
+
+def _in_use(allocated: int | None, total: int | None) -> str | None:
+    return f"{'?' if allocated is None else allocated}/{total}" if total else None
+
+
+def _note(row: NodeRow) -> str:
+    reason = f"{row.reason} ({row.reason_by})" if row.reason and row.reason_by else row.reason
+    notes = ("SUSPECT" * row.suspect, row.flapping and f"flapping: {row.outages} outages in a day", reason)
+    return "; ".join(note for note in notes if note)
+
+
+def _print_summary(found: NodeList, until: int | None) -> None:
+    states = Counter(summary_state(whole_state(row) or "UNKNOWN") for row in found.rows)
+    tally = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
+    click.echo(f"\n{len(found.rows):,} node{'s' * (len(found.rows) != 1)}: {tally}.")
+    if found.attempts_since is not None:
+        end = "" if until is None else f" until {local_time(until)}"
+        click.echo(f"Attempts are those that ended from {local_time(found.attempts_since)}{end}.")
+    for row in found.rows:
+        if row.evidence:
+            words = change({"kind": "node_suspect", "count": 1, **row.evidence})
+            jobs = ", ".join(row.evidence["failed_jobs"])
+            click.secho(printable(f"{row.name} is {words}. See jobs {jobs}."), fg="red")
