@@ -3,7 +3,7 @@
 from jobtail.model.events import KINDS
 from jobtail.model.metrics import Samples
 from jobtail.model.policy import MetricSettings, StallLimits
-from jobtail.model.records import Factory, Job, Manager, Node, Record, SchedulerStats, TaskExit
+from jobtail.model.records import Factory, Job, Manager, Node, Record, SchedulerStats, TaskExit, Transaction
 from jobtail.tracking.health import Health
 from jobtail.tracking.jobs.gauges import add_jobs
 from jobtail.tracking.jobs.tracker import JobTracker
@@ -14,7 +14,6 @@ from jobtail.tracking.nodes import NodeTracker
 from jobtail.tracking.profiles import ProfileTracker
 from jobtail.tracking.scheduler_stats import SchedulerTracker
 from jobtail.tracking.snapshot import Snapshot
-from jobtail.tracking.task_exits import TaskExitTracker
 from jobtail.tracking.unit_of_work import EVENTS, UnitOfWork
 
 
@@ -26,7 +25,6 @@ class Cluster:
         self.jobs = JobTracker(name, work, limits, self._silent, self.nodes.attempt_ended)
         self.scheduler = SchedulerTracker(name, work)
         self.managers = ManagerTracker(name, work, limits)
-        self.task_exits = TaskExitTracker(name, work)
         self.profiles = ProfileTracker(name, work)
         for kind in KINDS:  # increase() cannot see a series that is born at 1
             work.counters.add(EVENTS, (name, kind), 0)
@@ -42,8 +40,8 @@ class Cluster:
             self.managers.observe(record, snapshot)
         elif isinstance(record, Factory):
             self.managers.observe_factory(record, snapshot)
-        elif isinstance(record, TaskExit):
-            self.task_exits.observe(record, snapshot)
+        elif isinstance(record, TaskExit | Transaction):
+            self.managers.observe_log(record, snapshot)
         else:
             self.profiles.observe(record, snapshot)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from msgspec import structs
 
 from jobtail.model.records.jobs import ArrayPart, Job, Usage
-from jobtail.model.records.managers import MANAGER_FIGURES, Category, Factory, Manager, TaskExit
+from jobtail.model.records.managers import MANAGER_FIGURES, Category, Factory, Manager, TaskExit, Transaction
 from jobtail.model.records.nodes import GpuGroup, Node
 from jobtail.model.records.profiles import Process, Profile
 from jobtail.model.records.scheduler import CallLoad, License, Reservation, SchedulerStats, Share
@@ -32,16 +32,19 @@ __all__ = [
     "SchedulerStats",
     "Share",
     "TaskExit",
+    "Transaction",
     "Usage",
     "describe",
 ]
 
-Record: TypeAlias = Job | Node | Manager | Factory | TaskExit | Profile | SchedulerStats
+Record: TypeAlias = Job | Node | Manager | Factory | TaskExit | Transaction | Profile | SchedulerStats
 _TYPE_NAMES: dict[type, str] = {TaskExit: "task_exit", SchedulerStats: "scheduler"}
 
 
 def describe(record: Record | Process) -> list[dict[str, Any]]:
     """The flat objects that `jobtail parse` prints for a record."""
+    if isinstance(record, Transaction):
+        return []
     if isinstance(record, Profile):
         return [
             {**describe(process)[0], "captured_at": _text(record.captured_at), "command": record.command}
@@ -53,9 +56,11 @@ def describe(record: Record | Process) -> list[dict[str, Any]]:
         fields |= {"array_job_id": array and array.job_id, "array_tasks": array and array.tasks}
         fields |= structs.asdict(fields.pop("usage") or Usage())
     elif isinstance(record, Manager):
-        del fields["figures"], fields["own_clock"]
+        del fields["figures"], fields["own_clock"], fields["start_microseconds"]
         fields |= {name: record.figures.get(name) for name in MANAGER_FIGURES}
         fields["categories"] = [structs.asdict(category) for category in record.categories]
+    elif isinstance(record, TaskExit):
+        del fields["log_start"]
     elif isinstance(record, Node):
         fields["partitions"] = None if record.partitions is None else list(record.partitions)
         fields["gpu_groups"] = [structs.asdict(group) for group in record.gpu_groups]
