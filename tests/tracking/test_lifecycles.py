@@ -189,6 +189,7 @@ def test_nodes_change_state_with_a_reason():
     assert [(e["from"], e["to"], e["reason"]) for e in events] == [
         (None, "MIXED", None),
         ("MIXED", "MIXED+DRAIN", "bad disk"),
+        ("MIXED+DRAIN", "MIXED+DRAIN", "worse"),
     ]
     assert samples(bench.metrics(), "jobtail_nodes", state="DRAIN") == [1]
     assert samples(bench.metrics(), "jobtail_node_gpus") == [1, 0, 3]
