@@ -86,3 +86,11 @@ def password_hash(value: object) -> str:
     if not _BCRYPT.fullmatch(text(value)):
         raise ValueError("must be a bcrypt hash, not the password; make one with `jobtail hash-password`")
     return str(value)
+
+
+def listed_names(value: object) -> frozenset[str]:
+    """Names that cannot hold a comma, so that "a, b" is a slip."""
+    for name in names(value):
+        if "," in name:
+            raise ValueError(f'{name!r} is not one name; list each in its own quotes: ["a", "b"]')
+    return names(value)

@@ -5,7 +5,6 @@ as "30s" for 30.0, the type is `Annotated` with a function that reads it, or rai
 A plain `bool`, `int` (above zero), `str`, `frozenset[str]` or `Literal` needs no such function.
 """
 
-import difflib
 import math
 import os
 import re
@@ -16,6 +15,7 @@ from typing import Annotated, Any, Final, TypeAlias
 
 from msgspec import Struct
 
+from jobtail.model import text as words
 from jobtail.model.ratios import Share
 from jobtail.model.times import DAY, parse_duration
 
@@ -41,10 +41,9 @@ class Example(Struct, frozen=True):
 
 
 def suggest(word: str, known: Collection[str]) -> str:
-    by_lower_case = {name.lower(): name for name in known}
-    if close := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
-        return f"did you mean {by_lower_case[close[0]]!r}?"
-    return f"use one of: {', '.join(known)}"
+    """As the model's, but a word in the wrong case is near its right spelling."""
+    same = [name for name in known if name.lower() == word.lower()]
+    return words.suggest(same[0] if same else word, known)
 
 
 def text(value: object) -> str:
