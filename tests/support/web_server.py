@@ -1,14 +1,18 @@
-"""A loopback HTTP server that stands for a webhook or a catalog."""
+"""A loopback HTTP server that stands for a webhook, a proxy or a catalog."""
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 
 class WebServer:
     def __init__(self):
         self.status, self.body, self.headers = 200, b"", {}
         self.asked, self.posts, self.refused = [], [], []
+        self.requests = []  # of each POST or CONNECT
+        self.judge = lambda request: self.status  # gives the status for a POST
 
     def __enter__(self):
         owner = self
@@ -19,12 +23,20 @@ class WebServer:
                 self.answer(owner.status)
 
             def do_POST(self):
-                status, posted = (
-                    owner.status,
-                    json.loads(self.rfile.read(int(self.headers["Content-Length"]))),
-                )
-                (owner.posts if status == 200 else owner.refused).append(posted)
-                self.answer(status)
+                body = self.rfile.read(int(self.headers["Content-Length"]))
+                request = self.note(size=len(body), message=json.loads(body))
+                request.status = owner.judge(request)
+                (owner.posts if request.status == 200 else owner.refused).append(request.message)
+                self.answer(request.status)
+
+            def do_CONNECT(self):
+                self.note()
+                self.answer(403)
+
+            def note(self, **more):
+                request = SimpleNamespace(path=self.path, headers=self.headers, at=time.monotonic(), **more)
+                owner.requests.append(request)
+                return request
 
             def answer(self, status):
                 self.send_response(status)

@@ -1,19 +1,19 @@
-"""Which events a rule wants, and how a batch of them reads."""
+"""A message, as a webhook or a command gets it."""
 
 import re
-from collections import Counter
+from bisect import bisect_left
+from collections.abc import Callable
 
 from msgspec import Struct
 
-from jobtail.config import NotifyRule
 from jobtail.model.events import StoredEvent
-from jobtail.model.text import clip
-from jobtail.outputs import wording
-from jobtail.outputs.timeline import seconds
 
-_LINES_SHOWN = 20
+MESSAGE_BYTES = 60_000  # of JSON; common receivers stop at 64 or 100 kB
+TEXT_BYTES = 12_000
+
 # What chat services would take for a mention, a link, a tag or a code block.
 _ACTIVE_TEXT = re.compile(r"[@<`]|\](?=\()|:(?=//)")
+_CUT = "… cut; see jobtail events"
 
 
 class Message(Struct):
@@ -21,42 +21,29 @@ class Message(Struct):
     title: str
     text: str
     events: list[StoredEvent]
+    part: int = 1  # many events come in pieces, of which the first has the summary
+    more: bool = False  # there are events beyond these
 
 
-def is_wanted(rule: NotifyRule, event: StoredEvent, now: float) -> bool:
-    """A rule that names no kind, state or reason wants trouble."""
-    if now - seconds(event["time"]) > rule.max_age:
-        return False
-    if not (rule.kinds or rule.states or rule.reasons or wording.is_trouble(event)):
-        return False
-    tests = (
-        (rule.kinds, event["kind"]),
-        (rule.states, event.get("to")),
-        (rule.users, event.get("user") or event.get("owner")),
-        (rule.reasons, event.get("reason")),
-    )
-    return all(not allowed or value in allowed for allowed, value in tests)
-
-
-def compose(rule: NotifyRule, events: list[StoredEvent]) -> Message:
-    lines = [wording.headline(event) for event in events[:_LINES_SHOWN]]
-    if len(events) > _LINES_SHOWN:
-        lines.append(f"… and {len(events) - _LINES_SHOWN} more; see `jobtail events`")
-    if len(events) == 1:
-        title = f"{wording.subject(events[0])} {wording.change(events[0])}"
-    else:
-        tally: Counter[str] = Counter()
-        for event in events:
-            tally[event.get("to") or event["kind"]] += event["count"]
-        title = ", ".join(f"{count} {what}" for what, count in tally.most_common())
-    text = "\n".join(_defuse(line) if index < _LINES_SHOWN else line for index, line in enumerate(lines))
-    return Message(
-        f"{rule.name}-{events[0]['id']}-{events[-1]['id']}",
-        _defuse(clip(f"jobtail: {title}", 120)),
-        text,
-        events,
-    )
-
-
-def _defuse(text: str) -> str:
+def defuse(text: str) -> str:
     return _ACTIVE_TEXT.sub(lambda match: match[0] + "\N{ZERO WIDTH SPACE}", text)
+
+
+def fit(text: str, fits: Callable[[str], bool]) -> str:
+    """As much of the text as fits, saying that it was cut.
+
+    Only a first line is ever cut in the middle: half a list of tasks to rerun would pass for a whole one.
+    """
+    if fits(text):
+        return text
+    lines = text.split("\n")
+
+    def first_lines(count: int) -> str:
+        return "\n".join([*lines[:count], _CUT])
+
+    if kept := bisect_left(range(1, len(lines)), True, key=lambda count: not fits(first_lines(count))):
+        return first_lines(kept)
+    line = lines[0]
+    return (
+        line[: bisect_left(range(1, len(line) + 1), True, key=lambda end: not fits(line[:end] + _CUT))] + _CUT
+    )

@@ -1,0 +1,46 @@
+"""Adds the end of a job's log to a message, where the daemon runs as that job's owner. It is never stored."""
+
+import asyncio
+import os
+import pwd
+
+from jobtail.explain.log_tail import read_log_tail
+from jobtail.model.records import Job
+from jobtail.outputs.notify.message import defuse
+from jobtail.outputs.notify.one_off import in_own_thread
+from jobtail.outputs.notify.summary import Summary
+
+_PATIENCE_SECONDS = 5
+
+
+def daemon_user() -> str | None:
+    """Whose logs may be read. None for root, who could be led to read anything."""
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name if os.geteuid() else None
+    except KeyError:
+        return None
+
+
+async def with_log_lines(summary: Summary, count: int) -> str:
+    """The summary's text. Logs come last, so that they are the first to go where room is short."""
+    lines = [summary.text]
+    if count:
+        for tail in await asyncio.gather(*(_tail(job, count) for job in summary.logs_of)):
+            lines += map(defuse, tail)
+    return "\n".join(lines)
+
+
+async def _tail(job: Job, count: int) -> list[str]:
+    def read() -> list[str]:
+        is_own = job.user is not None and job.user == daemon_user()
+        tail = read_log_tail(job, count, owner=os.geteuid()) if is_own else None
+        if tail is None:
+            return []
+        if tail.problem:
+            return ["", f"The log {tail.path} {tail.problem}."]
+        return ["", f"The end of {tail.path}:", *(f"  {line}" for line in tail.lines)]
+
+    try:
+        return await asyncio.wait_for(in_own_thread(read), _PATIENCE_SECONDS)
+    except TimeoutError:
+        return ["", f"The log of job {job.job_id} could not be read in {_PATIENCE_SECONDS} s."]
