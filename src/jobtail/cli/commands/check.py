@@ -13,14 +13,22 @@ from jobtail.model.text import printable
 
 @click.command()
 @config_option
-def command(config: Path | None) -> None:
+@click.option("--send-test", is_flag=True, help="Also send a test message through each [[notify]] rule.")
+@click.option(
+    "--user", metavar="NAME", help="Who stands for {user} in a test message's address. Default: you."
+)
+def command(config: Path | None, send_test: bool, user: str | None) -> None:
     """Check the configuration, and try each source once.
 
-    Nothing is stored or sent. The exit status is 1 if anything is wrong.
+    Nothing is stored, and without --send-test nothing is sent. The exit status is 1 if anything is wrong.
     """
     from jobtail.checkup import check_all
+    from jobtail.outputs.notify.trial import try_rules
 
-    findings = asyncio.run(check_all(with_sources(settings(config), ())))
+    if user and not send_test:
+        raise click.UsageError("--user goes with --send-test")
+    loaded = with_sources(settings(config), ())
+    findings = asyncio.run(check_all(loaded)) + asyncio.run(try_rules(loaded.notify, send_test, user))
     for finding in findings:
         mark = {"ok": "green", "note": "yellow", "FAIL": "red"}[finding.grade]
         grade = click.style(finding.grade.ljust(4), fg=mark)

@@ -1,0 +1,136 @@
+"""Each way out, against a real receiver on loopback."""
+
+import os
+
+import pytest
+
+from jobtail.config import NotifyRule
+from jobtail.config.notify_rule import Header
+from jobtail.model.records import Job
+from jobtail.outputs.notify import log_lines
+from jobtail.outputs.notify.channels import DeliveryError, open_channels
+from jobtail.outputs.notify.message import Message
+from jobtail.outputs.notify.summary import Summary
+from tests.support import JOB_PAGE
+from tests.support.commands import jobtail
+from tests.support.mail_server import MailServer
+from tests.support.process import free_port
+from tests.support.web_server import WebServer
+
+
+@pytest.fixture
+def server(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with WebServer() as server:
+        yield server
+
+
+async def send(text="text", owner=None, **keys):
+    (channel,) = open_channels(NotifyRule("rule", **keys))
+    await channel.send(Message("rule-1-1", "jobtail: title", text, []), owner)
+
+
+async def refusal(**keys):
+    with pytest.raises(DeliveryError) as caught:
+        await send(**keys)
+    return caught.value
+
+
+async def test_a_headers_secret_comes_from_a_file_as_windows_saves_it(server, tmp_path):
+    (tmp_path / "token").write_text("SECRET\r\n", "utf-8-sig")
+    await send(webhook=server.url, headers=(Header("authorization", "Bearer ", tmp_path / "token"),))
+    assert server.requests[0].headers["Authorization"] == "Bearer SECRET"
+    assert server.requests[0].headers["Idempotency-Key"] == "rule-1-1"
+
+
+async def test_a_webhook_goes_through_the_proxy_unless_it_is_exempt(server, monkeypatch):
+    closed = f"127.0.0.1:{free_port()}"
+    monkeypatch.setenv("HTTPS_PROXY", f"http://ann:SECRET@{server.address}")
+    error = await refusal(webhook=f"https://{closed}/SECRET")
+    assert str(error).endswith("through the proxy: the proxy answered with status 403")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    assert str(await refusal(webhook=f"https://{closed}/SECRET")).endswith("reached: Connection refused")
+    assert [request.path for request in server.requests] == [closed]
+
+
+@pytest.mark.parametrize("key", ["webhook", "apprise"])
+async def test_a_redirect_is_not_followed(server, key):
+    with WebServer() as elsewhere:
+        server.status, server.headers = 307, {"Location": elsewhere.url}
+        error = await refusal(**{key: server.url if key == "webhook" else f"json://{server.address}"})
+    assert error.is_lasting
+    assert not elsewhere.requests
+
+
+@pytest.mark.parametrize("owner", ["..", "a/b", "a@b", "a\r\nBcc: b", "a,b", "a%40b", "-a"])
+async def test_an_odd_owner_never_reaches_an_address(server, owner):
+    assert (await refusal(webhook=server.url + "/{user}", owner=owner)).is_lasting
+    assert not server.requests
+
+
+@pytest.mark.parametrize(("status", "is_lasting"), [(1, False), (os.EX_NOUSER, True)])
+async def test_a_command_that_fails_gives_its_last_words(status, is_lasting):
+    error = await refusal(command=("sh", "-c", f"echo first >&2; echo no pager >&2; exit {status}"))
+    assert (str(error), error.is_lasting) == (
+        f"the command exited with status {status}: no pager",
+        is_lasting,
+    )
+
+
+async def test_a_message_fits_the_service_and_says_that_it_was_cut(server):
+    lines = [f"job {number} FAILED{' with a long story' * 4}" for number in range(400)]
+    await send("\n".join(lines), apprise=f"mmost://{server.address}/token")
+    title, *kept, last = server.posts[0]["text"].splitlines()
+    assert 3800 < len(server.posts[0]["text"]) <= 4000  # Mattermost's limit
+    assert title == "jobtail: title"
+    assert (kept, last) == (lines[: len(kept)], "… cut; see jobtail events")
+
+
+@pytest.mark.parametrize(
+    ("runs_as", "count", "is_told"), [("ann", 2, True), ("ann", 0, False), ("bob", 2, False)]
+)
+async def test_only_a_jobs_owner_sends_its_log(tmp_path, monkeypatch, runs_as, count, is_told):
+    (tmp_path / "7.out").write_text("early\nTraceback\nKeyError: 'x'\n")
+    monkeypatch.setattr(log_lines, "daemon_user", lambda: runs_as)
+    job = Job("7", "FAILED", user="ann", stdout_path=str(tmp_path / "%j.out"))
+    text = await log_lines.with_log_lines(Summary("title", "text", 1, [job]), count)
+    assert text == "text" + f"\n\nThe end of {tmp_path}/7.out:\n  Traceback\n  KeyError: 'x'" * is_told
+
+
+def test_root_reads_no_log(monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    assert log_lines.daemon_user() is None
+
+
+def test_check_sends_through_each_rule_and_says_why_one_fails(tmp_path, server, monkeypatch):
+    (tmp_path / "page.txt").write_text(JOB_PAGE)
+    server.status = 404
+    with MailServer(tmp_path) as mail:
+        rules = {
+            "good": f'apprise = "{mail.address("{user}@mail.test")}"',
+            "password": f'apprise = "{mail.address("ann@mail.test", "SECRET-wrong")}"',
+            "closed": f'apprise = "json://127.0.0.1:{free_port()}/SECRET"',
+            "hook": f'webhook = "{server.url}/SECRET"',
+            "token": f'webhook = "{server.url}"\nheaders.Authorization.file = "missing"',
+        }
+        config = tmp_path / "config.toml"
+        config.write_text(
+            '[[source]]\nkind = "file"\npath = "page.txt"\n'
+            + "".join(f'[[notify]]\nname = "{name}"\n{keys}\n' for name, keys in rules.items())
+        )
+        jobtail("check", "--config", config)
+        assert not server.requests
+        untrusted = jobtail("check", "--config", config, "--send-test")
+        monkeypatch.setenv("SSL_CERT_FILE", str(mail.certificate))
+        done = jobtail("check", "--config", config, "--send-test", "--user", "ann")
+    lines = {line.split('"')[1]: line for line in done.stdout.splitlines() if "notify " in line}
+    assert done.returncode == 1
+    assert [name for name, line in lines.items() if line.startswith("ok")] == ["good"]
+    assert [sent["Subject"] for sent in mail.to("ann@mail.test")] == ["jobtail: test"]
+    assert "certificate verify failed" in untrusted.stdout
+    assert "Authentication credentials invalid" in lines["password"]
+    assert "Connection refused" in lines["closed"]
+    assert "404 Not Found" in lines["hook"]
+    assert "No such file" in lines["token"]
+    assert "SECRET" not in done.stdout + done.stderr
