@@ -1,8 +1,10 @@
 """The command group. A command is imported only when it is run, so that the small ones start quickly."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -14,6 +16,17 @@ from jobtail.model.errors import JobtailError
 from jobtail.model.text import printable
 
 
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Modules are never garbage. Searching them for it, now and at exit, takes a tenth of a short command."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _CommandModules(Mapping[str, click.Command]):
     """The modules in `commands/`, by the names that people type."""
 
@@ -22,7 +35,8 @@ class _CommandModules(Mapping[str, click.Command]):
         self._modules = {name[:-3].replace("_", "-"): f"{commands.__name__}.{name[:-3]}" for name in files}
 
     def __getitem__(self, name: str) -> click.Command:
-        command: click.Command = import_module(self._modules[name]).command
+        with _loading():
+            command: click.Command = import_module(self._modules[name]).command
         command.name = name
         return command
 
@@ -34,6 +48,10 @@ class _CommandModules(Mapping[str, click.Command]):
 
 
 class _Group(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        gc.freeze()
+        return super().main(*args, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         if hasattr(sys.stdout, "reconfigure"):  # a job's name may not fit the terminal's encoding
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,7 +1,6 @@
 """Tables for people. A terminal gets one that fits, drawn by rich; a pipe or a file gets every character."""
 
 import os
-import shutil
 import sys
 from collections.abc import Collection, Sequence
 
@@ -16,7 +15,11 @@ _COMFORTABLE = 20  # a spare column goes before another is cut to less than this
 
 def terminal_width() -> int | None:
     """None where the output is not a terminal, and so is never shortened."""
-    return max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else None
+    if not sys.stdout.isatty():
+        return None
+    import shutil
+
+    return max(40, shutil.get_terminal_size().columns)
 
 
 def note_shortening(columns: Sequence[str] = ()) -> None:
