@@ -3,8 +3,11 @@
 import time
 from collections.abc import Callable, Sequence
 
+import click
+
 from jobtail.cli.tables import print_table
 from jobtail.model.states import UNSUCCESSFUL_ENDS, WAITING_STATES
+from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, unix_time
 from jobtail.queries.job_parts import VANISHED
 from jobtail.queries.job_rows import JobRow
@@ -15,22 +18,7 @@ _SPARE = ("ACCOUNT", "MEM USE", "CPU USE", "CPUS", "PARTITION", "NODES", "USER",
 
 
 def print_jobs(rows: Sequence[JobRow], now: float) -> None:
-    columns: dict[str, Callable[[JobRow], object]] = {
-        "JOB": lambda row: row.job_id,
-        "CLUSTER": lambda row: row.cluster,
-        "NAME": lambda row: row.name,
-        "USER": lambda row: row.user,
-        "ACCOUNT": lambda row: row.account,
-        "PARTITION": lambda row: row.partition,
-        "STATE": lambda row: row.state,
-        "WHEN": lambda row: _when(row, now),
-        "TIME": lambda row: _run_time(row),
-        "CPUS": lambda row: row.cpus,
-        "CPU USE": lambda row: percent(row.cpu_efficiency),
-        "MEM USE": lambda row: percent(row.memory_efficiency),
-        "NODES": lambda row: row.node_list,
-        "WHY": _why,
-    }
+    columns = _columns(now)
     if len({row.cluster for row in rows}) == 1:
         del columns["CLUSTER"]
     cells = {heading: [cell(row) for row in rows] for heading, cell in columns.items()}
@@ -43,6 +31,34 @@ def print_jobs(rows: Sequence[JobRow], now: float) -> None:
         spare=_SPARE,
         colours=[_colour(row) for row in rows],
     )
+
+
+def print_job(row: JobRow, now: float) -> None:
+    """One job, with a line for each column, so that a narrow terminal loses nothing."""
+    facts = {heading: cell(row) for heading, cell in _columns(now).items()} | {"EVIDENCE": row.evidence}
+    for heading, fact in facts.items():
+        if fact is not None:
+            colour = _colour(row) if heading in ("STATE", "WHY") else None
+            click.echo(click.style(f"{heading:<11}", bold=True) + click.style(printable(fact), fg=colour))
+
+
+def _columns(now: float) -> dict[str, Callable[[JobRow], object]]:
+    return {
+        "JOB": lambda row: row.job_id,
+        "CLUSTER": lambda row: row.cluster,
+        "NAME": lambda row: row.name,
+        "USER": lambda row: row.user,
+        "ACCOUNT": lambda row: row.account,
+        "PARTITION": lambda row: row.partition,
+        "STATE": lambda row: row.state,
+        "WHEN": lambda row: _when(row, now),
+        "TIME": _run_time,
+        "CPUS": lambda row: row.cpus,
+        "CPU USE": lambda row: percent(row.cpu_efficiency),
+        "MEM USE": lambda row: percent(row.memory_efficiency),
+        "NODES": lambda row: row.node_list,
+        "WHY": _why,
+    }
 
 
 def percent(share: float | None) -> str | None:

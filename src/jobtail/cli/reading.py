@@ -27,5 +27,5 @@ def say_if_stale(store: StoreReader, to_stderr: bool) -> None:
         return
     written = store.written_at() or int(store.path.stat().st_mtime)
     age = brief_duration(max(0, time.time() - written))
-    notice = f"The daemon is not running. This is what it knew {age} ago, at {local_time(written)}."
+    notice = f"The daemon is not running. This is what it knew {age} ago ({local_time(written)[:-3]})."
     click.secho(notice, fg="yellow", err=to_stderr)

@@ -10,23 +10,25 @@ from msgspec import structs
 
 from jobtail.cli import rows as output
 from jobtail.cli.filter_options import chosen_filter, filter_options
-from jobtail.cli.job_table import print_jobs
+from jobtail.cli.job_table import print_job, print_jobs
 from jobtail.cli.options import config_option, csv_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
+from jobtail.cli.tables import terminal_width
 from jobtail.model.text import printable
-from jobtail.queries.filters import JOB_FILTERS
+from jobtail.queries.filters import JOB_FILTERS, Filter
 from jobtail.queries.job_lookup import is_known, no_such_job
 from jobtail.queries.job_rows import JobRow
-from jobtail.queries.jobs import SORT_KEYS, find_jobs
+from jobtail.queries.jobs import SORT_KEYS, JobPage, find_jobs
+from jobtail.store import StoreReader
+
+_ROWS_ON_A_TERMINAL = 1_000
 
 
 @click.command()
 @click.argument("job", nargs=-1, metavar="[JOB]...")
 @filter_options(set(JOB_FILTERS) - {"job"})
 @click.option("--tasks", is_flag=True, help="Give each task of an array a row.")
-@click.option(
-    "--sort", default="job_id", metavar="FIELD", help=f"{', '.join(SORT_KEYS)}. A leading - reverses it."
-)
+@click.option("--sort", metavar="FIELD", help=f"{', '.join(SORT_KEYS)}. A leading - reverses it.")
 @click.option("--limit", type=click.IntRange(1, 2**31), metavar="N", help="Print only the first N rows.")
 @json_option
 @csv_option
@@ -34,7 +36,7 @@ from jobtail.queries.jobs import SORT_KEYS, find_jobs
 @state_option
 def command(
     tasks: bool,
-    sort: str,
+    sort: str | None,
     limit: int | None,
     as_json: bool,
     as_csv: bool,
@@ -53,16 +55,21 @@ def command(
     """
     wanted, for_programs = chosen_filter(filters), output.is_for_programs(as_json, as_csv)
     store, now = open_store(config, state_dir, wanted.cluster), time.time()
+    on_terminal = not for_programs and terminal_width() is not None
     try:
-        page = find_jobs(store, wanted, now, tasks=tasks, sort=sort, limit=limit)
+        if on_terminal and limit is None:
+            page = _screenfuls(store, wanted, now, tasks, sort)
+        else:
+            page = find_jobs(store, wanted, now, tasks=tasks, sort=sort or "job_id", limit=limit)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     missing = [job for job in wanted.jobs if not is_known(store, job, wanted.cluster)]
-    say_if_stale(store, to_stderr=for_programs)
     if as_json:
         output.print_json(page.rows)
     elif as_csv:
         output.print_csv(JobRow.__struct_fields__, map(structs.asdict, page.rows))
+    elif on_terminal and wanted.jobs and len(page.rows) == 1:
+        print_job(page.rows[0], now)
     elif page.rows:
         print_jobs(page.rows, now)
     elif not missing:
@@ -70,7 +77,17 @@ def command(
         hint = " That is the queue and the last day; look further back with --since 7d." if is_recent else ""
         click.echo(f"No job matches.{hint}")
     if page.more:
-        click.echo(f"There are more than these {len(page.rows):,}; raise --limit to see them.", err=True)
+        mend = "raise --limit" if limit else "pipe the output, or set --limit,"
+        click.echo(f"There are more than these {len(page.rows):,}; {mend} to see them.", err=True)
+    say_if_stale(store, to_stderr=for_programs)
     for job in missing:
         click.echo(f"Error: {printable(no_such_job(store, job, wanted.cluster))}", err=True)
     sys.exit(1 if missing else 0)
+
+
+def _screenfuls(store: StoreReader, wanted: Filter, now: float, tasks: bool, sort: str | None) -> JobPage:
+    """As many rows as anyone scrolls through. Unless sorted otherwise, they are the newest jobs'."""
+    page = find_jobs(store, wanted, now, tasks=tasks, sort=sort or "-job_id", limit=_ROWS_ON_A_TERMINAL)
+    if sort is None:
+        page.rows.sort(key=lambda row: int(row.job_id.partition("_")[0]))
+    return page
