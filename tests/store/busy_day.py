@@ -37,7 +37,15 @@ def north():
     again = J(7, restarts=1, submit=T0 + 100, start=T0 + 110, node="node02")
     recycled = J(1, name="second", user="bob", submit=RECYCLED_AT - 20, start=RECYCLED_AT - 10)
     return (
-        dump(0, J(1), STUCK, J(7), J(8), J(50, "PENDING", array=(50, "1-9")), *(j.but(state="PENDING") for j in crowd))
+        dump(
+            0,
+            J(1),
+            STUCK,
+            J(7),
+            J(8),
+            J(50, "PENDING", array=(50, "1-9")),
+            *(j.but(state="PENDING") for j in crowd),
+        )
         + dump(1, J(1), STUCK, J(7), J(8), J(50, "PENDING", array=(50, "2-9")), task, *crowd)
         + dump(
             2,
@@ -46,7 +54,12 @@ def north():
             task.but(state="TIMEOUT", end=T0 + 95),
             *(job.but(state="COMPLETED", end=T0 + 70) for job in crowd),
         )
-        + dump(3, STUCK, again.but(state="COMPLETED", end=T0 + 170), J(9, "FAILED", "1:0", user="carol", end=T0 + 150))
+        + dump(
+            3,
+            STUCK,
+            again.but(state="COMPLETED", end=T0 + 170),
+            J(9, "FAILED", "1:0", user="carol", end=T0 + 150),
+        )
         + dump(30, STUCK, J(10))
         + dump(3 * 1440, STUCK, J(10), recycled)
         + dump(3 * 1440 + 1, STUCK, J(10), recycled)

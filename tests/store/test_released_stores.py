@@ -8,7 +8,7 @@ import pytest
 
 from jobtail.machine import capture_zones
 from jobtail.model.policy import Origin
-from jobtail.outputs.notify.outbox import Place
+from jobtail.outputs.notify import Place
 from jobtail.pipeline.tail import Stat, Tail
 from jobtail.store import EventFilter, Store
 from jobtail.store.schema import FILE_NAME, VERSION
@@ -52,7 +52,7 @@ def test_a_released_store_opens_whole_and_goes_on(tmp_path, version):
         assert samples(bench.metrics(), "jobtail_job_exits_total") == [1, 1]
         assert samples(bench.metrics(), "jobtail_job_stalled_since_timestamp_seconds") == [T0]
         assert tail_of(bench).cursors["/captures/page.txt"].read_to == len(JOB_PAGE.encode())
-        assert bench.pipeline.tracker.work.table("outbox", Place).live["mail"].sent_up_to == 1
+        assert bench.pipeline.tracker.work.table("outbox", Place).live["mail"] == Place(1)
         assert bench.replay(*CAPTURES) == []
         news = bench.poll(2, *QUEUE[:2], J(5, "PENDING", array=(5, "2-9")), J(6, array=(5, "1")))
         assert story(news) == ["5_1 PENDING>RUNNING"]

@@ -6,18 +6,15 @@ from contextlib import closing
 import pytest
 
 from jobtail.filesystems import filesystem_type
+from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
-from jobtail.model.times import DAY
+from jobtail.pipeline.core import Pipeline
 from jobtail.store import EventFilter, Store, StoreReader, writer
-from tests.support import samples, story
+from jobtail.store.event_index import BLOCK
+from tests.store.conftest import day_of_jobs
+from tests.support import story
 from tests.support.replaying import Bench
-from tests.support.slurm import T0, J, dump
-
-
-@pytest.fixture
-def store(tmp_path):
-    with closing(Store.open(tmp_path / "state")) as opened:
-        yield opened
+from tests.support.slurm import T0, J, dump, node
 
 
 def test_its_files_are_private(store, tmp_path):
@@ -92,36 +89,6 @@ def test_the_deepest_mount_gives_the_type(path, kind):
     assert filesystem_type(path, mounts) == kind
 
 
-def day_of_jobs(day):
-    at = T0 + day * DAY
-    jobs = [
-        J(day * 1000 + number, "FAILED", submit=at - 9, start=at - 8, end=at - 1) for number in range(1, 201)
-    ]
-    return dump(day * 1440, *jobs)
-
-
-@pytest.mark.parametrize(("days_kept", "max_bytes"), [(3, 2**30), (1000, 400_000)])
-def test_retention_bounds_the_file_and_repeats_nothing(store, days_kept, max_bytes):
-    bench = Bench(store)
-    for day in range(20):
-        bench.now = T0 + day * DAY
-        bench.replay(day_of_jobs(day), dump(day * 1440 + 1))
-        bench.pipeline.tracker.expire()
-        bench.pipeline.commit()
-        while store.prune(bench.now - days_kept * DAY, max_bytes):
-            pass
-    kept = [event["id"] for event in store.events(EventFilter())]
-    assert 200 <= len(kept) <= 800
-    assert kept == list(range(4001 - len(kept), 4001))
-
-    bench.restart()
-    assert bench.replay(*map(day_of_jobs, range(20)), path="found-again.txt") == []
-    assert samples(bench.metrics(), "jobtail_job_exits_total") == [4000]
-    assert bench.replay(day_of_jobs(21))[0]["id"] == 4001
-    store.close()
-    assert store.path.stat().st_size < 1_400_000
-
-
 def test_a_failed_write_is_tried_again_whole(store):
     bench, failures = Bench(store), []
     limit = "PRAGMA max_page_count = {}"
@@ -129,10 +96,78 @@ def test_a_failed_write_is_tried_again_whole(store):
     def make_room(error):
         failures.append(str(error))
         assert list(store.events(EventFilter())) == []
-        store._connection.execute(limit.format(10**6))
+        store.rows(limit.format(10**6))
 
-    store._connection.execute(limit.format(1))
-    bench.pipeline.on_write_failure = make_room
+    store.rows(limit.format(1))
+    bench.pipeline = Pipeline(store, bench.limits, lambda: T0, on_write_failure=make_room)
     bench.replay(day_of_jobs(0))
     assert len(failures) == 1
+    assert "the disk is full" in failures[0]
     assert [event["id"] for event in store.events(EventFilter())] == list(range(1, 201))
+    assert store.rows("SELECT count(*) FROM jobs") == [(200,)]
+
+
+def test_a_second_daemon_is_refused_after_the_lock_file_is_removed(store):
+    lock = store.path.with_name("jobtail.db.lock")
+    lock.unlink()
+    with pytest.raises(StoreError, match="another jobtail is using"):
+        Store.open(store.path.parent)
+    assert StoreReader.open(store.path.parent).has_daemon()
+    Bench(store).replay(dump(0, J(1)))
+    assert lock.exists()
+
+
+def test_where_the_folder_cannot_be_locked_only_the_last_daemon_writes(tmp_path, no_log):
+    with closing(Store.open(tmp_path)) as first:
+        old = Bench(first)
+        old.replay(dump(0, J(1)))
+        (tmp_path / "jobtail.db.lock").unlink()
+        with closing(Store.open(tmp_path)) as second:
+            Bench(second).replay(dump(1, J(1), J(2)))
+            with pytest.raises(StoreError, match="has taken over"):
+                old.replay(dump(1, J(1), J(3)))
+            assert "has taken over" in first.why_lost()
+            assert story(second.events(EventFilter())) == ["1 >RUNNING", "2 >RUNNING"]
+
+
+def test_a_store_that_is_moved_away_takes_no_commit_until_it_is_back(store, tmp_path):
+    assert store.why_lost() is None
+    (tmp_path / "state").rename(tmp_path / "aside")
+    assert "deleted or moved" in store.why_lost()
+    with pytest.raises(StoreError, match="deleted or moved"):
+        store.commit(Changes(T0, [], [], [], []))
+    (tmp_path / "aside").rename(tmp_path / "state")
+    assert story(Bench(store).replay(dump(0, J(1)))) == ["1 >RUNNING"]
+
+
+def test_a_store_that_is_replaced_is_noticed(store, tmp_path):
+    (tmp_path / "other").touch()
+    (tmp_path / "other").replace(store.path)
+    assert "replaced by another file" in store.why_lost()
+
+
+@pytest.mark.parametrize("value", ["x'c1'", "x''", "x'93010203'", "'text'", "7"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "state SET data = {} WHERE space = 'counter'",
+        "state SET data = {} WHERE space = 'source'",
+        "state SET data = {} WHERE space GLOB 'node/*'",
+        "jobs SET extra = {}",
+    ],
+)
+def test_a_damaged_row_is_named_as_damage(store, rows, value):
+    Bench(store).replay(dump(0, J(1)), node("n1", "IDLE"))
+    store.rows(f"UPDATE {rows.format(value)}")
+    with pytest.raises(StoreError, match=r"is damaged.*Restore it from a backup"):
+        Bench(store)
+
+
+@pytest.mark.parametrize("body", ["x'ff00'", "'[1]'", "'{'", "7"])
+def test_a_damaged_event_is_named_as_damage_and_does_not_stop_intake(store, body):
+    bench = Bench(store)
+    bench.replay(dump(0, J(1)))
+    store.rows(f"UPDATE events SET body = {body}")
+    with pytest.raises(StoreError, match="is damaged"):
+        store.page(EventFilter())
+    assert len(bench.replay(dump(1, *map(J, range(1, BLOCK + 2))))) == BLOCK

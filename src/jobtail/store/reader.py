@@ -15,7 +15,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 from msgspec import DecodeError, json, msgpack
 
 from jobtail.model.attempts import Attempt
-from jobtail.model.changes import TOTALS_SPACE
+from jobtail.model.changes import JOB_SPACE, TOTALS_SPACE
 from jobtail.model.errors import StoreError
 from jobtail.model.events import StoredEvent
 from jobtail.model.limits import EVENTS_PER_PAGE
@@ -79,6 +79,10 @@ class StoreReader:
         self._version = self._in_place(lambda connection: stored_version(connection, self.path))
         return self._version
 
+    def _is_old(self) -> bool:
+        """Would a read meet an older version? A daemon may upgrade the store at any time."""
+        return self._connection is None and self._version < VERSION and self._check_version() < VERSION
+
     def _in_place(self, use: Callable[[sqlite3.Connection], T]) -> T:
         try:
             return read_snapshot(self.path, use) if self._connection is None else use(self._connection)
@@ -88,7 +92,7 @@ class StoreReader:
             raise StoreError(f"cannot read {self.path}: {error.strerror}") from None
 
     def _upgraded(self, use: Callable[[sqlite3.Connection], T]) -> T:
-        if self._connection is not None or self._version == VERSION or self._check_version() == VERSION:
+        if not self._is_old():
             return self._in_place(use)
         if self._copy is None or (
             time.monotonic() > self._copy_expires and file_stamps(self.path) != self._copied_stamps
@@ -157,13 +161,24 @@ class StoreReader:
 
     def written_at(self) -> int | None:
         """The time of the last commit."""
+        if self._is_old():
+            from jobtail.store.version_1 import last_written  # it loads the tracking code
+
+            try:
+                return self._in_place(last_written) or None
+            except DecodeError as error:
+                raise self.damaged(f"a row of 'source' cannot be read: {error}") from None
         at: int | None = self.rows("SELECT written_at FROM writer")[0][0]
         return at
 
     def clusters(self) -> list[str]:
         """Every cluster that has a source, or has had jobs."""
         sources = self.space("source", list[Any]).values()
-        return sorted({*(health[0] for health in sources), *(key for key, _ in self.load(TOTALS_SPACE))})
+        if self._is_old():
+            with_jobs = [space.removeprefix(JOB_SPACE) for space in self.spaces(JOB_SPACE)]
+        else:
+            with_jobs = [cluster for cluster, _ in self.load(TOTALS_SPACE)]
+        return sorted({*(health[0] for health in sources), *with_jobs})
 
     def jobs(self, where: str, parameters: Parameters = ()) -> list[StoredJob]:
         rows = self.rows(f"{job_rows.SELECT_JOBS} WHERE {where}", parameters)
@@ -205,7 +220,7 @@ class StoreReader:
 
     def load(self, space: str) -> Iterator[tuple[str, bytes]]:
         query = "SELECT key, data FROM state {} WHERE space = ? AND retired_at IS NULL"
-        if self._version < VERSION and space != TOTALS_SPACE:
+        if self._is_old() and space != TOTALS_SPACE:
             return iter(self._released_rows(query.format(""), (space,)))
         return iter(self.rows(query.format("INDEXED BY live_state"), (space,)))
 

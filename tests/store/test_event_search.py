@@ -1,0 +1,126 @@
+"""Filters find what a plain reading of every event finds, with work that does not follow the history."""
+
+import random
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from benchmarks.big_store import BIG_ARRAY_FAILURES, big_array_id, build_store
+from jobtail.model.times import iso
+from jobtail.model.tracked import NEVER
+from jobtail.queries.status import read_status
+from jobtail.store import EventFilter, Store, StoreReader, writer
+from tests.support import story
+from tests.support.replaying import Bench
+from tests.support.slurm import T0
+
+FEW, MANY = 1366, 13_654  # each leaves about as many events after its last full block
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    built = {ended: tmp_path_factory.mktemp("store") for ended in (FEW, MANY)}
+    for ended, folder in built.items():
+        build_store(folder, ended, 30, now=T0)
+    return built
+
+
+def random_filter(pick, events):
+    """Some fields of a filter, each with a plain test that means the same."""
+    one, other = pick.sample(events, 2)
+    node, cause = one.get("node_list", "node0001"), pick.choice(["time_limit", "exit_status"])
+    fields = {
+        "users": ((one["user"], other["user"]), lambda e: e["user"] in (one["user"], other["user"])),
+        "accounts": ((one["account"],), lambda e: e["account"] == one["account"]),
+        "partitions": ((one["partition"],), lambda e: e["partition"] == one["partition"]),
+        "names": ((f"{one['name']}*",), lambda e: e["name"].startswith(one["name"])),
+        "nodes": ((node,), lambda e: e.get("node_list") == node),
+        "states": ((one["to"],), lambda e: e["to"] == one["to"]),
+        "causes": ((cause,), lambda e: e.get("cause") == cause),
+        "failed": (True, lambda e: e["to"] not in ("PENDING", "RUNNING", "COMPLETED")),
+        "since": (one["time"], lambda e: e["time"] >= one["time"]),
+        "until": (other["time"], lambda e: e["time"] < other["time"]),
+        "job": (one["job_id"], lambda e: one["job_id"] in (e["job_id"], e.get("array_job_id"))),
+    }
+    chosen = pick.sample(sorted(fields), pick.randint(1, 3))
+    wanted = EventFilter(**{name: fields[name][0] for name in chosen})
+    return wanted, [event for event in events if all(fields[name][1](event) for name in chosen)]
+
+
+def test_random_filters_agree_with_a_plain_reading(folders):
+    reader, pick, found = StoreReader.open(folders[FEW]), random.Random(1), 0
+    events = list(reader.events(EventFilter()))
+    for _ in range(60):
+        wanted, expected = random_filter(pick, events)
+        found += bool(expected)
+        assert list(reader.events(wanted)) == expected
+        assert reader.page(wanted, limit=5, before=NEVER)[0] == expected[::-1][:5]
+        by_time = sorted(expected, key=lambda event: (event["time"], event["id"]))
+        assert reader.page_by_time(wanted, None, 5, newest_first=True) == by_time[::-1][:5]
+        if by_time:
+            place = by_time[0]["time"], by_time[0]["id"]
+            assert reader.page_by_time(wanted, place, 5, newest_first=False) == by_time[1:6]
+    assert found > 30
+
+
+def test_a_limit_counts_only_the_events_of_the_task_asked_for(folders):
+    reader, array = StoreReader.open(folders[MANY]), big_array_id(MANY)
+    assert story(reader.page(EventFilter(job=f"{array}_1300"), limit=2)[0]) == [
+        f"{array}_1300 >PENDING",
+        f"{array}_1300 PENDING>RUNNING",
+    ]
+    failures, more = reader.page(EventFilter(job=str(array), failed=True), limit=5)
+    assert ([int(event["array_tasks"]) for event in failures], more) == (list(BIG_ARRAY_FAILURES), None)
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Gives how many instructions SQLite runs for a call."""
+    connect, count = sqlite3.connect, []
+
+    def counting(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.set_progress_handler(lambda: count.append(1), 10)
+        return connection
+
+    def measure(call):
+        count.clear()
+        call()
+        return 10 * len(count)
+
+    monkeypatch.setattr(sqlite3, "connect", counting)
+    return measure
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        EventFilter(user="nobody"),
+        EventFilter(kinds=("source_down",)),
+        EventFilter(job="7"),
+        EventFilter(cluster="elsewhere"),
+        EventFilter(names=("other*",)),
+        EventFilter(nodes=("gpu01",)),
+        EventFilter(causes=("preempted",)),
+        EventFilter(stalled=True),
+        EventFilter(since=iso(T0 + 1)),
+    ],
+)
+def test_a_filter_that_matches_nothing_does_not_grow_with_the_history(folders, steps, wanted):
+    def ask(folder):
+        assert StoreReader.open(folder).page(wanted) == ([], None)
+
+    assert steps(lambda: ask(folders[MANY])) < 1.5 * steps(lambda: ask(folders[FEW])) + 500
+
+
+def test_neither_a_start_nor_the_status_grows_with_the_history(folders, steps, monkeypatch):
+    monkeypatch.setattr(writer, "_CHECKED_AT_START", 2**20)
+
+    def start(folder):
+        with closing(Store.open(folder)) as store:
+            assert "jobtail_jobs{" in Bench(store).metrics()
+            assert not store.prune(0, 2**30)
+            assert sum(read_status(store).jobs["default"].values()) == 30
+
+    assert steps(lambda: start(folders[MANY])) < 1.2 * steps(lambda: start(folders[FEW]))
