@@ -2,7 +2,7 @@
 
 python -m tests.store.busy_day VERSION COMMAND...
 
-COMMAND starts that release's jobtail. Its store, metrics and status go to released/, and are never made again.
+COMMAND starts that release's jobtail. Its store, metrics and status go to released/, once and for all.
 """
 
 import gzip
@@ -28,8 +28,8 @@ def settings(webhook):
         f'[[source]]\nname = "{name}"\ncluster = "{name}"\nkind = "file"\npath = "{name}/*.txt"\n'
         for name in ("north", "south")
     )
-    rule = f'[[notify]]\nname = "hook"\nwebhook = "{webhook}"\nusers = ["carol"]\nfold = "1s"\nmax_age = "9999d"\n'
-    return f'{sources}{rule}[retention]\nmax_age = "9999d"\n'
+    rule = f'[[notify]]\nname = "hook"\nwebhook = "{webhook}"\nusers = ["carol"]\nfold = "1s"\n'
+    return f'{sources}{rule}max_age = "9999d"\n[retention]\nmax_age = "9999d"\n'
 
 
 def north():

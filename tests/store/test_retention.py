@@ -1,12 +1,16 @@
+from contextlib import closing
+
 import pytest
 from structlog.testing import capture_logs
 
+from benchmarks.big_store import build_store
 from jobtail.model.attempts import Attempt
 from jobtail.model.changes import Changes
 from jobtail.model.records import Job
 from jobtail.model.times import DAY
 from jobtail.outputs.pruning import Pruner
-from jobtail.store import EventFilter, retention
+from jobtail.store import EventFilter, Store, retention
+from jobtail.store.event_index import BLOCK
 from tests.store.conftest import day_of_jobs
 from tests.support import samples
 from tests.support.replaying import Bench
@@ -27,7 +31,6 @@ def test_retention_bounds_the_file_and_repeats_nothing(store, days_kept, max_byt
     assert 200 <= len(kept) <= 800
     assert kept == list(range(4001 - len(kept), 4001))
 
-    assert store.rows("SELECT count(*) FROM jobs") == store.rows("SELECT count(*) FROM attempts")
     assert 200 <= store.rows("SELECT count(*) FROM jobs")[0][0] <= 800
 
     bench.restart()
@@ -36,6 +39,16 @@ def test_retention_bounds_the_file_and_repeats_nothing(store, days_kept, max_byt
     assert bench.replay(day_of_jobs(21))[0]["id"] == 4001
     store.close()
     assert store.path.stat().st_size < 1_400_000
+
+
+def test_a_job_its_attempts_and_its_events_go_together(tmp_path):
+    build_store(tmp_path, 6000, 10, now=T0)
+    with closing(Store.open(tmp_path)) as store:
+        size = store.size
+        assert prune(store, T0 - DAY, 2**30) == (15_001, 1010)
+        assert store.rows("SELECT count(*) FROM attempts") == [(1000,)]
+        assert store.rows("SELECT min(number) FROM event_blocks") == [(15_001 // BLOCK,)]
+    assert store.path.stat().st_size < size / 4
 
 
 def five_days(store):

@@ -29,7 +29,8 @@ KILLED_UPGRADE = """
 import itertools, os, pathlib, signal, sqlite3, sys
 from jobtail.store import Store, writer
 
-folder, last_step, steps, connect = pathlib.Path(sys.argv[1]), int(sys.argv[2]), itertools.count(), sqlite3.connect
+folder, last_step = pathlib.Path(sys.argv[1]), int(sys.argv[2])
+steps, connect = itertools.count(), sqlite3.connect
 
 def step():
     if connection.in_transaction and next(steps) == last_step:
@@ -85,8 +86,8 @@ def test_jobs_and_attempts_are_filled_from_the_events(state, events):
             ("north", "7", "work", "COMPLETED", 0),
             ("north", "8", "work", "VANISHED", 0),
         ]
-        query = "SELECT public_id, tasks, number, state, cause FROM attempts WHERE public_id < 99 ORDER BY 1, 2, 3"
-        assert store.rows(query) == [
+        query = "SELECT public_id, tasks, number, state, cause FROM attempts WHERE public_id < 99"
+        assert store.rows(f"{query} ORDER BY 1, 2, 3") == [
             (1, None, 1, "FAILED", "command_not_found"),
             (7, None, 1, "REQUEUED", None),
             (7, None, 2, "COMPLETED", None),

@@ -87,7 +87,11 @@ def _note(health: Health) -> str | None:
         return health.error
     if health.files == 0:
         return "no file matches yet"
-    failing = [query for query, works in health.queries.items() if not works]
+    failing = [
+        f"{query} ({health.turned_off[query]})" if query in health.turned_off else query
+        for query, works in health.queries.items()
+        if not works
+    ]
     return f"no {' or '.join(failing)}" if failing else None
 
 

@@ -67,7 +67,11 @@ def read_snapshot(path: Path, use: Callable[[sqlite3.Connection], T], may_copy: 
 
 def logged_view(path: Path) -> sqlite3.Connection | None:
     """A connection that sees one state until it is closed, if the store has a write-ahead log."""
-    if not os.path.exists(f"{path}-wal"):
+    try:
+        # A start on a full disk leaves an empty log, and no room for the index that reading it needs.
+        if not os.path.getsize(f"{path}-wal"):
+            return None
+    except FileNotFoundError:
         return None
     connection = _connect(path, "mode=ro")
     connection.execute("BEGIN")
