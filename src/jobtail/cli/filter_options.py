@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from jobtail.cli.completion import complete_choice, complete_job
 from jobtail.queries.filters import EVENT_FILTERS, Filter, JobId, read_filter, read_job_id
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
@@ -41,7 +42,10 @@ def filter_options(names: Collection[str]) -> Callable[[_Command], _Command]:
             if name == "user":
                 command = click.option("--me", is_flag=True, help="Only your own.")(command)
             if name in names and metavar:
-                command = click.option(f"--{name}", multiple=True, metavar=metavar, help=text)(command)
+                complete = complete_job if name == "job" else complete_choice
+                command = click.option(
+                    f"--{name}", multiple=True, metavar=metavar, help=text, shell_complete=complete
+                )(command)
             elif name in names:
                 command = click.option(f"--{name}", is_flag=True, help=text)(command)
         return command

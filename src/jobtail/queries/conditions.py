@@ -5,6 +5,7 @@ from typing import Self
 
 from msgspec import Struct, json
 
+from jobtail.model.hostlist import hosts
 from jobtail.model.states import UNSUCCESSFUL_ENDS
 from jobtail.queries.filters import Filter
 from jobtail.store import StoreReader
@@ -48,8 +49,6 @@ def unsuccessful(where: Where) -> Where:
 
 def node_lists(store: StoreReader, table: str, where: Where, nodes: Collection[str]) -> list[str]:
     """The node lists in these rows that hold any of the nodes. Each is spelled out only once."""
-    from jobtail.model.hostlist import hosts
-
     wanted = set(nodes)
     lists = store.rows(f"SELECT DISTINCT node_list FROM {table} WHERE {where.sql}", where.values)
     return [text for (text,) in lists if text and not wanted.isdisjoint(hosts(text))]

@@ -6,11 +6,14 @@ alternatives; different filters must all hold.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Final
 
 from msgspec import Struct
 
+from jobtail.model.attempts import CAUSES
+from jobtail.model.events import KINDS
+from jobtail.model.hostlist import hosts
 from jobtail.model.states import END_STATES, PHASES, WAITING_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip, printable, suggest
@@ -127,6 +130,11 @@ def read_job_id(text: str) -> JobId:
         raise ValueError(f"{_quoted(text)}: {error}; write tasks like '1234_[1-10,15]'") from None
 
 
+def choices(name: str) -> Sequence[str]:
+    """The values that a filter takes, where they are a closed list."""
+    return {"state": sorted(_JOB_STATES), "cause": CAUSES, "kind": KINDS}.get(name, ())
+
+
 def read_flag(name: str, text: str) -> bool:
     if (flag := _FLAG_WORDS.get(text.strip().lower())) is None:
         raise ValueError(f"{name} cannot be {_quoted(text)}; write {name}=true or {name}=false")
@@ -147,15 +155,14 @@ def _job_ids(text: str) -> list[JobId]:
 
 
 def _nodes(text: str) -> list[str]:
-    from jobtail.model.hostlist import hosts
-
     names = list(hosts(text.replace(" ", "")))
     if not names or text.count("[") != text.count("]"):
         raise ValueError(f"{_quoted(text)} is not a list of nodes; write one like gpu01 or 'gpu[01-04]'")
     return names
 
 
-def _chosen(words: list[str], what: str, known: Collection[str]) -> list[str]:
+def _chosen(words: list[str], name: str, what: str) -> list[str]:
+    known = choices(name)
     for word in words:
         if word not in known:
             raise ValueError(f"{_quoted(word)} is not {what}; {suggest(word, known)}")
@@ -163,20 +170,7 @@ def _chosen(words: list[str], what: str, known: Collection[str]) -> list[str]:
 
 
 def _states(text: str) -> list[str]:
-    words = [_STATE_CODES.get(word, word) for word in _words(text.upper())]
-    return _chosen(words, "a job state", sorted(_JOB_STATES))
-
-
-def _causes(text: str) -> list[str]:
-    from jobtail.model.attempts import CAUSES
-
-    return _chosen(_words(text.lower()), "a cause", CAUSES)
-
-
-def _kinds(text: str) -> list[str]:
-    from jobtail.model.events import KINDS
-
-    return _chosen(_words(text), "a kind of event", KINDS)
+    return _chosen([_STATE_CODES.get(word, word) for word in _words(text.upper())], "state", "a job state")
 
 
 _LIST_READERS: Final[dict[str, Callable[[str], list[Any]]]] = {
@@ -187,6 +181,6 @@ _LIST_READERS: Final[dict[str, Callable[[str], list[Any]]]] = {
     "node": _nodes,
     "name": lambda text: [text],  # a name may hold commas
     "state": _states,
-    "cause": _causes,
-    "kind": _kinds,
+    "cause": lambda text: _chosen(_words(text.lower()), "cause", "a cause"),
+    "kind": lambda text: _chosen(_words(text), "kind", "a kind of event"),
 }

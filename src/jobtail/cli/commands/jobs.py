@@ -9,6 +9,7 @@ import click
 from msgspec import structs
 
 from jobtail.cli import rows as output
+from jobtail.cli.completion import complete_job
 from jobtail.cli.filter_options import chosen_filter, filter_options
 from jobtail.cli.job_table import print_job, print_jobs
 from jobtail.cli.options import config_option, csv_option, json_option, state_option
@@ -25,7 +26,7 @@ _ROWS_ON_A_TERMINAL = 1_000
 
 
 @click.command()
-@click.argument("job", nargs=-1, metavar="[JOB]...")
+@click.argument("job", nargs=-1, metavar="[JOB]...", shell_complete=complete_job)
 @filter_options(set(JOB_FILTERS) - {"job"})
 @click.option("--tasks", is_flag=True, help="Give each task of an array a row.")
 @click.option("--sort", metavar="FIELD", help=f"{', '.join(SORT_KEYS)}. A leading - reverses it.")

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from jobtail.cli import terminal
+from jobtail.cli.completion import complete_job
 from jobtail.cli.filter_options import chosen_job
 from jobtail.cli.options import cluster_option, config_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
@@ -14,7 +15,7 @@ from jobtail.queries.job_lookup import is_known, no_such_job, resolve
 
 
 @click.command()
-@click.argument("job")
+@click.argument("job", shell_complete=complete_job)
 @json_option
 @cluster_option
 @config_option

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from jobtail.cli import rows as output
+from jobtail.cli.completion import complete_job
 from jobtail.cli.filter_options import chosen_filter
 from jobtail.cli.job_table import print_jobs
 from jobtail.cli.options import cluster_option, config_option, json_option, state_option
@@ -33,7 +34,7 @@ def _read_timeout(_: click.Context, __: click.Parameter, text: str | None) -> fl
 
 
 @click.command()
-@click.argument("job", nargs=-1, required=True, metavar="JOB...")
+@click.argument("job", nargs=-1, required=True, metavar="JOB...", shell_complete=complete_job)
 @click.option(
     "--timeout", metavar="DURATION", callback=_read_timeout, help="Such as 90s or 2h. Default: none."
 )
