@@ -10,22 +10,29 @@ SCRIPT = Path(__file__).with_name("slurm-lab.sh")
 
 
 class SlurmLab:
-    def __init__(self, folder, settings="", accounting=True):
+    """With `debian13`, a folder for that system's files, the lab runs Slurm 24.11."""
+
+    def __init__(self, folder, settings="", accounting=True, debian13=None):
         self.folder = folder
+        self._system = ["bash", SCRIPT.with_name("with-debian13.sh"), debian13] if debian13 else []
         self.path = f"{folder}/bin:{os.environ['PATH']}"  # its clients, run as alice
         self._options = {"LAB_CONF": settings, "LAB_DBD": str(int(accounting))}
 
     def __enter__(self):
         require("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd", "ip", "unshare", root=True)
-        self._script("up")
+        self._script("up", timeout=1800)
         return self
 
     def __exit__(self, *_):
         self._script("down")
 
     def _script(self, verb, *arguments, timeout=180):
-        command = ["bash", SCRIPT, verb, self.folder, *map(str, arguments)]
-        done = subprocess.run(command, env=os.environ | self._options, capture_output=True, timeout=timeout)
+        system = self._system if verb == "up" else []  # every later command enters the lab's own mounts
+        command = [*system, "bash", SCRIPT, verb, self.folder, *map(str, arguments)]
+        environment = os.environ | self._options
+        done = subprocess.run(
+            command, env=environment, cwd=SCRIPT.parent, capture_output=True, timeout=timeout
+        )
         assert done.returncode == 0, done.stderr.decode(errors="replace")
         return done.stdout.decode(errors="replace")
 

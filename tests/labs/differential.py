@@ -1,0 +1,146 @@
+"""Runs a workload under two daemons, and compares each one's attempts with `sacct -D`, row by row."""
+
+import re
+import time
+from collections import Counter, defaultdict
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from jobtail.model.states import END_STATES
+from jobtail.model.tasks import TaskSet
+from jobtail.store import StoreReader
+from tests.labs.workload import Workload
+from tests.support import until
+from tests.support.process import RunningDaemon
+
+KINDS = ("squeue", "scontrol")
+_SOURCE = '[[source]]\nkind = "{}"\ninterval = "1s"\naccounting_interval = "2s"\nnode_interval = "5s"\n'
+_SACCT = "JobID,JobIDRaw,DBIndex,State,ExitCode,NodeList,ElapsedRaw"
+
+
+@dataclass
+class Row:
+    state: str
+    exit_codes: set  # accounting puts a signal on the batch step, where the queue shows it on the job
+    node: str | None
+    run_time: int
+
+    def agrees_with(self, job):
+        told = (job.state, job.node_list, job.run_time_seconds or 0)
+        return told == (self.state, self.node, self.run_time) and (job.exit_code or "0:0") in self.exit_codes
+
+
+def _names(job_id, array_id, tasks):
+    return [f"{array_id}_{task}" for task in TaskSet.parse(tasks)] if array_id else [job_id]
+
+
+def accounted_attempts(lab, submitted):
+    """By job or task, oldest first. Only a query by id includes the jobs that were never eligible."""
+    ids = ",".join(sorted({name.partition("_")[0] for name in submitted}))
+    reply = lab.run("env", "SLURM_BITSTR_LEN=0", "sacct", "-aDnP", "-j", ids, "-o", _SACCT, user="root")
+    attempts, by_index = defaultdict(list), {}
+    for line in reply.splitlines():
+        name, raw_id, index, state, exit_code, node, elapsed = line.split("|")
+        if name.endswith(".batch"):
+            by_index[index].exit_codes.add(exit_code)
+        elif "." not in name and index not in by_index:
+            row = Row(state.split()[0], {exit_code}, None if "None" in node else node, int(elapsed))
+            by_index[index] = row
+            array_id, tasks = re.fullmatch(r"(?:(\d+)_\[?([\d,:-]+).*|.*)", name).groups()
+            for one in _names(raw_id, array_id, tasks):
+                attempts[one].append(row)
+    return attempts
+
+
+def logged_requeues(lab):
+    """How often the controller says that it requeued each job."""
+    log = (lab.folder / "log/ctld.log").read_text(errors="replace")
+    found = re.findall(r"(?i)requeu(?:ing|e job) JobId=(?:(\d+(?:_\d+)?)\b(?!\+)|\d+\+\d+\((\d+)\))", log)
+    return Counter(name or component for name, component in found)
+
+
+def stored_attempts(daemon):
+    attempts = defaultdict(list)
+    with closing(StoreReader.open(daemon.state_dir)) as store:
+        for attempt in sorted(store.attempts("1"), key=lambda attempt: attempt.number):
+            job, array = attempt.job, attempt.job.array
+            for name in _names(job.job_id, array and array.job_id, array and array.tasks):
+                attempts[name].append(job)
+    return attempts
+
+
+def told_ends(daemon):
+    """How many attempts of each job the events have ended, and the events that say a job vanished."""
+    ends, vanished, last_state = Counter(), [], {}
+    for event in daemon.events():
+        if event["kind"] in ("job_state_changed", "job_requeued", "job_vanished"):
+            for name in _names(event["job_id"], event.get("array_job_id"), event.get("array_tasks")):
+                if event["kind"] == "job_vanished":
+                    vanished.append(name)
+                elif event["kind"] == "job_requeued":
+                    ends[name] += last_state.get(name) not in END_STATES  # or that attempt has been told of
+                else:
+                    ends[name] += event["to"] in END_STATES
+                last_state[name] = event["to"]
+    return ends, vanished
+
+
+def _is_explained(jobs, rows, requeues):
+    """Accounting has no row for waiting tasks that were cancelled, nor for some requeues at launch."""
+    jobs = list(jobs)
+    is_unfinished = not rows or rows[-1].state in ("REQUEUED", "NODE_FAIL", "PREEMPTED")
+    if (
+        is_unfinished
+        and len(jobs) > len(rows)
+        and (jobs[-1].state, jobs[-1].node_list) == ("CANCELLED", None)
+    ):
+        jobs.pop()
+    elif not jobs:
+        return False
+    if len(rows) < len(jobs) <= requeues + 1:
+        jobs = [job for job in jobs if any(row.agrees_with(job) for row in rows) or job.run_time_seconds]
+    return len(jobs) == len(rows) and all(map(Row.agrees_with, rows, jobs))
+
+
+def differences(daemon, submitted, accounted, requeues):
+    stored, (ends, vanished) = stored_attempts(daemon), told_ends(daemon)
+    found = [f"{name} vanished" for name in vanished]
+    found += [f"{name} was never submitted" for name in (stored.keys() | ends.keys()) - submitted]
+    for name in sorted(submitted):
+        jobs, rows = stored[name], accounted.get(name, [])
+        if not _is_explained(jobs, rows, requeues[name]):
+            told = [(job.state, job.exit_code, job.node_list, job.run_time_seconds) for job in jobs]
+            found.append(f"{name}: jobtail has {told}, accounting has {rows}")
+        elif ends[name] != len(jobs):
+            found.append(f"{name}: {len(jobs)} attempts, but {ends[name]} events ended one")
+    counted, total = daemon.total("jobtail_job_attempt_ends_total"), sum(map(len, stored.values()))
+    return found + [f"{total} attempts, but the metric counts {counted}"] * (counted != total)
+
+
+@dataclass
+class Comparison:
+    states: Counter  # of accounting's attempts
+    differences: list
+
+
+def compare(lab, folder, seed, rounds, patience=90):
+    """Accounting may lag, so the daemons have `patience` seconds to come to agree with it."""
+    with ExitStack() as stack:
+        daemons = {}
+        for kind in KINDS:
+            (folder / kind).mkdir(parents=True)
+            daemons[kind] = stack.enter_context(RunningDaemon(folder / kind, _SOURCE.format(kind), lab.path))
+            until(lambda kind=kind: daemons[kind].total("jobtail_source_up"))
+        workload = Workload(lab, list(daemons.values()), seed)
+        workload.run(rounds)
+        deadline = time.monotonic() + patience
+        while True:
+            accounted, requeues = accounted_attempts(lab, workload.submitted), logged_requeues(lab)
+            found = [
+                f"{kind}: {difference}"
+                for kind, daemon in daemons.items()
+                for difference in differences(daemon.started(), workload.submitted, accounted, requeues)
+            ]
+            if not found or time.monotonic() > deadline:
+                return Comparison(Counter(row.state for rows in accounted.values() for row in rows), found)
+            time.sleep(2)
