@@ -25,6 +25,8 @@ def _own_surroundings(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("JOBTAIL_CONFIG", str(home / "empty.toml"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+    # With no configuration, a Slurm client that a test reaches by accident would ask DNS for a controller.
+    monkeypatch.setenv("SLURM_CONF", str(home / "empty.toml"))
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("TZ", "UTC")
     for name in ("STATE_DIRECTORY", "NOTIFY_SOCKET", "CATALOG_HOST"):
