@@ -1,6 +1,5 @@
 """From a TOML file to checked settings. Structs declare the keys; this gives each its table."""
 
-import importlib
 import tomllib
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -97,11 +96,9 @@ def every_key() -> dict[str, list[str]]:
 
 
 def _collector_options(kind: str) -> list[type[Struct]]:
-    try:
-        registry = importlib.import_module("jobtail.collectors.registry")
-    except ModuleNotFoundError:
-        return []
-    return list(registry.options_for(kind))
+    from jobtail.collectors.registry import options_for  # collectors import this package
+
+    return options_for(kind)
 
 
 def _config(top: Table) -> Config:

@@ -1,3 +1,0 @@
-from jobtail.config.types import suggest
-
-__all__ = ["suggest"]
