@@ -88,13 +88,14 @@ async def test_a_message_fits_the_service_and_says_that_it_was_cut(server):
 
 
 @pytest.mark.parametrize(
-    ("runs_as", "count", "is_told"), [("ann", 2, True), ("ann", 0, False), ("bob", 2, False)]
+    ("runs_as", "count", "recipient", "is_told"),
+    [("ann", 2, None, True), ("ann", 0, None, False), ("bob", 2, None, False), ("ann", 2, "bob", False)],
 )
-async def test_only_a_jobs_owner_sends_its_log(tmp_path, monkeypatch, runs_as, count, is_told):
+async def test_only_a_jobs_owner_sends_its_log(tmp_path, monkeypatch, runs_as, count, recipient, is_told):
     (tmp_path / "7.out").write_text("early\nTraceback\nKeyError: 'x'\n")
     monkeypatch.setattr(log_lines, "daemon_user", lambda: runs_as)
     job = Job("7", "FAILED", user="ann", stdout_path=str(tmp_path / "%j.out"))
-    text = await log_lines.with_log_lines(Summary("title", "text", 1, [job]), count)
+    text = await log_lines.with_log_lines(Summary("title", "text", 1, [job]), count, recipient)
     assert text == "text" + f"\n\nThe end of {tmp_path}/7.out:\n  Traceback\n  KeyError: 'x'" * is_told
 
 

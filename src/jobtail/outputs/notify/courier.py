@@ -153,7 +153,7 @@ class Courier:
         if batch.part == 1:
             summary = await store.call(lambda it: summarise(it, batch, events_of(it, batch, owner, chooser)))
             batch.title, found = summary.title, summary.events
-            text = await with_log_lines(summary, self._rule.log_lines)
+            text = await with_log_lines(summary, self._rule.log_lines, owner)
         return Pieces(batch, await store.call(events_of, batch, owner, chooser), text), found
 
     async def _attempt(self, batch: Batch, message: Message, found: int) -> DeliveryError | None:

@@ -21,11 +21,15 @@ def daemon_user() -> str | None:
         return None
 
 
-async def with_log_lines(summary: Summary, count: int) -> str:
-    """The summary's text. Logs come last, so that they are the first to go where room is short."""
+async def with_log_lines(summary: Summary, count: int, recipient: str | None = None) -> str:
+    """The summary's text. Logs come last, so that they are the first to go where room is short.
+
+    A message for one owner has no log of another's, such as that of a job which theirs depended on.
+    """
     lines = [summary.text]
     if count:
-        for tail in await asyncio.gather(*(_tail(job, count) for job in summary.logs_of)):
+        jobs = [job for job in summary.logs_of if recipient in (None, job.user)]
+        for tail in await asyncio.gather(*(_tail(job, count) for job in jobs)):
             lines += map(defuse, tail)
     return "\n".join(lines)
 
