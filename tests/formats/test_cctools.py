@@ -90,10 +90,11 @@ def test_what_is_no_whole_list_is_no_answer(reply):
 
 def test_a_transaction_log_gives_each_bad_exit_once():
     events = replay(TRANSACTIONS, TRANSACTIONS)
-    assert story(events) == ["task_exited"] * 2
-    assert [(e["task_id"], e["exit_code"], e["signal"]) for e in events] == [
+    assert story(events) == ["manager_started"] + ["task_exited"] * 3
+    assert [(e["task_id"], e["exit_code"], e["signal"]) for e in events[1:]] == [
         (2, "127:0", None),
         (3, "0:9", "SIGKILL"),
+        (4, None, None),
     ]
 
 

@@ -147,7 +147,7 @@ def test_filters():
 def test_a_flood_of_records_cannot_push_a_manager_out_of_the_metrics():
     bench = Bench()
     watch(bench, [0], status(0))
-    watch(bench, [1], *(status(1, port=port, project=f"a{port}") for port in range(50)), status(1))
+    watch(bench, [1], *(status(1, port=port, project=f"a{port}") for port in range(1, 51)), status(1))
     page = bench.metrics(max_managers=10)
     assert len(samples(page, "jobtail_manager_info")) == 10
     assert samples(page, "jobtail_manager_info", project="demo") == [1]

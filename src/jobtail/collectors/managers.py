@@ -8,7 +8,7 @@ from jobtail.collectors.commands import CommandTimeoutError
 from jobtail.config import ManagerSettings
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin
-from jobtail.pipeline.manager_poll import take_status
+from jobtail.pipeline.manager_poll import take_refusal, take_status
 from jobtail.tracking.tracker import Tracker
 
 _PROGRAMS = {"work_queue": "work_queue_status", "taskvine": "vine_status"}
@@ -22,11 +22,20 @@ class ManagerCollector(Collector[ManagerSettings]):
     async def collect(self) -> Outcome:
         settings, tools = self.settings, self.tools
         is_url = settings.catalog is not None and "://" in settings.catalog
-        reply = await (self._fetch(str(settings.catalog)) if is_url else self._ask())
-        host = settings.manager[0] if settings.manager else None
-        await tools.gate.call(
-            take_status, self.origin, reply, settings.kind, host, tools.follows_gap, tools.clock.step()
-        )
+        try:
+            reply = await (self._fetch(str(settings.catalog)) if is_url else self._ask())
+        except SourceError as error:
+            is_closed = "refused" in str(error)
+            if (
+                is_closed
+                and settings.manager
+                and await tools.gate.call(take_refusal, self.origin, *settings.manager)
+            ):
+                return Outcome()
+            raise
+        host, port = settings.manager or (None, None)
+        timing = (tools.follows_gap, tools.clock.step())
+        await tools.gate.call(take_status, self.origin, reply, settings.kind, host, *timing, port)
         tools.clock.settle()
         return Outcome()
 

@@ -17,6 +17,7 @@ def take_status(
     direct_host: str | None,
     is_first: bool,
     clock_step: int,
+    direct_port: int | None = None,
 ) -> None:
     now = pipeline.tick()
     found = parse_reply(reply, now)
@@ -26,7 +27,7 @@ def take_status(
     blind = pipeline.blind_seconds(origin, now, is_first, clock_step)
     health = pipeline.tracker.health.edit(origin)
     if blind or clock_step or health.failures:
-        cluster.managers.postpone(origin.name, blind + clock_step, now, health.failures > 0)
+        cluster.managers.presence.postpone(origin.name, blind + clock_step, now, health.failures > 0)
     health.last_success = now
     for item in found:
         if isinstance(item, Problem):
@@ -36,7 +37,15 @@ def take_status(
         elif item.system == system:
             item.host = item.host or direct_host
             cluster.observe(item, snapshot)
-    if not direct_host:
+    if direct_host:
+        cluster.managers.close_direct_poll(f"{direct_host}:{direct_port}", snapshot)
+    else:
         is_whole = not any(isinstance(item, Problem) for item in found)
         health.frozen = cluster.managers.close_catalog(snapshot, is_whole)
     cluster.managers.sweep(snapshot)
+
+
+def take_refusal(pipeline: Pipeline, origin: Origin, host: str, port: int) -> bool:
+    """Nothing listens at a manager's port. True if a manager has ended, and the source is not at fault."""
+    snapshot = Snapshot(origin, origin.name, pipeline.tick())
+    return pipeline.tracker.cluster(origin.cluster).managers.port_closed(f"{host}:{port}", snapshot)

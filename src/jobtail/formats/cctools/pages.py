@@ -1,18 +1,16 @@
-"""Status as people copy it: pages of keys and values, the plain table, and the transaction log."""
+"""Status as people copy it: pages of keys and values, and the plain table."""
 
 import html
 import re
 
 from jobtail.formats.cctools.status import KEYS, TIMERS, status_record
-from jobtail.model.records import Factory, Manager, TaskExit
+from jobtail.model.records import Factory, Manager
 
 _PAIR = re.compile(r"([a-z][a-z_]{2,40})[ \t]+(\S.*)")
 _OTHER_PAIR = re.compile(r"[a-z][a-z0-9_]{1,40}(?:[ \t]|$)")
 _HTML_KEY = re.compile(r"<td[^<>]*><b>([^<>]*)</b>")
 _HTML_VALUE = re.compile(r"<td[^<>]*>(.*)")
 _TABLE_COLUMNS = ["PROJECT", "HOST", "PORT", "WAITING", "RUNNING", "COMPLETE", "WORKERS"]
-_TASK_DONE = re.compile(r"(\d{16}) (\d{1,9}) TASK (\d{1,18}) DONE +([A-Z_]{1,40}) +(-?\d{1,9})\b", re.ASCII)
-_TRANSACTION = re.compile(r"\d{16} \d+ [A-Z]+ |# time ma[a-z]+[-_]pid ")
 
 _IDENTITY = frozenset({"type", "project", "owner", "name", "address", "port", "starttime", "lastheardfrom"})
 _LEAN = _IDENTITY | {"tasks_waiting", "tasks_running", "tasks_complete", "workers"}
@@ -80,20 +78,6 @@ def table_row(line: str, now: int | None) -> Manager | Factory | None:
         return None
     keys = ("project", "name", "port", "tasks_waiting", "tasks_running", "tasks_done", "workers")
     return status_record(dict(zip(keys, cells, strict=True)), now)
-
-
-def is_transaction(line: str) -> bool:
-    return _TRANSACTION.match(line) is not None
-
-
-def task_exit(line: str) -> TaskExit | None:
-    match = _TASK_DONE.match(line)
-    if not match:
-        return None
-    microseconds = int(match[1])
-    return TaskExit(
-        int(match[2]), int(match[3]), match[4], int(match[5]), microseconds, microseconds // 10**6
-    )
 
 
 def is_other_pair(line: str) -> bool:

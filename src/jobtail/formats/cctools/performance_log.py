@@ -43,19 +43,9 @@ def read_row(line: str, columns: tuple[str, ...], first_row: int | None) -> Mana
         amount = "more" if len(cells) > len(columns) else "fewer"
         raise ValueError(f"a row of a performance log has {amount} cells than its header's {len(columns)}")
     microseconds = int(cells[0])
-    start = first_row or microseconds
-    return Manager(
-        system="taskvine" if "workers_slow" in columns else "work_queue",
-        project=None,
-        owner=None,
-        host=None,
-        address=None,
-        port=0,
-        version=None,
-        start_time=start // 10**6,
-        last_heard_time=None,
-        own_clock=microseconds / 1e6,
-        figures=read_figures(dict(zip(columns, cells, strict=True))),
-        captured_at=microseconds // 10**6,
-        start_microseconds=start,
+    manager = Manager.anonymous(
+        "taskvine" if "workers_slow" in columns else "work_queue", first_row or microseconds
     )
+    manager.own_clock, manager.captured_at = microseconds / 1e6, microseconds // 10**6
+    manager.figures = read_figures(dict(zip(columns, cells, strict=True)))
+    return manager

@@ -59,6 +59,8 @@ def status_record(fields: Mapping[str, Any], now: int | None) -> Manager | Facto
     port = _whole(fields.get("port"))
     if port is None:
         raise ValueError("a manager's record has no port; it may be cut short")
+    if port == 0:
+        return None  # nothing listens there, and it marks a manager that is known only from its logs
     started, timers = _whole(fields.get("time_when_started")), [_whole(fields.get(key)) for key in TIMERS]
     own_clock = None
     if started and None not in timers:

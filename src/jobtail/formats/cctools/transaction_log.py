@@ -20,7 +20,8 @@ from jobtail.model.records.managers import TaskExit, Transaction
 
 _LINE = re.compile(r"\d{16} +\d+ +[A-Z]+ |(?:# ?)?time ma[a-z]{4,5}[-_]pid ", re.ASCII)
 _HEAD = re.compile(
-    r"(\d{16}) +(\d{1,9}) +(?:TASK +(\d{1,18}) +([A-Z_]{1,20})\b|(WORKER|MANAGER|MASTER|LIBRARY) ) *", re.ASCII
+    r"(\d{16}) +(\d{1,9}) +(?:TASK +(\d{1,18}) +([A-Z_]{1,20})\b|(WORKER|MANAGER|MASTER|LIBRARY) ) *",
+    re.ASCII,
 )
 _OUTCOME = re.compile(r"([A-Z_]{1,40})(?: +(-?\d{1,10})\b)?(?: +\{([^{}]{1,1000})\})?", re.ASCII)
 _LIMIT = re.compile(r'"(\w{1,40})": ?\[? ?(\d[\d.e+]{0,20})(?:, ?"(\w{1,10})")?', re.ASCII)

@@ -52,7 +52,7 @@ class ManagerEvent(Event):
     project: str | None
     owner: str | None
     host: str | None
-    port: int
+    port: int | None  # None for a manager that is known only from its logs
     tasks_waiting: int | None
     tasks_running: int | None
     workers_connected: int | None
@@ -61,18 +61,21 @@ class ManagerEvent(Event):
     hint: str | None = None
     tasks_left: int | None = None
     manager_run: str | None = None  # the same on every event of one run of a manager
+    manager_pid: int | None = None
+    after: str | None = None  # for manager_gone: "silent" or "exited", if that was told before
 
 
 class TaskEvent(Event):
     manager_pid: int
     task_id: int
-    result: str
+    result: str | None  # None for an attempt that came back with no result
     exit_code: str | None
     signal: str | None
     cause: str | None = None
     evidence: str | None = None  # what the log says, in words
     category: str | None = None
-    worker: str | None = None
+    worker: str | None = None  # as the log names it
+    worker_address: str | None = None
     attempt: int | None = None
     project: str | None = None
     owner: str | None = None
@@ -84,6 +87,7 @@ class WorkerEvent(Event):
 
     manager_pid: int
     worker: str
+    worker_address: str | None
     failures: int
     cause: str | None
     evidence: str | None

@@ -1,6 +1,6 @@
 """Work Queue's records. They are stored by position: add a field at the end, with a default."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 from msgspec import Struct
 
@@ -36,10 +36,38 @@ class Manager(Struct, array_like=True):
     captured_at: int | None = None
     start_microseconds: int | None = None  # ties a manager to its logs, which do not name it
 
+    @classmethod
+    def anonymous(cls, system: str, start_microseconds: int | None) -> Self:
+        return cls(
+            system=system,
+            project=None,
+            owner=None,
+            host=None,
+            address=None,
+            port=0,
+            version=None,
+            start_time=start_microseconds and start_microseconds // 10**6,
+            last_heard_time=None,
+            own_clock=None,
+            figures={},
+            start_microseconds=start_microseconds,
+        )
+
     @property
     def is_anonymous(self) -> bool:
         """Whether it is known only from its logs, which hold no project, owner or port."""
         return self.port == 0
+
+    @property
+    def tasks_sent(self) -> int | None:
+        """Those on workers. The plain table has only the ones that run."""
+        sent = self.figures.get("tasks_on_workers", self.figures.get("tasks_running"))
+        return None if sent is None else int(sent)
+
+    @property
+    def unfinished(self) -> int | None:
+        waiting, sent = self.figures.get("tasks_waiting"), self.tasks_sent
+        return None if waiting is None or sent is None else int(waiting) + sent
 
 
 class Factory(Struct, array_like=True):

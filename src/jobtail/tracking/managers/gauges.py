@@ -1,6 +1,7 @@
 """Gauges and counters for managers and factories."""
 
 from jobtail.model.metrics import Family, Labels, Samples, counter, gauge
+from jobtail.model.times import HOUR
 from jobtail.tracking.health import Health
 from jobtail.tracking.managers.run import Run
 from jobtail.tracking.managers.tracker import ManagerTracker
@@ -94,8 +95,11 @@ def add_managers(
             manager.project or "",
             manager.owner or "",
             manager.host or "",
-            str(manager.port),
+            f"run-{run.id}" if manager.is_anonymous else str(manager.port),
         )
+        # The logs of a manager that was killed just stop.
+        if manager.is_anonymous and (not manager.figures or managers.now - run.heard_at > HOUR):
+            continue
         if run.status in ("active", "silent") and labels not in shown:
             if len(shown) < cap:
                 shown[labels] = run
@@ -109,7 +113,7 @@ def add_managers(
         elif run.status == "active" and not (source and source.announced_down):
             _add_run(page, labels, run)
     last_data = {name: health.last_data or 0 for name, health in sources.items()}
-    for factory in managers.working_factories(last_data)[:cap]:
+    for factory in managers.factories.working(last_data)[:cap]:
         for state, count in factory.workers.items():
             series = (cluster, factory.project or "", factory.owner or "", factory.host or "", state)
             page.set(FACTORY_WORKERS, series, count + page.values[FACTORY_WORKERS].get(series, 0))

@@ -1,8 +1,30 @@
 """What is remembered about one run of a manager. It is stored, by position: add a field at the end."""
 
+from hashlib import blake2s
+
 from msgspec import Struct, field
 
 from jobtail.model.records import Manager
+from jobtail.tracking.managers.log_summary import LogSummary
+
+
+def run_id(key: str) -> str:
+    return blake2s(key.encode(errors="replace"), digest_size=5).hexdigest()
+
+
+class Counts(Struct, array_like=True, frozen=True):
+    """How a run stood at one time."""
+
+    time: int
+    waiting: int | None
+    running: int | None  # on a worker
+    done: int | None  # whatever the result
+    failed: int | None
+    workers: int | None
+
+    @property
+    def unfinished(self) -> int | None:
+        return None if self.waiting is None or self.running is None else self.waiting + self.running
 
 
 class ManagerStallTimer(Struct, array_like=True):
@@ -27,11 +49,40 @@ class Run(Struct, array_like=True):
     misses: int = 0
     replaced: bool = False
     first_seen: int = 0
+    id: str = ""  # empty in a version 1 store, where it is run_id() of the key
+    joined: dict[str, str] = field(default_factory=dict)  # the identities of its records and its two logs
+    log: LogSummary | None = None
+    ended_at: int | None = None  # when its log ended, or its port closed
+    awaits_name: bool = False  # its start is told when a poll has named it
+    sampled_at: int = 0
+    refusals: int = 0  # direct polls in a row that found its port closed
+    end_is_unseen: bool = False  # it exited between two polls, and may have finished its last tasks
+    has_exited: bool = False  # before it was gone
+
+    @property
+    def name(self) -> str:
+        manager = self.manager
+        if manager.is_anonymous:
+            return f"{self.source} (pid {self.log.pid})" if self.log else self.source
+        return manager.project or f"port {manager.port}"
+
+    @property
+    def counts(self) -> Counts:
+        """From its newest record, or from its transaction log if that is whole and no older."""
+        log, figures = self.log, self.manager.figures
+        if log and log.is_whole and (log.time >= self.record_time or self.ended_at or not figures):
+            return Counts(log.time, log.waiting, log.running, log.done, log.failed, log.workers)
+        waiting, done, failed, workers = (
+            int(figures[name]) if name in figures else None
+            for name in ("tasks_waiting", "tasks_done", "tasks_failed", "workers_connected")
+        )
+        # A record's counts leave out tasks that exit with an error, or that never start.
+        if log and log.is_whole:
+            done, failed = max(done or 0, log.done), log.failed
+        elif log:
+            failed = max(failed or 0, log.failed)
+        return Counts(self.record_time, waiting, self.manager.tasks_sent, done, failed, workers)
 
     @property
     def unfinished(self) -> int | None:
-        figures = self.manager.figures
-        sent = figures.get("tasks_on_workers", figures.get("tasks_running"))
-        return (
-            None if sent is None or "tasks_waiting" not in figures else int(figures["tasks_waiting"] + sent)
-        )
+        return self.counts.unfinished

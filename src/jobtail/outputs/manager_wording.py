@@ -1,0 +1,94 @@
+"""The events of managers, their tasks and their workers, in words."""
+
+from jobtail.model.events import MANAGER_KINDS, StoredEvent
+from jobtail.model.text import clip, printable
+
+_KINDS = frozenset({*MANAGER_KINDS, "task_exited"})
+_TROUBLE = frozenset({"manager_stalled", "manager_silent", "task_looping", "worker_suspect"})
+_NAME_COLUMNS = 24
+
+
+def is_manager_event(event: StoredEvent) -> bool:
+    return event["kind"] in _KINDS
+
+
+def is_trouble(event: StoredEvent) -> bool:
+    """One failed task is not: a run may have thousands, and many applications try them again."""
+    if event["kind"] in ("manager_exited", "manager_gone"):
+        return bool(event.get("tasks_left")) and event.get("after") != "exited"
+    return event["kind"] in _TROUBLE
+
+
+def manager_name(event: StoredEvent) -> str:
+    """A manager's logs do not hold its project, so one that is known only from them goes by its source."""
+    if event.get("project") or event.get("port"):
+        return str(event.get("project") or f"port {event['port']}")
+    return (
+        f"{event['source']} (pid {event['manager_pid']})"
+        if event.get("manager_pid")
+        else str(event["source"])
+    )
+
+
+def subject(event: StoredEvent, whole: bool = False) -> str:
+    """Unless `whole`, a long name ends in an ellipsis."""
+    if "task_id" in event:
+        name = f"task {event['task_id']}"
+    elif event["kind"] == "worker_suspect":
+        name = f"worker {_worker(event)}"
+    else:
+        name = manager_name(event)
+    return printable(name) if whole else clip(printable(name), _NAME_COLUMNS)
+
+
+def change(event: StoredEvent) -> str:
+    kind, count = event["kind"], event["count"]
+    if "task_id" in event:
+        words = _task_change(event)
+    elif kind == "worker_suspect":
+        words = f"fails every task: {event['failures']:,} so far; last time, {event['evidence']}"
+    elif kind.startswith(("workers_", "tasks_")):
+        noun, _, verb = kind.partition("_")
+        words = f"{count} {noun if count != 1 else noun[:-1]} {verb}"
+    else:
+        words = "queue drained" if kind == "queue_drained" else kind.partition("_")[2]
+        words += f": {event['reason']}" if event.get("reason") else ""
+        words += f" ({event['hint']})" if event.get("hint") else ""
+        if left := event.get("tasks_left"):
+            words += f" with {left:,} task{'s' * (left != 1)} left"
+    return printable(words)
+
+
+def detail(event: StoredEvent) -> str:
+    """Whose it is, and what else helps to tell it from its like."""
+    if "port" in event:
+        parts = [event.get("owner"), event.get("host")]
+    else:
+        parts = [
+            event.get("category") and f"category {event['category']}",
+            f"manager {manager_name(event)}",
+            event.get("owner"),
+            "task_id" in event and event.get("worker") and f"on {_worker(event)}",
+        ]
+    return printable(", ".join(part for part in parts if part))
+
+
+def _worker(event: StoredEvent) -> str:
+    return str(event.get("worker_address") or event["worker"])
+
+
+def _task_change(event: StoredEvent) -> str:
+    why, attempt = event.get("evidence") or _released_evidence(event), event.get("attempt")
+    if event["kind"] == "task_looping":
+        return f"is retried over and over: {attempt} attempts so far; last time, {why}"
+    if event["kind"] == "task_retried":
+        return f"will be tried again after attempt {attempt}: {why}"
+    return f"failed at attempt {attempt}: {why}" if attempt and attempt > 1 else f"failed: {why}"
+
+
+def _released_evidence(event: StoredEvent) -> str:
+    """Events in a version 1 store have only the result and the exit code."""
+    status, _, signal = (event.get("exit_code") or "").partition(":")
+    if event["result"] == "SIGNAL":
+        return f"killed by {event.get('signal') or f'signal {signal}'}"
+    return f"exit {status}" + ("" if event["result"] == "SUCCESS" else f", result {event['result']}")

@@ -1,0 +1,120 @@
+"""When a manager has stopped: it falls silent, leaves its catalog, closes its port or ends its log."""
+
+from jobtail.model.policy import StallLimits
+from jobtail.model.times import MINUTE, iso
+from jobtail.tracking.managers.events import ManagerEvents
+from jobtail.tracking.managers.index import RunIndex
+from jobtail.tracking.managers.run import Run
+from jobtail.tracking.snapshot import Snapshot
+
+_MISSES_BEFORE_GONE = 2
+
+
+class Presence:
+    def __init__(self, index: RunIndex, events: ManagerEvents, limits: StallLimits) -> None:
+        self._runs, self._events, self.limits = index.runs, events, limits
+        self._refilling_until: dict[str, int] = {}
+
+    def _is_overdue(self, run: Run, now: int, share: float = 1) -> bool:
+        limit = self.limits.manager_silent
+        return run.status == "active" and limit is not None and now - run.heard_at >= limit * share
+
+    def judge_silence(self, key: str, run: Run, snapshot: Snapshot) -> None:
+        if self._is_overdue(run, snapshot.time):
+            run.status = "exited" if run.released_all else "silent"
+            time = run.record_time if run.released_all else snapshot.time
+            event = self._events.manager(f"manager_{run.status}", run, snapshot, time)
+            event.since, event.tasks_left = iso(run.record_time), run.unfinished
+            self._runs.put(key, run)
+
+    def close_catalog(self, snapshot: Snapshot, is_whole: bool) -> bool:
+        listed = {key: run for key in sorted(snapshot.seen) if (run := self._runs.live.get(key))}
+        for key, run in listed.items():
+            if run.lister != snapshot.lister or run.misses:
+                run.lister, run.misses = snapshot.lister, 0
+                self._runs.put(key, run)
+        refilling = snapshot.time < self._refilling_until.get(snapshot.lister, 0)
+        if is_whole and not refilling:
+            self._count_misses(snapshot)
+        awake = [run for run in listed.values() if run.status == "active" and not run.released_all]
+        # Their last updates were up to a minute apart, so they do not all cross the limit at once.
+        frozen = (
+            snapshot.origin.live
+            and len(awake) > 1
+            and any(self._is_overdue(run, snapshot.time) for run in awake)
+            and all(self._is_overdue(run, snapshot.time, 0.6) for run in awake)
+        )
+        for key, run in listed.items():
+            if run.released_all or not (frozen or refilling):
+                self.judge_silence(key, run, snapshot)
+        if frozen:
+            self._allow_refill(snapshot.lister, snapshot.time)
+        return frozen
+
+    def _allow_refill(self, lister: str, now: int) -> None:
+        """A catalog that has just come back is behind until each manager's next update."""
+        self._refilling_until[lister] = now + int((self.limits.manager_silent or 5 * MINUTE) / 2)
+
+    def _count_misses(self, snapshot: Snapshot) -> None:
+        for key, run in list(self._runs.live.items()):
+            if run.lister == snapshot.lister and key not in snapshot.seen and snapshot.time >= run.heard_at:
+                run.misses += 1
+                if run.misses >= _MISSES_BEFORE_GONE:
+                    run.lister = None
+                    self._vanish(run, snapshot)
+                self._runs.put(key, run)
+
+    def _vanish(self, run: Run, snapshot: Snapshot) -> None:
+        if run.status != "gone":
+            event = self._events.manager("manager_gone", run, snapshot, snapshot.time)
+            event.tasks_left = None if run.end_is_unseen else run.unfinished
+            event.after = None if run.status == "active" else run.status
+            run.status, run.has_exited = "gone", run.status == "exited"
+
+    def log_ended(self, run: Run, snapshot: Snapshot) -> None:
+        was_told = run.status == "exited" or run.has_exited
+        was_unseen, run.end_is_unseen, run.ended_at = run.end_is_unseen, False, snapshot.time
+        if not was_told or (was_unseen and run.unfinished):
+            run.status = "exited"
+            self._events.manager("manager_exited", run, snapshot, snapshot.time).tasks_left = run.unfinished
+
+    def port_closed(self, key: str, run: Run, snapshot: Snapshot) -> None:
+        """A manager that is polled directly refuses the connection. It may have finished or died."""
+        if run.status not in ("active", "silent"):
+            return
+        run.refusals += 1
+        if run.refusals >= _MISSES_BEFORE_GONE:  # by then its log's last line has been read too
+            left, run.ended_at = run.unfinished, snapshot.time
+            if run.log or not _may_have_finished(run, snapshot.time):  # a clean exit ends the log
+                self._vanish(run, snapshot)
+            else:
+                run.status, run.end_is_unseen = "exited", bool(left)
+                event = self._events.manager("manager_exited", run, snapshot, snapshot.time)
+                event.since, event.tasks_left = iso(run.record_time), None if left else 0
+                if left:
+                    event.hint = f"its last {left:,} may have finished since it last answered"
+        self._runs.put(key, run)
+
+    def postpone(self, source: str, seconds: int, now: int, was_outage: bool) -> None:
+        """Stop the timers for the time in which the source could not be seen."""
+        if was_outage:
+            self._allow_refill(source, now)
+        for key, run in self._runs.live.items():
+            if run.source == source:
+                run.heard_at += seconds
+                for timer in run.timers.values():
+                    timer.since += 0 if timer.announced else max(seconds, 0)
+                self._runs.put(key, run)
+
+
+def _may_have_finished(run: Run, now: int) -> bool:
+    """Whether its workers could have done what was left at its last answer, at the pace of earlier tasks."""
+    counts, spent = run.counts, run.manager.figures.get("time_workers_execute_seconds")
+    if not counts.unfinished:
+        return True
+    if not counts.running or any(timer.announced for timer in run.timers.values()):
+        return False
+    if not counts.done or not spent:
+        return False
+    further_rounds = max(0, now - run.heard_at) / (spent / counts.done)
+    return (counts.waiting or 0) <= counts.running * further_rounds

@@ -1,0 +1,132 @@
+"""Compares each status record, or row of a performance log, with the run's last."""
+
+from msgspec import structs
+
+from jobtail.model.policy import StallLimits
+from jobtail.model.records import Manager
+from jobtail.model.times import DAY, MINUTE, iso
+from jobtail.tracking.managers import stalls
+from jobtail.tracking.managers.events import ManagerEvents
+from jobtail.tracking.managers.index import RunIndex, are_apart
+from jobtail.tracking.managers.run import Run, run_id
+from jobtail.tracking.snapshot import Snapshot
+
+_COUNTED = {
+    "workers_joined": ("workers_joined",),
+    "workers_left": ("workers_released", "workers_idled_out", "workers_fast_aborted"),
+    "workers_lost": ("workers_lost",),
+    "tasks_failed": ("tasks_failed",),
+    "tasks_cancelled": ("tasks_cancelled",),
+    "tasks_exhausted": ("tasks_exhausted_attempts",),
+}
+
+
+def record_time(manager: Manager, snapshot: Snapshot) -> int:
+    time = max(int(manager.own_clock or 0), manager.last_heard_time or 0) or snapshot.time
+    return min(time, snapshot.time + DAY) if snapshot.origin.live else time  # anyone can write to a catalog
+
+
+def _counters(manager: Manager) -> dict[str, int]:
+    figures = manager.figures
+    return {
+        kind: int(sum(figures[name] for name in names))
+        for kind, names in _COUNTED.items()
+        if all(name in figures for name in names)
+    }
+
+
+class StatusChanges:
+    def __init__(self, index: RunIndex, events: ManagerEvents, limits: StallLimits) -> None:
+        self._runs, self._events, self.limits = index.runs, events, limits
+
+    def begin(self, run: Run, snapshot: Snapshot) -> bool:
+        """False for an old page, of a run that has since been replaced."""
+        if not self._announce(run, snapshot, is_told=run.awaits_name):
+            return False
+        run.peaks = _counters(run.manager)
+        self._review(run, run.manager.figures, snapshot)
+        return True
+
+    def name(self, run: Run, manager: Manager, snapshot: Snapshot) -> None:
+        """The first status record of a run that was known only from its logs."""
+        run.manager = structs.replace(manager, figures=run.manager.figures, own_clock=run.manager.own_clock)
+        self._announce(run, snapshot, is_told=not run.awaits_name)
+        run.awaits_name = False
+
+    def _announce(self, run: Run, snapshot: Snapshot, is_told: bool) -> bool:
+        manager, restarted = run.manager, False
+        for key, old in () if manager.is_anonymous else list(self._runs.live.items()):
+            was = old.manager
+            if old is run or was.is_anonymous or (was.owner, was.project) != (manager.owner, manager.project):
+                continue
+            if was.start_time is None or manager.start_time is None or are_apart(was, manager):
+                continue
+            if was.port == manager.port and was.start_time > manager.start_time:
+                return False
+            if was.port == manager.port or (old.status != "active" and not restarted):
+                restarted = old.replaced = True
+                self._runs.retire(key, old, snapshot.time)
+        if not is_told:
+            kind = "manager_restarted" if restarted else "manager_started"
+            self._events.manager(kind, run, snapshot, manager.start_time)
+        return True
+
+    def restart_in_table(self, key: str, run: Run, manager: Manager, snapshot: Snapshot) -> Run | None:
+        """The plain table has no start time, so only a falling count shows that a new run has begun."""
+        time = record_time(manager, snapshot)
+        done, done_before = (each.figures.get("tasks_done", 0) for each in (manager, run.manager))
+        if manager.start_time is not None or time < run.record_time or done >= done_before:
+            return None
+        new = Run(
+            manager, snapshot.origin.name, time, snapshot.time, first_seen=time, id=run_id(f"{key} {time}")
+        )
+        self._events.manager("manager_restarted", new, snapshot)
+        return new
+
+    def advance(self, run: Run, manager: Manager, snapshot: Snapshot) -> bool:
+        """False if the record is no newer than the last."""
+        old, time = run.manager, record_time(manager, snapshot)
+        if manager.is_anonymous:
+            manager = structs.replace(old, figures=old.figures | manager.figures, own_clock=manager.own_clock)
+        if manager.own_clock and old.own_clock:
+            later_by = manager.own_clock - old.own_clock
+        else:
+            later_by = time - run.record_time
+        heard_again = (manager.last_heard_time or 0) > (old.last_heard_time or time)
+        if later_by < 0 or (later_by == 0 and not heard_again and manager.figures == old.figures):
+            old.categories = old.categories or manager.categories
+            return False
+        if old.address and not manager.address:
+            manager.host, manager.address = old.host, old.address
+        run.manager, run.source = manager, snapshot.origin.name
+        run.record_time = max(time, run.record_time)
+        # A manager sends one last record as it exits, and that can arrive after the news of its end.
+        if (later_by > 0 or heard_again) and time > (run.ended_at or 0) + MINUTE:
+            run.heard_at, run.ended_at = snapshot.time, None
+            if run.status != "active":
+                run.status = "active"
+                self._events.manager("manager_resumed", run, snapshot)
+        self._compare(run, old, snapshot)
+        return True
+
+    def _compare(self, run: Run, old: Manager, snapshot: Snapshot) -> None:
+        figures = run.manager.figures
+        released = figures.get("workers_released", 0) > old.figures.get("workers_released", 2**63)
+        # The performance log shows the release before the last record does.
+        released |= run.released_all and "performance" in run.joined
+        run.released_all = released and figures.get("workers_connected") == 0
+        for kind, total in _counters(run.manager).items():
+            # A counter that first appears in mid-run, after lean records, is only a baseline.
+            if (rise := total - run.peaks.setdefault(kind, total)) > 0:
+                run.peaks[kind] = total
+                self._events.manager(kind, run, snapshot).count = rise
+        if old.unfinished and run.manager.unfinished == 0:
+            self._events.manager("queue_drained", run, snapshot)
+        self._review(run, old.figures, snapshot)
+
+    def _review(self, run: Run, previous: stalls.Figures, snapshot: Snapshot) -> None:
+        for stalled, reason, timer in stalls.review(run, previous, self.limits):
+            event = self._events.manager("manager_stalled" if stalled else "manager_recovered", run, snapshot)
+            event.reason, event.since = reason, iso(timer.since)
+            if stalled and reason == "not_dispatching" and run.manager.figures.get("workers_able") == 0:
+                event.hint = "tasks too big"

@@ -1,0 +1,187 @@
+"""Follows each task through a manager's transaction log, the only place that has its fate.
+
+A run may hold millions of tasks, so they are kept in the store and not in memory. A log can be read twice,
+as a copy of it is: a task's end is remembered by its line, and any other line counts only if it is no older
+than the last.
+"""
+
+from msgspec import Struct
+
+from jobtail.model.events import TaskEvent
+from jobtail.model.metrics import counter
+from jobtail.model.records import TaskExit, Transaction
+from jobtail.model.states import signal_name
+from jobtail.tracking.managers import task_causes
+from jobtail.tracking.managers.events import ManagerEvents
+from jobtail.tracking.managers.log_summary import LogSummary, LoopingTask
+from jobtail.tracking.managers.run import Run
+from jobtail.tracking.managers.task_causes import Failure
+from jobtail.tracking.managers.workers import Workers
+from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.unit_of_work import UnitOfWork
+
+LOOPING_AFTER = 5  # failed attempts
+_LOOPING_LISTED = 20
+
+TASK_EXITS = counter("task_exits_total", "source result exit_code", "Task ends in a transaction log.")
+TASK_FAILURES = counter(
+    "task_failures_total", "source cause outcome", "Tasks that failed, and attempts that were retried."
+)
+
+
+class TrackedTask(Struct, array_like=True):
+    """Stored by position: add a field at the end."""
+
+    category: str | None = None
+    is_queued: bool = False  # the log showed it being submitted, so it is in the run's counts
+    is_running: bool = False
+    is_library: bool = False
+    worker: str | None = None
+    attempts: int = 0
+    failed_attempts: int = 0
+    result: str | None = None  # of this attempt, once it has been fetched
+    exceeded: str | None = None
+    last_evidence: str | None = None
+
+
+class Tasks:
+    def __init__(self, cluster: str, work: UnitOfWork, events: ManagerEvents) -> None:
+        self._cluster, self._work, self._events = cluster, work, events
+        self._workers = Workers(cluster, work, events)
+        self._open = work.table(f"manager_task/{cluster}", TrackedTask, preload=False)
+        self._ended = work.table(f"task/{cluster}", bool, preload=False)
+
+    def is_forgotten(self, snapshot: Snapshot) -> bool:
+        """Whether lines of this age may have been told before the store let go of them."""
+        return snapshot.time <= self._ended.horizon
+
+    def observe_step(self, run: Run, log: LogSummary, line: Transaction, snapshot: Snapshot) -> None:
+        if line.step in ("connected", "disconnected"):
+            self._workers.observe(run, log, line, snapshot)
+            return
+        key = f"{run.id} {line.task_id}"
+        task = self._open.get(key) or TrackedTask()
+        if line.step == "cancelled":
+            log.cancelled += task.is_queued
+            self._close(run, log, line.task_id, task)
+            return
+        _count(log, task, -1)
+        if line.step == "waiting":
+            task.category = line.category or task.category
+            if task.is_running:
+                self._retry(run, log, line.task_id, task, snapshot)
+            task.is_queued, task.is_running, task.result, task.exceeded = True, False, None, None
+            task.attempts = max(task.attempts, (line.attempt or 0) - 1)
+        elif line.step == "running":
+            task.attempts += not task.is_running
+            task.is_running, task.worker = True, line.worker
+        elif line.step == "library":
+            task.is_library, task.is_queued = True, False
+            self._workers.note_library(run, task.worker, False, snapshot)
+        else:
+            task.result, task.exceeded = line.result, line.exceeded
+            if line.result == "LIBRARY_EXIT":
+                self._workers.note_library(run, task.worker, True, snapshot)
+        _count(log, task, 1)
+        self._open.retire(key, task, snapshot.time)
+
+    def _retry(self, run: Run, log: LogSummary, task_id: int, task: TrackedTask, snapshot: Snapshot) -> None:
+        """A task that was on a worker is waiting again."""
+        failure = self._why_it_came_back(run, task)
+        if failure is None:
+            return
+        task.failed_attempts += 1
+        task.last_evidence = failure.evidence
+        self._note_failure(run, log, task_id, task, failure, "retried", snapshot)
+        if task.failed_attempts <= LOOPING_AFTER:  # a loop can go round many times a second
+            kind = "task_looping" if task.failed_attempts == LOOPING_AFTER else "task_retried"
+            event = self._events.task(kind, run, log, task_id, snapshot)
+            event.result = task.result
+            self._describe(event, run, task, failure)
+        log.looping_count += task.failed_attempts == LOOPING_AFTER
+        if task.failed_attempts >= LOOPING_AFTER and (
+            task_id in log.looping or len(log.looping) < _LOOPING_LISTED
+        ):
+            log.looping[task_id] = LoopingTask(task.category, task.attempts, failure.evidence)
+        self._workers.note_attempt(run, log, task.worker, task.category, failure, snapshot)
+
+    def _why_it_came_back(self, run: Run, task: TrackedTask) -> Failure | None:
+        if task.result and task.result != "UNKNOWN":
+            return task_causes.of_result(task.result, None, task.exceeded)
+        worker = self._workers.get(run, task.worker)
+        if worker.left_because:
+            return task_causes.of_departure(worker.left_because)
+        return task_causes.LIBRARY_GONE if worker.library_exited else task_causes.UNEXPLAINED
+
+    def observe_end(self, run: Run, log: LogSummary, end: TaskExit, snapshot: Snapshot) -> None:
+        line = f"{end.microseconds} {end.manager_pid} {end.task_id}"
+        if self._ended.get(line):
+            return
+        self._ended.retire(line, True, snapshot.time)
+        task = self._open.get(f"{run.id} {end.task_id}") or TrackedTask()
+        self._close(run, log, end.task_id, task)
+        code = _exit_code(end)
+        self._work.counters.add(
+            TASK_EXITS, (self._cluster, snapshot.origin.name, end.result, code or "(none)")
+        )
+        if end.result in ("CANCELLED", "CANCELED"):
+            log.cancelled += not task.is_library
+            return
+        if task.is_library and self._workers.get(run, task.worker).left_because:
+            return  # a library ends with its worker
+        failure = task_causes.of_result(end.result, end.exit_status, end.exceeded or task.exceeded)
+        if not task.is_library:
+            log.done += 1
+            log.failed += failure is not None
+        if failure:
+            if failure.cause == "retry_limit" and task.last_evidence:
+                failure = Failure(failure.cause, f"{failure.evidence}; last time, {task.last_evidence}")
+            self._note_failure(run, log, end.task_id, task, failure, "failed", snapshot)
+            event = self._events.task("task_exited", run, log, end.task_id, snapshot)
+            event.result, event.exit_code, event.signal = end.result, code, signal_name(code)
+            self._describe(event, run, task, failure)
+        if task.is_running and not task.is_library:
+            self._workers.note_attempt(run, log, task.worker, task.category, failure, snapshot)
+
+    def _close(self, run: Run, log: LogSummary, task_id: int, task: TrackedTask) -> None:
+        _count(log, task, -1)
+        log.looping_count -= task.failed_attempts >= LOOPING_AFTER
+        log.looping.pop(task_id, None)
+        self._open.delete(f"{run.id} {task_id}")
+
+    def _note_failure(
+        self,
+        run: Run,
+        log: LogSummary,
+        task_id: int,
+        task: TrackedTask,
+        failure: Failure,
+        outcome: str,
+        snapshot: Snapshot,
+    ) -> None:
+        labels = (self._cluster, snapshot.origin.name, failure.cause or "(unknown)", outcome)
+        self._work.counters.add(TASK_FAILURES, labels)
+        group = log.failure_group("(library)" if task.is_library else task.category, failure.cause)
+        group.tasks += outcome == "failed"
+        group.retried += outcome == "retried"
+        group.task_id, group.evidence = task_id, failure.evidence
+        group.worker = self._workers.get(run, task.worker).address or task.worker
+
+    def _describe(self, event: TaskEvent, run: Run, task: TrackedTask, failure: Failure) -> None:
+        event.cause, event.evidence = failure
+        event.category, event.attempt = task.category, task.attempts or None
+        event.worker, event.worker_address = task.worker, self._workers.get(run, task.worker).address
+
+
+def _count(log: LogSummary, task: TrackedTask, step: int) -> None:
+    if task.is_queued and task.is_running:
+        log.running += step
+    elif task.is_queued:
+        log.waiting += step
+
+
+def _exit_code(end: TaskExit) -> str | None:
+    """As Slurm spells one. With the result SIGNAL, the log has the signal's number in its place."""
+    if end.exit_status is None or end.exit_status < 0:
+        return None
+    return f"0:{end.exit_status}" if end.result == "SIGNAL" else f"{end.exit_status}:0"
