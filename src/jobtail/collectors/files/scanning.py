@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from msgspec import Struct, field
 
+from jobtail.collectors.files.vine_runs import files_of
 from jobtail.collectors.files.watcher import Folder
 from jobtail.filesystems import is_local
 from jobtail.model.text import printable
@@ -45,9 +46,10 @@ def scan(pattern: str, followed: Iterable[str]) -> Scan:
     root = os.path.dirname(re.split(r"[*?\[]", pattern)[0]) if is_glob else pattern
     paths = glob.glob(pattern, recursive=True) if is_glob else [pattern]
     try:
-        with os.scandir(root) as entries:
-            if not is_glob:
-                paths = [entry.path for entry in entries if not entry.name.startswith(".")]
+        if is_glob:
+            os.scandir(root).close()
+        else:
+            paths = files_of(root)
     except (FileNotFoundError, NotADirectoryError):
         root = os.path.dirname(root)
     except OSError as error:
