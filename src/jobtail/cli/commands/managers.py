@@ -1,0 +1,70 @@
+"""`jobtail managers`: the runs of Work Queue and TaskVine managers."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import structs
+
+from jobtail.cli import rows as output
+from jobtail.cli.options import cluster_option, config_option, csv_option, json_option, state_option
+from jobtail.cli.reading import open_store, say_if_stale
+from jobtail.cli.tables import print_table
+from jobtail.model.times import local_time, unix_time
+from jobtail.queries import managers
+from jobtail.queries.managers import ManagerRow
+
+_COUNTS = ("WAITING", "RUNNING", "DONE", "FAILED", "WORKERS")
+
+
+@click.command()
+@click.argument("project", required=False)
+@json_option
+@csv_option
+@cluster_option
+@config_option
+@state_option
+def command(
+    project: str | None,
+    as_json: bool,
+    as_csv: bool,
+    cluster: str | None,
+    config: Path | None,
+    state_dir: Path | None,
+) -> None:
+    """List the runs of Work Queue and TaskVine managers.
+
+    `jobtail show` and `jobtail why` take a project, or the id in the RUN column.
+    """
+    for_programs, store = output.is_for_programs(as_json, as_csv), open_store(config, state_dir, cluster)
+
+    def read() -> list[ManagerRow]:
+        runs = managers.find_runs(store, project, cluster) if project else managers.all_runs(store, cluster)
+        return [managers.row_of(each, managers.pace(store, each) if for_programs else None) for each in runs]
+
+    rows = store.read(read)
+    say_if_stale(store, to_stderr=for_programs)
+    if as_json:
+        output.print_json(rows)
+    elif as_csv:
+        output.print_csv(ManagerRow.__struct_fields__, map(structs.asdict, rows))
+    elif rows:
+        print_table(
+            ("RUN", "NAME", "OWNER", "STATE", "STARTED", *_COUNTS),
+            list(map(_cells, rows)),
+            numbers=_COUNTS,
+            whole=("STARTED",),
+            colours=["red" if row.stall or row.state == "silent" else None for row in rows],
+            spare=("STARTED", "OWNER"),
+        )
+    else:
+        click.echo("No manager matches." if project else "No manager is known.")
+
+
+def _cells(row: ManagerRow) -> list[Any]:
+    counts = (row.tasks_waiting, row.tasks_running, row.tasks_done, row.tasks_failed, row.workers)
+    return [
+        *(row.manager_run, row.name, row.owner, f"stalled: {row.stall}" if row.stall else row.state),
+        row.start_time and local_time(unix_time(row.start_time))[:-3],
+        *(None if count is None else f"{count:,}" for count in counts),
+    ]

@@ -1,0 +1,204 @@
+"""Managers, as `show`, `why` and the pages ask for them."""
+
+from typing import NamedTuple
+
+from msgspec import DecodeError, Struct, msgpack
+
+from jobtail.model.events import StoredEvent
+from jobtail.model.records import Factory
+from jobtail.model.times import HOUR, LATEST, iso
+from jobtail.model.tracked import NEVER
+from jobtail.store import EventFilter, StoredJob, StoreReader
+from jobtail.tracking.managers import factories, history, index
+from jobtail.tracking.managers.log_summary import FailureGroup
+from jobtail.tracking.managers.run import Counts, Run, run_id
+
+TASK_KINDS = ("task_exited", "task_retried", "task_looping")
+MOST_WORKER_JOBS = 5000
+
+
+class StoredRun(NamedTuple):
+    cluster: str
+    run: Run
+    is_followed: bool  # False once its source has had no news of it for a day, or has been removed
+
+    @property
+    def state(self) -> str:
+        """active, silent, exited or gone; or replaced by a restart; or unknown, if there is no more news."""
+        if self.run.has_exited or self.run.status in ("exited", "gone"):
+            return "exited" if self.run.has_exited else self.run.status
+        if self.run.replaced:
+            return "replaced"
+        return self.run.status if self.is_followed else "unknown"
+
+    @property
+    def stalls(self) -> dict[str, int]:
+        """Each reason, with its start."""
+        timers = self.run.timers if self.state == "active" else {}
+        return {reason: timer.since for reason, timer in timers.items() if timer.announced}
+
+
+class ManagerRow(Struct):
+    """One run of a manager. Unknown is None."""
+
+    cluster: str
+    manager_run: str
+    name: str
+    project: str | None
+    owner: str | None
+    host: str | None
+    port: int | None
+    manager_pid: int | None
+    system: str
+    source: str
+    state: str
+    stall: str | None
+    start_time: str | None
+    last_news_time: str
+    tasks_waiting: int | None
+    tasks_running: int | None
+    tasks_done: int | None
+    tasks_failed: int | None
+    workers: int | None
+    tasks_per_hour: float | None = None
+    expected_end_time: str | None = None
+
+
+class Pace(NamedTuple):
+    tasks: int
+    seconds: int
+    expected_end: int | None  # of the tasks submitted so far
+
+    @property
+    def per_hour(self) -> float:
+        return self.tasks / self.seconds * HOUR
+
+
+def all_runs(store: StoreReader, cluster: str | None = None) -> list[StoredRun]:
+    """Every run that the store has: the active ones first, and then the last to start first."""
+    found, decode = [], msgpack.Decoder(Run).decode
+    for space in store.spaces(index.SPACE):
+        if cluster in (None, name := space.removeprefix(index.SPACE)):
+            query = "SELECT key, data, retired_at IS NULL FROM state WHERE space = ?"
+            for key, data, is_followed in store.rows(query, (space,)):
+                try:
+                    run = decode(data)
+                except DecodeError as error:
+                    raise store.damaged(f"its row {key!r} of {space!r}: {error}") from None
+                run.id = run.id or run_id(key)
+                found.append(StoredRun(name, run, bool(is_followed)))
+    return sorted(found, key=lambda each: (each.state != "active", -_start(each.run), each.run.id))
+
+
+def _start(run: Run) -> int:
+    return run.manager.start_time or run.first_seen
+
+
+def find_runs(store: StoreReader, name: str, cluster: str | None = None) -> list[StoredRun]:
+    """By a run's id, its project, its name, or failing those its source. The last to start comes first."""
+    runs = all_runs(store, cluster)
+    found = [each for each in runs if name in (each.run.id, each.run.manager.project, each.run.name)]
+    found = found or [each for each in runs if each.run.source == name]
+    return sorted(found, key=lambda each: (-_start(each.run), -(each.run.manager.start_microseconds or 0)))
+
+
+def current(runs: list[StoredRun], asker: str | None) -> list[StoredRun]:
+    """Of those that share a name: the asker's if any; and of them the newest, and the others still active."""
+    runs = [each for each in runs if asker and each.run.manager.owner == asker] or runs
+    # Logs do not show that a manager was killed, so an older one known only from them may well be dead.
+    others = [
+        each
+        for each in runs[1:]
+        if each.state == "active"
+        and not (each.run.manager.is_anonymous and each.run.counts.time < _start(runs[0].run))
+    ]
+    return runs[:1] + others
+
+
+def counts_over_time(store: StoreReader, stored: StoredRun) -> list[Counts]:
+    """Oldest first, ending with the latest. A long run is thinned to about history.MOST_POINTS."""
+    data, last = store.recall(history.SPACE + stored.cluster, stored.run.id), stored.run.counts
+    points = msgpack.decode(data, type=list[Counts]) if data else []
+    return [point for point in points if point.time < last.time] + [last]
+
+
+def pace(store: StoreReader, stored: StoredRun) -> Pace | None:
+    *points, last = counts_over_time(store, stored)
+    start = stored.run.manager.start_time
+    if start and (not points or points[0].time > start):  # it was first seen in mid-run
+        points.insert(0, Counts(start, None, None, 0, None, None))
+    if (span := history.recent_span(points, last)) is None:
+        return None
+    tasks, seconds = span
+    is_moving = tasks and last.workers != 0 and stored.state == "active" and not stored.stalls
+    end = last.time + round(last.unfinished * seconds / tasks) if is_moving and last.unfinished else None
+    return Pace(tasks, seconds, end if end and end <= LATEST else None)
+
+
+def row_of(stored: StoredRun, its_pace: Pace | None = None) -> ManagerRow:
+    run, manager, counts = stored.run, stored.run.manager, stored.run.counts
+    return ManagerRow(
+        cluster=stored.cluster,
+        manager_run=run.id,
+        name=run.name,
+        project=manager.project,
+        owner=manager.owner,
+        host=manager.host,
+        port=manager.port or None,
+        manager_pid=run.log.pid if run.log else None,
+        system=manager.system,
+        source=run.source,
+        state=stored.state,
+        stall=next(iter(stored.stalls), None),
+        start_time=iso(manager.start_time) if manager.start_time else None,
+        last_news_time=iso(max(counts.time, run.record_time)),
+        tasks_waiting=counts.waiting,
+        tasks_running=counts.running,
+        tasks_done=counts.done,
+        tasks_failed=counts.failed,
+        workers=counts.workers,
+        tasks_per_hour=round(its_pace.per_hour, 2) if its_pace else None,
+        expected_end_time=iso(its_pace.expected_end) if its_pace and its_pace.expected_end else None,
+    )
+
+
+def failure_groups(run: Run) -> list[FailureGroup]:
+    """By category and cause, the largest first. Only a transaction log has them."""
+    groups = run.log.failures.values() if run.log else ()
+    return sorted(groups, key=lambda group: (-group.tasks, -group.retried, group.category))
+
+
+def run_events(
+    store: StoreReader, stored: StoredRun, kinds: tuple[str, ...], limit: int, before: int = NEVER
+) -> tuple[list[StoredEvent], int | None]:
+    """The newest first, and the `before` that gives the next page, or None at the end."""
+    wanted = EventFilter(cluster=stored.cluster, manager_run=stored.run.id, kinds=kinds)
+    return store.page(wanted, limit=limit, before=before)
+
+
+def factories_of(store: StoreReader, stored: StoredRun) -> list[Factory]:
+    """The owner's factories that were heard from lately and name this project."""
+    manager = stored.run.manager
+    entries = store.space(factories.SPACE + stored.cluster, factories.TrackedFactory).values()
+    return [
+        entry.factory
+        for entry in entries
+        # The pattern is anyone's text, so it is never run as one.
+        if manager.project
+        and (entry.factory.owner, (entry.factory.project or "").strip("^$"))
+        == (manager.owner, manager.project)
+        and stored.run.heard_at - entry.heard_at < factories.SILENT_AFTER
+    ]
+
+
+def worker_jobs(store: StoreReader, stored: StoredRun) -> list[StoredJob]:
+    """The owner's Slurm jobs, on any cluster and during the run, that are named like workers."""
+    manager = stored.run.manager
+    if manager.owner is None:
+        return []
+    # A factory names its jobs makeflow0, makeflow1 and so on; the submit scripts, wqWorker and vineWorker.
+    where = (
+        "user = ? AND present_until >= ? AND (name GLOB 'makeflow[0-9]*' OR name LIKE '%worker%' "
+        f"OR name = ?) ORDER BY present_until DESC LIMIT {MOST_WORKER_JOBS}"
+    )
+    return store.jobs(where, (manager.owner, _start(stored.run), manager.project))
