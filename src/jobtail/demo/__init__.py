@@ -16,6 +16,7 @@ from jobtail.model.policy import Origin
 
 _BEAT_SECONDS = 0.5
 _ASK_FIRST = 7112
+_PROJECT = "yolo-random-5m6-suser1"  # of the bundled status page
 _SOURCES = ("job-page", "queue", "accounting", "work-queue", "profiles")
 
 
@@ -61,7 +62,7 @@ def invitation(config: Config) -> str:
     """Commands that work as they stand, also from a virtual environment that is not activated."""
     program = "jobtail" if shutil.which("jobtail") else f"{shlex.quote(sys.executable)} -m jobtail"
     state = f"--state-dir {shlex.quote(str(config.state_dir))}"
-    questions = (f"why {_ASK_FIRST}", f"why {ARRAY_ID}", "jobs")
+    questions = (f"why {_ASK_FIRST}", f"why {ARRAY_ID}", f"why {_PROJECT}", "jobs")
     commands = "".join(f"  {program} {question} {state}\n" for question in questions)
     return f"\nWhile this runs, try these in another terminal. The last lists more jobs.\n\n{commands}"
 

@@ -1,6 +1,7 @@
 """`jobtail why`: why a job ended, waits or is stalled, and what to do."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ import click
 from msgspec import Struct, to_builtins
 
 from jobtail.cli import rows as output
+from jobtail.cli.completion import complete_job
 from jobtail.cli.explanations import print_explanation
 from jobtail.cli.filter_options import own_name
 from jobtail.cli.options import cluster_option, config_option, csv_option, json_option, state_option
@@ -16,8 +18,10 @@ from jobtail.explain.asking import Asking
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.jobs import explain_named
 from jobtail.explain.log_tail import LINES, MOST_LINES
+from jobtail.model.text import clip, printable, suggest
 from jobtail.queries.filters import JobId, read_job_id
 from jobtail.queries.job_lookup import find_newest, no_such_job
+from jobtail.queries.job_rows import JobRow
 from jobtail.queries.jobs import row_of
 from jobtail.store import StoreReader
 
@@ -25,7 +29,7 @@ Answer: TypeAlias = tuple[Struct | None, Explanation]
 
 
 @click.command()
-@click.argument("job")
+@click.argument("job", shell_complete=complete_job)
 @click.option(
     "--lines",
     type=click.IntRange(0, MOST_LINES),
@@ -70,27 +74,48 @@ def command(
             print_explanation(told, lines)
 
 
-def _answers(store: StoreReader, typed: str, cluster: str | None, with_rows: bool) -> list[Answer]:
+def _answers(store: StoreReader, typed: str, cluster: str | None, with_rows: bool) -> Sequence[Answer]:
+    """A job comes first, but a project's name can be all digits too."""
+    asking = Asking(store, int(time.time()), own_name())
     try:
         wanted = read_job_id(typed)
     except ValueError as error:
-        raise click.UsageError(str(error)) from None
-    answers = _job_answers(store, wanted, cluster, with_rows)
+        if answers := _manager_answers(asking, typed, cluster):
+            return answers
+        raise click.UsageError(f"{error}{_about_projects(store, typed, cluster)}") from None
+    answers = _job_answers(asking, wanted, cluster, with_rows) or _manager_answers(asking, typed, cluster)
     if not answers:
         raise no_such_job(store, wanted, cluster)
     return answers
 
 
-def _job_answers(store: StoreReader, wanted: JobId, cluster: str | None, with_rows: bool) -> list[Answer]:
+def _manager_answers(asking: Asking, name: str, cluster: str | None) -> Sequence[Answer]:
+    from jobtail.explain.managers import explain_managers  # a question about a job need not load all this
+
+    return explain_managers(asking.store, name, asking.now, cluster, asker=asking.user)
+
+
+def _about_projects(store: StoreReader, typed: str, cluster: str | None) -> str:
+    from jobtail.queries.managers import all_runs
+
+    names = list(dict.fromkeys(printable(stored.run.name) for stored in all_runs(store, cluster)))
+    if not names:
+        return ""
+    return f". Nor is it a manager's project; {clip(suggest(typed, names), 200)}"
+
+
+def _job_answers(asking: Asking, wanted: JobId, cluster: str | None, with_rows: bool) -> list[Answer]:
     """With rows, each component of a heterogeneous job has an answer of its own."""
-    found = find_newest(store, wanted, cluster)
-    asking = Asking(store, int(time.time()), own_name())
+    found = find_newest(asking.store, wanted, cluster)
     if with_rows:  # only then, as a large array's row takes time to make
-        return [(row_of(store, job), told) for job in found if (told := explain_named(asking, [job]))]
+        return [(row_of(asking.store, job), told) for job in found if (told := explain_named(asking, [job]))]
     return [(None, told)] if (told := explain_named(asking, found)) else []
 
 
 def _fields(answer: Answer) -> dict[str, Any]:
     row, told = answer
     words = {"explanation": " ".join(told.lines), "advice": " ".join(told.advice) or None}
-    return {**to_builtins(row), **words, "failures": to_builtins(told.failures), "rerun": told.rerun}
+    fields = {**to_builtins(row), **words}
+    if isinstance(row, JobRow):
+        fields |= {"failures": to_builtins(told.failures), "rerun": told.rerun}
+    return fields
