@@ -1,15 +1,17 @@
 import gzip
 import signal
 import sqlite3
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from tests.support import JOB_PAGE, story, until
+from tests.support import JOB_PAGE, of_kind, story, until
 from tests.support.commands import json_lines
 from tests.support.mail_server import PASSWORD, MailServer
+from tests.support.managers import listing, status
 from tests.support.process import RunningDaemon
 from tests.support.slurm import T0, J, date_line, dump, node
 from tests.support.web_server import WebServer
@@ -280,3 +282,59 @@ def test_a_flood_is_one_message_for_a_chat(tmp_path, webhook):
         end_now(tmp_path, *failures([9999]))
         until(lambda: 9999 in jobs_in(webhook.posts))
     assert [post["title"] for post in webhook.posts[:-1]] == ["jobtail: 2500 CANCELLED"]
+
+
+def test_a_managers_failed_tasks_are_folded(tmp_path, webhook):
+    def done(pid, task, status):
+        return f"{time.time_ns() // 1000} {pid} TASK {task} DONE SUCCESS {status} {{}}\n"
+
+    with RunningDaemon(tmp_path, rule(webhook, 'kinds = ["task_exited"]')):
+        for pid, ends in ((7, [127] * 40 + [0, 42]), (8, [42])):
+            (tmp_path / f"{pid}.new").write_text("".join(done(pid, *end) for end in enumerate(ends, 1)))
+        for pid in (7, 8):
+            (tmp_path / f"{pid}.new").rename(tmp_path / f"{pid}.txt")
+        until(lambda: sum(len(post["events"]) for post in webhook.posts) == 42)
+    assert sorted(line for post in webhook.posts for line in post["text"].splitlines()) == [
+        "  1 task (1): exit 42",
+        "  1 task (42): exit 42",
+        "  40 tasks (1, 2, 3, 4, 5, …): exit 127, command not found",
+        "manager file (pid 7): 41 tasks failed",
+        "manager file (pid 8): 1 task failed",
+    ]
+
+
+def test_only_a_manager_that_leaves_tasks_behind_is_trouble(tmp_path, webhook):
+    minute = (int(time.time()) - T0) / 60 - 60
+    managers = [status(minute, tasks_waiting=3), status(minute, project="done", port=9124, tasks_done=3)]
+    pages = [listing(*managers), *(listing(status(minute + later, port=9125)) for later in (20, 40, 59))]
+    with RunningDaemon(tmp_path, rule(webhook)) as daemon:
+        (tmp_path / "catalog.txt").write_text("".join(pages))
+        until(lambda: len(of_kind(daemon.events(), "manager_gone")) == 2)
+        until(lambda: of_kind([event for post in webhook.posts for event in post["events"]], "manager_gone"))
+    told = [event for post in webhook.posts for event in post["events"]]
+    assert [event["port"] for event in of_kind(told, "manager_gone")] == [9123]
+    assert "with 3 tasks left" in webhook.posts[-1]["text"]
+
+
+def test_an_owner_whose_receiver_hangs_delays_no_other(tmp_path, webhook):
+    released = threading.Event()
+    webhook.judge = lambda request: 200 if request.path == "/ann" or released.wait(60) else 500
+    config = f'{FILES}[[notify]]\nwebhook = "{webhook.url}/{{user}}"\nfold = "0s"\n'
+    with RunningDaemon(tmp_path, config) as daemon:
+        end_now(tmp_path, *(J(number, "FAILED", "1:0", user=f"slow{number}") for number in range(1, 13)))
+        until(lambda: len(webhook.requests) == 12)
+        end_now(tmp_path, *failures([99], user="ann"))
+        assert jobs_in(until(lambda: webhook.posts)) == [99]
+        assert "notification_failed" not in daemon.log()  # so the others are still in their first attempt
+        released.set()
+        until(lambda: len(webhook.posts) == 13)
+
+
+def test_what_outlives_max_age_is_counted_and_blocks_nothing(tmp_path, webhook):
+    webhook.judge = lambda request: 503 if 1 in jobs_in([request.message]) else 200
+    with RunningDaemon(tmp_path, rule(webhook, 'max_age = "6s"')) as daemon:
+        end_now(tmp_path, *failures([1, 2]))
+        until(lambda: dropped(daemon, "max_age") == 2)
+        end_now(tmp_path, *failures([3]))
+        assert jobs_in(until(lambda: webhook.posts)) == [3]
+    assert "older than max_age" in daemon.log()

@@ -1,6 +1,8 @@
 """Each way out, against a real receiver on loopback."""
 
 import os
+import time
+from email.utils import formatdate
 
 import pytest
 
@@ -135,3 +137,15 @@ def test_check_sends_through_each_rule_and_says_why_one_fails(tmp_path, server, 
     assert "404 Not Found" in lines["hook"]
     assert "No such file" in lines["token"]
     assert "SECRET" not in done.stdout + done.stderr
+
+
+async def test_retry_after_may_be_a_date(server):
+    server.status, server.headers = 503, {"Retry-After": formatdate(time.time() + 600, usegmt=True)}
+    assert 500 < (await refusal(webhook=server.url)).retry_after <= 600
+
+
+@pytest.mark.parametrize(("status", "is_lasting"), [(400, True), (404, True), (401, False), (502, False)])
+async def test_only_a_refusal_of_the_message_itself_lasts(server, status, is_lasting):
+    server.status = status
+    assert (await refusal(webhook=server.url)).is_lasting is is_lasting
+    assert (await refusal(apprise=f"json://{server.address}")).is_lasting is is_lasting

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 
 from jobtail.model.events import StoredEvent
+from jobtail.outputs.manager_wording import manager_name
 
 # The first two come from a manager's log, one for each task. The others are counts from its status.
 OUTCOMES = {
@@ -37,11 +38,8 @@ class TaskFailures:
 
     def heading(self) -> str:
         first = self._first
-        name = first.get("project") or (
-            f"on port {first['port']}" if "port" in first else f"with pid {first['manager_pid']}"
-        )
         owner = f" ({first['owner']})" if first.get("owner") else ""
-        return f"manager {name}: {_tasks(self._total)} {OUTCOMES[first['kind']]}{owner}"
+        return f"manager {manager_name(first)}: {_tasks(self._total)} {OUTCOMES[first['kind']]}{owner}"
 
     def details(self) -> list[str]:
         """A line for each way of failing, the commonest first."""
