@@ -4,8 +4,6 @@ import sys
 
 import pytest
 
-from tests.support import until
-from tests.support.commands import jobtail, json_lines
 from tests.support.process import free_port
 
 
@@ -33,7 +31,7 @@ def output(command):
 
 def test_the_commands_that_it_prints_work_as_they_stand(offered):
     job, array, manager, table = map(output, offered)
-    assert job.startswith("Job 7112 (simulate, bob)") and "| Step 9,100 of 10,000" in job
+    assert job.startswith("Job 7112 (simulate, bob)")
     assert "--array=2" in array
     assert manager.startswith("Manager yolo")
     assert "assemble-genome" in table

@@ -84,7 +84,7 @@ class MadeUpHour:
             started=self._moment(started, minute),
             ended=self._moment(job.ended, minute),
             partition="gpu" if job.gpus else "batch",
-            node=job.node if started <= minute else "",
+            node=(job.node or f"node{10 + job.id % 30}") if started <= minute else "",
             folder=self._work_dir,
             log=log_name(job),
         )

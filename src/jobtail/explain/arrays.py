@@ -64,12 +64,7 @@ def _say_failures(asking: Asking, told: Explanation, array: Submission, groups: 
         if rank < _GROUPS_ADVISED:
             own = Explanation([])
             advise_on_end(asking, own, example)
-            which = "Task" if failure.count == 1 else "Each of tasks"
-            told.advise(
-                f"{which} {_some(failure.tasks, _TASKS_ADVISED)}: {' '.join(own.advice)}"
-                if own.advice
-                else None
-            )
+            _advise_for(told, failure.tasks, own.advice)
         if told.log_of is None and job.node_list:
             told.log_of = job
     if rest := told.failures[_GROUPS_SHOWN:]:
@@ -79,6 +74,12 @@ def _say_failures(asking: Asking, told: Explanation, array: Submission, groups: 
     if told.log_of:
         say_node_trouble(asking, told, array.cluster, told.log_of)
         told.advise(f"`jobtail why {label(told.log_of)}` explains one task.")
+
+
+def _advise_for(told: Explanation, tasks: str, advice: list[str]) -> None:
+    if advice:
+        which = "Task" if tasks.isdecimal() else "Each of tasks"
+        told.advise(f"{which} {_some(tasks, _TASKS_ADVISED)}: {' '.join(advice)}")
 
 
 def _size(groups: list[TaskGroup]) -> int:
@@ -132,11 +133,15 @@ def _say_queued(asking: Asking, told: Explanation, array: Submission, groups: li
     for rank, kind in enumerate(sorted(waiting.values(), key=lambda kind: -_size(kind))):
         example = why.part(asking.store, array, kind[0].key)
         because = waiting_meaning(example.entry.job).because
-        tasks = _some(str(why.tasks_of(kind)))
+        tasks_of_kind = str(why.tasks_of(kind))
+        tasks = _some(tasks_of_kind)
         told.say(f"Task {tasks} is waiting, because {because}." if _size(kind) == 1 else
                  f"Tasks {tasks} are waiting. The next one waits because {because}.")  # fmt: skip
         if rank == 0:
-            say_wait(asking, told, example)
+            own = Explanation([])
+            say_wait(asking, own, example)
+            told.say(*own.lines)
+            _advise_for(told, tasks_of_kind, own.advice)
     for stall, kind in stalled.items():
         example = why.part(asking.store, array, kind[0].key)
         others = f", like {amount(_size(kind) - example.entry.count, 'other')}," * (

@@ -76,7 +76,7 @@ def outcome(job: Job) -> str:
     if job.cause == "signal":
         signal = _signal(job)
         return f"got killed by signal {signal[0]} ({signal[1]})" if signal else "got killed by a signal"
-    if job.cause in ("cancelled_by_owner", "cancelled_by_other") and job.cancelled_by:
+    if job.state == "CANCELLED" and job.cancelled_by and job.cause != "dependency_failed":
         return f"got cancelled by {job.cancelled_by}"
     if job.state == "COMPLETED" and job.cause == "out_of_memory":
         return "finished, but with a step that ran out of memory"
@@ -98,7 +98,6 @@ def meaning(job: Job) -> str | None:
             f"That signal means that {_SIGNALS[signal[1]][0]}." if signal and signal[1] in _SIGNALS else None
         )
     return {
-        "cancelled": "Nothing that jobtail has seen says who cancelled it.",
         "launch_failed": "Its script never ran.",
         "step_failed": "The script ended without an error, but a step (a command run with srun) did not.",
         "exit_status": "Any exit code but 0 is a program's way to report an error.",
@@ -113,7 +112,7 @@ def plain_advice(job: Job) -> str | None:
     if job.cause == "signal":
         signal = _signal(job)
         return _SIGNALS.get(signal[1] if signal else "", ("", "Look in its log for what sent the signal."))[1]
-    if job.cause == "cancelled_by_other":
+    if job.cause == "cancelled_by_other" or (job.cause == "cancelled" and job.cancelled_by):
         who = job.cancelled_by if job.cancelled_by not in (None, "root") else "the cluster's administrators"
         return f"Ask {who} why job {label(job)} was cancelled, before you submit it again."
     if job.cause == "launch_failed":

@@ -81,7 +81,7 @@ def _standing(link: Link, now: int) -> str:
         return f"Job {link.target} {how} has no record of{' it' if link.failed else ''}."
     job, state = link.job.entry.job, link.job.state
     if state in END_STATES:
-        ended = f" ({when(job.end_time, now)})" if job.end_time else ""
+        ended = f" {when(job.end_time, now)}" if job.end_time else ""
         return f"Job {label(job)} {causes.own_outcome(job)}{ended}."
     if state == "VANISHED":
         return f"Job {label(job)} left the queue, and how it ended is not known."

@@ -7,6 +7,8 @@ from jobtail.model.records import Job
 from jobtail.model.times import MINUTE
 from jobtail.queries import why
 
+_NEARLY_ALL = 0.75
+
 
 def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) -> None:
     if job.cause in why.NOT_FAILURES or (job.cause is None and job.state == "COMPLETED"):
@@ -27,7 +29,7 @@ def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) 
         f"that ended there within {why.NEIGHBOUR_WINDOW // MINUTE} minutes of this one "
         f"({amount(others.failed_users, 'user')})."
     )
-    if others.failed > 1 and others.failed * 2 > others.ended:
+    if others.failed_users > 1 and others.failed >= others.ended * _NEARLY_ALL:
         advise_against(told, others.node)
 
 

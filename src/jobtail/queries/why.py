@@ -20,7 +20,7 @@ NEIGHBOUR_WINDOW = 15 * MINUTE
 # Ends that somebody chose, or that a limit brought about, say nothing about a node.
 NOT_FAILURES = (
     *("cancelled", "cancelled_by_owner", "cancelled_by_other", "dependency_failed"),
-    *("time_limit", "deadline", "preempted", "requeued"),
+    *("time_limit", "out_of_memory", "deadline", "preempted", "requeued"),
 )
 _ONE_JOB = "public_id = ? AND cluster = ? AND incarnation = ?"
 _CLEAN = "state = 'COMPLETED' AND +cause IS NULL"
