@@ -31,6 +31,15 @@ SELECT_JOBS = (
 SELECT_ATTEMPTS = f"SELECT cluster, key, incarnation, number, succeeded, extra, {_JOB_COLUMNS} FROM attempts"
 OF_KEY = "public_id = ? AND cluster = ? AND key = ?"
 
+_OTHER_COLUMNS = ("array_id", "tasks", "task_count", "stall", "stalled_since", "extra")
+_CHANGING = [name for name in (*_FIELDS, *_OTHER_COLUMNS) if name not in ("array", "usage", "user")]
+# A job that stays in the queue keeps its place in the two large indexes, and this leaves their pages alone.
+_UPDATE_QUEUED = (
+    "ON CONFLICT (public_id, cluster, key, incarnation) DO UPDATE SET "
+    + ", ".join(f"{name} = excluded.{name}" for name in _CHANGING)
+    + " WHERE in_queue AND user IS excluded.user"
+)
+
 
 class StoredJob(Struct, gc=False):
     """A row of the jobs table."""
@@ -67,7 +76,8 @@ def write_jobs(
     else:
         shared["retired_at"] = retired_at
         columns["present_until"] = list(map(_last_present, entries))
-    upsert(connection, "jobs", columns, shared)
+    if retired_at is not None or upsert(connection, "jobs", columns, shared, _UPDATE_QUEUED) < len(entries):
+        upsert(connection, "jobs", columns, shared)
 
 
 def _oldest_stall(entry: TrackedJob) -> tuple[int | None, str | None]:

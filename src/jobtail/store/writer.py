@@ -31,6 +31,7 @@ from jobtail.store.snapshots import temporary_database
 _CHECKED_AT_START = 4 * MIB
 _UPGRADE_ROOM = 2  # times the size of the store
 _LOCK_WAIT_SECONDS = 5
+_LOG_PAGES = 6000  # 24 MiB
 _COUNT_COMMIT = "UPDATE writer SET commits = commits + 1"  # for the readers that take no lock
 _encode = json.Encoder().encode
 
@@ -73,8 +74,12 @@ class Store(StoreReader):
             # The write-ahead log needs memory shared between processes, which network file systems lack.
             connection.execute(f"PRAGMA journal_mode = {'WAL' if on_local_disk else 'TRUNCATE'}")
             connection.execute("PRAGMA synchronous = FULL")
-            connection.execute(f"PRAGMA journal_size_limit = {4 * MIB}")
+            # Pages that several commits change are copied out of the log once, and its file is used again.
+            connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
+            connection.execute(f"PRAGMA journal_size_limit = {32 * MIB}")
             _upgrade(connection, path, version)
+            # Or a statement that writes many rows would copy each page to a temporary file first.
+            connection.execute("PRAGMA temp_store = MEMORY")
             store = cls(connection, path, claim)
             with store._transaction():
                 index_full_blocks(connection, store.last_event_id())
