@@ -82,6 +82,12 @@ def test_the_jobs_api_takes_filters_and_refuses_others(site):
     assert site.get("/api/v1/jobs?usr=carol")[0] == 400
 
 
+def test_the_nodes_api_takes_filters_and_refuses_others(site):
+    nodes = json.loads(site.get("/api/v1/nodes?cluster=south")[1])["nodes"]
+    assert [(node["name"], node["reason"]) for node in nodes] == [("n1", "fan")]
+    assert site.get("/api/v1/nodes?usr=carol")[0] == 400
+
+
 def test_a_store_that_cannot_be_read_is_a_503_that_is_logged_once(site):
     with closing(sqlite3.connect(site.state_dir / "jobtail.db")) as connection, connection:
         connection.execute("UPDATE events SET body = x'ff' WHERE job_id = '1500'")

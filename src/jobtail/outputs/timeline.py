@@ -1,13 +1,12 @@
 """A job's events as stretches of time in each state."""
 
-from datetime import datetime
-
 from msgspec import Struct
 
 from jobtail.model.events import StoredEvent
 from jobtail.model.states import END_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip
+from jobtail.model.times import unix_time
 
 _MOST_LANES = 40
 
@@ -25,10 +24,6 @@ class Lane(Struct):
     stretches: list[Stretch]
     stalls: list[Stretch]
     outcome: str | None
-
-
-def seconds(text: str) -> int:
-    return int(datetime.fromisoformat(text).timestamp())
 
 
 def lanes(events: list[StoredEvent]) -> list[Lane]:
@@ -63,7 +58,7 @@ def _lane(label: str, events: list[StoredEvent]) -> Lane:
     latest = 0
     for event in events:
         kind = event["kind"]
-        latest = max(latest, seconds(event["time"]))
+        latest = max(latest, unix_time(event["time"]))
         if kind in ("job_state_changed", "job_vanished"):
             state = event["to"] or "VANISHED"
             is_end = state in END_STATES or kind == "job_vanished"
@@ -74,7 +69,7 @@ def _lane(label: str, events: list[StoredEvent]) -> Lane:
             lane.outcome = state if is_end else None
             lane.stretches.append(Stretch(state, latest, latest if is_end else None))
         elif kind == "job_stalled":
-            lane.stalls.append(Stretch(event["reason"], seconds(event["since"])))
+            lane.stalls.append(Stretch(event["reason"], unix_time(event["since"])))
         for stall in lane.stalls:
             if stall.end is None and (
                 lane.outcome or (kind == "job_recovered" and event["reason"] == stall.state)

@@ -111,9 +111,11 @@ def _job_stalls(store: StoreReader, only: str | None) -> list[StallRow]:
 
 def _add_managers(status: Status, cluster: str, runs: Iterable[Run]) -> None:
     for run in runs:
-        project, owner = run.manager.project or f"port {run.manager.port}", run.manager.owner or ""
+        project, owner = run.name, run.manager.owner or ""
         if run.status != "gone":
-            figures = (run.manager.figures.get(key) for key in ManagerRow.__struct_fields__[4:])
+            counts = run.counts  # a manager that is known only from its logs has no figures of its own
+            logged = (counts.waiting, counts.running, counts.done, counts.workers)
+            figures = map(run.manager.figures.get, ManagerRow.__struct_fields__[4:], logged)
             status.managers.append(ManagerRow(cluster, project, owner, run.status, *figures))
         for reason, timer in run.timers.items():
             if timer.announced and run.status == "active":

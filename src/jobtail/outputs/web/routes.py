@@ -18,6 +18,7 @@ from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.times import iso
 from jobtail.outputs.web.access import Access
 from jobtail.outputs.web.api_jobs import jobs_reply
+from jobtail.outputs.web.api_nodes import nodes_reply
 from jobtail.queries.events import event_filter, split_by_job
 from jobtail.queries.filters import EVENT_FILTERS, Filter, read_filter
 from jobtail.queries.status import Status, read_status
@@ -62,6 +63,7 @@ class Site:
         app.router.add_get("/readyz", self._probe(self._readouts.why_unready))
         app.router.add_get("/api/v1/events", self._events)
         app.router.add_get("/api/v1/jobs", self._api(jobs_reply))
+        app.router.add_get("/api/v1/nodes", self._api(nodes_reply))
         app.router.add_get("/", self._front_page)
         app.router.add_get("/job/{job}", self._job_page)
         app.on_cleanup.append(self._close)
