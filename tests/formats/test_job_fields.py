@@ -56,6 +56,12 @@ def test_no_value_is_unknown_in_any_field(number):
     assert (job.cpus, job.time_limit_seconds, job.end_time, job.restarts, job.exit_code) == (None,) * 5
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_an_array_that_has_lost_its_task_list(way):
+    array = WAYS[way](J(7, "CANCELLED", array=(7, "4294967294")).text()).array
+    assert (array.job_id, array.tasks, array.count) == ("7", "", 0)
+
+
 @pytest.mark.parametrize(
     ("text", "gpus"),
     [("gpu:a100(CNT:3)", 3), ("gpu(CNT:2)", 2), ("gpu:(null):3(IDX:0-2)", 3), ("gpu:a100:2(IDX:0,3)", 2)],

@@ -85,8 +85,8 @@ def job_from_json(fields: dict[str, Any], now: int | None) -> Job:
         is_cron=bool(_text(get("cron"))) or (isinstance(flags, list) and "CRON_JOB" in flags),
     )
     tasks = _text(get("array_task_string")) or _id_text(get("array_task_id"))
-    if tasks and (array_id := number(get("array_job_id"))):
-        job.array = values.array_part(str(array_id), tasks, bool(number(get("array_max_tasks"))))
+    if array_id := number(get("array_job_id")):
+        job.array = values.array_part(str(array_id), tasks or "N/A", bool(number(get("array_max_tasks"))))
     job.run_time_seconds = _run_time(job, number(get("pre_sus_time")) or 0)
     return job
 

@@ -139,7 +139,7 @@ def _job(fields: dict[str, str], name: str | None, zone: Zone, now: int | None) 
             or (0 if "Contiguous" in fields else None)
         )
     array = None
-    if "ArrayJobId" in fields and get("ArrayTaskId", "") not in ("", "4294967294"):
+    if "ArrayJobId" in fields and get("ArrayTaskId"):
         array = values.array_part(fields["ArrayJobId"], fields["ArrayTaskId"], "ArrayTaskThrottle" in fields)
     stdout, stderr = get("StdOut") or None, get("StdErr") or None
     job = Job(

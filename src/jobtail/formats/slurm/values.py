@@ -36,6 +36,7 @@ NO_VALUES = frozenset({2**32 - 2, 2**32 - 1, 2**64 - 2, 2**64 - 1})
 _NO_SMALL_VALUES = frozenset({2**16 - 2, 2**16 - 1})
 # The same numbers as seconds or minutes are spelt 49710-06:28:14 and 2982616-04:14:00.
 _ENDLESS_SECONDS = 2**32 - 60
+_LOST_TASKS = frozenset({"N/A", "4294967294", "4294967295"})
 
 # What a live reader leaves in place of the secret that it has Slurm print after each time.
 # No user's text can hold it: Slurm's strings end at the first NUL.
@@ -185,10 +186,15 @@ def requested_gpus(per_job: str | None, per_node: str | None, nodes: int | None)
 
 
 def array_part(array_job_id: str, text: str, throttled: bool = False) -> ArrayPart:
-    """Read ArrayTaskId: "7", "3-5%2" or "1,4,9,1..."."""
+    """Read ArrayTaskId: "7", "3-5%2" or "1,4,9,1...".
+
+    Waiting tasks that are cancelled by name or by user lose their list. They give a part with no tasks.
+    """
     if len(text) < 7 and text.isdecimal() and array_job_id.isdecimal():
         return ArrayPart(intern(array_job_id), intern(str(int(text))), 1, throttled)
     tasks, percent, _ = text.partition("%")
+    if tasks in _LOST_TASKS and array_job_id.isdecimal():
+        return ArrayPart(intern(array_job_id), "", 0, throttled or bool(percent))
     cut = tasks.endswith("...")
     if cut:
         tasks = tasks.rpartition(",")[0]  # the last number may have lost digits
