@@ -156,6 +156,7 @@ class Queue:
         columns = [column.partition(":") for column in layout.split(",")]
         template = "".join(f"{{{name}}}{suffix}" for name, _, suffix in columns) + "\n"
         for job in self.jobs.values():
+            folder = f"/home/user{job.user:03}/projects/study"
             yield template.format_map(
                 {
                     "JobID": job.id,
@@ -179,6 +180,14 @@ class Queue:
                     "Reason": job.reason,
                     "Account": f"group{job.user % 40:02}",
                     "Name": job.name,
+                    "DerivedEC": "0:0",
+                    "AllocSID": 20000 + job.user,
+                    "QOS": "normal",
+                    "Dependency": "(null)",
+                    "Licenses": "(null)",
+                    "WorkDir": folder,
+                    "StdOut": f"{folder}/logs/slurm-%j.out",
+                    "StdErr": "(null)",
                     "TimeUsed": self._ran(job),
                 }
             )

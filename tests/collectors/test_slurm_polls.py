@@ -131,7 +131,8 @@ async def test_missing_jobs_are_asked_of_sacct_together(polling, scheduler, kind
 async def test_a_job_that_came_and_went_while_the_daemon_was_down(polling, scheduler):
     source = polling("squeue")
     await source.step()
-    scheduler.hold(accounts=[ONE.but(state="FAILED", end=NOW - 5)])
+    scheduler.hold(accounts=[ONE.but(state="FAILED", end=int(time.time()))])
+    time.sleep(1)  # a job that ends in the second of a poll is left to the next
     for news in (["1 >FAILED"], []):
         await source.restart()
         assert story(await source.step()) == news
@@ -153,7 +154,7 @@ async def test_a_refusal_from_sstat_is_no_stall(stepping, scheduler, monkeypatch
     scheduler.script(
         "sstat", "echo 'sstat: error: Invalid user id' >&2; echo '2.batch|cpu=00:00:05,fs/disk=9|'"
     )
-    source = stepping('kind = "squeue"\nnodes = false\nprogress_interval = "1ms"', no_progress=0)
+    source = stepping('kind = "squeue"\nnodes = false\n', no_progress=0)
     assert story([*await source.step(), *await source.step(1)])[2:] == ["2 stalled no_progress"]
 
 
@@ -164,7 +165,7 @@ async def test_output_that_stops_growing(stepping, scheduler, tmp_path, monkeypa
     scheduler.hold(ONE)
     (scheduler.folder / "scontrol").rename(scheduler.folder / "real")
     scheduler.script("scontrol", f'real "$@" | sed "s|StdOut=.*|StdOut={tmp_path}/%j.out|"')
-    source = stepping('kind = "scontrol"\nnodes = false\nprogress_interval = "1ms"', no_output=0)
+    source = stepping('kind = "scontrol"\nnodes = false\n', no_output=0)
     assert story([*await source.step(), *await source.step(1)]) == ["1 >RUNNING", "1 stalled no_output"]
     output.write_text("step 1\nstep 2\n")
     assert story(await source.step(1)) == ["1 recovered no_output"]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 
 from hypothesis import strategies as st
 
@@ -28,6 +29,15 @@ class Life:
     def record(self, minute):
         past = [job for since, job in self.records if since <= minute]
         return past[-1] if past and minute < self.records[-1][0] + MIN_JOB_AGE else None
+
+    def attempts(self, minute):
+        """Accounting's rows for those that have ended."""
+        past = [job for since, job in self.records if since <= minute]
+        rows = {job.restarts: job for job in past if job.state in END_STATES}
+        for before, job in pairwise(past):
+            if job.restarts > before.restarts:
+                rows.setdefault(before.restarts, before.but(state="PREEMPTED", end=job.submit))
+        return [rows[restarts] for restarts in sorted(rows)]
 
 
 @st.composite
@@ -92,8 +102,8 @@ def queue(cluster, minute):
     return jobs
 
 
-def purged(cluster, minute):
-    return [life.records[-1][1] for life in cluster if minute >= life.records[-1][0] + MIN_JOB_AGE]
+def accounted(cluster, minute):
+    return [row for life in cluster for row in life.attempts(minute)]
 
 
 def expected(cluster, minutes, has_accounting):
@@ -108,10 +118,13 @@ def expected(cluster, minutes, has_accounting):
                         told[life.name].append("vanished")
                     break
                 job = life.records[-1][1]
+                if not was_listed and job.end < at(minutes[0]):
+                    break
             was_listed |= job is not None
             if job is None or job.state == "COMPLETING":
                 continue
-            rise = job.restarts - last.restarts if last else 0
+            earlier = life.attempts(minute)[: job.restarts] if has_accounting else []
+            rise = job.restarts - last.restarts if last else sum(row.end >= at(minutes[0]) for row in earlier)
             told[life.name] += ["requeued"] * rise
             if last is None or job.state != last.state or (rise and job.state in END_STATES):
                 told[life.name].append(f"{job.state} {job.code}" if job.state in END_STATES else job.state)
@@ -122,7 +135,10 @@ def expected(cluster, minutes, has_accounting):
 def observed(events):
     told = defaultdict(list)
     for event in events:
-        if event["kind"] in ("job_stalled", "job_recovered") or event["job_id"] in ("1", "2"):
+        if event["kind"] in ("job_stalled", "job_recovered", "job_near_limit") or event["job_id"] in (
+            "1",
+            "2",
+        ):
             continue
         tasks = TaskSet.parse(event.get("array_tasks", ""))
         names = [f"{event['array_job_id']}_{task}" for task in tasks] or [event["job_id"]]

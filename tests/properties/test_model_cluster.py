@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.properties.model_cluster import clusters, expected, observed, poll_minutes, purged, queue
+from tests.properties.model_cluster import accounted, clusters, expected, observed, poll_minutes, queue
 from tests.support import samples
 from tests.support.replaying import Bench, accounts
 from tests.support.slurm import dump
@@ -22,12 +22,31 @@ def test_live_polls_give_the_models_events(cluster, minutes, kind, has_accountin
         if minute in restarts:
             bench.restart()
         jobs = queue(cluster, minute)
-        bench.poll(
-            minute, *jobs, kind=kind, accounts=accounts(*purged(cluster, minute)) * has_accounting, chunk=997
-        )
+        rows = accounts(*accounted(cluster, minute)) if has_accounting else None
+        bench.poll(minute, *jobs, kind=kind, accounts=rows, chunk=997)
         listed = sum(life.record(minute) is not None for life in cluster) + 2
         assert sum(samples(bench.metrics(), "jobtail_jobs")) == listed
     assert observed(bench.events) == expected(cluster, minutes, has_accounting)
+
+
+@given(clusters(), poll_minutes, st.integers(0, 6), st.sets(st.integers(0, 45)))
+def test_every_attempt_has_its_row_and_one_count_however_late_accounting_is(cluster, minutes, lag, restarts):
+    bench = Bench()
+    for minute in (-1, *minutes, 200, 210):
+        if minute in restarts:
+            bench.restart()
+        bench.poll(minute, *queue(cluster, minute), accounts=accounts(*accounted(cluster, minute - lag)))
+    rows = {
+        (life.name, number): (row.state, row.code, row.end - row.start)
+        for life in cluster
+        for number, row in enumerate(life.attempts(200), 1)
+    }
+    stored = {(one.key, one.number): one.job for one in bench.attempts()}
+    assert {key: (job.state, job.exit_code, job.run_time_seconds) for key, job in stored.items()} == rows
+    assert sum(samples(bench.metrics(), "jobtail_job_attempt_ends_total")) == len(rows)
+    assert sum(samples(bench.metrics(), "jobtail_job_cpu_seconds_total")) == 4 * sum(
+        row[2] for row in rows.values()
+    )
 
 
 @given(clusters(), poll_minutes, st.booleans())
@@ -45,7 +64,7 @@ def test_a_second_source_that_lags_adds_nothing(cluster, minutes, lag):
     feed = both.feed()
     for index, minute in enumerate(minutes):
         for bench in (alone, both):
-            bench.poll(minute, *queue(cluster, minute), accounts=accounts(*purged(cluster, minute)))
+            bench.poll(minute, *queue(cluster, minute), accounts=accounts(*accounted(cluster, minute)))
         if index >= lag:
             feed.feed(dump(minutes[index - lag], *queue(cluster, minutes[index - lag])).encode())
             both.pipeline.commit()

@@ -3,7 +3,7 @@
 from jobtail.config import MetricSettings
 from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
-from jobtail.formats.slurm.accounting import parse_sacct
+from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct
 from jobtail.machine import capture_zones
 from jobtail.model.policy import Origin, Scope, StallLimits
 from jobtail.model.records import describe
@@ -31,13 +31,8 @@ def read(text, timezone=None):
 
 
 def accounts(*jobs):
-    """What sacct says of these, with a row for each earlier attempt."""
-    earlier = [
-        job.but(state="REQUEUED", submit=job.submit - 1, end=job.submit)
-        for job in jobs
-        for _ in range(job.restarts)
-    ]
-    return parse_sacct("".join(job.account_row("@s") for job in (*earlier, *jobs)).encode(), "s")
+    """What sacct says, where each of these is one attempt."""
+    return parse_sacct("".join(job.account_rows(SACCT_FIELDS, "@s") for job in jobs).encode(), "s", {})
 
 
 class Bench:
@@ -79,34 +74,47 @@ class Bench:
         return self._news()
 
     def poll(
-        self, minute, *jobs, source="live", kind="squeue", accounts=(), answered=True, step=0, chunk=1 << 20
+        self, minute, *jobs, source="live", kind="squeue", accounts=None, answered=True, step=0, chunk=1 << 20
     ):
+        """`accounts` is sacct's answer to every question. None stands for a site with no accounting."""
         self.now = T0 + int(minute * 60)
         origin = Origin(source, scope=self.scope, live=True)
         secret = f"{self.now:016x}"
         self.pipeline.tracker.health.of(origin)
-        poll = SlurmPoll(self.pipeline, origin, kind, secret)
+        has_accounting = accounts is not None or not answered
+        poll = SlurmPoll(self.pipeline, origin, kind, secret, has_accounting=has_accounting)
+        command, environment = poll.question()
         if kind == "squeue":
-            text = "".join(job.row(poll.question()[1]["SQUEUE_FORMAT2"], self.now) for job in jobs)
+            text = "".join(job.row(environment["SQUEUE_FORMAT2"], self.now) for job in jobs)
         else:
-            text = "".join(job.text(self.now, lambda at: f"{at}@{secret}") for job in jobs)
+            text = "".join(
+                job.text(self.now, lambda at: f"{at}@{secret}", "--details" in command) for job in jobs
+            )
         reply = (text or "No jobs in the system\n" * (kind != "squeue")).encode()
         for start in range(0, len(reply), chunk):
             poll.feed(reply[start : start + chunk])
         poll.finish()
-        poll.accept(source not in self._polled, step)
+        if poll.accept(source not in self._polled, step) and accounts:
+            poll.take_accounts(accounts)
         self._polled.add(source)
         before = len(self.events)
         while poll.apply_some():
             pass
-        poll.close(has_accounting=True)
-        accounting = AccountingRound(self.pipeline, origin)
-        if answered:
-            accounting.settle(list(accounts), None)
-        else:
-            accounting.unanswered(is_absent=False)
+        poll.close()
+        if has_accounting:
+            round_ = AccountingRound(self.pipeline, origin)
+            round_.open_question()
+            if answered:
+                round_.take(accounts)
+                round_.close_question()
+            else:
+                round_.unanswered(is_absent=False)
         self.pipeline.succeeded(origin, 0, True)
         return self.events[before:]
+
+    def attempts(self):
+        """The stored ones, in order."""
+        return self.store.attempts("1 ORDER BY length(key), key, incarnation, number", ())
 
     def poll_catalog(self, minute, reply, source="live", host=None, step=0):
         self.now = T0 + int(minute * 60)

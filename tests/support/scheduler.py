@@ -1,4 +1,4 @@
-"""Stand-ins for Slurm's clients, as scripts on PATH."""
+"""Stand-ins for Slurm's clients, as scripts on PATH. tests/support/slurm_clients.py has their answers."""
 
 import os
 import pickle
@@ -7,23 +7,11 @@ import sys
 from tests.support import ROOT
 
 _CLIENT = """#!{python} -S
-import os, pickle, sys, time
+import sys
 sys.path.insert(0, {support!r})
-from slurm import J
-with open({folder!r} + "/calls", "a") as calls:
-    print(os.path.basename(sys.argv[0]), *sys.argv[1:], file=calls)
-with open({folder!r} + "/jobs", "rb") as file:
-    queue, accounts = ([J(**fields) for fields in jobs] for jobs in pickle.load(file))
-mark, now = os.environ["SLURM_TIME_FORMAT"][2:], int(time.time())
-asked = next((word[7:].split(",") for word in sys.argv if word.startswith("--jobs=")), None)
-sys.stdout.write({answer})
+import slurm_clients
+slurm_clients.main({name!r}, {folder!r})
 """
-_ANSWERS = {
-    "scontrol": '"".join(job.text(now, lambda at: f"{at}{mark}") for job in queue)'
-    ' or "No jobs in the system\\n"',
-    "squeue": '"".join(job.row(os.environ["SQUEUE_FORMAT2"], now) for job in queue)',
-    "sacct": '"".join(job.account_row(mark) for job in accounts if not asked or str(job.id) in asked)',
-}
 
 
 class Scheduler:
@@ -31,16 +19,22 @@ class Scheduler:
         self.folder = folder
         folder.mkdir()
         self.path = f"{folder}:{os.environ['PATH']}"
+        self._site = {}
         self.hold()
         self.mend()
         self.script("sstat", "true")
+        self.script("sdiag", "exit 127")
+        self.script("sshare", "true")
 
     def hold(self, *queue, accounts=()):
+        """`accounts` has one job for each attempt."""
+        self.set(queue=[vars(job) for job in queue], accounts=[vars(job) for job in accounts])
 
-        (self.folder / "next").write_bytes(
-            pickle.dumps([[vars(job) for job in jobs] for jobs in (queue, accounts)])
-        )
-        (self.folder / "next").replace(self.folder / "jobs")
+    def set(self, **facts):
+        """The site's `cluster`, `nodes` (scontrol's text), `unknown_users` or `widest_window` (seconds)."""
+        self._site |= facts
+        (self.folder / "next").write_bytes(pickle.dumps(self._site))
+        (self.folder / "next").replace(self.folder / "site")
 
     def mend(self):
         places = {
@@ -48,8 +42,8 @@ class Scheduler:
             "support": str(ROOT / "tests/support"),
             "folder": str(self.folder),
         }
-        for name, answer in _ANSWERS.items():
-            self._install(name, _CLIENT.format(answer=answer, **places))
+        for name in ("scontrol", "squeue", "sacct"):
+            self._install(name, _CLIENT.format(name=name, **places))
 
     def script(self, name, body):
         self._install(name, f"#!/bin/sh\n{body}\n")

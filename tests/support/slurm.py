@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, replace
 
 T0 = 1_790_000_040  # 2026-09-21T14:14:00Z
+UIDS = {"root": 0, "alice": 2001, "bob": 2002, "olga": 2003}
 WAITING = ("PENDING", "SPECIAL_EXIT")
 
 
@@ -26,6 +27,12 @@ class J:
     node: str = "node01"
     tres: str = "cpu=4,mem=8G,node=1"
     comment: str | None = None
+    derived: str = "0:0"
+    dependency: str = "(null)"
+    eligible: int | None = None
+    is_cron: bool = False
+    steps: tuple = ()  # each: name, state, exit code, TotalCPU, bytes of memory
+    cluster: str = "lab"
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -38,22 +45,24 @@ class J:
         seconds = max(0, (self.end or now) - self.start) if self.started else 0
         return f"{seconds // 3600:02}:{seconds % 3600 // 60:02}:{seconds % 60:02}"
 
-    def text(self, now=T0, spell=None):
+    def text(self, now=T0, spell=None, details=False):
         def at(seconds):
             return (spell or utc)(seconds) if seconds else "Unknown"
 
         array = f" ArrayJobId={self.array[0]} ArrayTaskId={self.array[1]}" if self.array else ""
+        cron = '   CronJob=Yes CrontabSpec="* * * * *"\n' * self.is_cron
+        derived = f"   DerivedExitCode={self.derived}\n" * details
         comment = "" if self.comment is None else f"   Comment={self.comment} \n"
         return (
             f"JobId={self.id}{array} JobName={self.name}\n"
             f"   UserId={self.user}(2001) GroupId=lab(100) MCS_label=N/A\n"
             f"   Priority={now % 9973} Nice=0 Account={self.account} QOS=normal\n"
-            f"   JobState={self.state} Reason={self.reason} Dependency=(null)\n"
-            f"   Requeue=1 Restarts={self.restarts} BatchFlag=1 Reboot=0 ExitCode={self.code}\n"
+            f"   JobState={self.state} Reason={self.reason} Dependency={self.dependency}\n"
+            f"   Requeue=1 Restarts={self.restarts} BatchFlag=1 Reboot=0 ExitCode={self.code}\n{derived}"
             f"   RunTime={self.ran(now)} TimeLimit={self.limit} TimeMin=N/A\n"
-            f"   SubmitTime={at(self.submit)} EligibleTime={at(self.submit)}\n"
+            f"   SubmitTime={at(self.submit)} EligibleTime={at(self.eligible or self.submit)}\n"
             f"   AccrueTime={at(self.submit)}\n"
-            f"   StartTime={at(self.started)} EndTime={at(self.end)} Deadline=N/A\n"
+            f"   StartTime={at(self.started)} EndTime={at(self.end)} Deadline=N/A\n{cron}"
             f"   SuspendTime=None SecsPreSuspend=0 LastSchedEval={at(now)} Scheduler=Main\n"
             f"   Partition={self.partition} AllocNode:Sid=login1:1\n"
             "   ReqNodeList=(null) ExcNodeList=(null)\n"
@@ -83,7 +92,15 @@ class J:
             "UserName": self.user,
             "Partition": self.partition,
             "SubmitTime": self.submit,
-            "EligibleTime": self.submit,
+            "EligibleTime": self.eligible or self.submit,
+            "DerivedEC": self.derived,
+            "AllocSID": "-2" if self.is_cron else "1",
+            "QOS": "normal",
+            "Dependency": self.dependency,
+            "Licenses": "(null)",
+            "WorkDir": f"/home/{self.user}",
+            "StdOut": f"/home/{self.user}/{self.id}.out",
+            "StdErr": f"/home/{self.user}/{self.id}.out",
             "StartTime": self.started,
             "EndTime": self.end,
             "TimeLimit": self.limit,
@@ -97,15 +114,53 @@ class J:
         columns = (column.partition(":") for column in layout.split(","))
         return "".join(f"{fields.get(name) or 'N/A'}{suffix}" for name, _, suffix in columns) + "\n"
 
-    def account_row(self, mark):
-        times = [
-            f"{at}{mark}" if at else "Unknown" for at in (self.submit, self.submit, self.started, self.end)
-        ]
+    def account_rows(self, layout, mark, with_steps=True):
+        """`layout` is sacct's --format, and `mark` follows each time."""
+        started = self.started if self.node else None
+        times = {
+            "Submit": self.submit,
+            "Eligible": self.eligible or self.submit,
+            "Start": started,
+            "End": self.end,
+        }
         spelt = f"{self.array[0]}_{self.array[1]}" if self.array else self.id
-        rest = [self.id, spelt, self.state, self.code, 5, self.limit, 2001, self.user, self.partition]
-        return (
-            "|".join(map(str, [*times, *rest, self.tres, self.tres, self.node, self.account, self.name]))
-            + "\n"
+        shared = {name: f"{at}{mark}" if at else "Unknown" for name, at in times.items()} | {
+            "ElapsedRaw": self.end - started if started and self.end else 0,
+            "NodeList": self.node if started else "None assigned",
+            "AllocTRES": self.tres if started else "",
+            "Account": self.account,
+        }
+        own = {
+            "JobIDRaw": self.id,
+            "JobID": spelt,
+            "State": self.state,
+            "ExitCode": self.code,
+            "DerivedExitCode": self.derived,
+            "Timelimit": self.limit,
+            "UID": UIDS.get(self.user, 2999),
+            "User": self.user,
+            "Partition": self.partition,
+            "QOS": "normal",
+            "Reason": self.reason,
+            "ReqTRES": self.tres,
+            "WorkDir": f"/home/{self.user}",
+            "JobName": self.name,
+        }
+        steps = [
+            {
+                "JobIDRaw": f"{self.id}.{name}",
+                "JobID": f"{spelt}.{name}",
+                "State": state,
+                "ExitCode": code,
+                "TotalCPU": cpu,
+                "TRESUsageInTot": f"cpu={cpu},mem={memory},vmem=9999999999" if memory else "",
+                "JobName": name,
+            }
+            for name, state, code, cpu, memory in (self.steps if with_steps else ())
+        ]
+        columns = [column.partition("%")[0] for column in layout.split(",")]
+        return "".join(
+            "|".join(str((shared | row).get(name, "")) for name in columns) + "\n" for row in (own, *steps)
         )
 
 

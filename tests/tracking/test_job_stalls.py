@@ -107,7 +107,7 @@ def test_no_progress_needs_cpu_and_io_both_flat():
 
     def measure(minute, readings):
         snapshot = Snapshot(Origin("live", live=True), "live", T0 + minute * 60)
-        bench.pipeline.tracker.cluster("default").jobs.measure("no_progress", readings, snapshot)
+        bench.pipeline.tracker.cluster("default").jobs.watcher.measure("no_progress", readings, snapshot)
         return stalls(bench.poll(minute, J(1), J(2), J(3)))
 
     assert measure(1, {"1": (5, 100), "2": (5, 100), "3": (5, 100)}) == []

@@ -63,3 +63,21 @@ class AccountingRow(Struct, gc=False):
 
 # The rows of one job, oldest first.
 JobRows: TypeAlias = list[AccountingRow]
+
+
+class Question(Struct):
+    """The jobs that accounting is to be asked about."""
+
+    jobs: set[str] = set()  # as sacct takes them: "12", or "12_7" for the task that has its array's id
+    arrays: set[str] = set()  # whose waiting tasks have no ids of their own
+    cron_jobs: dict[str, int] = {}  # each with the time from which its runs are wanted
+
+    def __len__(self) -> int:
+        return len(self.jobs) + len(self.arrays) + len(self.cron_jobs)
+
+
+class Accounts(Struct):
+    """What accounting has just said. It is empty if accounting is kept but gave no answer."""
+
+    rows: dict[str, JobRows] = {}  # by raw job id
+    news_since: int = 0  # an attempt that ended earlier is recorded, but gets no event and moves no counter

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from jobtail.model.ratios import Share
 from jobtail.model.records import Factory, Job, Manager
 from jobtail.model.times import HOUR, MINUTE
 
@@ -30,6 +31,9 @@ class StallLimits(Struct, frozen=True):
     churning: Threshold = 30 * MINUTE
     no_completions: Threshold | Literal["by task length"] = "by task length"
     manager_silent: Threshold = 5 * MINUTE
+    stuck_in_prolog: Threshold = 30 * MINUTE
+    # No stall, but a warning: the share of its time limit or memory at which a job is near that limit.
+    near_limit: Share | None = 0.9
 
 
 class MetricSettings(Struct, frozen=True):

@@ -4,13 +4,27 @@ from typing import Final
 
 # Whether a poll catches one of these is luck, so they are never the subject of an event.
 PHASES: Final = frozenset({"COMPLETING", "STAGE_OUT", "SIGNALING", "RESIZING"})
+# In a federation, a sibling cluster has taken the job. It goes on there, so this is no end.
+REVOKED: Final = "REVOKED"
 WAITING_STATES: Final = frozenset(
-    {"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD", "EXPEDITING"}
+    {
+        "PENDING",
+        "REQUEUED",
+        "REQUEUE_FED",
+        "REQUEUE_HOLD",
+        "SPECIAL_EXIT",
+        "RESV_DEL_HOLD",
+        "EXPEDITING",
+        REVOKED,
+    }
 )
 UNSUCCESSFUL_ENDS: Final = frozenset(
     {"CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"}
 )
-END_STATES: Final = UNSUCCESSFUL_ENDS | {"COMPLETED", "REVOKED"}
+END_STATES: Final = UNSUCCESSFUL_ENDS | {"COMPLETED"}
+# Accounting's states for an attempt that Slurm may have run again.
+RETRIED: Final = frozenset({"REQUEUED", "NODE_FAIL", "PREEMPTED"})
+ATTEMPT_ENDS: Final = END_STATES | RETRIED
 
 # The compute nodes' numbering (Linux), whatever system reads the capture.
 _SIGNALS: Final = (

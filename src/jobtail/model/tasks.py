@@ -91,6 +91,10 @@ class TaskSet:
         grown._append(range(task, task + 1))
         return grown
 
+    def last(self, count: int) -> Iterator[int]:
+        """The highest tasks, from the top down."""
+        return islice((task for run in reversed(self._runs) for task in reversed(run)), count)
+
     def beyond(self, other: "TaskSet") -> "TaskSet":
         """The tasks higher than every task of `other`."""
         return self & TaskSet([range(other._runs[-1][-1] + 1, HIGHEST_ARRAY_TASK + 1)])

@@ -16,6 +16,13 @@ class StallTimer(Struct, array_like=True, gc=False):
     readings: tuple[int, ...] = ()  # the counters that have stayed flat
 
 
+class OpenEnd(Struct, array_like=True, gc=False):
+    """A requeue that has been told, and is not counted until accounting has said how the attempt ended."""
+
+    number: int
+    job: Job  # the little that the queue showed of the attempt
+
+
 class TrackedJob(Struct, array_like=True, gc=False):
     """A job, one array task, or a range of tasks that have so far shared every state."""
 
@@ -36,6 +43,19 @@ class TrackedJob(Struct, array_like=True, gc=False):
     # Slurm recycles ids, so this tells the jobs of one id apart. It is the submit time with which the job,
     # or its array, was first seen: the same for all tasks of an array, and kept through requeues.
     incarnation: int = 0
+    open_ends: tuple[OpenEnd, ...] = ()
+    # The last attempt on which accounting has said all, and its submit time, which is its key there.
+    accounted_number: int = 0
+    accounted_submit_time: int = 0
+    # Its end was recorded for a range of tasks that has since been split, so it cannot be recorded anew.
+    shares_end: bool = False
+    # The end of a record that has lost its task list. It is this job's, unless one of its own turns up.
+    presumed_end: Job | None = None
+    near_limits: tuple[str, ...] = ()  # those told in this attempt: "time", "memory"
+
+    @property
+    def attempt_number(self) -> int:
+        return (self.job.restarts or 0) + 1
 
     @property
     def count(self) -> int:

@@ -1,74 +1,150 @@
-"""Applies accounting's answers: the ends of jobs that left the queue with none, or that no poll saw."""
+"""One round of questions to accounting, as the tracking thread sees it."""
 
-from collections.abc import Container
+from collections.abc import Iterable
 
-from jobtail.formats.slurm.accounting import RETRIED
+from jobtail.formats.slurm.accounting import SacctReply
+from jobtail.model.attempts import JobRows, Question
 from jobtail.model.policy import Origin
-from jobtail.model.records import Job
-from jobtail.model.states import END_STATES
+from jobtail.model.states import ATTEMPT_ENDS, END_STATES, REVOKED
 from jobtail.model.times import MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.pipeline.core import Pipeline
+from jobtail.pipeline.slurm_sweep import Sweep
 from jobtail.tracking.jobs.arrays import is_range_key
 from jobtail.tracking.snapshot import Snapshot
 
 # How long a job that has left the queue waits for accounting to say how it ended.
 ACCOUNTING_PATIENCE = 10 * MINUTE
 
+Window = tuple[int, int]
+
+
+def has_been_polled(pipeline: Pipeline, origin: Origin) -> bool:
+    """Until then, a job that is still in the queue could not be told from one that has left."""
+    return pipeline.tracker.health.of(origin).polled_at is not None
+
 
 class AccountingRound:
     """Polls of the queue go on while accounting is asked, so a round keeps to what it began with."""
 
     def __init__(self, pipeline: Pipeline, origin: Origin) -> None:
-        self._pipeline, self._origin = pipeline, origin
+        self._pipeline, self._origin, now = pipeline, origin, pipeline.tick()
         self._jobs = pipeline.tracker.cluster(origin.cluster).jobs
-        health = pipeline.tracker.health.of(origin)
-        self._since, self._polled_at = health.accounted_until, health.polled_at
-        live, listing = self._jobs.index.entries.live, self._jobs.index.listing(origin.name)
-        keys = sorted((key for key in listing.unfingerprinted if live[key].missing_since), key=_by_number)
-        self._missing: list[TrackedJob] = [live[key] for key in keys]
-
-    def questions(self) -> tuple[list[str], tuple[int, int] | None]:
-        """The ids of the jobs that have left with no end, and the time that is still to be swept.
-
-        The sweep stops at the last poll of the queue, so there is none before the first.
-        """
-        ids = {job.public_id if is_range_key(job.key) else job.job.job_id for job in self._missing}
-        return sorted(ids), (self._since, self._polled_at) if self._since and self._polled_at else None
-
-    def unheard_of(self, window: list[Job]) -> tuple[list[Job], list[str]]:
-        """The ends in a window that came before the last poll, and the ids whose row may not be the last."""
-        past = [job for job in window if job.end_time and job.end_time < (self._polled_at or 0)]
-        doubtful = [job.job_id for job in past if job.state in RETRIED & END_STATES]
-        return [job for job in past if job.state not in RETRIED], doubtful
-
-    def settle(self, rows: list[Job], swept_until: int | None) -> None:
-        """Record the ends that accounting knows. Missing jobs of which it knows nothing have vanished."""
-        rows = list({job.job_id: job for job in rows}.values())
-        self._jobs.account(rows, self._snapshot())
-        self._give_up({job.job_id for job in rows if job.state not in END_STATES})
-        health = self._pipeline.tracker.health.edit(self._origin)
-        health.accounting_works = True
-        health.accounted_until = swept_until or health.accounted_until
-
-    def unanswered(self, is_absent: bool) -> None:
-        """Missing jobs wait for accounting only if it has worked before."""
-        health = self._pipeline.tracker.health.edit(self._origin)
-        health.accounting_works &= not is_absent
-        if not health.accounting_works:
-            self._give_up(())
-
-    def _give_up(self, still_running: Container[str]) -> None:
-        gone = [
-            job
-            for job in self._missing
-            if job.missing_since and (is_range_key(job.key) or job.job.job_id not in still_running)
-        ]
-        self._jobs.departures.vanish(gone, self._snapshot())
+        self._sweep = Sweep(pipeline.tracker, origin, now)
+        self._polled_at = pipeline.tracker.health.of(origin).polled_at or now
+        self._proven_until = self._sweep.proven_until(now)
+        self._asked: set[tuple[str, int | None]] = set()  # each missing job's id, and since when
+        self._given_up: list[TrackedJob] = []
+        self._unfinished: set[str] = set()  # the ids whose last row is no end
+        self._shared: list[JobRows] = []
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self._origin, self._origin.name, self._pipeline.tick())
 
+    def open_question(self) -> Question:
+        """The jobs that have left with no end, and those of whose end accounting has more to say."""
+        missing = self._jobs.departures.missing(self._origin.name)
+        self._asked = {(entry.job.job_id, entry.missing_since) for entry in missing}
+        follow_ups, self._given_up = self._jobs.questions.take_follow_ups(self._snapshot())
+        return self._jobs.questions.about(entry.job for entry in (*missing, *follow_ups))
 
-def _by_number(key: str) -> tuple[int, str]:
-    return len(key), key
+    def sift(self, reply: SacctReply, is_of_arrays: bool) -> Question:
+        """Take rows that came without steps, and give the jobs that are worth asking about in full.
+
+        Tasks that never started have no steps, so an array's own rows are kept for `take_shared`.
+        """
+        snapshot, questions = self._snapshot(), self._jobs.questions
+        latest_end = self._note(reply)
+        if not is_of_arrays:
+            self._proven_until = max(self._proven_until, latest_end)
+        wanted = []
+        for rows in reply.jobs.values():
+            ended = [row.job for row in rows if row.job.state in ATTEMPT_ENDS or row.job.state == REVOKED]
+            if is_of_arrays and all(questions.is_shared(row.job) for row in rows):
+                self._shared.append(rows)
+            elif ended and not questions.is_settled(ended[-1], snapshot):
+                wanted.append(next((job for job in ended if job.node_list), ended[-1]))
+            else:
+                self._note_unfinished([rows])
+        return questions.about(wanted)
+
+    def take(self, reply: SacctReply) -> None:
+        self._note(reply)
+        self._account(reply.jobs.values())
+
+    def take_shared(self) -> None:
+        """These come last, as their task lists may name tasks that have since got rows of their own."""
+        shared, self._shared = self._shared, []
+        self._account(shared)
+
+    def _note(self, reply: SacctReply) -> int:
+        for problem in reply.problems:
+            self._pipeline.reject(self._origin, "sacct", problem)
+        return self._sweep.note_ends(reply.jobs.values(), self._pipeline.tick())
+
+    def _account(self, jobs: Iterable[JobRows]) -> None:
+        jobs = list(jobs)
+        self._note_unfinished(jobs)
+        self._jobs.account(jobs, self._snapshot(), self._sweep.state.news_since, self._polled_at)
+        self._pipeline.checkpoint()
+
+    def _note_unfinished(self, jobs: Iterable[JobRows]) -> None:
+        for *_, last in jobs:
+            if last.is_stub or last.job.state not in END_STATES:
+                self._unfinished.add(last.job.job_id)
+
+    def _still_missing(self) -> list[TrackedJob]:
+        """Of those asked about. An answer can split a range of tasks, so they are looked up afresh."""
+        missing = self._jobs.departures.missing(self._origin.name)
+        return [entry for entry in missing if (entry.job.job_id, entry.missing_since) in self._asked]
+
+    def close_question(self) -> None:
+        """Accounting has answered. A missing job of which it knows nothing has vanished."""
+        snapshot = self._snapshot()
+        gone = [
+            entry
+            for entry in self._still_missing()
+            if entry.presumed_end or is_range_key(entry.key) or entry.job.job_id not in self._unfinished
+        ]
+        self._jobs.departures.vanish(gone, snapshot)
+        for entry in self._given_up:
+            is_current = self._jobs.index.entries.live.get(entry.key) is entry
+            if is_current and entry.open_ends and self._sweep.state.latest_end > (entry.job.submit_time or 0):
+                self._jobs.accountant.count_open_ends(entry, snapshot)
+        self._pipeline.tracker.health.edit(self._origin).accounting_works = True
+        self._pipeline.checkpoint()
+
+    def unanswered(self, is_absent: bool) -> None:
+        """Missing jobs wait for accounting only if it has worked before."""
+        snapshot, health = self._snapshot(), self._pipeline.tracker.health.edit(self._origin)
+        self._sweep.note_answer(False, snapshot.time)
+        health.accounting_works &= not is_absent
+        gone = [entry for entry in self._still_missing() if entry.presumed_end or not health.accounting_works]
+        self._jobs.departures.vanish(gone, snapshot)
+
+    def next_window(self, longest: int) -> Window:
+        return self._sweep.next_window(longest, self._polled_at)
+
+    def swept(self, window: Window, follows_gap: bool) -> int:
+        """Gives the seconds that this pass has still to cover."""
+        now = self._pipeline.tick()
+        self._sweep.swept(*window, self._proven_until, self._polled_at)
+        if follows_gap:
+            self._sweep.note_answer(False, now)
+        self._sweep.note_answer(True, now)
+        self._pipeline.tracker.health.edit(self._origin).accounting_works = True
+        return self._polled_at - window[1]
+
+    def past_window(self, longest: int, history: int) -> Window | None:
+        """History is read from the newest back, as that is what people ask about first."""
+        state = self._sweep.state
+        earliest = state.news_since - history
+        return (
+            (max(earliest, state.history_from - longest), state.history_from)
+            if state.history_from > earliest
+            else None
+        )
+
+    def read_past(self, window: Window) -> None:
+        self._sweep.state.history_from = window[0]
+        self._sweep.save()

@@ -4,22 +4,37 @@ from collections import deque
 from collections.abc import Iterable
 
 from jobtail.formats.items import Problem, Sighting
+from jobtail.formats.slurm.accounting import SacctReply
 from jobtail.formats.slurm.live_queue import QueueReader, ScontrolReader, SqueueReader
 from jobtail.machine import machine_zone
+from jobtail.model.attempts import Accounts, Question
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import JOBS_PER_SNAPSHOT
 from jobtail.model.policy import Origin
 from jobtail.model.records import Job
+from jobtail.model.states import END_STATES
 from jobtail.pipeline.core import Pipeline
 from jobtail.pipeline.slurm_accounting import ACCOUNTING_PATIENCE
+from jobtail.pipeline.slurm_sweep import Sweep
 from jobtail.tracking.snapshot import Snapshot
 
 _SLICE = 1000  # jobs at a time, so that other collectors are not held up
+_MOST_ASKED_AT_ONCE = 500  # events wait for this answer, so it must be quick
 
 
 class SlurmPoll:
+    """`users` are those that squeue is asked for. `is_fresh` says that each poll has its own secret."""
+
     def __init__(
-        self, pipeline: Pipeline, origin: Origin, program: str, secret: str, is_fresh: bool = True
+        self,
+        pipeline: Pipeline,
+        origin: Origin,
+        program: str,
+        secret: str,
+        *,
+        is_fresh: bool = True,
+        users: frozenset[str] = frozenset(),
+        has_accounting: bool = True,
     ) -> None:
         self._pipeline, self._origin = pipeline, origin
         self._jobs = pipeline.tracker.cluster(origin.cluster).jobs
@@ -31,11 +46,14 @@ class SlurmPoll:
         self._skipped = 0
         self._is_first = not self._jobs.index.listing(origin.name).members
         self._jobs.index.begin_snapshot(self._snapshot)
-        with_paths = pipeline.tracker.limits.no_output is not None
+        has_accounting &= "sacct" not in pipeline.tracker.health.of(origin).turned_off
+        self._accounts = Accounts() if has_accounting else None
+        self._requeued: list[Job] = []
+        # Without accounting, only scontrol's details say that a step failed.
         self._reader: QueueReader = (
-            ScontrolReader(secret, self._changed, machine_zone(), self.started, with_paths, is_fresh)
+            ScontrolReader(secret, self._changed, machine_zone(), self.started, is_fresh, not has_accounting)
             if program == "scontrol"
-            else SqueueReader(secret, self._changed, self.started, with_paths, origin.scope.users)
+            else SqueueReader(secret, self._changed, self.started, users)
         )
 
     def question(self) -> tuple[list[str], dict[str, str]]:
@@ -71,8 +89,8 @@ class SlurmPoll:
         if self._problems and not (self._news or self._snapshot.seen or self._skipped):
             raise SourceError(f"no record in the reply can be read: {self._problems[0].message}")
 
-    def accept(self, follows_gap: bool, clock_step: int) -> list[str]:
-        """Take the reply as the truth. Gives the newly cancelled jobs that accounting can be asked about."""
+    def accept(self, follows_gap: bool, clock_step: int) -> Question:
+        """Take the reply as the truth. Gives what accounting should be asked before its news is told."""
         now = self._snapshot.time = self._pipeline.tick()
         blind = self._pipeline.blind_seconds(self._origin, now, follows_gap, clock_step)
         if blind or clock_step:
@@ -80,46 +98,64 @@ class SlurmPoll:
         # Counted as answered from here on, so that a crash cannot stop the timers twice.
         health = self._pipeline.tracker.health.edit(self._origin)
         health.last_success = now
-        if health.accounted_until:
-            health.accounted_until = min(health.accounted_until + min(clock_step, 0), now)
+        sweep = self._sweep()
+        sweep.rewind(clock_step, now)
         for problem in self._problems:
             self._pipeline.reject(self._origin, self._reader.program, problem)
-        if not health.queries.get("sacct", True):
-            return []
-        holds = self._origin.scope.holds_job
-        return [
-            job.job_id
-            for job in self._news
-            if job.state == "CANCELLED" and holds(job) and self._jobs.is_new_end(job)
-        ]
+        if self._accounts is None:
+            return Question()
+        self._accounts.news_since = sweep.state.news_since
+        return (
+            self._ended_attempts(sweep.state.news_since) if health.queries.get("sacct", True) else Question()
+        )
 
-    def name_cancellers(self, accounts: list[Job]) -> None:
-        cancellers = {job.job_id: job.cancelled_by for job in accounts}
-        for job in self._news:
-            if job.state == "CANCELLED":
-                job.cancelled_by = cancellers.get(job.job_id)
+    def _sweep(self) -> Sweep:
+        return Sweep(self._pipeline.tracker, self._origin, self.started)
+
+    def _ended_attempts(self, news_since: int) -> Question:
+        """Accounting says most about a requeue, and least about a job that completed."""
+        questions, holds = self._jobs.questions, self._origin.scope.holds_job
+        jobs = [job for job in self._news if (job.restarts or job.state in END_STATES) and holds(job)]
+        self._requeued = [job for job in jobs if questions.is_requeued(job, news_since)][:_MOST_ASKED_AT_ONCE]
+        ended = sorted(filter(questions.has_just_ended, jobs), key=lambda job: job.state == "COMPLETED")
+        return questions.about([*self._requeued, *ended][:_MOST_ASKED_AT_ONCE])
+
+    def take_accounts(self, reply: SacctReply) -> None:
+        assert self._accounts is not None
+        self._accounts.rows.update(reply.jobs)
+        self._sweep().note_ends(reply.jobs.values(), self._snapshot.time)
+
+    def unexplained_requeues(self) -> Question:
+        """The requeued jobs whose attempt has not reached accounting yet."""
+        assert self._accounts is not None
+        questions, rows = self._jobs.questions, self._accounts.rows
+        return questions.about(
+            job for job in self._requeued if questions.lacks_row(job, rows.get(job.job_id, []))
+        )
 
     def apply_some(self) -> bool:
         """Is there more?"""
         self._pipeline.tick()
+        observe, snapshot, accounts = self._jobs.observe, self._snapshot, self._accounts
         for _ in range(min(_SLICE, len(self._news))):
-            self._jobs.observe(self._news.popleft(), self._snapshot, self._fingerprints.popleft())
+            observe(self._news.popleft(), snapshot, self._fingerprints.popleft(), accounts)
         if self._news:
             self._pipeline.checkpoint()
         return bool(self._news)
 
-    def close(self, has_accounting: bool) -> bool:
-        """Deal with the jobs that have left with no end. Gives whether any waits for accounting."""
+    def close(self) -> bool:
+        """Deal with the jobs that have left with no end. Gives whether any job waits for accounting."""
         snapshot, departures = self._snapshot, self._jobs.departures
         health = self._pipeline.tracker.health.edit(self._origin)
         health.polled_at = self.started
-        # What ended before jobtail first ran is not its news.
-        health.accounted_until = health.accounted_until or self.started
         missing = departures.close_queue(snapshot, is_whole=not self._problems)
-        may_answer = has_accounting and "sacct" not in health.turned_off
-        patience = ACCOUNTING_PATIENCE if may_answer else 0
+        is_failing = not health.queries.get("sacct", True)
         gone = [
-            job for job in missing if not patience or snapshot.time - (job.missing_since or 0) >= patience
+            entry
+            for entry in missing
+            if self._accounts is None
+            or (is_failing and entry.presumed_end)
+            or snapshot.time - (entry.missing_since or 0) >= ACCOUNTING_PATIENCE
         ]
         departures.vanish(gone, snapshot)
-        return len(gone) < len(missing)
+        return len(gone) < len(missing) or self._jobs.questions.has_follow_ups(snapshot)

@@ -1,55 +1,62 @@
-"""Asks accounting for the ends that the queue did not show.
+"""Asks accounting for the ends that the queue did not show, and for what it could not say of those it did.
 
-The queue's collector wakes this one when a job has left with no end, and it asks about those jobs by id.
-At its own interval it also sweeps a window of time, for jobs that came and went between two polls.
+The queue's collector wakes this one when a job waits for accounting, and it asks about those jobs by id. At
+its own interval it also sweeps a window of time, for jobs that came and went between two polls.
 """
 
-from jobtail.collectors.base import SLURM_KINDS, Collector, Outcome, UnavailableError
-from jobtail.collectors.slurm.sacct import Sacct
-from jobtail.collectors.tools import Tools
+import structlog
+
+from jobtail.collectors.base import Outcome
+from jobtail.collectors.slurm.windows import WindowCollector
 from jobtail.config import SlurmSettings
 from jobtail.model.errors import SourceError
+from jobtail.model.metrics import Samples, gauge
 from jobtail.model.policy import StallLimits
-from jobtail.model.times import HOUR, MINUTE
+from jobtail.model.times import HOUR
+from jobtail.pipeline.gate import Gate
 from jobtail.pipeline.slurm_accounting import AccountingRound
+from jobtail.pipeline.slurm_sweep import sweep_states
+from jobtail.tracking.tracker import Tracker
 
 _POLLS_BETWEEN_SWEEPS = 10
-_LONGEST_SWEEP = 6 * HOUR
-_ACCOUNTING_LAG = 2 * MINUTE
+
+BEHIND = gauge(
+    "source_accounting_behind_seconds", "source", "Time that has yet to be searched for unseen ends."
+)
+log = structlog.get_logger()
 
 
-class AccountingCollector(Collector[SlurmSettings]):
+class AccountingCollector(WindowCollector):
     name = "sacct"
-    kinds = SLURM_KINDS
     without_it = "a job that ends unseen will be job_vanished"
-
-    def __init__(self, settings: SlurmSettings, tools: Tools) -> None:
-        super().__init__(settings, tools)
-        self._sacct = Sacct(tools.commands, settings, tools.thread)
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
         pace = settings.accounting_interval or _POLLS_BETWEEN_SWEEPS * settings.interval
         return pace if settings.accounting else None
 
-    async def collect(self) -> Outcome:
-        round_ = await self.tools.gate.create(AccountingRound, self.origin)
-        missing, unswept = await round_.call(AccountingRound.questions)
-        if unswept is None or not (missing or self.tools.is_due):
-            return Outcome(asked=False)
-        since, polled_at = unswept
-        until = min(since + _LONGEST_SWEEP, polled_at)
+    async def ask(self, round_: Gate[AccountingRound]) -> Outcome:
         try:
-            window = await self._sacct.ended_in(since, until) if self.tools.is_due else []
-            swept, doubtful = await round_.call(AccountingRound.unheard_of, window)
-            asked = await self._sacct.by_id([*missing, *doubtful])
+            if question := await round_.call(AccountingRound.open_question):
+                await self.answer(round_, question)
+                await round_.call(AccountingRound.close_question)
+            return await self._sweep(round_) if self.tools.is_due else Outcome(asked=bool(question))
         except SourceError as error:
-            is_absent = "disabled" in str(error) or "cannot run" in str(error)
-            await round_.call(AccountingRound.unanswered, is_absent)
-            if is_absent:
-                raise UnavailableError(str(error)) from None
+            await round_.call(AccountingRound.unanswered, self.is_absent(error))
             raise
-        reached = max(since, until - _ACCOUNTING_LAG) if self.tools.is_due else None
-        await round_.call(AccountingRound.settle, [*swept, *asked], reached)
-        # A long absence is made up a piece at each poll.
-        return Outcome(again_in=self.settings.interval if until < polled_at else None)
+
+    async def _sweep(self, round_: Gate[AccountingRound]) -> Outcome:
+        window = None
+        while window is None:
+            window = await self.read(round_, await round_.call(AccountingRound.next_window, self.longest))
+        left = await round_.call(AccountingRound.swept, window, self.tools.follows_gap)
+        if left > HOUR and self.tools.follows_gap:
+            log.info("accounting_catching_up", source=self.origin.name, behind_seconds=left)
+        return Outcome(again_in=self.pause() if left else None)
+
+    @classmethod
+    def fill(cls, tracker: Tracker, page: Samples) -> None:
+        for source, health in tracker.health.table.live.items():
+            state = sweep_states(tracker, health.cluster).live.get(source)
+            if state and health.polled_at and cls.name in health.queries.keys() - health.turned_off.keys():
+                page.set(BEHIND, (health.cluster, source), max(0, health.polled_at - state.reached))

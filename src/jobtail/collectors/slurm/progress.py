@@ -1,17 +1,25 @@
-"""Measures whether running jobs are getting anywhere: by sstat, and by the size of their output."""
+"""Measures running jobs: whether they are getting anywhere, and how much memory they hold.
+
+sstat costs the controller up to three requests a job. Where Slurm limits each user's rate, the default is a
+burst of 30 and then 2 a second, and the user's own sbatch shares it. So a round of jobs is measured a few at
+a time, within half of that.
+"""
 
 import asyncio
-import copy
 import getpass
 import os
-import re
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 
+from msgspec import structs
+
 from jobtail.collectors.base import SLURM_KINDS, Collector, Outcome
+from jobtail.collectors.slurm.selection import other_cluster
 from jobtail.collectors.tools import Tools
 from jobtail.config import SlurmSettings
-from jobtail.formats.slurm.accounting import SSTAT_FIELDS, parse_sstat
+from jobtail.explain.log_tail import log_path
+from jobtail.formats.slurm.accounting import SSTAT_FIELDS, Progress, parse_sstat
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Job
 from jobtail.pipeline.core import Pipeline
@@ -22,6 +30,8 @@ Readings = dict[str, tuple[int, ...]]
 
 _STAT_SECONDS = 5
 _POLLS_BETWEEN_READINGS = 10
+_JOBS_PER_CALL = 5
+_SECONDS_PER_JOB = 3
 
 
 class ProgressCollector(Collector[SlurmSettings]):
@@ -34,6 +44,8 @@ class ProgressCollector(Collector[SlurmSettings]):
         self._files = SerialExecutor(f"output of {settings.origin.name}")
         self._last_stat: Future[Readings] | None = None
         self._last_key = ""
+        self._unmeasured: list[str] = []  # the keys that this round has yet to come to
+        self._round_ends_at = 0.0
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
@@ -45,37 +57,57 @@ class ProgressCollector(Collector[SlurmSettings]):
         return max(pace, settings.interval)
 
     async def collect(self) -> Outcome:
-        gate = self.tools.gate
-        limits, jobs = await gate.call(self._next_jobs, self._last_key)
+        if not self._unmeasured:
+            await self._begin_round()
+        keys, self._unmeasured = self._unmeasured[:_JOBS_PER_CALL], self._unmeasured[_JOBS_PER_CALL:]
+        if ids := await self.tools.gate.call(self._still_running, keys):
+            options = ["--allsteps", "--noheader", "--parsable2", f"--format={SSTAT_FIELDS}"]
+            # A refusal exits 0 and prints no row, which leaves that job unmeasured.
+            reply = await self.tools.commands.output(["sstat", *options, f"--jobs={','.join(ids)}"], {})
+            measured = {ids[job_id]: used for job_id, used in parse_sstat(reply).items() if job_id in ids}
+            await self.tools.gate.call(self._record_progress, measured)
+        rest = _SECONDS_PER_JOB * len(ids)
+        again_in = 0 if self._unmeasured else self._round_ends_at - time.monotonic()
+        return Outcome(again_in=max(again_in, rest), rest=rest)
+
+    async def _begin_round(self) -> None:
+        limits, jobs = await self.tools.gate.call(self._next_jobs, self._last_key)
+        self._round_ends_at = time.monotonic() + (self.interval(self.settings, limits) or 0)
         self._last_key = next(reversed(jobs), "")
         if jobs and limits.no_output is not None and not self.settings.command_prefix:
-            await gate.call(self._record, "no_output", await self._output_sizes(jobs))
-        if jobs and limits.no_progress is not None:
-            ids = ",".join(job.job_id for job in jobs.values())
-            options = ["--allsteps", "--noheader", "--parsable2", f"--format={SSTAT_FIELDS}", f"--jobs={ids}"]
-            # A refusal exits 0 and prints no row, which leaves that job unmeasured.
-            totals = parse_sstat(await self.tools.commands.output(["sstat", *options], {}))
-            readings: Readings = {
-                key: totals[job.job_id] for key, job in jobs.items() if job.job_id in totals
-            }
-            await gate.call(self._record, "no_progress", readings)
-        return Outcome()
+            await self.tools.gate.call(self._record_sizes, await self._output_sizes(jobs))
+        # sstat cannot be steered to another cluster. It would measure the local jobs that have these ids.
+        if limits.no_progress is not None and not other_cluster(self.settings):
+            self._unmeasured = list(jobs)
 
     def _snapshot(self, pipeline: Pipeline) -> Snapshot:
         return Snapshot(self.origin, self.origin.name, pipeline.tick())
 
     def _next_jobs(self, pipeline: Pipeline, last_key: str) -> tuple[StallLimits, dict[str, Job]]:
-        """sstat costs the controller a few requests a job, so each round takes only the next few."""
-        running = pipeline.tracker.cluster(self.origin.cluster).jobs.running(self._snapshot(pipeline))
+        running = pipeline.tracker.cluster(self.origin.cluster).jobs.watcher.running(self.origin.name)
         if os.geteuid() != 0 and not self.settings.command_prefix:  # Slurm refuses everyone else's
             own = getpass.getuser()
             running = [entry for entry in running if entry.job.user == own]
         running.sort(key=lambda entry: (entry.key <= last_key, entry.key))
         chosen = running[: self.settings.progress_jobs]
-        return pipeline.tracker.limits, {entry.key: copy.copy(entry.job) for entry in chosen}
+        return pipeline.tracker.limits, {entry.key: structs.replace(entry.job) for entry in chosen}
 
-    def _record(self, pipeline: Pipeline, reason: str, readings: Readings) -> None:
-        pipeline.tracker.cluster(self.origin.cluster).jobs.measure(reason, readings, self._snapshot(pipeline))
+    def _still_running(self, pipeline: Pipeline, keys: list[str]) -> dict[str, str]:
+        """Their keys, by the ids that sstat takes."""
+        live = pipeline.tracker.cluster(self.origin.cluster).jobs.index.entries.live
+        return {live[key].job.job_id: key for key in keys if key in live and live[key].state == "RUNNING"}
+
+    def _record_progress(self, pipeline: Pipeline, measured: dict[str, Progress]) -> None:
+        watcher = pipeline.tracker.cluster(self.origin.cluster).jobs.watcher
+        readings: Readings = {key: used[:2] for key, used in measured.items() if any(used[:2])}
+        watcher.measure("no_progress", readings, self._snapshot(pipeline))
+        watcher.measure_memory(
+            {key: used.memory_bytes for key, used in measured.items()}, self._snapshot(pipeline)
+        )
+
+    def _record_sizes(self, pipeline: Pipeline, sizes: Readings) -> None:
+        watcher = pipeline.tracker.cluster(self.origin.cluster).jobs.watcher
+        watcher.measure("no_output", sizes, self._snapshot(pipeline))
 
     async def _output_sizes(self, jobs: dict[str, Job]) -> Readings:
         if self._last_stat and not self._last_stat.done():
@@ -92,18 +124,8 @@ class ProgressCollector(Collector[SlurmSettings]):
 def _sizes(jobs: dict[str, Job]) -> Readings:
     sizes: Readings = {}
     for key, job in jobs.items():
-        if job.stdout_path and os.path.isabs(job.stdout_path):
+        if path := log_path(structs.replace(job, stderr_path=None)):
             with suppress(OSError, ValueError):
-                path = _expand(job.stdout_path, job)
                 if os.path.isfile(path):
                     sizes[key] = (os.path.getsize(path),)
     return sizes
-
-
-def _expand(pattern: str, job: Job) -> str:
-    """Recent versions of squeue print sbatch's file name pattern as it was given."""
-    array_id, task = (job.array.job_id, job.array.tasks) if job.array else (job.job_id, None)
-    known = {"j": job.job_id, "A": array_id, "a": task, "u": job.user, "x": job.name, "%": "%"}
-    return re.sub(
-        r"%(\d?)(.)", lambda code: (known.get(code[2]) or code[0]).zfill(int(code[1] or 0)), pattern
-    )

@@ -1,102 +1,166 @@
-"""sacct's account of ended jobs, and sstat's of running ones."""
+"""Reads live replies from sacct and sstat.
+
+sacct escapes nothing. So each query has it print a secret after every time, and puts a time at the start of
+each row and between the fields that users write. No such field can then pose as a row or as another field.
+"""
 
 import re
 from collections import defaultdict
-from itertools import pairwise
+from typing import NamedTuple
 
+from jobtail.formats.items import Problem
 from jobtail.formats.slurm import values
+from jobtail.formats.slurm.attempt_rows import add_usage, as_attempts
+from jobtail.formats.slurm.values import MARK
+from jobtail.model.attempts import AccountingRow, JobRows, Step
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import LARGEST_NUMBER
 from jobtail.model.records import Job
-from jobtail.model.times import DAY
+from jobtail.model.states import ATTEMPT_ENDS
+from jobtail.model.times import MINUTE
 
-# Submit leads, so a row starts with a time that carries the poll's secret. Users' text comes last.
 # Without a width, 22.05 cuts times at 19 characters even in parsable output.
-SACCT_FIELDS = (
-    "Submit%40,Eligible%40,Start%40,End%40,JobIDRaw,JobID,State,ExitCode,ElapsedRaw,Timelimit,UID,User,"
-    "Partition,AllocTRES,ReqTRES,NodeList,Account,JobName"
+_FIXED_FIELDS = (
+    "Submit%40,Eligible%40,Start%40,End%40,JobIDRaw,JobID,State,ExitCode,DerivedExitCode,ElapsedRaw,Timelimit,"
+    "UID,User,Partition,QOS,Reason,AllocTRES,ReqTRES,NodeList,TotalCPU,MaxRSS,NTasks,TRESUsageInTot"
 )
+SACCT_FIELDS = f"{_FIXED_FIELDS},Account,Submit%40,WorkDir,Submit%40,JobName"
 SSTAT_FIELDS = "JobID,TRESUsageInTot,TRESUsageOutTot"
-RETRIED = frozenset({"REQUEUED", "NODE_FAIL", "PREEMPTED"})
+
+_FIXED_COUNT = _FIXED_FIELDS.count(",") + 1
+_ROW_START = re.compile(rf"(?:^|\n)(?=\d+{MARK}\|)")
+_BETWEEN_TEXTS = re.compile(rf"\|\d+{MARK}\|")
+_MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
 
 
-def parse_sacct(reply: bytes, secret: str) -> list[Job]:
-    """Each job's last attempt, with `restarts` counted from the rows of the earlier ones."""
-    text = reply.decode(errors="replace").replace(f"@{secret}", values.MARK).removesuffix("\n")
-    if "|" in text and values.MARK not in text:
+class SacctReply(NamedTuple):
+    jobs: dict[str, JobRows]  # by raw id; of a recycled id, only the latest job
+    problems: list[Problem]
+
+
+class Progress(NamedTuple):
+    cpu_seconds: int
+    bytes_moved: int
+    memory_bytes: int
+
+
+def parse_sacct(reply: bytes, secret: str, names: dict[str, str]) -> SacctReply:
+    """`names` holds users' names by uid. It learns those in the reply, and names who cancelled a job.
+
+    A job with a row that cannot be read is left out whole, as an earlier attempt would pass for its last.
+    """
+    text = reply.decode(errors="replace").replace(f"@{secret}", MARK).removesuffix("\n")
+    if "|" in text and MARK not in text:
         raise SourceError("sacct ignores SLURM_TIME_FORMAT; put Slurm's own on PATH, ahead of any wrapper")
-    attempts: defaultdict[str, list[Job]] = defaultdict(list)
-    for row in re.split(rf"(?:^|\n)(?=\d+{values.MARK}\|)", text)[1:]:
+    rows: defaultdict[str, list[AccountingRow]] = defaultdict(list)
+    problems, unreadable = [], set()
+    for line in _ROW_START.split(text)[1:]:
+        fields = line.split("|", _FIXED_COUNT)
+        job_id, is_step, step = "".join(fields[4:5]).partition(".")
         try:
-            job = _attempt(row)
-        except ValueError:
-            continue  # the job is then missing from the answer, and is reported as vanished
-        attempts[job.job_id].append(job)
-    return [_last_attempt(rows) for rows in attempts.values()]
+            if len(fields) <= _FIXED_COUNT or not job_id.isdecimal():
+                raise ValueError("it is cut short, or has no job id")
+            if not is_step:
+                rows[job_id].append(_attempt(fields, names))
+            elif job_id in rows:  # steps follow their attempt's row
+                rows[job_id][-1].steps.append(_step(step, fields))
+        except ValueError as error:
+            problems.append(Problem.of(ValueError(f"a row of job {job_id[:20]!r}: {error}")))
+            if not is_step:
+                unreadable.add(job_id)
+    jobs = {job_id: as_attempts(own)[-1] for job_id, own in rows.items() if job_id not in unreadable}
+    for own in jobs.values():
+        is_cron = _runs_by_the_clock(own)
+        for row in own:
+            add_usage(row)
+            row.job.is_cron = is_cron
+            if uid := row.job.cancelled_by:
+                row.job.cancelled_by = names.get(uid, uid)
+                row.job.canceller_may_be_owner = row.is_stub and uid not in names
+    return SacctReply(jobs, problems)
 
 
-def _attempt(row: str) -> Job:
+def _runs_by_the_clock(rows: JobRows) -> bool:
+    """Accounting does not mark a scrontab job. No other is requeued to start on the minute each time."""
+    return (
+        len(rows) > 1
+        and all(row.job.eligible_time and row.job.eligible_time % MINUTE == 0 for row in rows)
+        and all(row.job.eligible_time != row.job.submit_time for row in rows)
+        and any(step.name == "batch" and step.state != "CANCELLED" for step in rows[0].steps)
+    )
+
+
+def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
     (
-        submitted, eligible, started, ended, job_id, spelt_id, state, code, elapsed, limit, uid, user,
-        partition, allocated, wanted, node_list, account, name,
-    ) = row.split("|", SACCT_FIELDS.count(","))  # fmt: skip
+        submitted, eligible, started, ended, job_id, spelt_id, state, code, derived_code, elapsed, limit,
+        uid, user, partition, qos, reason, allocated, wanted, node_list, _, _, _, _, texts,
+    ) = fields  # fmt: skip
+    account, work_dir, name = _BETWEEN_TEXTS.split(texts)
     array_id, is_task, tasks = spelt_id.partition("_")
     het_id, is_component, _ = spelt_id.partition("+")
     state, _, canceller = state.partition(" by ")
-    if not partition:
-        # A short job's end reaches slurmdbd seconds before its start. Until then its row is a stub that
-        # lacks the array that it belongs to, and would pass for another job.
-        state = "COMPLETING"
     cpus, gpus, memory, _ = values.tres(allocated or wanted)
-    return Job(
+    job = Job(
         job_id=job_id,
         state=values.state(state),
-        name=name.rstrip(),
-        user=values.optional(user),
-        account=values.optional(account),
-        partition=values.optional(partition),
         exit_code=values.exit_code(code),
+        derived_exit_code=values.exit_code(derived_code),
         cpus=cpus,
         gpus=gpus,
         memory_bytes=memory,
-        time_limit_seconds=values.duration(limit),
         run_time_seconds=values.count(elapsed),
         submit_time=_time(submitted),
         eligible_time=_time(eligible),
         start_time=_time(started),
         end_time=_time(ended),
         node_list=values.optional(node_list),
-        array=values.array_part(array_id, tasks.strip("[]")) if is_task else None,
-        het_job_id=het_id if is_component else None,
-        cancelled_by=user if canceller == uid else canceller or None,
+        cancelled_by=canceller if canceller.isdecimal() and int(canceller) not in values.NO_VALUES else None,
     )
+    if not partition:
+        return AccountingRow(job, is_stub=True)
+    if user:
+        job.user = names[uid] = values.shared(user)
+    job.name, job.account, job.work_dir = name.rstrip(), values.optional(account), values.path(work_dir)
+    job.partition, job.qos = values.optional(partition), values.optional(qos)
+    job.time_limit_seconds = values.duration(limit)
+    job.array = values.array_part(array_id, tasks.strip("[]")) if is_task else None
+    job.het_job_id = het_id if is_component else None
+    # Reason is the last one for waiting. It says why a job ended only if Slurm gave up on a dependency.
+    was_dropped = state == "CANCELLED" and not canceller and job.node_list is None
+    if was_dropped and reason.startswith("Dependency"):
+        job.reason = "DependencyNeverSatisfied"
+    return AccountingRow(job)
+
+
+def _step(name: str, fields: list[str]) -> Step:
+    state, code = fields[6:8]
+    cpu, largest_task, tasks, usage = fields[19:23]
+    state = values.state(state.partition(" ")[0])
+    cpu_seconds = values.exact_duration(cpu)
+    if total := _MEMORY.search(usage):
+        memory = values.amount(total[1])
+    else:
+        memory = (values.amount(largest_task) or 0) * (values.count(tasks) or 1)
+    # A step whose node failed was never measured, and shows no CPU time.
+    is_measured = state in ATTEMPT_ENDS and bool(cpu_seconds or memory)
+    return Step(name, state, values.exit_code(code), cpu_seconds if is_measured else None, memory or None)
 
 
 def _time(text: str) -> int | None:
-    return values.epoch(text[:-1]) if text.endswith(values.MARK) else None
+    return values.epoch(text[:-1]) if text.endswith(MARK) else None
 
 
-def _last_attempt(rows: list[Job]) -> Job:
-    rows.sort(key=lambda row: (row.submit_time or 0, row.state not in RETRIED))
-    restarts = 0
-    for before, after in pairwise(rows):
-        # Anything else is an earlier job that had the same id.
-        same_job = before.user == after.user and (after.submit_time or 0) - (before.end_time or 0) < DAY
-        restarts = restarts + (before.state in RETRIED) if same_job else 0
-    rows[-1].restarts = restarts
-    return rows[-1]
-
-
-def parse_sstat(reply: bytes) -> dict[str, tuple[int, int]]:
-    """CPU seconds and bytes moved, summed over each job's steps. A job with no measurement is absent."""
-    totals: dict[str, tuple[int, int]] = {}
+def parse_sstat(reply: bytes) -> dict[str, Progress]:
+    """Sums over each job's running steps. A job with no measurement is absent."""
+    totals: dict[str, Progress] = {}
     for row in reply.decode(errors="replace").splitlines():
         step, *usages = row.split("|")
         amounts = [item.partition("=") for usage in usages for item in usage.split(",")]
         cpu = sum(values.duration(amount) or 0 for key, _, amount in amounts if key == "cpu")
         moved = sum(values.amount(amount) or 0 for key, _, amount in amounts if key == "fs/disk")
-        if cpu or moved:
+        memory = sum(values.amount(amount) or 0 for key, _, amount in amounts if key == "mem")
+        if cpu or moved or memory:
             job_id = step.partition(".")[0]
-            before = totals.get(job_id, (0, 0))
-            totals[job_id] = (before[0] + cpu, min(before[1] + moved, LARGEST_NUMBER))
+            sums = map(sum, zip(totals.get(job_id, (0, 0, 0)), (cpu, moved, memory), strict=True))
+            totals[job_id] = Progress(*(min(amount, LARGEST_NUMBER) for amount in sums))
     return totals

@@ -2,6 +2,9 @@
 
 Each poll makes Slurm print a secret that no job can have been written to hold. The readers take a
 reply chunk by chunk, and read only the records that have changed.
+
+In a federation each asks for its own cluster's jobs alone. Slurm leaves a sibling that does not answer out of
+a merged list with no word, and that sibling's jobs would seem to have left.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,8 +15,8 @@ from typing import Protocol
 from jobtail.formats.items import ForgedError, Problem, Sighting
 from jobtail.formats.slurm import values
 from jobtail.formats.slurm.job_text import parse_job
-from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock, stdout_path
-from jobtail.formats.slurm.values import MARK, count, duration, epoch, optional, shared
+from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock
+from jobtail.formats.slurm.values import MARK, duration, epoch, optional, path, shared
 from jobtail.formats.zones import Zone
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import LIVE_RECORD_BYTES, MIB
@@ -57,14 +60,14 @@ class ScontrolReader:
         changed: ChangeFilter,
         zone: Zone,
         now: int,
-        with_paths: bool,
         is_fresh: bool = True,
+        with_details: bool = False,
     ) -> None:
-        self.arguments = ["--all", "show", "job"]
-        self.environment = {"SLURM_TIME_FORMAT": f"%s@{secret}"}
+        self.arguments = ["--all", *(["--details"] if with_details else []), "show", "job"]
+        self.environment = {"SLURM_TIME_FORMAT": f"%s@{secret}", "SCONTROL_LOCAL": "1"}
         self.unmarked = 0
         self._secret = f"@{secret}".encode()
-        self._changed, self._zone, self._now, self._with_paths = changed, zone, now, with_paths
+        self._changed, self._zone, self._now = changed, zone, now
         self._is_fresh = is_fresh
         self._rest = b"\n"
         self._started = False
@@ -112,8 +115,6 @@ class ScontrolReader:
         # The first mark is the real SubmitTime's, so the lines that matched must be those that lead to it.
         if stock is None or not 0 < text.find(MARK) - text.find("\n   SubmitTime=") < 30:
             raise ForgedError(f"the record of job {text.partition(' ')[0][:12]} is not laid out as usual")
-        if self._with_paths:
-            stock[0].stdout_path = stdout_path(text, stock[1])
         return stock[0]
 
     def _unmarked_job(self, text: str) -> Job:
@@ -135,8 +136,11 @@ class ScontrolReader:
 _SEPARATOR, _JOINER = "@%", "@+"
 _GROUPS = (
     "JobID ArrayJobID ArrayTaskID HetJobID SubmitTime EligibleTime StartTime EndTime NodeList UserName "
-    "Partition TimeLimit tres-alloc,tres-per-job,tres-per-node State,exit_code,RestartCnt,Reason Account"
+    "Partition TimeLimit tres-alloc,tres-per-job,tres-per-node State,exit_code,DerivedEC,RestartCnt,Reason "
+    "AllocSID,QOS,Dependency,Licenses Account WorkDir StdOut StdErr"
 )
+# A scrontab job is submitted from no session. Before 25.05, squeue has no other mark for it.
+_NO_SESSION = ("-2", "4294967294")
 _GROUP_COUNT = _GROUPS.count(" ") + 1
 
 
@@ -148,26 +152,32 @@ def _resources(group: str) -> tuple[int | None, int, int | None]:
 
 
 @lru_cache(maxsize=1024)
-def _standing(group: str) -> tuple[str, str | None, str | None, int | None]:
-    state, code, restarts, reason = group.split(_JOINER, 3)
-    return values.state(state), optional(reason.replace(" ", "_")), values.exit_code(code), count(restarts)
+def _standing(group: str) -> tuple[str, str | None, str | None, str | None, int | None]:
+    """State, reason, exit code, derived exit code and restarts."""
+    state, code, derived_code, restarts, reason = group.split(_JOINER, 4)
+    codes = values.exit_code(code), values.exit_code(derived_code)
+    return values.state(state), optional(reason.replace(" ", "_")), *codes, values.small_count(restarts)
+
+
+@lru_cache(maxsize=1024)
+def _terms(group: str) -> tuple[bool, str | None, str | None, str | None]:
+    """Whether scrontab submitted the job; and its QOS, dependency and licences."""
+    session, qos, dependency, licenses = group.split(_JOINER, 3)
+    return session in _NO_SESSION, optional(qos), path(dependency), optional(licenses)
 
 
 class SqueueReader:
     program = "squeue"
 
-    def __init__(
-        self, secret: str, changed: ChangeFilter, now: int, with_paths: bool, users: frozenset[str]
-    ) -> None:
+    def __init__(self, secret: str, changed: ChangeFilter, now: int, users: frozenset[str]) -> None:
         fields = [f"{group.replace(',', f':{_JOINER},')}:{_SEPARATOR}" for group in _GROUPS.split()]
         # What moves at every poll stands apart, between two secrets, and is left out of the fingerprint.
-        moving = [f"TimeUsed:{_SEPARATOR}", f"StdOut:@{secret}"] if with_paths else [f"TimeUsed:@{secret}"]
-        layout = ",".join([*fields, f"Name:@{secret}", *moving])
+        layout = ",".join([*fields, f"Name:@{secret}", f"TimeUsed:@{secret}"])
         self.arguments = ["--all", "--noheader", "--states=all"]
         if users:
             self.arguments.append(f"--user={','.join(sorted(users))}")
         # Not an argument, as anyone on the node can read those.
-        self.environment = {"SQUEUE_FORMAT2": layout, "SLURM_TIME_FORMAT": "%s"}
+        self.environment = {"SQUEUE_FORMAT2": layout, "SLURM_TIME_FORMAT": "%s", "SQUEUE_LOCAL": "1"}
         self._secret = f"@{secret}".encode()
         self._changed, self._now = changed, now
         self._rest = b"\n"
@@ -190,41 +200,51 @@ class SqueueReader:
             raise SourceError("squeue's reply was cut short, or is not in the format that was asked for")
         return iter(())
 
-    def _job(self, row: bytes, moving: bytes) -> Job:
+    def _job(self, row: bytes, used: bytes) -> Job:
         (
             job_id, array_id, tasks, het_id, submitted, eligible, started, ended, node_list, user,
-            partition, limit, resources, standing, account, name,
+            partition, limit, resources, standing, terms, account, work_dir, stdout, stderr, name,
         ) = row.decode(errors="replace").split(_SEPARATOR, _GROUP_COUNT)  # fmt: skip
         job_id = job_id.rpartition("\n")[2]
         if not job_id.isdecimal():
             raise ValueError(f"{job_id[:40]!r} is not a job id")
-        used, _, path = moving.decode(errors="replace").partition(_SEPARATOR)
-        state, reason, code, restarts = _standing(standing)
+        state, reason, code, derived_code, restarts = _standing(standing)
+        is_cron, qos, dependency, licenses = _terms(terms)
         cpus, gpus, memory = _resources(resources)
-        submit_time = epoch(submitted)
+        submit_time, is_task = epoch(submitted), tasks != "N/A"
+        own_stderr = None if stderr == stdout else path(stderr)
+        if stdout == f"{work_dir}/slurm-{job_id}.out":  # old versions print this default for a task too
+            stdout = f"{work_dir}/slurm-%A_%a.out" if is_task else f"{work_dir}/slurm-%j.out"
+        stdout_path = path(stdout)
         return Job(
-            job_id,
-            state,
-            shared(name.rstrip()),
-            intern(user),
-            optional(account),
-            optional(partition),
-            reason,
-            code,
-            restarts,
-            cpus,
-            gpus,
-            memory,
-            duration(limit),
-            duration(used),
-            submit_time,
-            submit_time if eligible == submitted else epoch(eligible),
-            epoch(started),
-            epoch(ended),
-            None,
-            optional(node_list),
-            None if tasks == "N/A" else values.array_part(array_id, tasks),
-            None if het_id == "N/A" else het_id,
-            path or None,
-            self._now,
+            job_id=job_id,
+            state=state,
+            name=shared(name.rstrip()),
+            user=intern(user),
+            account=optional(account),
+            partition=optional(partition),
+            reason=reason,
+            exit_code=code,
+            restarts=restarts,
+            cpus=cpus,
+            gpus=gpus,
+            memory_bytes=memory,
+            time_limit_seconds=duration(limit),
+            run_time_seconds=duration(used.decode(errors="replace")),
+            submit_time=submit_time,
+            eligible_time=submit_time if eligible == submitted else epoch(eligible),
+            start_time=epoch(started),
+            end_time=epoch(ended),
+            node_list=optional(node_list),
+            array=values.array_part(array_id, tasks) if is_task else None,
+            het_job_id=None if het_id == "N/A" else het_id,
+            stdout_path=stdout_path,
+            captured_at=self._now,
+            qos=qos,
+            dependency=dependency,
+            licenses=licenses,
+            work_dir=path(work_dir),
+            stderr_path=own_stderr or stdout_path,
+            derived_exit_code=derived_code,
+            is_cron=is_cron,
         )

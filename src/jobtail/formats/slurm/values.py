@@ -113,6 +113,12 @@ def duration(text: str | None) -> int | None:
     return total if total < _ENDLESS_SECONDS else None
 
 
+def exact_duration(text: str) -> float | None:
+    """Like a duration, with the thousandths that CPU times under an hour have."""
+    seconds, thousandths = duration(text), text.partition(".")[2][:3]
+    return None if seconds is None else seconds + float(f"0.{thousandths}0")
+
+
 def instant(text: str, zone: Zone, now: int | None = None) -> int | None:
     """Unix seconds. Unknown, None and the relative forms, which lack the day, are unknown."""
     length = len(text)

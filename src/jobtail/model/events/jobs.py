@@ -41,3 +41,6 @@ class JobEvent(Event):
     via: str | None = None
     cause: str | None = None
     attempt_state: str | None = None
+    time_limit_seconds: int | None = None
+    memory_bytes: int | None = None
+    max_rss_bytes: int | None = None

@@ -59,3 +59,4 @@ class Job(Struct, array_like=True, gc=False):
     max_rss_bytes: int | None = None  # of the largest step, as seff counts it
     cause: str | None = None  # one of CAUSES; tracking sets it once the job has ended
     evidence: str | None = None  # for the cause, in a few plain words
+    canceller_may_be_owner: bool = False  # `cancelled_by` is a uid, and the owner's uid is not known

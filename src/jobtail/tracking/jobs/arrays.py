@@ -1,6 +1,8 @@
-"""Arrays by task. A task with a record of its own has an entry; tasks that share a record share one.
+"""Follows job arrays task by task.
 
-Slurm renumbers freely (the range's JobId ends up as the last task's), so JobId is no key here.
+A task with a record of its own has a TrackedJob, under a key such as "10_7". Tasks that share a record share
+one, under a key such as "10#1", and a task is carved out of it when it gets its own. A TaskMap for each array
+says where each task is. The record's JobId ends up as the last task's, so JobId is no key here.
 """
 
 import copy
@@ -8,12 +10,15 @@ import copy
 from msgspec import Struct, field, structs
 
 from jobtail.model.records import ArrayPart, Job
+from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.model.times import HOUR
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.jobs.index import JobIndex
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
+
+_TASKS_SEARCHED = 1000
 
 
 class StoredTaskMap(Struct, array_like=True):
@@ -22,6 +27,7 @@ class StoredTaskMap(Struct, array_like=True):
     singles: str
     ranges: dict[str, str]
     serial: int
+    incarnation: int = 0
 
 
 class TaskMap(Struct):
@@ -31,7 +37,8 @@ class TaskMap(Struct):
     last_seen: int = 0
     singles: TaskSet = field(default_factory=TaskSet)
     ranges: dict[str, TaskSet] = field(default_factory=dict)
-    serial: int = 0
+    serial: int = 0  # of the last range key that was given out
+    incarnation: int = 0
 
 
 def is_range(array: ArrayPart) -> bool:
@@ -62,23 +69,22 @@ class Arrays:
         if task_map is None:
             task_map = self._open[array_id] = TaskMap()
             if stored := self._stored.get(array_id):
-                task_map.submit_time, task_map.last_seen, task_map.serial = (
-                    stored.submit_time,
-                    stored.last_seen,
-                    stored.serial,
-                )
+                task_map.submit_time, task_map.last_seen = stored.submit_time, stored.last_seen
+                task_map.serial, task_map.incarnation = stored.serial, stored.incarnation
                 task_map.singles = TaskSet.parse(stored.singles)
                 task_map.ranges = {key: TaskSet.parse(tasks) for key, tasks in stored.ranges.items()}
         return task_map
 
     def _task_map_for(self, job: Job, array: ArrayPart, now: int) -> TaskMap:
         task_map = self._task_map(array.job_id)
+        if not task_map.last_seen:
+            task_map.incarnation = job.submit_time or now
         task_map.last_seen = max(task_map.last_seen, now)
         if not job.restarts and job.submit_time:
             # More than a change of the clocks: the id has been recycled.
             if task_map.submit_time and job.submit_time > task_map.submit_time + HOUR:
                 task_map.singles = TaskSet()
-                task_map.submit_time = None
+                task_map.submit_time, task_map.incarnation = None, job.submit_time
             task_map.submit_time = task_map.submit_time or job.submit_time
         return task_map
 
@@ -90,13 +96,53 @@ class Arrays:
         for array_id, task_map in self._open.items():
             ranges = {key: str(tasks) for key, tasks in task_map.ranges.items()}
             stored = StoredTaskMap(
-                task_map.submit_time, task_map.last_seen, str(task_map.singles), ranges, task_map.serial
+                submit_time=task_map.submit_time,
+                last_seen=task_map.last_seen,
+                singles=str(task_map.singles),
+                ranges=ranges,
+                serial=task_map.serial,
+                incarnation=task_map.incarnation,
             )
             if array_id in self._index.array_entries:
                 self._stored.put(array_id, stored)
             else:
                 self._stored.retire(array_id, stored, task_map.last_seen)
         self._open.clear()
+
+    def incarnation(self, array_id: str) -> int:
+        return self._task_map(array_id).incarnation
+
+    def has_lost_task_list(self, job: Job) -> bool:
+        """Waiting tasks that are cancelled by name or by user keep only the array's id.
+
+        squeue and sacct print such a record as a plain job, so only what is known of that id gives it away.
+        """
+        if job.array is not None:
+            return job.array.count == 0 and not job.array.cut
+        if (
+            job.state not in ("CANCELLED", "COMPLETING")
+            or job.node_list
+            or job.job_id in self._index.entries.live
+        ):
+            return False
+        known = self._open.get(job.job_id) or self._stored.get(job.job_id)
+        return known is not None and 0 < known.last_seen >= (job.submit_time or 0) - HOUR
+
+    def waiting(self, array_id: str) -> list[TrackedJob]:
+        """The entries of the tasks that were last seen waiting in the array's own record."""
+        if array_id not in self._index.array_entries:
+            return []
+        task_map, live = self._task_map(array_id), self._index.entries.live
+        # With one task left, the record names it alone. That is the highest, unless others were cancelled.
+        keys = [*task_map.ranges, *(f"{array_id}_{task}" for task in task_map.singles.last(_TASKS_SEARCHED))]
+        entries = (live[key] for key in keys if key in live)
+        return [e for e in entries if e.job.job_id == array_id and e.job.state in WAITING_STATES]
+
+    def ended_ranges(self, array: ArrayPart) -> list[TrackedJob]:
+        """The ranges that hold any of these tasks and have ended."""
+        tasks, ranges = TaskSet.parse(array.tasks), self._task_map(array.job_id).ranges
+        entries = (self._index.entries.get(key) for key, held in ranges.items() if held & tasks)
+        return [entry for entry in entries if entry and entry.state in END_STATES]
 
     def single(self, job: Job, array: ArrayPart, snapshot: Snapshot) -> TrackedJob | None:
         """The entry for a task with its own record, carved from its range if it was in one."""
@@ -113,12 +159,12 @@ class Arrays:
                 return self._carve(task_map, whole, TaskSet().plus(task), key, snapshot)
         return None
 
-    def shared(
-        self, job: Job, array: ArrayPart, snapshot: Snapshot, frozen: str | None
+    def ranges(
+        self, job: Job, array: ArrayPart, snapshot: Snapshot, is_from_accounting: bool
     ) -> list[TrackedJob | TaskSet]:
         """The entries for a range's tasks, one for each history they have; and the tasks that are new.
 
-        Tasks that the lister `frozen` still holds are left out.
+        Accounting's task lists can be out of date, so they split no range that has ended or is still queued.
         """
         task_map = self._task_map_for(job, array, snapshot.time)
         listed = TaskSet.parse(array.tasks)
@@ -131,12 +177,15 @@ class Arrays:
             if not common or (entry := self._index.entries.get(key)) is None:
                 continue
             new -= common
-            if frozen in entry.listers and entry.missing_since is None:
+            is_queued = snapshot.lister in entry.listers and entry.missing_since is None
+            if is_from_accounting and (is_queued or entry.state in END_STATES):
                 continue
             if rest := tasks - common:
                 self._carve(task_map, entry, rest, self._new_key(task_map, array), snapshot)
             history = (entry.state, entry.job.restarts, entry.job.submit_time, entry.vanished, entry.listers)
-            if (twin := by_history.setdefault(history, entry)) is not entry:
+            if entry.state in END_STATES:  # each has its own attempt on record
+                by_history[key,] = entry
+            elif (twin := by_history.setdefault(history, entry)) is not entry:
                 self._resize(task_map, twin, task_map.ranges[twin.key] | common)
                 self._resize(task_map, entry, TaskSet())
         return [*by_history.values(), *([new] if new else [])]
@@ -159,7 +208,8 @@ class Arrays:
     def _carve(
         self, task_map: TaskMap, whole: TrackedJob, tasks: TaskSet, key: str, snapshot: Snapshot
     ) -> TrackedJob:
-        piece = structs.replace(whole, key=key, job=with_tasks(whole.job, tasks))
+        whole.shares_end = whole.state in END_STATES
+        piece = structs.replace(whole, key=key, job=with_tasks(whole.job, tasks), open_ends=())
         piece.timers = tuple(map(copy.copy, whole.timers))
         for lister in piece.listers:
             self._index.enlist(piece, lister, None)

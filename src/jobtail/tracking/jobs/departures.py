@@ -1,28 +1,41 @@
-"""Jobs that a snapshot no longer holds."""
+"""Jobs that a snapshot no longer holds.
+
+One that had ended is let go. One that had not is marked as missing, so that accounting can be asked about it.
+If nothing then says how it ended, it has vanished.
+"""
 
 from collections.abc import Iterable
 
 from jobtail.model.policy import Scope
-from jobtail.model.states import END_STATES
+from jobtail.model.states import END_STATES, REVOKED
 from jobtail.model.times import DAY, MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.jobs.arrays import is_range_key
-from jobtail.tracking.jobs.events import JobEvents
 from jobtail.tracking.jobs.index import JobIndex, QueueSnapshot
+from jobtail.tracking.jobs.lifecycle import Lifecycle
 from jobtail.tracking.snapshot import Snapshot, source_of
 
 # Pages never say that a job has left, so their jobs leave the gauges after this much snapshot time.
 _ENDED_STAYS = 10 * MINUTE
 _UNHEARD_STAYS = 7 * DAY
+_DONE_HERE = END_STATES | {REVOKED}
 
 
 class Departures:
-    def __init__(self, index: JobIndex, events: JobEvents) -> None:
-        self._index, self._events = index, events
+    def __init__(self, index: JobIndex, lifecycle: Lifecycle) -> None:
+        self._index, self._lifecycle = index, lifecycle
         self._swept_at: dict[str, int] = {}  # by source
 
+    def _in_order(self, keys: Iterable[str]) -> list[TrackedJob]:
+        return [self._index.entries.live[key] for key in sorted(keys, key=lambda key: (len(key), key))]
+
+    def missing(self, lister: str) -> list[TrackedJob]:
+        """The jobs that have left this lister's queue with no end, and wait for accounting."""
+        live, keys = self._index.entries.live, self._index.listing(lister).unfingerprinted
+        return self._in_order(key for key in keys if live[key].missing_since)
+
     def _absent(self, snapshot: Snapshot, keys: Iterable[str]) -> list[TrackedJob]:
-        entries = [self._index.entries.live[key] for key in sorted(keys, key=lambda key: (len(key), key))]
+        entries = self._in_order(keys)
         if snapshot.origin.live:
             return entries
         return [
@@ -37,7 +50,7 @@ class Departures:
         members = index.listing(snapshot.lister).members
         awaited = {*index.begin_snapshot(snapshot).values(), *snapshot.awaited_keys} - snapshot.seen
         for entry in self._absent(snapshot, filter(members.__contains__, awaited)):
-            if entry.state in END_STATES or self._is_listed_elsewhere(entry, snapshot):
+            if entry.state in _DONE_HERE or self._is_listed_elsewhere(entry, snapshot):
                 self._release(entry, snapshot.time, snapshot.lister)
             elif is_whole:
                 entry.missing_since = entry.missing_since or snapshot.time
@@ -60,7 +73,7 @@ class Departures:
             else {*snapshot.awaited.values(), *snapshot.awaited_keys} & members.keys()
         )
         ranges = (key for key in awaited if is_range_key(key) and key.partition("#")[0] in snapshot.arrays)
-        return [e for e in self._absent(snapshot, set(ranges) - snapshot.seen) if e.state not in END_STATES]
+        return [e for e in self._absent(snapshot, set(ranges) - snapshot.seen) if e.state not in _DONE_HERE]
 
     def lists_queues(self, lister: str, family: str) -> bool:
         last_queue = self._index.last_queues.live.get(lister)
@@ -73,12 +86,14 @@ class Departures:
         return not entry.missing_since and any(queue and queue.time > snapshot.time for queue in last_queues)
 
     def vanish(self, entries: Iterable[TrackedJob], snapshot: Snapshot) -> None:
-        """Those still here have no known outcome. They are remembered, in case one changes up."""
+        """Stop waiting for these missing jobs. They are remembered, in case one turns up again."""
         for entry in entries:
             if self._index.entries.live.get(entry.key) is entry and entry.state not in END_STATES:
-                self._events.vanish(entry, snapshot)
-                entry.vanished = True
-                self._release(entry, snapshot.time, *entry.listers)
+                self._index.lift(entry)
+                self._lifecycle.leave(entry, snapshot)
+                self._index.delist(entry, *entry.listers)
+                entry.observed_at = max(entry.observed_at, snapshot.time)
+                self._index.place(entry)
 
     def _release(self, entry: TrackedJob, now: int, *listers: str) -> None:
         self._index.lift(entry)
@@ -106,10 +121,10 @@ class Departures:
             if not listing.members and lister != snapshot.lister:
                 del index.listings[lister]
 
-    def forget(self, source: str) -> None:
-        """Drop, with no event, the jobs of a source that is no longer followed."""
+    def forget(self, name: str) -> None:
+        """Drop, with no event, the jobs of a source or a lister that is no longer followed."""
         for lister, listing in list(self._index.listings.items()):
-            if source_of(lister) == source:
+            if name in (lister, source_of(lister)):
                 for entry in [self._index.entries.live[key] for key in listing.members]:
                     self._release(entry, entry.observed_at, lister)
                 del self._index.listings[lister]

@@ -1,61 +1,53 @@
 """Writes job events, and moves the counters that go with them."""
 
 from jobtail.model.events import JobEvent
-from jobtail.model.metrics import DURATION_BUCKETS, counter, histogram
 from jobtail.model.records import Job
 from jobtail.model.states import signal_name, stage
 from jobtail.model.times import MINUTE, iso
 from jobtail.model.tracked import TrackedJob
+from jobtail.tracking.jobs.counting import JobCounters
 from jobtail.tracking.jobs.recent_ends import RecentEnds
 from jobtail.tracking.jobs.stalls import StallChange
-from jobtail.tracking.jobs.totals import UNKNOWN, home_partition
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 # A date line is written before its dump, so a change may be dated a little after its snapshot.
 _FORECAST = MINUTE
 
-TRANSITIONS = counter("job_transitions_total", "from to partition", "State changes; from is NONE at first.")
-EXITS = counter("job_exits_total", "state exit_code partition", "Job ends by exit code.")
-REQUEUES = counter("job_requeues_total", "partition", "Requeues.")
-WAIT = histogram("job_wait_seconds", "partition", "Time from eligible to started.", DURATION_BUCKETS)
-RUN = histogram("job_run_seconds", "state partition", "Run time of ended jobs.", DURATION_BUCKETS)
-CPU_SECONDS = counter("job_cpu_seconds_total", "state partition", "Allocated CPU time by outcome.")
-GPU_SECONDS = counter("job_gpu_seconds_total", "state partition", "Allocated GPU time by outcome.")
-
 
 class JobEvents:
-    def __init__(self, cluster: str, work: UnitOfWork) -> None:
-        self._cluster, self._work, self._counters = cluster, work, work.counters
+    def __init__(self, cluster: str, work: UnitOfWork, counters: JobCounters) -> None:
+        self._cluster, self._work, self._counters = cluster, work, counters
         self.recent_ends = RecentEnds(cluster, work)
 
-    def _event(self, kind: str, job: Job, snapshot: Snapshot, time: int | None = None) -> JobEvent:
+    def _emit(self, kind: str, job: Job, snapshot: Snapshot, time: int | None = None) -> JobEvent:
+        """The caller fills in the fields that are particular to the kind."""
         array, observed = job.array, iso(snapshot.time)
         event = JobEvent(
-            0,
-            kind,
-            snapshot.origin.name,
-            self._cluster,
-            array.count if array else 1,
-            iso(time) if time and time <= snapshot.time + _FORECAST else observed,
-            observed,
-            job.job_id,
-            job.name,
-            job.user,
-            job.account,
-            job.partition,
-            None,
-            None,
-            None,
-            None,
-            None,
-            None,
-            job.cpus,
-            job.gpus,
-            array.job_id if array else None,
-            array.tasks if array else None,
-            job.het_job_id,
-            job.node_list,
+            id=0,
+            kind=kind,
+            source=snapshot.origin.name,
+            cluster=self._cluster,
+            count=array.count if array else 1,
+            time=iso(time) if time and time <= snapshot.time + _FORECAST else observed,
+            observed_at=observed,
+            job_id=job.job_id,
+            name=job.name,
+            user=job.user,
+            account=job.account,
+            partition=job.partition,
+            previous=None,
+            to=None,
+            reason=None,
+            exit_code=None,
+            signal=None,
+            run_time_seconds=None,
+            cpus=job.cpus,
+            gpus=job.gpus,
+            array_job_id=array.job_id if array else None,
+            array_tasks=array.tasks if array else None,
+            het_job_id=job.het_job_id,
+            node_list=job.node_list,
         )
         self._work.emit(event)
         return event
@@ -63,58 +55,54 @@ class JobEvents:
     def state_change(
         self, previous: str | None, job: Job, snapshot: Snapshot, requeued: bool, via: str | None
     ) -> None:
-        state, progress = job.state, stage(job.state)
+        progress = stage(job.state)
         was_waiting = previous is None or requeued or stage(previous) == 0
-        event = self._event(
-            "job_state_changed", job, snapshot, _change_time(job, progress, previous, was_waiting, requeued)
-        )
-        event.previous, event.to, event.reason, event.via = previous, state, job.reason, via
+        time = _change_time(job, progress, previous, was_waiting, requeued)
+        event = self._emit("job_state_changed", job, snapshot, time)
+        event.previous, event.to, event.reason, event.via = previous, job.state, job.reason, via
         event.run_time_seconds = job.run_time_seconds
-        count, partition = event.count, home_partition(job.partition)
-        self._counters.add(TRANSITIONS, (self._cluster, previous or "NONE", state, partition), count)
-        if progress and was_waiting and job.node_list and job.start_time:
-            since = job.eligible_time or job.submit_time
-            if since and since <= job.start_time:
-                self._counters.observe(WAIT, (self._cluster, partition), job.start_time - since, count)
+        self._counters.transition(previous, job, event.count)
+        if progress and was_waiting:
+            self._counters.start(job, event.count)
         if progress == 2:
             event.exit_code, event.signal = job.exit_code, signal_name(job.exit_code)
-            event.cancelled_by = job.cancelled_by
-            self._count_end(job, snapshot, count, partition)
+            event.cancelled_by, event.cause = job.cancelled_by, job.cause
+            self._counters.end(job, event.count)
+            self.recent_ends.record(job, event.count, job.end_time or snapshot.time)
 
-    def _count_end(self, job: Job, snapshot: Snapshot, count: int, partition: str) -> None:
-        cluster, exit_code = self._cluster, job.exit_code or UNKNOWN
-        self._counters.add(EXITS, (cluster, job.state, exit_code, partition), count)
-        if job.run_time_seconds is not None and (job.run_time_seconds or job.node_list):
-            self._counters.observe(RUN, (cluster, job.state, partition), job.run_time_seconds, count)
-            self._count_spent(job, job.state, job.run_time_seconds * count)
-        self.recent_ends.record(job, count, job.end_time or snapshot.time)
+    def requeue(
+        self, ended: Job, now: Job, snapshot: Snapshot, via: str | None, *, is_known: bool, times: int = 1
+    ) -> None:
+        """`ended` is the attempt that is over, and `now` is the job's latest record.
 
-    def _count_spent(self, job: Job, outcome: str, seconds: int) -> None:
-        labels = (self._cluster, outcome, home_partition(job.partition))
-        for family, amount in ((CPU_SECONDS, job.cpus), (GPU_SECONDS, job.gpus)):
-            if amount:
-                self._counters.add(family, labels, amount * seconds)
-
-    def requeue(self, old: Job, job: Job, snapshot: Snapshot, rise: int, via: str | None) -> None:
-        event = self._event("job_requeued", job, snapshot, job.submit_time)
-        event.count *= rise
-        event.restarts, event.state, event.reason, event.via = job.restarts, job.state, job.reason, via
-        self._counters.add(REQUEUES, (self._cluster, home_partition(job.partition)), event.count)
-        # Over several requeues, only the last one's time is known, and the job may have waited between.
-        if stage(old.state) == 1 and rise == 1 and old.start_time and job.submit_time:
-            self._count_spent(old, "REQUEUED", max(0, job.submit_time - old.start_time))
+        Requeues of which nothing is known share one event, with `times` as its count.
+        """
+        restarts = (ended.restarts or 0) + 1
+        time = now.submit_time if restarts == now.restarts else ended.end_time
+        event = self._emit("job_requeued", ended, snapshot, time)
+        event.count *= times
+        event.restarts, event.state, event.reason, event.via = restarts, now.state, now.reason, via
+        event.cause, event.attempt_state = ended.cause, ended.state if is_known else None
+        event.run_time_seconds = ended.run_time_seconds
+        event.exit_code, event.signal = ended.exit_code, signal_name(ended.exit_code)
+        self._counters.requeue(ended, event.count)
 
     def vanish(self, entry: TrackedJob, snapshot: Snapshot) -> None:
-        self._event("job_vanished", entry.job, snapshot).previous = entry.state
+        self._emit("job_vanished", entry.job, snapshot).previous = entry.state
+
+    def near_limit(self, job: Job, snapshot: Snapshot, reason: str, limit: int, used: int) -> None:
+        event = self._emit("job_near_limit", job, snapshot)
+        event.reason, event.state = reason, job.state
+        if reason == "time":
+            event.time_limit_seconds, event.run_time_seconds = limit, used
+        else:
+            event.memory_bytes, event.max_rss_bytes = limit, used
 
     def stall_changes(self, entry: TrackedJob, snapshot: Snapshot, changes: list[StallChange]) -> None:
         for stalled, timer in changes:
-            event = self._event("job_stalled" if stalled else "job_recovered", entry.job, snapshot)
-            event.reason, event.since, event.state = (
-                timer.reason,
-                iso(timer.since),
-                entry.phase or entry.state,
-            )
+            event = self._emit("job_stalled" if stalled else "job_recovered", entry.job, snapshot)
+            event.reason, event.since = timer.reason, iso(timer.since)
+            event.state = entry.phase or entry.state
 
 
 def _change_time(

@@ -1,4 +1,8 @@
-"""The jobs of one cluster, and who lists which."""
+"""The jobs of one cluster, and which lister holds which.
+
+A lister is whatever lists a queue: a live source, or one series of capture files. For each of its jobs the
+index keeps a fingerprint of the last record, so that an unchanged record need not be read again.
+"""
 
 from sys import intern
 
@@ -12,7 +16,18 @@ from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 _LOOK_AHEAD = 30 * MINUTE
-_SHARED_TEXT = ("state", "name", "user", "account", "partition", "reason", "exit_code", "node_list")
+_SHARED_TEXT = (
+    "state",
+    "name",
+    "user",
+    "account",
+    "partition",
+    "reason",
+    "exit_code",
+    "node_list",
+    "qos",
+    "work_dir",
+)
 
 
 class QueueSnapshot(Struct, array_like=True):
@@ -47,12 +62,12 @@ class Listing:
 
 
 class JobIndex:
-    """To change an entry: lift it, change it, and place it."""
+    """To change a job, `lift` it out of the totals, change it, and `place` it, which also saves it."""
 
     def __init__(self, cluster: str, work: UnitOfWork) -> None:
-        self.entries = work.table(f"job/{cluster}", TrackedJob, preload=False)
-        self.last_queues = work.table(f"roll/{cluster}", QueueSnapshot)
         self.totals = QueueTotals()
+        self.entries = work.jobs(cluster, lambda: self.totals.by_state)
+        self.last_queues = work.table(f"roll/{cluster}", QueueSnapshot)
         self.listings: dict[str, Listing] = {}
         self.with_gauges: dict[str, TrackedJob] = {}  # watched for a stall, or with a usage block
         self.array_entries: dict[str, int] = {}  # how many live entries each array has

@@ -1,6 +1,11 @@
-"""When a job is stuck. Conditions are timed on snapshot time and announced once."""
+"""Decides when a job is stuck.
+
+Each condition that holds gets a timer, which runs on snapshot time and is announced once, at its limit. An
+unchanged record is never read, so `entry.due` says when the job must be looked at again all the same.
+"""
 
 import copy
+import re
 from collections.abc import Set
 from functools import lru_cache
 
@@ -23,6 +28,9 @@ _STATE_REASONS = {
     "STOPPED": "suspended",
 }
 _NOT_ELIGIBLE = ("JobHeld", "JobHold", "Dependency", "BeginTime", "JobArrayTaskLimit", "ReservationDeleted")
+_OWN_LIMIT = re.compile(
+    r"(?:QOS|Assoc|Association)(?:Grp|Max|Job|Resource|Time)|Max|QOSMin|QOSUsageThreshold"
+)
 # These follow from the record's own times, so they need no timer until they are announced.
 _SELF_TIMED = ("pending_too_long", "over_time_limit")
 
@@ -37,6 +45,11 @@ def _is_blocked(reason: str) -> bool:
 
 def is_held_after_failure(reason: str) -> bool:
     return ("requeued" in reason and "held" in reason) or reason == "JobHoldMaxRequeue"
+
+
+def is_own_limit(reason: str | None) -> bool:
+    """Does the job wait on a limit of its QOS or association? Then Slurm is working as it was set to."""
+    return _OWN_LIMIT.match(reason or "") is not None
 
 
 def is_eligible(job: Job) -> bool:
@@ -110,6 +123,8 @@ class StallRules:
             elif is_held_after_failure(job.reason or ""):
                 holding["held_after_failure"] = now
         elif job.state == "RUNNING":
+            if job.reason == "Prolog":
+                holding["stuck_in_prolog"] = now
             if job.time_limit_seconds and job.run_time_seconds is not None:
                 left = job.time_limit_seconds - job.run_time_seconds + entry.clock_steps
                 holding["over_time_limit"] = (job.captured_at or entry.observed_at) + left + 1
@@ -118,7 +133,8 @@ class StallRules:
         elif job.state in _STATE_REASONS:
             holding[_STATE_REASONS[job.state]] = now
         window = self.limits.requeue_loop
-        if len(entry.requeues) >= REQUEUES_IN_A_LOOP and window and now - entry.requeues[0] <= window:
+        is_repeating = len(entry.requeues) >= REQUEUES_IN_A_LOOP and not job.is_cron
+        if is_repeating and window and now - entry.requeues[0] <= window:
             holding["requeue_loop"] = entry.requeues[0]
         return holding
 
@@ -127,7 +143,7 @@ class StallRules:
 
     @staticmethod
     def _is_moving(job: Job, timer: StallTimer) -> bool:
-        """A stall that gives way to a hold or a suspension is over, but nothing has recovered."""
+        """Has the job recovered? If a hold or a suspension took the stall's place, it has not."""
         if job.state in _STATE_REASONS:
             return job.state == "CONFIGURING"
         if job.state != "PENDING" or is_eligible(job):

@@ -1,6 +1,7 @@
 """What the queue holds now, kept up to date one job at a time."""
 
 import re
+from collections import Counter
 from functools import lru_cache
 
 from jobtail.model.tracked import TrackedJob
@@ -21,7 +22,7 @@ _REASON_PHRASES = (
 def normalise_reason(reason: str | None) -> str:
     """Slurm's code for a reason, without the node names or free text that may follow or replace it."""
     if not reason:
-        return UNKNOWN
+        return "None"  # as Slurm spells it
     if code := _REASON_CODE.match(reason):
         return code[0]
     lowered = reason.lower().replace(" ", "_")
@@ -36,8 +37,9 @@ def home_partition(partition: str | None) -> str:
 
 class QueueTotals:
     def __init__(self) -> None:
+        self.by_state: dict[str, int] = {}
         self._tables: tuple[Totals, Totals, Totals] = ({}, {}, {})
-        self._pending: dict[tuple[str, str], int] = {}
+        self._waiting: Totals = {}
         # Jobs alike in every way are tallied first, and spread over the tables only when those are read.
         self._tally: dict[
             tuple[str, str | None, str | None, str | None, str | None, int | None, int | None, int | None],
@@ -46,41 +48,37 @@ class QueueTotals:
 
     def add(self, entry: TrackedJob, sign: int) -> None:
         job = entry.job
-        kind = (
-            entry.phase or job.state,
-            job.partition,
-            job.user,
-            job.account,
-            job.reason,
-            job.cpus,
-            job.gpus,
-            job.memory_bytes,
-        )
-        self._tally[kind] = self._tally.get(kind, 0) + (sign * job.array.count if job.array else sign)
+        state, jobs = entry.phase or job.state, sign * job.array.count if job.array else sign
+        kind = (state, job.partition, job.user, job.account, job.reason, job.cpus, job.gpus, job.memory_bytes)
+        self._tally[kind] = self._tally.get(kind, 0) + jobs
+        self.by_state[state] = self.by_state.get(state, 0) + jobs
         if len(self._tally) > 8000:
             self._settle()
 
     def _settle(self) -> None:
+        by_partition, by_user, by_account = self._tables
         for (state, partition, user, account, reason, cpus, gpus, memory), jobs in self._tally.items():
-            home = home_partition(partition)
             cpus, gpus, memory = jobs * (cpus or 0), jobs * (gpus or 0), jobs * (memory or 0)
-            for table, name in zip(self._tables, (home, user or UNKNOWN, account or UNKNOWN), strict=True):
-                totals = table.get((state, name))
+            places = [
+                (by_partition, (state, home_partition(partition))),
+                (by_user, (state, user or UNKNOWN)),
+                (by_account, (state, account or UNKNOWN)),
+            ]
+            if state == "PENDING":
+                places.append((self._waiting, (normalise_reason(reason), partition or UNKNOWN)))
+            for table, key in places:
+                totals = table.get(key)
                 if totals is None:
-                    table[state, name] = [jobs, cpus, gpus, memory]
+                    table[key] = [jobs, cpus, gpus, memory]
                 else:
                     totals[0] += jobs
                     totals[1] += cpus
                     totals[2] += gpus
                     totals[3] += memory
-            if state == "PENDING":
-                key = (normalise_reason(reason), home)
-                self._pending[key] = self._pending.get(key, 0) + jobs
         self._tally.clear()
-        for table in self._tables:
+        for table in (*self._tables, self._waiting):
             for key in [key for key, totals in table.items() if not totals[0]]:
                 del table[key]
-        self._pending = {key: jobs for key, jobs in self._pending.items() if jobs}
 
     def by_group(self) -> tuple[Totals, Totals, Totals]:
         """By partition, by user and by account."""
@@ -88,7 +86,14 @@ class QueueTotals:
             self._settle()
         return self._tables
 
-    def pending(self) -> dict[tuple[str, str], int]:
-        """By reason and partition."""
+    def waiting(self) -> Totals:
+        """The pending jobs, by reason and by all the partitions that they may run in, as in "short,long"."""
         self.by_group()
-        return self._pending
+        return self._waiting
+
+    def pending(self) -> Counter[tuple[str, str]]:
+        """How many wait, by reason and first partition."""
+        counts: Counter[tuple[str, str]] = Counter()
+        for (reason, partitions), (jobs, *_) in self.waiting().items():
+            counts[reason, home_partition(partitions)] += jobs
+        return counts

@@ -1,0 +1,110 @@
+"""Joins what different records say of one job.
+
+The queue forgets a dependency once it is met, accounting keeps no paths, and a captured table has only a few
+columns. So a field that a record lacks keeps its known value.
+"""
+
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from jobtail.model.attempts import AccountingRow
+from jobtail.model.records import Job
+from jobtail.model.states import END_STATES, stage
+from jobtail.tracking.jobs.causes import find_cause
+
+# True of the job through all its attempts.
+_OF_JOB = (
+    "name", "user", "account", "partition", "cpus", "gpus", "memory_bytes", "het_job_id", "qos",
+    "dependency", "licenses", "work_dir", "stdout_path", "stderr_path",
+)  # fmt: skip
+# In a whole record these are None for a reason, such as a time limit that was lifted.
+_OF_SUBMISSION = ("restarts", "time_limit_seconds", "submit_time", "eligible_time")
+_OF_RUN = ("start_time", "node_list")
+_OF_END = (
+    "exit_code", "run_time_seconds", "end_time", "cancelled_by", "derived_exit_code", "cpu_seconds_used",
+    "max_rss_bytes", "usage",
+)  # fmt: skip
+
+
+def _fill(job: Job, known: Job, fields: Iterable[str]) -> None:
+    for field in fields:
+        if getattr(job, field) is None:
+            setattr(job, field, getattr(known, field))
+
+
+def drop_empty_reason(job: Job) -> None:
+    """Slurm prints "None" where there is no reason."""
+    if job.reason == "None":
+        job.reason = None
+
+
+def carry_over(known: Job, job: Job) -> Job:
+    """A newer record from a queue, with what it lacks taken from the known one."""
+    merged = structs.replace(job, is_cron=job.is_cron or known.is_cron)
+    _fill(merged, known, _OF_JOB)
+    if job.restarts is None:  # only a table with few columns lacks that
+        _fill(merged, known, _OF_SUBMISSION)
+        if stage(known.state) == 1 <= stage(job.state):
+            _fill(merged, known, _OF_RUN)
+        if job.state == known.state:
+            _fill(merged, known, ("reason",))
+        if job.array and known.array and job.job_id == job.array.job_id:
+            merged.job_id = known.job_id  # a table does not give a task's own id
+    drop_empty_reason(merged)
+    return merged
+
+
+def same_end(known: Job, job: Job, is_accounted: bool) -> Job:
+    """Two records of one end. Accounting's word stands over a later record from a queue."""
+    first, second = (known, job) if is_accounted else (job, known)
+    merged = structs.replace(first, restarts=job.restarts, captured_at=job.captured_at, array=job.array)
+    _fill(merged, second, (*_OF_JOB, *_OF_SUBMISSION, *_OF_RUN, *_OF_END, "reason"))
+    merged.canceller_may_be_owner = (first if first.cancelled_by else second).canceller_may_be_owner
+    clues = ("exit_code", "cancelled_by", "derived_exit_code")
+    if known.cause and all(getattr(merged, clue) == getattr(known, clue) for clue in clues):
+        merged.cause, merged.evidence = (
+            known.cause,
+            known.evidence,
+        )  # it may rest on steps, which are not kept
+    else:
+        merged.cause, merged.evidence = find_cause(merged)
+    return merged
+
+
+def from_row(known: Job, row: AccountingRow, number: int) -> Job:
+    """Attempt `number` as accounting has it, with its cause, and with what only the queue knew."""
+    job = structs.replace(
+        row.job, array=known.array, restarts=number - 1, is_cron=row.job.is_cron or known.is_cron
+    )
+    _fill(job, known, _OF_JOB)
+    if row.is_stub:
+        _fill(job, known, ("time_limit_seconds",))
+    if known.state in END_STATES and job.restarts == (known.restarts or 0):
+        _fill(job, known, (*_OF_SUBMISSION, *_OF_END, "reason"))
+    job.cause, job.evidence = find_cause(job, row.steps)
+    return job
+
+
+def unseen_attempt(known: Job, number: int) -> Job:
+    """An attempt of which nothing is known but that it was requeued."""
+    job = Job(known.job_id, "REQUEUED", restarts=number - 1, array=known.array, is_cron=known.is_cron)
+    _fill(job, known, (*_OF_JOB, "time_limit_seconds"))
+    return job
+
+
+def adds_nothing(known: Job, job: Job) -> bool:
+    """Is this the known record again, but for the time that has passed?"""
+    if job.state != known.state or job.restarts != known.restarts:
+        return False
+    if job.state in END_STATES:
+        return (job.submit_time, job.end_time) == (known.submit_time, known.end_time)
+    again = structs.replace(
+        job,
+        reason=None if job.reason == "None" else job.reason,
+        run_time_seconds=known.run_time_seconds,
+        captured_at=known.captured_at,
+        cause=known.cause,
+        evidence=known.evidence,
+    )
+    return again == known or carry_over(known, again) == known

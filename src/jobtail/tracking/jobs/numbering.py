@@ -1,0 +1,62 @@
+"""Matches accounting's rows to a job's attempts.
+
+The queue numbers attempts by its restart count. Accounting does not number them, and lacks a row for some, so
+counting rows is not enough. But each attempt has a submit time of its own, which both give. Rows with a known
+submit time take that attempt's number, and the others fill the gaps between them in order.
+"""
+
+from bisect import bisect_left
+from typing import TypeAlias
+
+from jobtail.model.attempts import AccountingRow, JobRows
+from jobtail.model.records import Job
+from jobtail.model.tracked import TrackedJob
+
+NumberedRows: TypeAlias = dict[int, AccountingRow]
+
+
+def number_rows(entry: TrackedJob, rows: JobRows, newer: Job | None = None) -> NumberedRows:
+    """Rows that accounting has already settled, but for the last, are left out.
+
+    `newer` is a record from the queue that the entry has yet to take.
+    """
+    rows = [row for row in rows if (row.job.submit_time or 0) >= entry.accounted_submit_time]
+    if not rows:
+        return {}
+    known = _known_numbers(entry, newer)
+    times = [row.job.submit_time or 0 for row in rows]
+    is_cron = entry.job.is_cron or any(row.job.is_cron for row in rows)
+    current = newer or entry.job
+    if not is_cron and not entry.accounted_number and known.keys().isdisjoint(times):
+        # The times do not compare, as for a capture in an unknown zone, or else every row is an earlier one.
+        ended_at = rows[-1].job.end_time
+        if ended_at is None or ended_at > (current.submit_time or 0):
+            last = max(len(rows), (current.restarts or 0) + 1)
+            return dict(enumerate(rows, last - len(rows) + 1))
+    known_times = sorted(known)
+    numbered: NumberedRows = {}
+    previous = 0
+    for position, (row, time) in enumerate(zip(rows, times, strict=True)):
+        number = known.get(time)
+        if number is None:
+            later = bisect_left(known_times, time)
+            number = max(previous, known[known_times[later - 1]] if later else 0) + 1
+            if later < len(known_times):
+                ceiling = known[known_times[later]]
+                if is_cron and not later:  # its earlier runs are too many to have been asked for
+                    number = max(number, ceiling - (bisect_left(times, known_times[0]) - position))
+                if number >= ceiling:
+                    continue
+        numbered[number], previous = row, number
+    return numbered
+
+
+def _known_numbers(entry: TrackedJob, newer: Job | None) -> dict[int, int]:
+    """Numbers by submit time. Slurm raises the count first, so of two with one time the first wins."""
+    pairs: list[tuple[int | None, int]] = [(entry.accounted_submit_time, entry.accounted_number)]
+    pairs += [(end.job.submit_time, end.number) for end in entry.open_ends]
+    if entry.state is not None:
+        pairs.append((entry.job.submit_time, entry.attempt_number))
+    if newer is not None:
+        pairs.append((newer.submit_time, (newer.restarts or 0) + 1))
+    return {time: number for time, number in reversed(pairs) if time}
