@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import time
 
 import pytest
@@ -111,7 +112,7 @@ def test_a_huge_array_shows_exactly_its_four_failures(bench, rows, ask):
     bench.replay(dump(0, good, *(J(50 + n, "FAILED", "1:0", array=(50, str(n)), end=T0) for n in bad)))
     assert ids(rows("--failed", "--tasks")) == "50_7 50_4242 50_65000 50_99999"
     assert rows(50)[0]["task_counts"] == {"FAILED": 4, "COMPLETED": 99_996}
-    assert "failed [7,4242,65000,99999], 99,996 completed" in ask("jobs").stdout
+    assert re.search(r"failed \[7,4242,65000,99999\], .*99,996 completed", ask("jobs").stdout)
 
 
 def test_terminals_show_local_time_and_json_utc(queue, rows, ask, monkeypatch):

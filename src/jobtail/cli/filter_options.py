@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from jobtail.cli.completion import complete_choice, complete_job
-from jobtail.queries.filters import EVENT_FILTERS, Filter, JobId, read_filter, read_job_id
+from jobtail.queries.filters import EVENT_FILTERS, Filter, read_filter
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 
@@ -56,13 +56,6 @@ def filter_options(names: Collection[str]) -> Callable[[_Command], _Command]:
 def chosen_filter(options: Mapping[str, Any]) -> Filter:
     try:
         return read_filter(_pairs(options), time.time(), EVENT_FILTERS)
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
-
-
-def chosen_job(text: str) -> JobId:
-    try:
-        return read_job_id(text)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
 

@@ -98,10 +98,8 @@ def _why(row: JobRow) -> str | None:
     if row.task_states and row.task_counts:
         # Which tasks went wrong matters most, so it comes first, where no cut reaches it.
         wrong = [state for state in row.task_states if state in UNSUCCESSFUL_ENDS or state == VANISHED]
-        words[:0] = [
-            *(f"{state.lower()} [{row.task_states[state]}]" for state in wrong),
-            *(f"{count:,} {state.lower()}" for state, count in row.task_counts.items() if state not in wrong),
-        ]
+        words[:0] = [f"{state.lower()} [{row.task_states[state]}]" for state in wrong]
+        words += [f"{n:,} {state.lower()}" for state, n in row.task_counts.items() if state not in wrong]
     return ", ".join(words) or None
 
 

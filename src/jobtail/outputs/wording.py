@@ -8,6 +8,7 @@ from jobtail.model.events import Event, StoredEvent
 from jobtail.model.states import UNSUCCESSFUL_ENDS
 from jobtail.model.text import clip, printable
 from jobtail.model.times import brief_duration
+from jobtail.outputs import manager_wording
 from jobtail.outputs.json_lines import json_line as json_line
 
 CAUSE_WORDS = {
@@ -28,19 +29,7 @@ CAUSE_WORDS = {
     "exit_status": "exited with an error",
     "requeued": "on request",
 }
-_TROUBLE = frozenset(
-    {
-        "job_stalled",
-        "job_vanished",
-        "job_near_limit",
-        "node_suspect",
-        "task_looping",
-        "worker_suspect",
-        "manager_stalled",
-        "manager_silent",
-        "source_down",
-    }
-)
+_TROUBLE = frozenset({"job_stalled", "job_vanished", "job_near_limit", "node_suspect", "source_down"})
 # After these Slurm runs the job again, and its owner has nothing to mend.
 _ROUTINE_REQUEUES = (None, "requeued", "preempted", "node_failure")
 
@@ -51,11 +40,11 @@ def as_stored(event: Event) -> StoredEvent:
 
 
 def is_trouble(event: StoredEvent) -> bool:
+    if manager_wording.is_manager_event(event):
+        return manager_wording.is_trouble(event)
     kind = event["kind"]
     if kind == "job_requeued":
         return event.get("cause") not in _ROUTINE_REQUEUES
-    if kind in ("manager_exited", "manager_gone"):
-        return bool(event.get("tasks_left"))
     return kind in _TROUBLE or (kind == "job_state_changed" and event["to"] in UNSUCCESSFUL_ENDS)
 
 
@@ -70,14 +59,12 @@ def job_label(event: StoredEvent, whole: bool = False) -> str:
 
 def subject(event: StoredEvent, whole: bool = False) -> str:
     """What the event is about. Unless `whole`, a long name ends in an ellipsis."""
+    if manager_wording.is_manager_event(event):
+        return manager_wording.subject(event, whole)
     kind = event["kind"]
     if kind.startswith("job_"):
         return f"job {job_label(event, whole)}"
-    if "port" in event:
-        name = event["project"] or f"port {event['port']}"
-    elif kind == "task_exited":
-        name = f"task {event['task_id']}"
-    elif kind == "profile_recorded":
+    if kind == "profile_recorded":
         name = f"run {event['run'][:6]}"
     else:
         name = f"node {event['name']}" if kind.startswith("node_") else f"source {event['source']}"
@@ -96,13 +83,8 @@ def _cause(event: StoredEvent) -> str | None:
 def _requeue(event: StoredEvent) -> str:
     """Of the attempt that ended."""
     cause, code = event.get("cause"), event.get("exit_code")
-    why = (
-        ""
-        if cause is None
-        else " on request"
-        if cause == "requeued"
-        else f": {CAUSE_WORDS.get(cause, cause)}"
-    )
+    separator = " " if cause == "requeued" else ": "
+    why = f"{separator}{CAUSE_WORDS.get(cause, cause)}" if cause else ""
     facts = (
         code not in (None, "0:0") and f"exit {code}",
         event.get("attempt_state") and event.get("node_list") and f"was on {event['node_list']}",
@@ -130,7 +112,9 @@ def _suspicion(event: StoredEvent) -> str:
 
 def change(event: StoredEvent) -> str:
     """What happened to it."""
-    kind, count = event["kind"], event["count"]
+    if manager_wording.is_manager_event(event):
+        return manager_wording.change(event)
+    kind = event["kind"]
     ending = " ".join(filter(None, (event.get("exit_code"), event.get("signal"))))
     if kind == "job_requeued":
         words: list[Any] = [_requeue(event)]
@@ -146,29 +130,23 @@ def change(event: StoredEvent) -> str:
             words.append(f"({'now: ' if event['from'] == event['to'] else ''}{event['reason']})")
     elif kind == "job_vanished":
         words = ["vanished", event["from"] and f"while {event['from']}"]
-    elif kind == "task_exited":
-        words = ["exited", ending, event["result"] != "SUCCESS" and event["result"]]
     elif kind == "profile_recorded":
         words = [f"{event['seconds']:g} s, {event['threads']} threads,", f"imbalance {event['imbalance']}"]
         words.append(event["change_seconds"] is not None and f"({event['change_seconds']:+g} s)")
-    elif kind.startswith(("workers_", "tasks_")):
-        noun, _, verb = kind.partition("_")
-        words = [str(count), noun if count != 1 else noun[:-1], verb]
     else:
-        verb = "queue drained" if kind == "queue_drained" else kind.partition("_")[2]
-        reason = event.get("reason")
-        words = [f"{verb}: {reason}" if reason else verb, event.get("hint") and f"({event['hint']})"]
-        words.append(event.get("tasks_left") and f"with {event['tasks_left']} tasks left")
+        verb = kind.partition("_")[2]
+        words = [f"{verb}: {event['reason']}" if event.get("reason") else verb]
     return printable(" ".join(word for word in words if word))
 
 
 def detail(event: StoredEvent) -> str:
     """Whose it is, and what else helps to tell it from its like."""
+    if manager_wording.is_manager_event(event):
+        return manager_wording.detail(event)
     ran = (event.get("exit_code") or event.get("attempt_state")) and event.get("run_time_seconds")
     parts = (
-        event.get("user") or event.get("owner"),
+        event.get("user"),
         event["kind"].startswith("job_") and event["name"],
-        event.get("host"),
         event.get("command"),
         ran and f"ran {brief_duration(ran)}",
     )

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from jobtail.cli import terminal
+from jobtail.cli import managers, terminal
 from jobtail.cli.completion import complete_job
-from jobtail.cli.filter_options import chosen_job
 from jobtail.cli.options import cluster_option, config_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.model.errors import JobtailError
 from jobtail.queries.events import History, job_histories
+from jobtail.queries.filters import read_job_id
 from jobtail.queries.job_lookup import is_known, no_such_job, resolve
 
 
@@ -25,20 +25,26 @@ def command(
 ) -> None:
     """Show one job's timeline.
 
-    JOB is a job id, an array's id, or one task as 1234_7.
+    JOB is a job id, an array's id, one task as 1234_7, or the project name of a Work Queue manager.
     """
-    typed, store = chosen_job(job), open_store(config, state_dir, cluster)
+    store = open_store(config, state_dir, cluster)
     say_if_stale(store, to_stderr=as_json)
+    try:
+        typed = read_job_id(job)
+    except ValueError as error:
+        if managers.show(store, job, cluster, as_json):
+            return
+        raise click.UsageError(f"{error}. No manager has that name either.") from None
     found = [
         (named, history)
         for named in resolve(store, typed, cluster) or [typed]
         for history in reversed(job_histories(store, named, cluster))
     ]
-    if not found and is_known(store, typed, cluster):
-        raise JobtailError(
-            f"no event of job {typed} is stored; `jobtail jobs {typed}` has what is known of it"
-        )
     if not found:
+        if is_known(store, typed, cluster):
+            raise JobtailError(f"no event of job {typed} is stored; `jobtail jobs {typed}` has what is known")
+        if managers.show(store, job, cluster, as_json):
+            return
         raise JobtailError(f"no event of job {typed} is stored: {no_such_job(store, typed, cluster)}")
     if as_json:
         _print_newest([history for _, history in found])
