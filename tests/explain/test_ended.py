@@ -11,7 +11,7 @@ def test_time_advice_comes_from_the_owners_earlier_completed_jobs_of_that_name(r
     records.add(300, "FAILED", run_time_seconds=99_999, end_time=T0 - 5000)
     records.add(1, "TIMEOUT", run_time_seconds=7200, time_limit_seconds=7200)
     assert records.explain(1).advice == [
-        "It ran into its 2:00:00 limit; your 14 earlier jobs of this name needed up to 1:58:00. "
+        "It ran into its limit of 2:00:00; your 14 earlier jobs of this name needed up to 1:58:00. "
         "Try --time=3:00:00."
     ]
 
@@ -19,7 +19,7 @@ def test_time_advice_comes_from_the_owners_earlier_completed_jobs_of_that_name(r
 def test_memory_advice_is_for_each_node_and_admits_what_is_not_known(records):
     records.add(1, "OUT_OF_MEMORY", node_list="n[1-4]", memory_bytes=32 * GIB, max_rss_bytes=20 * GIB)
     said = records.why(1)
-    assert "20 GB of its 32 GB" in said and "true peak can be higher" in said
+    assert "20 GB of memory, and had asked for 32 GB" in said and "true peak can be higher" in said
     assert "how much is needed is not known. Try --mem=16G." in said
 
 

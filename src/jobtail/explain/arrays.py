@@ -78,7 +78,7 @@ def _say_failures(asking: Asking, told: Explanation, array: Submission, groups: 
 
 def _advise_for(told: Explanation, tasks: str, advice: list[str]) -> None:
     if advice:
-        which = "Task" if tasks.isdecimal() else "Each of tasks"
+        which = "For task" if tasks.isdecimal() else "For each of tasks"
         told.advise(f"{which} {_some(tasks, _TASKS_ADVISED)}: {' '.join(advice)}")
 
 

@@ -4,7 +4,7 @@ from jobtail.explain import causes
 from jobtail.explain.asking import Asking
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.reasons import waiting_meaning
-from jobtail.explain.words import amount, label, listed, when
+from jobtail.explain.words import amount, command_id, label, listed, when
 from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.queries.dependencies import MOST_JOBS_FOLLOWED, Link, follow
 from jobtail.store import StoredJob
@@ -58,7 +58,7 @@ def _advise_on_broken_chain(told: Explanation, stored: StoredJob, links: list[Li
         told.advise(f"Start with the job at the root: `jobtail why {label(root.job.entry.job)}`.")
     stuck = [link.target for link in links[:-1] if link.job and link.job.state == "PENDING"]
     if stored.state == "PENDING":
-        stuck.insert(0, label(job) if stored.entry.count == 1 else stored.entry.public_id)
+        stuck.insert(0, command_id(job) if stored.entry.count == 1 else stored.entry.public_id)
     if len(stuck) > 20:
         told.advise(f"Cancel the jobs that wait ({listed(stuck)}), and submit the chain again.")
     elif stuck:

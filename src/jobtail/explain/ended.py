@@ -4,18 +4,21 @@ from jobtail.explain import causes, chains, resources
 from jobtail.explain.asking import Asking
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.nodes import say_node_trouble
-from jobtail.explain.words import amount, slurm_time, title, when
+from jobtail.explain.words import amount, span, title, when
 from jobtail.model.records import Job
 from jobtail.queries import why
 from jobtail.store import StoredJob
 
 _ATTEMPTS_SHOWN = 3
+_SHOWN_BY_EXIT_CODE = ("exit_status", "command_not_found", "not_executable")  # the answer itself has the code
 
 
 def explain_end(asking: Asking, stored: StoredJob) -> Explanation:
     job = stored.entry.job
     told = Explanation([f"{title(job)} {causes.own_outcome(job)}."])
-    told.say(causes.meaning(job), job.evidence and f"Evidence: {job.evidence}.")
+    told.say(causes.meaning(job))
+    if job.evidence and job.cause not in _SHOWN_BY_EXIT_CODE:
+        told.say(f"Evidence: {job.evidence}.")
     ended = f" {when(job.end_time, asking.now)}" if job.end_time else ""
     if job.cause == "launch_failed":
         told.say(job.node_list and f"Slurm tried to start it on {job.node_list}{ended}.")
@@ -64,6 +67,7 @@ def say_earlier_attempts(asking: Asking, told: Explanation, stored: StoredJob, h
     shown = attempts[-_ATTEMPTS_SHOWN:]
     if (count := max(len(attempts), job.restarts or 0)) > len(shown):
         rest = f"`jobtail show {stored.entry.public_id}` has its history"
+        rest = rest if attempts else "jobtail has no record of how that went"
         told.say(f"It had {amount(count, 'earlier attempt')}; {rest}.")
     told.say(*(f"Attempt {number} {_story(attempt, asking.now)}." for number, attempt in shown))
 
@@ -71,7 +75,7 @@ def say_earlier_attempts(asking: Asking, told: Explanation, stored: StoredJob, h
 def _story(attempt: Job, now: int) -> str:
     details = [
         attempt.end_time and when(attempt.end_time, now),
-        attempt.run_time_seconds and f"after {slurm_time(attempt.run_time_seconds)}",
+        attempt.run_time_seconds and f"after {span(attempt.run_time_seconds)}",
         attempt.node_list and f"on {attempt.node_list}",
     ]
     known = ", ".join(detail for detail in details if detail)

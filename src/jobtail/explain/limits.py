@@ -7,7 +7,7 @@ helps. It does for a limit on jobs that run together, and never for one on a sin
 
 import re
 
-from jobtail.explain.words import Meaning, amount, size, slurm_time
+from jobtail.explain.words import Meaning, amount, size, span
 from jobtail.model.records import Job
 
 _RESOURCES = {
@@ -81,7 +81,7 @@ def _asked(resource: str, job: Job) -> str:
     asked = {
         "CPUs": job.cpus and amount(job.cpus, "CPU"),
         "memory": job.memory_bytes and size(job.memory_bytes),
-        "run time": job.time_limit_seconds and slurm_time(job.time_limit_seconds),
+        "run time": job.time_limit_seconds and span(job.time_limit_seconds),
         "licences": job.licenses,
         _RESOURCES["gres"]: job.gpus and amount(job.gpus, "GPU"),
     }.get(resource)

@@ -11,7 +11,7 @@ _NEARLY_ALL = 0.75
 
 
 def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) -> None:
-    if job.cause in why.NOT_FAILURES or (job.cause is None and job.state == "COMPLETED"):
+    if job.cause in why.CHOSEN_ENDS or (job.cause is None and job.state == "COMPLETED"):
         return
     if suspect := why.suspicion(asking.store, cluster, job):
         told.say(

@@ -5,8 +5,8 @@ from jobtail.explain.asking import Asking
 from jobtail.explain.ended import say_earlier_attempts
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.reasons import reason_word, waiting_meaning
-from jobtail.explain.stalls import say_stall
-from jobtail.explain.words import amount, command_id, label, listed, size, slurm_time, title, when
+from jobtail.explain.stalls import WHEN_SUSPENDED, say_stall
+from jobtail.explain.words import amount, command_id, label, listed, size, span, title, when
 from jobtail.model.records import Job
 from jobtail.model.states import WAITING_STATES
 from jobtail.queries import resources
@@ -48,11 +48,12 @@ def say_wait(asking: Asking, told: Explanation, stored: StoredJob) -> None:
     if reason.startswith("Dependency"):
         chains.say_chain(asking, told, stored)
         return
+    _say_contention(asking, told, stored.cluster, job)
     asks = [
         job.cpus and amount(job.cpus, "CPU"),
         job.gpus and amount(job.gpus, "GPU"),
         job.memory_bytes and f"{size(job.memory_bytes)} of memory",
-        job.time_limit_seconds and f"{slurm_time(job.time_limit_seconds)} of time",
+        job.time_limit_seconds and f"{span(job.time_limit_seconds)} of time",
     ]
     if job.submit_time:
         wants = listed([ask for ask in asks if ask])
@@ -63,7 +64,6 @@ def say_wait(asking: Asking, told: Explanation, stored: StoredJob) -> None:
         told.say(f"Slurm expects to start it {when(job.start_time, now)}. That is an estimate, and can move.")
     elif "held" not in (job.reason or "").lower():
         told.say("Slurm has given no estimate of when it will start.")
-    _say_contention(asking, told, stored.cluster, job)
 
 
 def _say_contention(asking: Asking, told: Explanation, cluster: str, job: Job) -> None:
@@ -81,14 +81,19 @@ def _say_progress(told: Explanation, job: Job, state: str, now: int) -> None:
         told.say(
             f"It started {when(job.start_time, now)}" + (f", on {job.node_list}." if job.node_list else ".")
         )
+    if state == "SUSPENDED":
+        told.advise(WHEN_SUSPENDED)
+    if job.usage and job.usage.max_rss_bytes and job.memory_bytes:
+        used = size(job.usage.max_rss_bytes)
+        told.say(f"It has used up to {used} of memory so far, and asked for {size(job.memory_bytes)}.")
     if state != "RUNNING" or not job.start_time or not job.time_limit_seconds:
         return
     end = job.end_time or job.start_time + job.time_limit_seconds  # Slurm's allows for pauses
     verb = "is" if end >= now else "was"
-    told.say(f"Its time limit of {slurm_time(job.time_limit_seconds)} {verb} up {when(end, now)}.")
+    told.say(f"Its time limit of {span(job.time_limit_seconds)} {verb} up {when(end, now)}.")
     if 0 < end - now < job.time_limit_seconds / 10:
         told.advise(
-            f"It has {slurm_time(end - now)} left. If it needs longer, ask an administrator now for "
+            f"It has {span(end - now)} left. If it needs longer, ask an administrator now for "
             f"`scontrol update JobId={command_id(job)} TimeLimit+={max(1, job.time_limit_seconds // 120)}`."
         )
 

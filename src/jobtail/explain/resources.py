@@ -1,7 +1,7 @@
 """Time, memory and CPUs: what a job used against what it asked for, and what to ask for next time."""
 
 from jobtail.explain.explanation import Explanation
-from jobtail.explain.words import GIB, amount, memory_option, percent, size, slurm_time, time_option
+from jobtail.explain.words import GIB, memory_option, percent, size, span, time_option
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Job
 from jobtail.model.times import MINUTE
@@ -26,21 +26,21 @@ def _node_count(job: Job) -> int:
 def say_usage(told: Explanation, job: Job, ended: str) -> None:
     ran = f"It ran on {job.node_list}" if job.node_list else "It ran"
     if job.run_time_seconds is not None:
-        ran += f" for {slurm_time(job.run_time_seconds)}"
+        ran += f" for {span(job.run_time_seconds)}"
     if job.run_time_seconds is not None and job.time_limit_seconds:
-        ran += f" of the {slurm_time(job.time_limit_seconds)} allowed"
+        ran += f" (its limit was {span(job.time_limit_seconds)})"
     told.say(ran + (f", and ended{ended}." if ended else "."))
-    used = []
-    if job.max_rss_bytes and job.memory_bytes:
-        used.append(f"{size(job.max_rss_bytes)} of its {size(job.memory_bytes)} of memory")
-    if (ratio := _cpu_ratio(job)) is not None and job.cpus:
-        used.append(f"{percent(ratio)} of the time of its {amount(job.cpus, 'CPU')}")
-    if used:
-        told.say(f"It used {', and '.join(used)}.")
-    if job.memory_bytes and not job.max_rss_bytes:
-        told.say(f"It had {size(job.memory_bytes)} of memory; how much it used is not known.")
-    elif job.cause == "out_of_memory" and (job.max_rss_bytes or 0) < (job.memory_bytes or 0):
+    had, used = job.memory_bytes, job.max_rss_bytes
+    if had and used:
+        told.say(f"It used up to {size(used)} of memory, and had asked for {size(had)}.")
+    elif had:
+        told.say(f"It had asked for {size(had)} of memory; how much it used is not known.")
+    if had and used and used < had and job.cause == "out_of_memory":
         told.say("Slurm measures memory only now and then, so the true peak can be higher.")
+    ratio = _cpu_ratio(job)
+    if ratio is not None and job.cpus and (job.run_time_seconds or 0) >= MINUTE:
+        cpus = "Its CPU was" if job.cpus == 1 else f"Its {job.cpus:,} CPUs were"
+        told.say(f"{cpus} busy {percent(ratio)} of the time.")
 
 
 def advise_on_time(told: Explanation, job: Job, like: Needs, whose: str) -> None:
@@ -50,12 +50,12 @@ def advise_on_time(told: Explanation, job: Job, like: Needs, whose: str) -> None
         told.advise("Ask for more time with --time.")
         return
     longest = like.seconds
-    start = f"It ran into its {slurm_time(limit)} limit"
+    start = f"It ran into its limit of {span(limit)}"
     if not longest:
         told.advise(f"{start}. How long is needed is not known; try twice that: {time_option(2 * limit)}.")
         return
     option = time_option(max(longest * _MARGIN, limit * 1.5))
-    told.advise(f"{start}; {whose} needed up to {slurm_time(longest)}. Try {option}.")
+    told.advise(f"{start}; {whose} needed up to {span(longest)}. Try {option}.")
     if longest < limit / 2:
         told.advise("They were far quicker. If this one's input was no bigger, look for where it hung.")
 
@@ -75,7 +75,8 @@ def advise_on_memory(told: Explanation, job: Job, like: Needs, whose: str) -> No
 
 def may_have_lacked_memory(job: Job) -> bool:
     """Without cgroups, Slurm kills a job that passes its memory with signal 9, and records no more."""
-    if job.cause != "signal" or job.exit_code not in ("0:9", "137:0"):
+    code = {"signal": job.exit_code, "step_failed": job.derived_exit_code}.get(job.cause or "")
+    if code not in ("0:9", "137:0"):
         return False
     return bool(job.memory_bytes and (job.max_rss_bytes or 0) >= job.memory_bytes * _NEARLY_ALL)
 

@@ -6,6 +6,7 @@ from jobtail.model.records import Job
 
 _TELL = "Tell the cluster's administrators, and give them the job's id."
 _LOOK = "Read its log. If it has hung, `scancel {id}` stops it from using up your allocation."
+WHEN_SUSPENDED = "If a more urgent job paused it, it goes on by itself. Otherwise ask the administrators."
 # A waiting job's own reason says what to do, so its stalls have no advice.
 _STALLS = {
     "dependency_never_satisfied": ("it waits for something that cannot happen", None),
@@ -16,11 +17,11 @@ _STALLS = {
     ),
     "stuck_completing": ("it has ended, but Slurm cannot finish clearing up on its nodes", _TELL),
     "stuck_configuring": ("it has its nodes, but they have not finished starting up", _TELL),
-    "stuck_prolog": ("the cluster's set-up script (the prolog) has not finished, so it has not begun", _TELL),
-    "suspended": (
-        "it is paused, and does no work",
-        "If a more urgent job paused it, it goes on by itself. Otherwise ask the cluster's administrators.",
+    "stuck_in_prolog": (
+        "the cluster's set-up script (the prolog) has not finished, so it has not begun",
+        _TELL,
     ),
+    "suspended": ("it is paused, and does no work", WHEN_SUSPENDED),
     "over_time_limit": ("it is past its time limit, and Slurm has not stopped it", _TELL),
     "node_not_responding": (
         "a node that it runs on does not answer Slurm",

@@ -40,7 +40,7 @@ def command_id(job: Job) -> str:
     """The id to give to scancel or scontrol."""
     if job.array and not job.array.tasks.isdecimal():
         return f"'{job.array.job_id}_[{job.array.tasks}]'"
-    return label(job)
+    return job.het_job_id or label(job)  # the components wait, and are held and cancelled, as one
 
 
 def amount(count: int, noun: str) -> str:
@@ -58,6 +58,14 @@ def slurm_time(seconds: float) -> str:
     days, rest = divmod(int(seconds), DAY)
     hours, tail = rest // HOUR, f"{rest % HOUR // MINUTE:02}:{rest % MINUTE:02}"
     return f"{days}-{hours:02}:{tail}" if days else f"{hours}:{tail}"
+
+
+def span(seconds: float) -> str:
+    """For prose, where few would know Slurm's "2-00:00:00"."""
+    days, rest = divmod(int(seconds), DAY)
+    if not days:
+        return slurm_time(rest)
+    return amount(days, "day") + (f" and {slurm_time(rest)}" if rest else "")
 
 
 def time_option(seconds: float) -> str:

@@ -18,10 +18,11 @@ from jobtail.tracking.suspects.tracker import Suspect, suspect_space
 MOST_LIKE_JOBS = 500
 NEIGHBOUR_WINDOW = 15 * MINUTE
 # Ends that somebody chose, or that a limit brought about, say nothing about a node.
-NOT_FAILURES = (
-    *("cancelled", "cancelled_by_owner", "cancelled_by_other", "dependency_failed"),
-    *("time_limit", "out_of_memory", "deadline", "preempted", "requeued"),
+CHOSEN_ENDS = (
+    *("cancelled", "cancelled_by_owner", "cancelled_by_other"),
+    *("dependency_failed", "deadline", "preempted", "requeued"),
 )
+NOT_FAILURES = (*CHOSEN_ENDS, "time_limit", "out_of_memory")
 _ONE_JOB = "public_id = ? AND cluster = ? AND incarnation = ?"
 _CLEAN = "state = 'COMPLETED' AND +cause IS NULL"
 
