@@ -8,17 +8,27 @@ from jobtail.collectors.base import Collector
 from jobtail.collectors.files.collector import FileCollector
 from jobtail.collectors.managers import ManagerCollector
 from jobtail.collectors.slurm.accounting import AccountingCollector
+from jobtail.collectors.slurm.history import HistoryCollector
+from jobtail.collectors.slurm.licenses import LicenseCollector
 from jobtail.collectors.slurm.nodes import NodeCollector
 from jobtail.collectors.slurm.progress import ProgressCollector
 from jobtail.collectors.slurm.queue import QueueCollector
+from jobtail.collectors.slurm.reservations import ReservationCollector
+from jobtail.collectors.slurm.sdiag import SdiagCollector
+from jobtail.collectors.slurm.shares import ShareCollector
 
 COLLECTORS: list[type[Collector[Any]]] = [
     FileCollector,
     ManagerCollector,
     QueueCollector,
     AccountingCollector,
+    HistoryCollector,
     NodeCollector,
     ProgressCollector,
+    SdiagCollector,
+    ShareCollector,
+    LicenseCollector,
+    ReservationCollector,
 ]
 
 

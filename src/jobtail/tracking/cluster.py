@@ -9,7 +9,7 @@ from jobtail.tracking.jobs.gauges import add_jobs
 from jobtail.tracking.jobs.tracker import JobTracker
 from jobtail.tracking.managers.gauges import add_managers
 from jobtail.tracking.managers.tracker import ManagerTracker
-from jobtail.tracking.node_gauges import add_nodes
+from jobtail.tracking.node_gauges import add_demand, add_nodes
 from jobtail.tracking.nodes import NodeTracker
 from jobtail.tracking.profiles import ProfileTracker
 from jobtail.tracking.scheduler_stats import SchedulerTracker
@@ -33,7 +33,9 @@ class Cluster:
         if isinstance(record, Job):
             self.jobs.observe(record, snapshot, fingerprint)
         elif isinstance(record, Node):
-            self.observe_nodes([record], snapshot)
+            self.nodes.observe(record, snapshot)
+            if (record.name in self.nodes.silent) != (record.name in self._silent):
+                self.pass_on_silent_nodes(snapshot)
         elif isinstance(record, SchedulerStats):
             self.scheduler.observe(record, snapshot)
         elif isinstance(record, Manager):
@@ -44,13 +46,6 @@ class Cluster:
             self.managers.observe_log(record, snapshot)
         else:
             self.profiles.observe(record, snapshot)
-
-    def observe_nodes(self, nodes: list[Node], snapshot: Snapshot, is_whole: bool = False) -> None:
-        for node in nodes:
-            self.nodes.observe(node, snapshot)
-        if is_whole:
-            self.nodes.listed(snapshot, {node.name for node in nodes})
-        self.pass_on_silent_nodes(snapshot)
 
     def pass_on_silent_nodes(self, snapshot: Snapshot) -> None:
         """A job stalls when its node stops responding."""
@@ -87,6 +82,7 @@ class Cluster:
     def fill(self, page: Samples, settings: MetricSettings, sources: dict[str, Health]) -> None:
         add_jobs(page, self.name, self.jobs, settings)
         add_nodes(page, self.name, self.nodes, self._work.now)
-        self.scheduler.fill(page, settings.by_user)
+        add_demand(page, self.name, self.nodes, self.jobs.index.totals.waiting())
+        self.scheduler.fill(page, settings.by_user, sources)
         add_managers(page, self.name, self.managers, sources, settings.max_managers)
         self.profiles.fill(page)

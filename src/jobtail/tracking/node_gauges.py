@@ -4,6 +4,7 @@ from collections import Counter
 
 from jobtail.model.metrics import Family, Labels, Samples, gauge
 from jobtail.model.node_states import FAULTY_STATES, UNAVAILABLE_STATES, summary_state
+from jobtail.tracking.jobs.totals import Totals
 from jobtail.tracking.nodes import OUTAGES_OF_FLAPPING, NodeTracker
 
 _USES = "that are allocated, idle or unavailable"
@@ -25,6 +26,15 @@ IN_PARTITION = {
         "A partition's memory that is allocated, idle or unavailable.",
     ),
 }
+# In the order of a row of Totals.
+WAITING = (
+    gauge("partition_waiting_jobs", "partition", "Jobs that wait only for nodes or for their turn."),
+    gauge("partition_waiting_cpus", "partition", "The CPUs that those jobs ask for."),
+    gauge("partition_waiting_gpus", "partition", "The GPUs that those jobs ask for."),
+    gauge("partition_waiting_memory_bytes", "partition", "The memory that those jobs ask for."),
+)
+# More nodes would not start a job that is held, or that waits for another job, a limit or a licence.
+_WAITS_FOR_NODES = frozenset({"Resources", "Priority", "None", "ReqNodeNotAvail", "NodeDown"})
 UNAVAILABLE = gauge(
     "node_unavailable_since_timestamp_seconds", "node state", "Since when a node has been out of service."
 )
@@ -48,6 +58,18 @@ def add_nodes(page: Samples, cluster: str, nodes: NodeTracker, now: float) -> No
     for name, suspect in nodes.suspects.table.live.items():
         if suspect.cleared_at is None:
             page.set(SUSPECT, (cluster, name), suspect.named_at)
+
+
+def add_demand(page: Samples, cluster: str, nodes: NodeTracker, waiting: Totals) -> None:
+    """A job counts in each partition that it may run in, as a node does in each that it is in."""
+    demand = {partition: [0] * len(WAITING) for partition, _ in nodes.capacity.nodes() if partition}
+    for (reason, partitions), amounts in waiting.items():
+        for partition in set(partitions.split(",")) if reason in _WAITS_FOR_NODES else ():
+            if partition in demand:
+                demand[partition] = [a + b for a, b in zip(demand[partition], amounts, strict=True)]
+    for partition, amounts in demand.items():
+        for family, amount in zip(WAITING, amounts, strict=True):
+            page.set(family, (cluster, partition), amount)
 
 
 def _add_capacity(page: Samples, cluster: str, nodes: NodeTracker) -> None:

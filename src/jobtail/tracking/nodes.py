@@ -26,8 +26,6 @@ from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.suspects.tracker import SuspectTracker
 from jobtail.tracking.unit_of_work import UnitOfWork
 
-__all__ = ["OUTAGES_OF_FLAPPING", "NodeTracker", "TrackedNode", "node_space", "summary_state"]
-
 OUTAGES_OF_FLAPPING = 3  # within a day
 
 OUTAGES = counter("node_outages_total", "state", "Times that a working node went down, silent or to drain.")
@@ -159,6 +157,8 @@ def _fill_unknown(node: Node, earlier: Node, is_same_snapshot: bool) -> None:
         node.partitions = earlier.partitions
     elif is_same_snapshot:  # sinfo prints a node once for each of its partitions
         node.partitions = tuple(dict.fromkeys((*(earlier.partitions or ()), *node.partitions)))
+    if _is_cut_from(node.reason, earlier.reason):
+        node.reason = earlier.reason
     keeps_reason = node.state == earlier.state or (_needs_reason(node) and _needs_reason(earlier))
     if keeps_reason and node.reason in (None, earlier.reason):
         node.reason = earlier.reason
@@ -176,10 +176,14 @@ def _has_new_state(node: Node, earlier: Node) -> bool:
     return node.state != earlier.state and not is_only_named
 
 
+def _is_cut_from(reason: str | None, whole: str | None) -> bool:
+    """sinfo cuts a reason at its column's width, and the parser marks the place."""
+    return bool(reason and whole and reason.endswith("…") and whole.startswith(reason[:-1]))
+
+
 def _has_new_reason(node: Node, earlier: Node) -> bool:
-    return node.reason != earlier.reason and not (
-        _needs_reason(node) and None in (node.reason, earlier.reason)
-    )
+    is_left_out = _needs_reason(node) and None in (node.reason, earlier.reason)
+    return node.reason != earlier.reason and not (is_left_out or _is_cut_from(earlier.reason, node.reason))
 
 
 def _since(node: Node, earlier: TrackedNode | None, now: int) -> int | None:

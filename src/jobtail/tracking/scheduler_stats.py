@@ -13,6 +13,7 @@ from jobtail.model.limits import LARGEST_NUMBER
 from jobtail.model.metrics import Family, Samples, counter, gauge
 from jobtail.model.records import CallLoad, SchedulerStats
 from jobtail.model.times import HOUR
+from jobtail.tracking.health import Health
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
@@ -104,16 +105,18 @@ class SchedulerTracker:
             return
         last, decay = history.last, 0.5 ** (max(0, time - history.time) / _HALF_LIFE)
         has_restarted = _has_shrunk(stats.calls, last.calls)
+        # A controller that has just started prints no time of reset, and later gains one without a reset.
+        is_new_day = last.reset_at not in (None, stats.reset_at)
         for name in _COUNTERS.keys() & stats.figures.keys():
             now, before = stats.figures[name], last.figures.get(name, 0)
-            is_reset = has_restarted if name == "backfilled_jobs" else stats.reset_at != last.reset_at
+            is_reset = has_restarted or (is_new_day and name != "backfilled_jobs")
             growth = now if is_reset or now < before else now - before
             history.totals[name] = min(history.totals.get(name, 0) + growth, LARGEST_NUMBER)
         history.calls = _grown(history.calls, stats.calls, () if has_restarted else last.calls, decay)
         history.users = _grown(history.users, stats.users, () if has_restarted else last.users, decay)
         # A capture may hold only the start of a report. The counts that it lacks stay as the baseline.
         counts = {name: last.figures[name] for name in _COUNTERS.keys() & last.figures.keys()}
-        if stats.reset_at != last.reset_at:
+        if is_new_day:
             counts = {name: count for name, count in counts.items() if name == "backfilled_jobs"}
         calls, users = stats.calls or last.calls, stats.users or (() if has_restarted else last.users)
         history.last = SchedulerStats(time, stats.reset_at, counts | stats.figures, calls, users)
@@ -126,12 +129,17 @@ class SchedulerTracker:
         if history and history.source == source:
             self._table.retire(self._cluster, history, history.time)
 
-    def fill(self, page: Samples, by_user: bool) -> None:
+    def fill(self, page: Samples, by_user: bool, sources: dict[str, Health]) -> None:
         history, cluster = self._table.live.get(self._cluster), self._cluster
         if history is None:
             return
         page.set(REPORTED, (cluster,), history.time)
-        for figures, series in ((history.last.figures, _GAUGES), (history.totals, _COUNTERS)):
+        # While sdiag fails, the last report's gauges would pass for the present. Counters stay true.
+        is_current = history.source not in sources or sources[history.source].queries.get("scheduler", True)
+        for figures, series in (
+            (history.last.figures if is_current else {}, _GAUGES),
+            (history.totals, _COUNTERS),
+        ):
             for name, (family, *labels) in series.items():
                 if (value := figures.get(name)) is not None:
                     page.set(family, (cluster, *labels), value / _MICROSECONDS if family is CYCLE else value)

@@ -1,13 +1,18 @@
-"""Asks for the nodes' states."""
+"""Asks for the nodes' states, and for what is allocated on each."""
 
 from jobtail.collectors.base import SLURM_KINDS, Collector, Outcome
+from jobtail.collectors.slurm.side_queries import ask_and_read
 from jobtail.config import SlurmSettings
-from jobtail.formats.slurm.node_text import parse_nodes
+from jobtail.formats.items import Problem
+from jobtail.formats.slurm.node_text import fingerprinted, parse_live_node
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.pipeline.core import Pipeline
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.tracker import Tracker
+
+# --all shows hidden partitions, and --details the GPUs in use where the site does not account for them.
+_COMMAND = ("scontrol", "--all", "--details", "show", "node")
 
 
 class NodeCollector(Collector[SlurmSettings]):
@@ -20,21 +25,36 @@ class NodeCollector(Collector[SlurmSettings]):
         return (settings.node_interval or settings.interval) if settings.nodes else None
 
     async def collect(self) -> Outcome:
-        command = ["scontrol", "--all", "show", "node"]
-        await self.tools.gate.call(
-            self._apply, await self.tools.commands.output(command, {"SLURM_TIME_FORMAT": "%s"})
-        )
+        # A slow reply must not undo what another source has learnt since it was asked for.
+        asked_at = await self.tools.gate.call(Pipeline.tick)
+        records = await ask_and_read(self.tools, fingerprinted, *_COMMAND)
+        await self.tools.gate.call(take_nodes, Snapshot(self.origin, self.origin.name, asked_at), records)
         return Outcome()
-
-    def _apply(self, pipeline: Pipeline, reply: bytes) -> None:
-        snapshot = Snapshot(self.origin, self.origin.name, pipeline.tick())
-        try:
-            nodes = parse_nodes(reply, snapshot.time)
-        except ValueError as error:
-            raise SourceError(str(error)) from None
-        if nodes:
-            pipeline.tracker.cluster(self.origin.cluster).observe_nodes(nodes, snapshot, is_whole=True)
 
     @classmethod
     def forget(cls, tracker: Tracker, origin: Origin) -> None:
         tracker.cluster(origin.cluster).forget_nodes(origin.name)
+
+
+def take_nodes(pipeline: Pipeline, snapshot: Snapshot, records: dict[int, bytes]) -> None:
+    """Only the records that have changed are parsed. One that cannot be read holds back no other."""
+    pipeline.tick()
+    cluster = pipeline.tracker.cluster(snapshot.origin.cluster)
+    names, problems = set(), []
+    for fingerprint, record in records.items():
+        if (name := cluster.nodes.unchanged(fingerprint)) is None:
+            try:
+                node = parse_live_node(record, snapshot.time)
+            except ValueError as error:
+                problems.append(Problem.of(error))
+                continue
+            cluster.nodes.observe(node, snapshot, fingerprint)
+            name = node.name
+        names.add(name)
+    if problems and not names:
+        raise SourceError(problems[0].message)
+    for problem in problems:
+        pipeline.reject(snapshot.origin, "scontrol show node", problem)
+    if not problems:
+        cluster.nodes.listed(snapshot, names)
+    cluster.pass_on_silent_nodes(snapshot)

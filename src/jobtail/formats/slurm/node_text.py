@@ -7,7 +7,6 @@ into records with a fingerprint that leaves those out, and only the records with
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from functools import lru_cache
 from sys import intern
 
@@ -122,29 +121,33 @@ def _tres_by_type(text: str | None) -> Counter[str | None]:
     return +counts
 
 
-def fingerprinted(reply: bytes) -> Iterator[tuple[int, bytes]]:
-    """A live reply's records, for `parse_live_node`, each after its fingerprint.
+def fingerprinted(reply: bytes) -> dict[int, bytes]:
+    """A live reply's records, for `parse_live_node`, by their fingerprints.
 
     Only administrators write a node's text, so the reply needs no secret.
     """
     records = reply.split(_RECORD_START)
     first = _RECORD_START[1:]
     records[:1] = [records[0].removeprefix(first)] if reply.startswith(first) else []
-    for record in records:
-        find = record.find
-        load = find(b"CPULoad=")
-        gres = find(b"Gres=", load)
-        free = find(b"FreeMem=", gres)
-        state = find(b"State=", free)
-        boot = find(b"BootTime=", state)
-        tres = find(b"CfgTRES=", boot)
-        power = find(b"CurrentWatts=", tres)
-        if power < 0:  # a search that fails makes those after it fail too
-            yield hash(record), record
-            continue
-        reason = find(b"Reason=", power)
-        notes = record[reason:] if reason > 0 else None
-        yield hash((record[:load], record[gres:free], record[state:boot], record[tres:power], notes)), record
+    if not records and b"No nodes in the system" not in reply:
+        raise ValueError("it lists no node")
+    return {_fingerprint(record): record for record in records}
+
+
+def _fingerprint(record: bytes) -> int:
+    find = record.find
+    load = find(b"CPULoad=")
+    gres = find(b"Gres=", load)
+    free = find(b"FreeMem=", gres)
+    state = find(b"State=", free)
+    boot = find(b"BootTime=", state)
+    tres = find(b"CfgTRES=", boot)
+    power = find(b"CurrentWatts=", tres)
+    if power < 0:  # a search that fails makes those after it fail too
+        return hash(record)
+    reason = find(b"Reason=", power)
+    notes = record[reason:] if reason > 0 else None
+    return hash((record[:load], record[gres:free], record[state:boot], record[tres:power], notes))
 
 
 def parse_live_node(record: bytes, now: int | None) -> Node:
@@ -152,4 +155,4 @@ def parse_live_node(record: bytes, now: int | None) -> Node:
 
 
 def parse_nodes(reply: bytes, now: int) -> list[Node]:
-    return [parse_live_node(record, now) for _, record in fingerprinted(reply)]
+    return [parse_live_node(record, now) for record in fingerprinted(reply).values()]
