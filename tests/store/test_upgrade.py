@@ -15,7 +15,7 @@ from msgspec import to_builtins
 from jobtail.queries.events import job_histories
 from jobtail.queries.filters import JobId
 from jobtail.queries.status import read_status
-from jobtail.store import EventFilter, Store, StoreReader
+from jobtail.store import EventFilter, Store, StoreReader, copies
 from tests.store.busy_day import CROWD, RELEASED, north, settings, south
 from tests.support import require, story, until
 from tests.support.commands import jobtail, json_lines
@@ -146,10 +146,11 @@ def test_a_reader_sees_what_the_release_saw_and_changes_nothing(state, events):
     assert (state / "jobtail.db").read_bytes() == STORE
 
 
-def test_events_and_clusters_are_read_without_a_copy(state, events, monkeypatch):
-    monkeypatch.delattr(StoreReader, "_private_copy")
+def test_events_and_the_status_are_read_without_a_whole_copy(state, events, monkeypatch):
+    monkeypatch.delattr(copies, "whole_copy")
     reader = StoreReader.open(state)
     assert reader.clusters() == ["north", "south"]
+    assert read_status(reader).written_at == reader.written_at()
     assert reader.written_at() >= sql(state, "SELECT max(recorded_at) FROM events")[0][0]
     assert story(reader.events(EventFilter(users=("carol",), cluster="north"))) == ["9 >FAILED"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import DecodeError
 
-from jobtail.store.schema import APPLICATION_ID, damaged
+from jobtail.store.schema import APPLICATION_ID, VERSION, damaged
 
 
 def _run(connection: sqlite3.Connection, script: str) -> None:
@@ -111,8 +111,8 @@ def _to_version_2(connection: sqlite3.Connection) -> None:
 MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (_to_version_1, _to_version_2)
 
 
-def migrate(connection: sqlite3.Connection, path: Path, version: int) -> None:
-    for number, step in enumerate(MIGRATIONS[version:], version + 1):
+def migrate(connection: sqlite3.Connection, path: Path, version: int, up_to: int = VERSION) -> None:
+    for number, step in enumerate(MIGRATIONS[version:up_to], version + 1):
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             try:

@@ -6,7 +6,6 @@ place, and its jobs from a private copy that it upgrades.
 """
 
 import sqlite3
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -22,12 +21,12 @@ from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.store import job_rows
 from jobtail.store.claim import is_claimed
+from jobtail.store.copies import KeptCopy, copy_of_present, whole_copy
 from jobtail.store.event_search import EventFilter, Search
 from jobtail.store.incarnations import incarnations_of
 from jobtail.store.job_rows import OF_KEY, StoredJob, public_id
-from jobtail.store.migrations import migrate
 from jobtail.store.schema import FILE_NAME, VERSION, damaged, explain, explained, stored_version
-from jobtail.store.snapshots import file_stamps, logged_view, read_snapshot, temporary_database
+from jobtail.store.snapshots import logged_view, read_snapshot
 
 T = TypeVar("T")
 Parameters: TypeAlias = Sequence[object] | Mapping[str, object]
@@ -42,9 +41,7 @@ class StoreReader:
         self.path = path
         self._connection = connection  # without one, each read opens its own
         self._version = VERSION
-        self._copy: sqlite3.Connection | None = None
-        self._copied_stamps: object = None
-        self._copy_expires = 0.0
+        self._copy = KeptCopy(path)
 
     @classmethod
     def open(cls, state_dir: Path) -> Self:
@@ -65,9 +62,9 @@ class StoreReader:
         return reader
 
     def close(self) -> None:
-        for connection in (self._connection, self._copy):
-            if connection is not None:
-                connection.close()
+        self._copy.close()
+        if self._connection is not None:
+            self._connection.close()
 
     def has_daemon(self) -> bool:
         return is_claimed(self.path.parent)
@@ -94,29 +91,8 @@ class StoreReader:
     def _upgraded(self, use: Callable[[sqlite3.Connection], T]) -> T:
         if not self._is_old():
             return self._in_place(use)
-        if self._copy is None or (
-            time.monotonic() > self._copy_expires and file_stamps(self.path) != self._copied_stamps
-        ):
-            started, stamps = time.monotonic(), file_stamps(self.path)
-            copy = self._private_copy()
-            if self._copy is not None:
-                self._copy.close()
-            self._copy, self._copied_stamps = copy, stamps
-            # A reader that asks again and again spends at most a quarter of its time on copies.
-            self._copy_expires = time.monotonic() + 3 * (time.monotonic() - started)
         with explained(self.path):
-            return use(self._copy)
-
-    def _private_copy(self) -> sqlite3.Connection:
-        with (
-            ExitStack() as undo,
-            explained(Path(f"a temporary copy of {self.path} (in $TMPDIR or /var/tmp)")),
-        ):
-            copy = undo.enter_context(closing(temporary_database()))
-            read_snapshot(self.path, lambda connection: connection.backup(copy), may_copy=False)
-            migrate(copy, self.path, stored_version(copy, self.path))
-            undo.pop_all()
-        return copy
+            return use(self._copy.get())
 
     @contextmanager
     def _pinned(self, connection: sqlite3.Connection) -> Iterator[None]:
@@ -135,6 +111,13 @@ class StoreReader:
 
         return self._upgraded(run)
 
+    def read_present(self, use: Callable[[], T]) -> T:
+        """As `read`, for reads that need no event and no job that has left the queue."""
+        if not self._is_old():
+            return self.read(use)
+        with closing(copy_of_present(self.path)) as copy, self._pinned(copy):
+            return use()
+
     @contextmanager
     def snapshot(self) -> Iterator[None]:
         """As `read`. But a block cannot be run again, so with no write-ahead log this copies the store."""
@@ -142,7 +125,7 @@ class StoreReader:
             if self._connection is None:
                 with explained(self.path):
                     view = logged_view(self.path) if self._version == VERSION else None
-                stack.enter_context(self._pinned(stack.enter_context(closing(view or self._private_copy()))))
+                stack.enter_context(self._pinned(stack.enter_context(closing(view or whole_copy(self.path)))))
             yield
 
     def rows(self, query: str, parameters: Parameters = ()) -> list[Any]:
