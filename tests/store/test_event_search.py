@@ -11,9 +11,10 @@ from jobtail.model.times import iso
 from jobtail.model.tracked import NEVER
 from jobtail.queries.status import read_status
 from jobtail.store import EventFilter, Store, StoreReader, writer
+from jobtail.store.event_index import BLOCK
 from tests.support import story
 from tests.support.replaying import Bench
-from tests.support.slurm import T0
+from tests.support.slurm import T0, J, dump
 
 FEW, MANY = 1366, 13_654  # each leaves about as many events after its last full block
 
@@ -112,6 +113,18 @@ def test_a_filter_that_matches_nothing_does_not_grow_with_the_history(folders, s
         assert StoreReader.open(folder).page(wanted) == ([], None)
 
     assert steps(lambda: ask(folders[MANY])) < 1.5 * steps(lambda: ask(folders[FEW])) + 500
+
+
+def test_a_user_and_a_kind_that_never_meet_read_no_block(store, steps):
+    stuck = J(1, "PENDING", reason="DependencyNeverSatisfied", user="bob")
+    Bench(store).replay(dump(0, stuck, *map(J, range(2, BLOCK + 1))))
+    reader = StoreReader.open(store.path.parent)
+
+    def stalls(user):
+        return story(reader.page(EventFilter(user=user, kinds=("job_stalled",)))[0])
+
+    assert (stalls("bob"), stalls("alice")) == (["1 stalled dependency_never_satisfied"], [])
+    assert steps(lambda: stalls("alice")) < BLOCK
 
 
 def test_neither_a_start_nor_the_status_grows_with_the_history(folders, steps, monkeypatch):

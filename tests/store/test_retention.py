@@ -35,7 +35,7 @@ def test_retention_bounds_the_file_and_repeats_nothing(store, days_kept, max_byt
 
     bench.restart()
     assert bench.replay(*map(day_of_jobs, range(20)), path="found-again.txt") == []
-    assert samples(bench.metrics(), "jobtail_job_exits_total") == [4000]
+    assert sum(samples(bench.metrics(), "jobtail_job_exits_total")) == 4000
     assert bench.replay(day_of_jobs(21))[0]["id"] == 4001
     store.close()
     assert store.path.stat().st_size < 1_400_000

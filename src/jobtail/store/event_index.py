@@ -67,11 +67,13 @@ def _index_block(connection: sqlite3.Connection, number: int, events: list[_Inde
         return {value for field in fields for value in set(map(attrgetter(field), events)) if value}
 
     names, times, node_lists = values("name"), values("time"), values("node_list")
+    users_and_kinds = {(event.user or event.owner or "", event.kind) for event in events}
     several = {text for text in node_lists if "[" in text or "," in text}
     by_field = {
-        "kind": values("kind"),
+        "kind": {kind for _, kind in users_and_kinds},
         "cluster": values("cluster"),
-        "user": values("user", "owner"),
+        "user": {user for user, _ in users_and_kinds},
+        "user-kind": {f"{user} {kind}" for user, kind in users_and_kinds},
         "account": values("account"),
         "partition": {name for text in values("partition") for name in text.split(",")},
         "name": {name[:NAME_START] for name in names},

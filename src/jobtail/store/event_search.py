@@ -103,6 +103,10 @@ class Search:
             if values:
                 self._require(test, _listed(values))
                 self._terms.append([term(field, value) for value in values])
+        if users and wanted.kinds:  # most blocks may have each, and none both
+            self._terms.append(
+                [term("user-kind", f"{user} {kind}") for user in users for kind in wanted.kinds]
+            )
         if wanted.names:
             name = _field("name")
             self._require(_any_value(f"{name} = value OR {name} GLOB value"), _listed(wanted.names))

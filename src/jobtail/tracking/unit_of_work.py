@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from jobtail.model.attempts import Attempt
-from jobtail.model.changes import JOB_SPACE, Changes, StoredState
+from jobtail.model.changes import Changes, StoredState
 from jobtail.model.events import Event
 from jobtail.model.metrics import counter
 from jobtail.tracking.counters import Counters, Series
@@ -35,8 +35,6 @@ class UnitOfWork:
         self.counters = Counters(self.table("counter", Series))
 
     def table(self, space: str, kind: type[T], preload: bool = True) -> Table[T]:
-        if space.startswith(JOB_SPACE):
-            return self.jobs(space.removeprefix(JOB_SPACE), dict)  # type: ignore[return-value]
         if space not in self._tables:
             table = self._tables[space] = Table(space, kind, self._stored)
             if preload:
