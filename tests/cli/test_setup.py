@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -101,3 +102,20 @@ def test_init_names_a_catalog_only_if_the_user_has(scheduler, config, monkeypatc
 def test_with_nothing_to_follow_run_says_what_to_do(monkeypatch):
     monkeypatch.setenv("PATH", "/nonexistent")
     assert "jobtail init" in jobtail("run").stderr
+
+
+def test_init_names_the_cluster_and_gives_one_user_a_history(scheduler, config):
+    scheduler.script("scontrol", '[ "$*" = "show config" ] && echo "ClusterName             = birch"')
+
+    def first_source(*flags):
+        assert jobtail("init", "--force", "--config", config, *flags).returncode == 0
+        load_config(config)
+        return tomllib.loads(config.read_text())["source"][0]
+
+    assert first_source().items() >= {"cluster": "birch", "history": "7d"}.items()
+    assert "history" not in first_source("--system")
+
+    state_dir = Path(os.environ["XDG_STATE_HOME"]) / "jobtail"
+    state_dir.mkdir(parents=True)
+    (state_dir / "jobtail.db").touch()
+    assert "cluster" not in first_source()

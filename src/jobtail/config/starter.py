@@ -5,18 +5,29 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 from importlib import resources
 from pathlib import Path
 from textwrap import indent
 
 from jobtail.config.readers import parse_listen
+from jobtail.locations import default_state_dir
+from jobtail.store.schema import FILE_NAME
 
 _NOTIFY = """
-# Hear of failed, cancelled and stalled jobs without Prometheus.
+# Hear of failed, cancelled and stalled jobs without Prometheus. Try it with `jobtail check --send-test`.
 # [[notify]]
 # webhook = "https://chat.example.org/hooks/SECRET"
+# every_event = false  # one summary, however many jobs
 """
+_HISTORY = 'history = "7d"  # on the first run, read this much of the past from accounting\n'
+_CLUSTER_NAME = re.compile(r"(?m)^ClusterName += +(\w[\w.@+-]{0,63})\s*$", re.ASCII)
+_PATIENCE_SECONDS = 10
+_PASSED_ON = (
+    *("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "XDG_STATE_HOME"),
+    *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"),
+)
 
 
 def starter_config(system: bool) -> str:
@@ -26,21 +37,45 @@ def starter_config(system: bool) -> str:
     head += 'state_dir = "/var/lib/jobtail"\n' * system
     own = "" if system else f"[{json.dumps(getpass.getuser())}]"
     sources = []
+    cluster = _cluster_line(Path("/var/lib/jobtail") if system else default_state_dir())
     if kind := next((program for program in ("squeue", "scontrol") if shutil.which(program)), None):
         users = f"users = {own}  # remove this line to follow everyone's jobs\nnodes = false\n" if own else ""
-        sources.append(f'\n[[source]]\nname = "slurm"\nkind = "{kind}"\n{users}')
+        sources.append(
+            f'\n[[source]]\nname = "slurm"\nkind = "{kind}"\n{cluster}{users}{_HISTORY * bool(own)}'
+        )
     catalog = _own_catalog()
     for kind, program in (("work_queue", "work_queue_status"), ("taskvine", "vine_status")):
         if shutil.which(program):
             table = f'[[source]]\nname = "{kind}"\nkind = "{kind}"\ncatalog = "{catalog or "HOST:9097"}"\n'
-            table += f"owners = {own}\n" if own else ""
+            table += cluster + (f"owners = {own}\n" if own else "")
             sources.append("\n" + (table if catalog else indent(table, "# ")))
     has_source = any(not source.startswith("\n#") for source in sources)
     captures = '[[source]]\nname = "captures"\nkind = "file"\npath = "{}"\n'.format(
         "/var/spool/jobtail" if system else "~/captures"
     )
+    captures += cluster
     sources.append("\n" + (indent(captures, "# ") if has_source else captures))
     return head + "".join(sources) + _NOTIFY
+
+
+def _cluster_line(state_dir: Path) -> str:
+    """Left out if Slurm does not answer, or if there is a store, whose label must not change."""
+    if os.path.exists(state_dir / FILE_NAME):
+        return ""
+    try:
+        reply = subprocess.run(
+            ["scontrol", "show", "config"],
+            # The daemon's commands do not inherit SLURM_CLUSTERS, so it must not steer this one.
+            env={key: value for key, value in os.environ.items() if key != "SLURM_CLUSTERS"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_PATIENCE_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    found = _CLUSTER_NAME.search(reply.stdout)
+    return f'cluster = "{found[1]}"\n' if found else ""
 
 
 def _own_catalog() -> str | None:
@@ -66,7 +101,7 @@ def user_unit(config: Path) -> str:
     lines = ["ExecStart=" + " ".join(_quoted(word).replace("$", "$$") for word in words)]
     lines += [
         f"Environment={_quoted(f'{key}={os.environ[key]}')}"
-        for key in ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "XDG_STATE_HOME")
+        for key in _PASSED_ON
         if os.environ.get(key, "\n").isprintable()
     ]
     return re.sub(r"(?m)^ExecStart=.*$", lambda _: "\n".join(lines), unit)
