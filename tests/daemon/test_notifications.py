@@ -1,6 +1,10 @@
+import getpass
 import gzip
+import json
+import re
 import signal
 import sqlite3
+import sys
 import threading
 import time
 from contextlib import closing
@@ -8,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import JOB_PAGE, of_kind, story, until
+from tests.support import JOB_PAGE, of_kind, require, story, until
 from tests.support.commands import json_lines
 from tests.support.mail_server import PASSWORD, MailServer
 from tests.support.managers import listing, status
@@ -105,6 +109,20 @@ def reload(daemon, config):
 
 def dropped(daemon, reason):
     return daemon.total(f'jobtail_notification_events_dropped_total{{reason="{reason}"')
+
+
+def test_a_command_hears_why_a_job_ended_and_what_to_do(tmp_path):
+    keep = "import sys; open(sys.argv[1], 'a').write(sys.stdin.read())"
+    heard = tmp_path / "heard $HOME"
+    command = json.dumps([sys.executable, "-Sc", keep, str(heard)])
+    with RunningDaemon(
+        tmp_path, f'{FILES}[[notify]]\ncommand = {command}\nfold = "0s"\ncauses = "time_limit"'
+    ):
+        end_now(tmp_path, J(1, "FAILED", "1:0"), J(2, "TIMEOUT", limit="00:01:00", node="node07"))
+        message = json.loads(until(lambda: heard.exists() and heard.read_text()))
+    assert jobs_in([message]) == [2]
+    for fact in ("ran out of time", "node07", "1:00", "--time"):
+        assert fact in message["text"]
 
 
 def test_an_array_gives_an_early_word_and_one_summary(tmp_path, webhook):
@@ -282,6 +300,27 @@ def test_a_flood_is_one_message_for_a_chat(tmp_path, webhook):
         end_now(tmp_path, *failures([9999]))
         until(lambda: 9999 in jobs_in(webhook.posts))
     assert [post["title"] for post in webhook.posts[:-1]] == ["jobtail: 2500 CANCELLED"]
+
+
+def test_an_owners_own_daemon_adds_the_log_and_stores_none_of_it(tmp_path, webhook):
+    user, wrapper = getpass.getuser(), ()
+    if user == "root":
+        require("unshare")
+        user, wrapper = "nobody", ("unshare", "--map-user=nobody")
+    (tmp_path / "1.out").write_text("early\nKeyError: PRIVATE\n")
+    (tmp_path / "2.out").write_text("Bob's words\n")
+    with RunningDaemon(tmp_path, rule(webhook, "log_lines = 1"), wrapper=wrapper) as daemon:
+        jobs = [*failures([1], user=user), *failures([2], user="bob")]
+        text = dump(
+            (time.time() - T0) / 60, *(job.but(submit=BEGUN, start=BEGUN, end=BEGUN + 1) for job in jobs)
+        )
+        (tmp_path / "queue.txt").write_text(re.sub(r"/home/\w+", str(tmp_path), text))
+        (message,) = until(lambda: webhook.posts)
+    assert message["text"].endswith(f"The end of {tmp_path}/1.out:\n  KeyError: PRIVATE")
+    assert "Bob's words" not in message["text"]
+    assert not any(
+        b"PRIVATE" in path.read_bytes() for path in (*daemon.state_dir.iterdir(), tmp_path / "log")
+    )
 
 
 def test_a_managers_failed_tasks_are_folded(tmp_path, webhook):
