@@ -106,6 +106,22 @@ def test_what_an_arrays_tasks_disagree_on_is_unknown(bench, rows):
     assert (row["end_time"], row["run_time_seconds"]) == ("2026-09-21T14:13:57Z", 27)
 
 
+@pytest.mark.parametrize("kind", ["squeue", "scontrol", "capture"])
+def test_a_run_time_counts_up_to_the_last_poll_though_the_record_is_unchanged(bench, rows, kind):
+    jobs = (J(1), J(2, "COMPLETED", start=T0 - 60, end=T0), J(4, array=(3, "1")))
+    if kind == "capture":
+        bench.replay(dump(0, *jobs) + dump(5, *jobs))
+    else:
+        bench.poll(0, *jobs, kind=kind)
+        bench.poll(5, *jobs, kind=kind)
+    longest_first = rows("--sort", "-run_time_seconds")
+    assert [(row["job_id"], row["run_time_seconds"]) for row in longest_first] == [
+        ("3", 330),
+        ("1", 330),
+        ("2", 60),
+    ]
+
+
 def test_a_huge_array_shows_exactly_its_four_failures(bench, rows, ask):
     bad = (7, 4242, 65000, 99999)
     good = J(50, "COMPLETED", array=(50, "1-6,8-4241,4243-64999,65001-99998,100000"), end=T0)

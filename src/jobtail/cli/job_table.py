@@ -28,7 +28,7 @@ def print_jobs(rows: Sequence[JobRow], now: float) -> None:
         list(zip(*cells.values(), strict=True)),
         numbers=("TIME", "CPUS", "CPU USE", "MEM USE"),
         whole=("STATE", "WHEN"),
-        spare=_SPARE,
+        spare=[heading for heading in _SPARE if heading != "USER" or len({row.user for row in rows}) == 1],
         colours=[_colour(row) for row in rows],
     )
 
@@ -98,6 +98,7 @@ def _why(row: JobRow) -> str | None:
     if row.task_states and row.task_counts:
         # Which tasks went wrong matters most, so it comes first, where no cut reaches it.
         wrong = [state for state in row.task_states if state in UNSUCCESSFUL_ENDS or state == VANISHED]
+        wrong.sort(key=lambda state: state in ("CANCELLED", VANISHED))
         words[:0] = [f"{state.lower()} [{row.task_states[state]}]" for state in wrong]
         words += [f"{n:,} {state.lower()}" for state, n in row.task_counts.items() if state not in wrong]
     return ", ".join(words) or None

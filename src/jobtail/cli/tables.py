@@ -61,6 +61,8 @@ def print_table(
         return
     flexible = [at for at, heading in enumerate(headings) if at and heading not in (*numbers, *whole)]
     kept = {at: min(width, _COMFORTABLE) if at in flexible else width for at, width in enumerate(widths)}
+    if (last := len(widths) - 1) in flexible:  # it holds the free text, which is what people come to read
+        kept[last] = min(widths[last], _COMFORTABLE + 10)
     left_out = []
     for heading in spare:
         if heading in headings and _span(kept.values()) > room:

@@ -46,7 +46,8 @@ def timeline_lines(job: str, events: list[StoredEvent]) -> Iterator[str]:
         moment = unix_time(event["time"])
         gap = "" if previous is None else f"+{brief_duration(max(0, moment - previous))}"
         tasks = f"{_subject(event, room).removeprefix('job ')} " if "array_job_id" in event else ""
-        place = f" on {event['node_list']}" if event["to"] == "RUNNING" and event.get("node_list") else ""
+        has_started = event["kind"] == "job_state_changed" and event["from"] != "RUNNING"
+        place = f" on {event['node_list']}" if has_started and event.get("node_list") else ""
         line = f"{local_time(moment)} {gap:>7}  {tasks}{wording.change(event)}{printable(place)}"
         yield click.style(fit_line(line, room), fg="red" if wording.is_trouble(event) else None)
         previous = moment

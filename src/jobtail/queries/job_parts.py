@@ -18,6 +18,10 @@ from jobtail.store import StoreReader
 # The state of a job that left the queue with no end, where accounting does not know it either.
 VANISHED: Final = "VANISHED"
 HAS_ENDED: Final = f"state IN ({quoted({*END_STATES, VANISHED})})"
+# A running job's record is stored only when it changes, so its run time is counted from this moment.
+RUNNING_FROM: Final = (
+    "CASE WHEN state = 'RUNNING' AND in_queue THEN coalesce(captured_at - run_time_seconds, start_time) END"
+)
 MIXED: Final = b""  # in a folded part, what its tasks disagree on
 
 
@@ -46,6 +50,7 @@ class JobPart(Struct, gc=False):
     start_time: int | None
     end_time: int | None
     run_time_seconds: int | None
+    running_from: int | None
     restarts: int | None
     max_rss_bytes: int | None
     cpu_seconds_used: float | None
@@ -76,11 +81,12 @@ class JobPart(Struct, gc=False):
 
 _COLUMNS = {field: f'"{field}"' for field in JobPart.__struct_fields__} | {
     "id": "CAST(public_id AS TEXT)",
+    "running_from": RUNNING_FROM,
     "cpu_seconds_measured": "CASE WHEN cpu_seconds_used IS NOT NULL THEN cpus * run_time_seconds END",
 }
 _FOLDS = {
     **dict.fromkeys(("id", "cluster", "incarnation", "state", "user", "het_job_id"), "{0}"),
-    **dict.fromkeys(("submit_time", "start_time", "stall"), "min({0})"),
+    **dict.fromkeys(("submit_time", "start_time", "running_from", "stall"), "min({0})"),
     **dict.fromkeys(("in_queue", "end_time", "run_time_seconds", "restarts", "max_rss_bytes"), "max({0})"),
     **dict.fromkeys(("cpu_seconds_used", "cpu_seconds_measured"), "sum({0})"),
     "tasks": "group_concat({0})",
@@ -91,14 +97,33 @@ _BY_STATE = "GROUP BY +public_id, cluster, incarnation, state"
 
 def read_parts(store: StoreReader, where: Where, rest: str = "") -> list[JobPart]:
     query = f"SELECT {', '.join(_COLUMNS.values())} FROM jobs WHERE {where.sql} {rest}"
-    return [JobPart(*row) for row in store.rows(query, where.values)]
+    return _parts(store, query, where)
 
 
 def read_folded_parts(store: StoreReader, where: Where) -> list[JobPart]:
     """One part for each state of each array."""
     columns = ", ".join(_FOLDS.get(field, _SHARED).format(column) for field, column in _COLUMNS.items())
     query = f"SELECT {columns} FROM jobs WHERE {where.sql} {_BY_STATE}"
-    return [JobPart(*row) for row in store.rows(query, where.values)]
+    return _parts(store, query, where)
+
+
+def _parts(store: StoreReader, query: str, where: Where) -> list[JobPart]:
+    parts = [JobPart(*row) for row in store.rows(query, where.values)]
+    running = [(part, part.running_from) for part in parts if part.running_from]
+    seen = queues_seen_at(store) if running else {}
+    for part, since in running:
+        part.run_time_seconds = max(part.run_time_seconds or 0, seen.get(part.cluster, 0) - since)
+    return parts
+
+
+def queues_seen_at(store: StoreReader) -> dict[str, int]:
+    """By cluster, the time of the latest poll or dump. Nothing is known of a job after that."""
+    from jobtail.tracking.health import Health
+
+    seen: dict[str, int] = {}
+    for health in store.space("source", Health).values():
+        seen[health.cluster] = max(seen.get(health.cluster, 0), health.polled_at or health.last_dump or 0)
+    return seen
 
 
 def read_task_lists(store: StoreReader, where: Where) -> dict[Submission, dict[str, str]]:

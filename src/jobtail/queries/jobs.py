@@ -20,8 +20,10 @@ from jobtail.queries.filters import Filter
 from jobtail.queries.job_lookup import NamedJob, resolve
 from jobtail.queries.job_parts import (
     HAS_ENDED,
+    RUNNING_FROM,
     JobPart,
     Submission,
+    queues_seen_at,
     read_folded_parts,
     read_parts,
     read_task_lists,
@@ -43,7 +45,7 @@ SORT_KEYS: Final = {
     "submit_time": "min(submit_time)",
     "start_time": "min(start_time)",
     "end_time": f"max(CASE WHEN {HAS_ENDED} THEN coalesce(end_time, present_until) ELSE present_until END)",
-    "run_time_seconds": "max(run_time_seconds)",
+    "run_time_seconds": f"max(max(coalesce({{seen_at}} - {RUNNING_FROM}, 0), coalesce(run_time_seconds, 0)))",
     "cpus": "max(cpus)",
 }
 _JOBS_PER_READ = 500
@@ -82,11 +84,13 @@ def find_jobs(
 
     def read() -> list[JobRow]:
         selection = _select(store, wanted, now)
+        order = key.format(seen_at=max(queues_seen_at(store).values(), default=0)) if "{" in key else key
         # The plus keeps SQLite from walking the whole table in the order of its key.
         listed = store.rows(
             f"SELECT public_id, cluster, incarnation, max(tasks NOT NULL) FROM jobs "
             f"WHERE {selection.jobs.sql} GROUP BY +public_id, cluster, incarnation "
-            f"ORDER BY {key} {direction} NULLS LAST, public_id + 0 {direction}, cluster, incarnation LIMIT ?",
+            f"ORDER BY {order} {direction} NULLS LAST, public_id + 0 {direction}, cluster, incarnation "
+            "LIMIT ?",
             (*selection.jobs.values, stop or -1),
         )
         skipped = 0 if tasks or selection.unfolded else offset
