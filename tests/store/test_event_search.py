@@ -57,11 +57,6 @@ def test_random_filters_agree_with_a_plain_reading(folders):
         found += bool(expected)
         assert list(reader.events(wanted)) == expected
         assert reader.page(wanted, limit=5, before=NEVER)[0] == expected[::-1][:5]
-        by_time = sorted(expected, key=lambda event: (event["time"], event["id"]))
-        assert reader.page_by_time(wanted, None, 5, newest_first=True) == by_time[::-1][:5]
-        if by_time:
-            place = by_time[0]["time"], by_time[0]["id"]
-            assert reader.page_by_time(wanted, place, 5, newest_first=False) == by_time[1:6]
     assert found > 30
 
 

@@ -35,4 +35,4 @@ def test_the_last_write_of_a_job_is_what_is_read(writes):
         assert (stored.entry, stored.in_queue) == (entry, in_queue)
         assert (stored.present_until == NEVER) == in_queue
         assert stored.stall == ("suspended" if in_queue and entry.timers else None)
-        assert store.recall_attempts("c", "5", 0) == [attempt]
+        assert store.attempts("public_id = 5") == [attempt]

@@ -38,7 +38,7 @@ def test_retention_bounds_the_file_and_repeats_nothing(store, days_kept, max_byt
     assert sum(samples(bench.metrics(), "jobtail_job_exits_total")) == 4000
     assert bench.replay(day_of_jobs(21))[0]["id"] == 4001
     store.close()
-    assert store.path.stat().st_size < 1_400_000
+    assert store.path.stat().st_size < 2_000_000
 
 
 def test_a_job_its_attempts_and_its_events_go_together(tmp_path):

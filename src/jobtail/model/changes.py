@@ -35,12 +35,9 @@ class Changes(Struct):
     deleted: list[tuple[str, str]]
     attempts: list[Attempt]
     jobs: list[JobChanges] = field(default_factory=list)
-    deleted_attempts: list[Attempt] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(
-            self.events or self.rows or self.deleted or self.attempts or self.jobs or self.deleted_attempts
-        )
+        return bool(self.events or self.rows or self.deleted or self.attempts or self.jobs)
 
 
 class StoredState(Protocol):
@@ -58,10 +55,8 @@ class StoredState(Protocol):
     def load_jobs(self, cluster: str) -> Iterable[TrackedJob]:
         """The jobs that are in a queue."""
 
-    def recall_job(self, cluster: str, key: str, incarnation: int | None = None) -> TrackedJob | None:
-        """A job that has left the queue: the newest with that key, unless an incarnation is given."""
-
-    def recall_attempts(self, cluster: str, key: str, incarnation: int) -> list[Attempt]: ...
+    def recall_job(self, cluster: str, key: str) -> TrackedJob | None:
+        """The newest job with that key that has left the queue."""
 
     def damaged(self, cause: object) -> StoreError:
         """The error to raise for a row that cannot be decoded."""

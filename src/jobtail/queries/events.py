@@ -20,7 +20,7 @@ class History(Struct):
 
 
 def event_filter(wanted: Filter) -> EventFilter:
-    """What to give the store's `page`, `page_by_time` or `events`."""
+    """What to give the store's `page` or `events`."""
     return EventFilter(
         kinds=wanted.kinds,
         since=None if wanted.since is None else iso(wanted.since),

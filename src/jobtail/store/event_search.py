@@ -2,8 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, json
 
@@ -45,15 +44,6 @@ class EventFilter(Struct, frozen=True):
     failed: bool = False
     stalled: bool = False
     manager_run: str | None = None
-
-
-class Span(NamedTuple):
-    """Consecutive ids that may hold a wanted event, and the bounds of their times where those are known."""
-
-    first: int
-    last: int
-    earliest: str = ""
-    latest: str = "~"
 
 
 def _field(name: str) -> str:
@@ -139,24 +129,28 @@ class Search:
                 *(_listed(whole), _listed(whole), _listed(tasks)),
             )
 
-    def _spans(self, order: str, after: int = 0, before: int = NEVER) -> Iterator[Span]:
-        """Where to look, in the given order of event_blocks. The unfinished block has the newest ids."""
-        version = self._connection.execute("PRAGMA user_version").fetchone()[0]
-        if self._jobs or version < 2:
-            yield Span(0, NEVER)
+    def _spans(self, after: int, before: int, direction: str) -> Iterator[tuple[int, int]]:
+        """The first and last ids of each stretch that may hold a wanted event."""
+        if self._jobs or self._connection.execute("PRAGMA user_version").fetchone()[0] < 2:
+            yield 0, NEVER
             return
-        unfinished = Span(first_unindexed(self._connection) * BLOCK, NEVER)
-        if order != "number":
-            yield unfinished
-        if after < unfinished.first:
-            yield from self._blocks(order, after // BLOCK, before // BLOCK)
-        if order == "number":
-            yield unfinished
+        unfinished = first_unindexed(self._connection) * BLOCK  # the newest events are in no block yet
+        if direction:
+            yield unfinished, NEVER
+        if after < unfinished:
+            for block in self._blocks(after // BLOCK, before // BLOCK, direction):
+                yield block * BLOCK, (block + 1) * BLOCK - 1
+        if not direction:
+            yield unfinished, NEVER
 
-    def _blocks(self, order: str, first: int, last: int) -> Iterator[Span]:
+    def _blocks(self, first: int, last: int, direction: str) -> Iterator[int]:
         wanted = self._wanted
-        number = "number" if order.startswith("number") else "+number"  # so that the order picks the index
-        tests = [f"{number} BETWEEN ? AND ?", "latest >= ?", "earliest < ?"]
+        if wanted.since:
+            query = "SELECT min(number) FROM event_blocks INDEXED BY event_blocks_by_end WHERE latest >= ?"
+            if (oldest := self._connection.execute(query, (wanted.since,)).fetchone()[0]) is None:
+                return
+            first = max(first, oldest)
+        tests = ["number BETWEEN ? AND ?", "latest >= ?", "earliest < ?"]
         values: list[object] = [first, last, wanted.since or "", wanted.until or "~"]
         for terms in self._terms:
             query = f"SELECT term FROM event_terms WHERE term IN {_ANY}"
@@ -170,11 +164,8 @@ class Search:
                 return
             tests.append(_any_value("instr(names, value) OR names GLOB '*' || value || '*'"))
             values.append(_listed(f"\n{name}\n" for name in wanted.names))
-        query = (
-            f"SELECT number, earliest, latest FROM event_blocks WHERE {' AND '.join(tests)} ORDER BY {order}"
-        )
-        for block, earliest, latest in self._connection.execute(query, values):
-            yield Span(block * BLOCK, (block + 1) * BLOCK - 1, earliest, latest)
+        query = f"SELECT number FROM event_blocks WHERE {' AND '.join(tests)} ORDER BY number{direction}"
+        yield from (block for (block,) in self._connection.execute(query, values))
 
     def _may_have_name(self, pattern: str) -> bool:
         start = term("name", _WILDCARD.split(pattern)[0][:NAME_START])
@@ -182,39 +173,19 @@ class Search:
         row = self._connection.execute(query, (start,)).fetchone()
         return row is not None and row[0].startswith(start)
 
-    def _select(self, columns: str, first: int, last: int, rest: str, values: Sequence[object]) -> list[Any]:
-        # The plus keeps SQLite from reading by id where it can read by job.
-        tests = " AND ".join([f"{'+' if self._jobs else ''}id BETWEEN ? AND ?", *self._tests])
-        query = f"SELECT {columns} FROM events WHERE {tests} {rest}"
-        return self._connection.execute(query, [first, last, *self._values, *values]).fetchall()
-
     def by_id(self, after: int, before: int | None, limit: int) -> list[bytes]:
         """The first events after an id; or with `before`, the last ones below it, newest first."""
         direction, end = ("", NEVER) if before is None else (" DESC", min(before, NEVER))
-        rest = f"ORDER BY {'+' if self._jobs else ''}id{direction} LIMIT ?"
+        column = "+id" if self._jobs else "id"  # the plus keeps SQLite from reading by id where it can by job
+        tests = " AND ".join([f"{column} BETWEEN ? AND ?", *self._tests])
+        query = f"SELECT body FROM events WHERE {tests} ORDER BY {column}{direction} LIMIT ?"
         bodies: list[bytes] = []
-        for span in self._spans(f"number{direction}", after, end):
-            first, last = max(span.first, after + 1), min(span.last, end - 1)
-            bodies += [body for (body,) in self._select("body", first, last, rest, [limit - len(bodies)])]
+        for first, last in self._spans(after, end, direction):
+            values = [max(first, after + 1), min(last, end - 1), *self._values, limit - len(bodies)]
+            bodies += [body for (body,) in self._connection.execute(query, values)]
             if len(bodies) == limit:
                 break
         return bodies
-
-    def by_time(self, beyond: tuple[str, int] | None, limit: int, newest_first: bool) -> list[bytes]:
-        """The events that follow a time and id, in the order of their times and then of their ids."""
-        direction, sign = (" DESC", "<") if newest_first else ("", ">")
-        rest = f"AND (time, id) {sign} (?, ?) ORDER BY time{direction}, id{direction} LIMIT ?"
-        start = beyond or ("~" if newest_first else "", 0)
-        found: list[tuple[str, int, bytes]] = []
-        for span in self._spans("latest DESC" if newest_first else "earliest"):
-            if len(found) == limit and (
-                span.latest < found[-1][0] if newest_first else span.earliest > found[-1][0]
-            ):
-                break
-            if span.earliest <= start[0] if newest_first else span.latest >= start[0]:
-                found += self._select("time, id, body", span.first, span.last, rest, [*start, limit])
-                found = sorted(found, reverse=newest_first)[:limit]
-        return [body for _, _, body in found]
 
 
 def _is_among(field: str, separator: str) -> str:

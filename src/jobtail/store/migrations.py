@@ -90,8 +90,7 @@ def _to_version_2(connection: sqlite3.Connection) -> None:
             number INTEGER PRIMARY KEY, earliest TEXT NOT NULL, latest TEXT NOT NULL,
             terms TEXT NOT NULL, names TEXT NOT NULL
         );
-        CREATE INDEX event_blocks_by_start ON event_blocks (earliest, latest);
-        CREATE INDEX event_blocks_by_end ON event_blocks (latest, earliest);
+        CREATE INDEX event_blocks_by_end ON event_blocks (latest);
         CREATE TABLE event_terms (term TEXT PRIMARY KEY) WITHOUT ROWID;
         CREATE TABLE writer (token INTEGER NOT NULL, commits INTEGER NOT NULL, written_at INTEGER);
         INSERT INTO writer VALUES (0, 0, NULL);

@@ -174,17 +174,9 @@ class StoreReader:
     def load_jobs(self, cluster: str) -> Iterable[TrackedJob]:
         return [job.entry for job in self.jobs("present_until = ? AND cluster = ?", (NEVER, cluster))]
 
-    def recall_job(self, cluster: str, key: str, incarnation: int | None = None) -> TrackedJob | None:
-        first, last = (0, NEVER) if incarnation is None else (incarnation, incarnation)
-        found = self.jobs(
-            f"{OF_KEY} AND incarnation BETWEEN ? AND ? ORDER BY incarnation DESC LIMIT 1",
-            (public_id(key), cluster, key, first, last),
-        )
+    def recall_job(self, cluster: str, key: str) -> TrackedJob | None:
+        found = self.jobs(f"{OF_KEY} ORDER BY incarnation DESC LIMIT 1", (public_id(key), cluster, key))
         return found[0].entry if found else None
-
-    def recall_attempts(self, cluster: str, key: str, incarnation: int) -> list[Attempt]:
-        where = f"{OF_KEY} AND incarnation = ? ORDER BY number"
-        return self.attempts(where, (public_id(key), cluster, key, incarnation))
 
     def space(self, space: str, kind: type[T]) -> dict[str, T]:
         """The live rows of one space of tracking's state, decoded."""
@@ -244,13 +236,6 @@ class StoreReader:
         while resume is not None:
             events, resume = self.page(wanted, resume)
             yield from events
-
-    def page_by_time(
-        self, wanted: EventFilter, beyond: tuple[str, int] | None, limit: int, newest_first: bool
-    ) -> list[StoredEvent]:
-        """In the order of their times and then of their ids, going on from a time and an id."""
-        bodies = self._in_place(lambda opened: Search(opened, wanted).by_time(beyond, limit, newest_first))
-        return list(self._decoded(_decode_event, bodies, "events"))
 
     def by_incarnation(self, events: Iterable[StoredEvent]) -> dict[tuple[str, str, int], list[StoredEvent]]:
         """Jobs' events, by cluster, by the id that people know, and by incarnation."""

@@ -109,8 +109,8 @@ class Store(StoreReader):
             rows = self._connection.execute(query, (NEVER, cluster))
             yield from (job.entry for job in self._decoded(job_rows.read_job, rows, "jobs"))
 
-    def recall_job(self, cluster: str, key: str, incarnation: int | None = None) -> TrackedJob | None:
-        return super().recall_job(cluster, key, incarnation) if self._has_retired_jobs else None
+    def recall_job(self, cluster: str, key: str) -> TrackedJob | None:
+        return super().recall_job(cluster, key) if self._has_retired_jobs else None
 
     def recall(self, space: str, key: str) -> bytes | None:
         if space not in self._has_retired:
@@ -145,7 +145,6 @@ class Store(StoreReader):
                 job_rows.write_jobs(connection, jobs.cluster, jobs.retired, now)
                 job_rows.write_jobs(connection, jobs.cluster, jobs.queued, None)
                 self._has_retired_jobs |= bool(jobs.retired)
-            job_rows.delete_attempts(connection, changes.deleted_attempts)
             job_rows.write_attempts(connection, changes.attempts, now)
             connection.executemany(
                 "INSERT OR REPLACE INTO state VALUES (?, ?, ?, nullif(?, 0), ?)", changes.rows

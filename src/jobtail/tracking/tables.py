@@ -112,15 +112,6 @@ class JobTable:
             return retired[max(retired)]
         return entry
 
-    def of_incarnation(self, key: str, incarnation: int) -> TrackedJob | None:
-        entry = self.live.get(key)
-        if entry is not None and entry.incarnation == incarnation:
-            return entry
-        if (key, incarnation) in self._deleted:
-            return None
-        retired = self._retired.get(key, {}).get(incarnation)
-        return retired or self._stored.recall_job(self._cluster, key, incarnation)
-
     def put(self, key: str, entry: TrackedJob) -> None:
         old = self.live.get(key)
         if old is not None and old.incarnation != entry.incarnation:

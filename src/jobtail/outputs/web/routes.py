@@ -1,6 +1,7 @@
 """What each address answers."""
 
 import importlib
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import closing, suppress
@@ -36,6 +37,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_WANTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))")
 _COMPLAINT_SECONDS = 60
 log = structlog.get_logger()
 
@@ -47,6 +49,7 @@ class Readouts(Struct):
     status: Callable[[], Awaitable[Status]] | None  # with None, the front page reads it from the store
     why_unhealthy: Callable[[], str | None]
     why_unready: Callable[[], str | None]
+    gzipped_metrics: Callable[[], bytes] | None = None
 
 
 class Site:
@@ -88,8 +91,14 @@ class Site:
         response.headers.update(_HEADERS)
         return response
 
-    async def _metrics(self, _: web.Request) -> web.Response:
-        return web.Response(body=self._readouts.metrics(), headers={"Content-Type": _METRICS_TYPE})
+    async def _metrics(self, request: web.Request) -> web.Response:
+        headers, gzipped = (
+            {"Content-Type": _METRICS_TYPE, "Vary": "Accept-Encoding"},
+            self._readouts.gzipped_metrics,
+        )
+        if gzipped and _WANTS_GZIP.search(request.headers.get("Accept-Encoding", "")):
+            return web.Response(body=gzipped(), headers={**headers, "Content-Encoding": "gzip"})
+        return web.Response(body=self._readouts.metrics(), headers=headers)
 
     @staticmethod
     def _probe(why_not: Callable[[], str | None]) -> Handler:
