@@ -5,7 +5,7 @@ The event loop never reads the publisher's state. It is handed immutable values 
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import structlog
@@ -49,6 +49,7 @@ class Publisher:
         self._listener, self._stopping = listener, stopping
         self._page = MetricsPage(config.metrics)
         self._rendered_at, self._is_stale = 0.0, True
+        self._answering: Sequence[object] = ()
         self._is_paused = False
         self.pipeline = Pipeline(
             Store.open(config.state_dir, on_upgrade=_announce_upgrade),
@@ -92,8 +93,11 @@ class Publisher:
             self._listener.on_events()
 
     def _render(self) -> None:
-        self._page.render(self.pipeline.tracker, only_health=not self._is_stale)
-        self._rendered_at, self._is_stale = time.monotonic(), False
+        tracker = self.pipeline.tracker
+        # Gauges from a source or a query that is failing are left out, so a change in those needs a new page.
+        answering = [(health.is_up, *health.queries.items()) for health in tracker.health.table.live.values()]
+        self._page.render(tracker, only_health=not self._is_stale and answering == self._answering)
+        self._rendered_at, self._is_stale, self._answering = time.monotonic(), False, answering
         self._listener.on_metrics(self._page.body)
 
     def _wait_to_retry(self, error: StoreError) -> None:
