@@ -54,7 +54,8 @@ def describe(record: Record | Process) -> list[dict[str, Any]]:
     if isinstance(record, Job):
         array = fields.pop("array")
         fields |= {"array_job_id": array and array.job_id, "array_tasks": array and array.tasks}
-        fields |= structs.asdict(fields.pop("usage") or Usage())
+        usage = structs.asdict(fields.pop("usage") or Usage())
+        fields |= usage | {"max_rss_bytes": usage["max_rss_bytes"] or record.max_rss_bytes}
     elif isinstance(record, Manager):
         del fields["figures"], fields["own_clock"], fields["start_microseconds"]
         fields |= {name: record.figures.get(name) for name in MANAGER_FIGURES}
