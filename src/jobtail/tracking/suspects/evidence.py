@@ -9,7 +9,7 @@ one nothing, and a success takes some away. docs/cluster.md has the details and 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from math import log
 
 from msgspec import Struct
@@ -29,7 +29,8 @@ _LONGEST_SEARCH = 2000
 _PERIOD = DAY
 _SAME_BATCH = 2 * MINUTE  # between submissions under one name
 _USER_WEIGHT = 2  # in attempts: how much a user's record says about a new batch
-_SIGN_OF_LIFE = 10 * MINUTE
+_SAME_TIME = 10 * MINUTE
+_LONGEST_STREAK = 2  # of failures in a row, at another time, that count towards a user's rate
 
 
 class Run(Struct):
@@ -67,7 +68,7 @@ class Scales:
         failures_elsewhere = sum(bool(outcome.failed_job) for outcome in run.elsewhere)
         # On a quiet cluster one node can get every job, and so every failure of a site-wide fault.
         works_elsewhere = any(
-            not outcome.failed_job and outcome.time >= run.outcomes[0].time - _SIGN_OF_LIFE
+            not outcome.failed_job and outcome.time >= run.outcomes[0].time - _SAME_TIME
             for outcome in run.elsewhere
         )
         return run if works_elsewhere and failures_elsewhere < len(run.elsewhere) / 2 else None
@@ -92,7 +93,7 @@ class Scales:
         return gains, compared
 
     def _elsewhere(self, node: str, outcome: Outcome) -> list[Outcome]:
-        """The same user's attempts on other nodes that ended nearest in time."""
+        """The same user's attempts on other nodes that ended nearest in time, oldest first."""
         own = self._outcomes.by_user[outcome.user]
         middle = bisect_left(own, outcome.time, key=end_time)
 
@@ -103,8 +104,8 @@ class Scales:
                 if node not in other.nodes and not self._is_explained(other):
                     yield other
 
-        sides = (range(middle - 1, -1, -1), range(middle, len(own)))
-        return [other for side in sides for other in islice(nearest(side), _COMPARED)]
+        before = list(islice(nearest(range(middle - 1, -1, -1)), _COMPARED))
+        return [*reversed(before), *islice(nearest(range(middle, len(own))), _COMPARED)]
 
     def _site_risks(self, node: str, latest: Sequence[Outcome]) -> dict[int, float]:
         return {minute: self._site_risk(node, minute) for minute in {each.time // MINUTE for each in latest}}
@@ -147,7 +148,6 @@ def _own_risk(outcome: Outcome, elsewhere: list[Outcome], earlier_here: Sequence
     A broken script fails all its tasks. So each failure of a batch makes the next one less of a surprise,
     unless its other tasks succeed elsewhere.
     """
-    user_risk = (sum(bool(other.failed_job) for other in elsewhere) + 0.5) / (len(elsewhere) + 1.5)
     batch = [
         bool(other.failed_job)
         for other in (*elsewhere, *earlier_here)
@@ -155,7 +155,23 @@ def _own_risk(outcome: Outcome, elsewhere: list[Outcome], earlier_here: Sequence
         and other.user == outcome.user
         and abs(other.submitted - outcome.submitted) <= _SAME_BATCH
     ]
-    return (sum(batch) + _USER_WEIGHT * max(user_risk, _LEAST_RISK)) / (len(batch) + _USER_WEIGHT)
+    return (sum(batch) + _USER_WEIGHT * _user_risk(outcome.time, elsewhere)) / (len(batch) + _USER_WEIGHT)
+
+
+def _user_risk(time: int, elsewhere: list[Outcome]) -> float:
+    """A streak of failures that is over was one mishap, such as an outage or a script since mended."""
+    failures = successes = 0
+    for has_failed, group in groupby(elsewhere, key=lambda other: bool(other.failed_job)):
+        streak = list(group)
+        if not has_failed:
+            successes += len(streak)
+        elif (
+            streak[0].time - _SAME_TIME <= time <= streak[-1].time + _SAME_TIME or streak[-1] is elsewhere[-1]
+        ):
+            failures += len(streak)
+        else:
+            failures += min(len(streak), _LONGEST_STREAK)
+    return max((failures + 0.5) / (failures + successes + 1.5), _LEAST_RISK)
 
 
 def _is_repeat(outcome: Outcome, earlier_here: Sequence[Outcome]) -> bool:
