@@ -13,7 +13,6 @@ from pathlib import Path
 
 from benchmarks.model_queue import Queue
 from jobtail.config import MetricSettings
-from jobtail.formats.slurm.live_queue import SqueueReader
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.model.times import HOUR
 from jobtail.outputs.metrics import MetricsPage
@@ -42,14 +41,13 @@ def run(folder: Path, lifecycles: int, queue_size: int = 2000, kept: int = 2 * H
         for tenth in range(1, 11):
             while queue.ends < lifecycles * tenth // 10:
                 queue.advance(0.3)
-                poll = SlurmPoll(pipeline, origin)
-                reader = SqueueReader(f"{queue.now:x}", poll.changed, queue.now, False, frozenset())
-                poll.feed(reader, "".join(queue.squeue(reader.environment["SQUEUE_FORMAT2"])).encode())
-                poll.accept(reader, False, 0)
+                poll = SlurmPoll(pipeline, origin, "squeue", f"{queue.now:x}", has_accounting=False)
+                poll.feed("".join(queue.squeue(poll.question()[1]["SQUEUE_FORMAT2"])).encode())
+                poll.finish()
+                poll.accept(False, 0)
                 while poll.apply_some():
                     pass
                 poll.close()
-                poll.settle([], answered=True)
                 pipeline.tracker.expire()
                 pipeline.succeeded(origin, 0, has_data=True)
                 page.render(pipeline.tracker)

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 import pytest
+from structlog.testing import capture_logs
 
 from jobtail.collectors.slurm import queue
 from tests.support import samples, story
@@ -116,56 +117,55 @@ async def test_failures_back_off_but_stay_under_min_job_age(polling, scheduler):
     assert pauses == [30, 60, 120, 120, 120]
 
 
-async def test_missing_jobs_are_asked_of_sacct_together(polling, scheduler, kind):
-    scheduler.hold(ONE, TWO)
-    source = polling(kind)
-    await source.step()
+async def test_a_forged_record_sends_the_next_polls_to_squeue(polling, scheduler):
+    forger = TWO.but(user="bob", comment="x\n\n" + ONE.but(state="FAILED", end=NOW).text(NOW, str))
+    scheduler.hold(ONE, forger)
+    source = polling("scontrol")
+    assert story(await source.step()) == ["1 >RUNNING", "2 >RUNNING"]
+    assert samples(source.metrics(), "jobtail_records_rejected_total", reason="forged") == [1]
     scheduler.calls()
-    scheduler.hold(accounts=[ONE.but(state="CANCELLED by 0", end=NOW - 5)])
-    cancelled, vanished = await source.step()
-    assert story([cancelled, vanished]) == ["1 RUNNING>CANCELLED", "2 vanished"]
-    assert (cancelled["cancelled_by"], cancelled["via"]) == ("root", "sacct")
-    assert [call.split()[-1] for call in scheduler.calls() if call.startswith("sacct")] == ["--jobs=1,2"]
+    assert await source.step() == []
+    assert [call.split()[0] for call in scheduler.calls()] == ["squeue"]
 
 
-async def test_a_job_that_came_and_went_while_the_daemon_was_down(polling, scheduler):
-    source = polling("squeue")
-    await source.step()
-    scheduler.hold(accounts=[ONE.but(state="FAILED", end=int(time.time()))])
-    time.sleep(1)  # a job that ends in the second of a poll is left to the next
-    for news in (["1 >FAILED"], []):
-        await source.restart()
-        assert story(await source.step()) == news
-
-
-async def test_without_accounting_a_job_vanishes(polling, scheduler):
-    scheduler.script("sacct", "echo 'Slurm accounting storage is disabled' >&2; exit 1")
+async def test_a_sibling_that_drops_out_of_a_federations_list_loses_no_job(polling, scheduler, kind):
+    scheduler.hold(ONE, TWO.but(cluster="sibling"))
+    source = polling(kind)
+    assert story(await source.step()) == ["1 >RUNNING"]
     scheduler.hold(ONE)
-    source = polling("squeue")
-    await source.step()
-    scheduler.hold()
-    assert story(await source.step()) == ["1 vanished"]
-    assert samples(source.metrics(), "jobtail_source_up") == [1]
+    assert await source.step() == []
 
 
-async def test_a_refusal_from_sstat_is_no_stall(stepping, scheduler, monkeypatch):
-    monkeypatch.setattr("getpass.getuser", lambda: "alice")
-    scheduler.hold(ONE, TWO)
-    scheduler.script(
-        "sstat", "echo 'sstat: error: Invalid user id' >&2; echo '2.batch|cpu=00:00:05,fs/disk=9|'"
-    )
-    source = stepping('kind = "squeue"\nnodes = false\n', no_progress=0)
-    assert story([*await source.step(), *await source.step(1)])[2:] == ["2 stalled no_progress"]
+async def test_slurm_clusters_steers_sacct_too_and_keeps_sstat_out(polling, scheduler, kind, tmp_path):
+    theirs = ONE.but(cluster="other")
+    scheduler.script("sstat", f"touch {tmp_path}/measured")
+    scheduler.hold(theirs, TWO)
+    source = polling(kind, 'environment = { SLURM_CLUSTERS = "other" }')
+    assert story(await source.step()) == ["1 >RUNNING"]
+    scheduler.hold(accounts=[theirs.but(state="COMPLETED", end=NOW), ONE.but(state="FAILED", end=NOW)])
+    assert story(await source.step()) == ["1 RUNNING>COMPLETED"]
+    assert not (tmp_path / "measured").exists()
 
 
-async def test_output_that_stops_growing(stepping, scheduler, tmp_path, monkeypatch):
-    monkeypatch.setattr("getpass.getuser", lambda: "alice")
-    output = tmp_path / "1.out"
-    output.write_text("step 1\n")
+async def test_one_source_may_not_span_clusters(polling, scheduler):
     scheduler.hold(ONE)
-    (scheduler.folder / "scontrol").rename(scheduler.folder / "real")
-    scheduler.script("scontrol", f'real "$@" | sed "s|StdOut=.*|StdOut={tmp_path}/%j.out|"')
-    source = stepping('kind = "scontrol"\nnodes = false\n', no_output=0)
-    assert story([*await source.step(), *await source.step(1)]) == ["1 >RUNNING", "1 stalled no_output"]
-    output.write_text("step 1\nstep 2\n")
-    assert story(await source.step(1)) == ["1 recovered no_output"]
+    source = polling("squeue", 'environment = { SLURM_CLUSTERS = "lab,other" }')
+    assert await source.step() == []
+    assert source.error.endswith("give each its own source")
+
+
+async def test_a_removed_account_in_users_is_named_and_stops_nothing(polling, scheduler, kind):
+    scheduler.set(unknown_users=["gone"])
+    scheduler.hold(ONE, TWO.but(user="bob"), TWO.but(id=3, user="gone"))
+    source = polling(kind, 'users = ["alice", "gone"]')
+    with capture_logs() as logs:
+        assert story(await source.step()) == ["1 >RUNNING", "3 >RUNNING"]
+    assert {line["user"] for line in logs if line["event"] == "unknown_user"} == {"gone"}
+    assert samples(source.metrics(), "jobtail_source_query_up", query="sacct") == [1]
+
+
+async def test_users_with_no_known_name_is_an_error_that_names_it(polling, scheduler):
+    scheduler.set(unknown_users=["alcie"])
+    source = polling("squeue", 'users = ["alcie"]')
+    await source.step()
+    assert source.error == "Slurm knows no user alcie; mend `users`"

@@ -1,0 +1,225 @@
+"""Each attempt that ends has one row, one event and one count."""
+
+import pytest
+
+from tests.support import of_kind, samples, story
+from tests.support.replaying import Bench, accounts, replay
+from tests.support.slurm import T0, J, dump
+
+FIRST = J(1)
+SECOND = J(1, restarts=1, submit=T0 + 20, start=T0 + 25, node="node02")
+WAITS_AGAIN = J(1, "PENDING", reason="BeginTime", restarts=1, submit=T0 + 20)
+NODE_FAILED = FIRST.but(state="NODE_FAIL", end=T0 + 20)
+
+
+def begun(*jobs, **limits):
+    bench = Bench(**limits)
+    bench.poll(0, *jobs, accounts=accounts())
+    return bench
+
+
+def rows(bench, *fields):
+    return [tuple(getattr(attempt.job, field) for field in fields) for attempt in bench.attempts()]
+
+
+def counted(bench, metric, label):
+    """The series that have moved, by one label."""
+    lines = [line for line in bench.metrics().splitlines() if line.startswith(f"jobtail_job_{metric}_total")]
+    moved = [line for line in lines if not line.endswith(" 0")]
+    return {line.partition(f'{label}="')[2].partition('"')[0]: int(line.split()[-1]) for line in moved}
+
+
+def test_a_requeue_describes_the_attempt_that_ended():
+    bench = begun(FIRST)
+    requeue, _ = bench.poll(1, WAITS_AGAIN, accounts=accounts(NODE_FAILED))
+    told = [requeue[field] for field in ("cause", "attempt_state", "node_list", "run_time_seconds")]
+    assert told == ["node_failure", "NODE_FAIL", "node01", 50]
+    assert counted(bench, "attempt_ends", "cause") == {"node_failure": 1}
+    assert counted(bench, "cpu_seconds", "state") == {"REQUEUED": 200}
+
+
+def test_several_requeues_between_two_polls_each_have_their_cause():
+    bench, third = begun(FIRST), J(1, restarts=2, submit=T0 + 40, start=T0 + 45)
+    events = bench.poll(
+        1, third, accounts=accounts(NODE_FAILED, SECOND.but(state="PREEMPTED", end=T0 + 40), third)
+    )
+    assert [(event["cause"], event["node_list"], event["count"]) for event in events] == [
+        ("node_failure", "node01", 1),
+        ("preempted", "node02", 1),
+    ]
+
+
+def test_a_cause_that_comes_late_updates_the_row_and_repeats_no_event():
+    bench = begun(FIRST)
+    requeue, _ = bench.poll(1, WAITS_AGAIN, accounts=accounts())
+    assert "cause" not in requeue
+    bench.restart()
+    assert bench.poll(2, WAITS_AGAIN, accounts=accounts(NODE_FAILED)) == []
+    assert rows(bench, "state", "cause") == [("NODE_FAIL", "node_failure")]
+    assert counted(bench, "attempt_ends", "cause") == {"node_failure": 1}
+
+
+def test_an_attempt_that_accounting_has_no_row_for_keeps_its_place():
+    bench, last = begun(FIRST), J(1, "FAILED", "1:0", restarts=2, submit=T0 + 40, start=T0 + 45, end=T0 + 50)
+    bench.poll(0.5, WAITS_AGAIN, accounts=accounts(NODE_FAILED))
+    bench.poll(1, last, accounts=accounts(NODE_FAILED, last))
+    assert rows(bench, "state") == [("NODE_FAIL",), ("REQUEUED",), ("FAILED",)]
+    assert counted(bench, "attempt_ends", "cause") == {"node_failure": 1, "(unknown)": 1, "exit_status": 1}
+
+
+def test_without_accounting_a_requeue_has_what_the_queue_showed():
+    bench = Bench()
+    bench.replay(dump(0, FIRST) + dump(1, WAITS_AGAIN))
+    assert rows(bench, "state", "cause", "node_list", "run_time_seconds") == [
+        ("REQUEUED", None, "node01", 50)
+    ]
+    assert counted(bench, "cpu_seconds", "state") == {"REQUEUED": 200}
+
+
+@pytest.mark.parametrize("kind", ["squeue", "scontrol"])
+@pytest.mark.parametrize("has_accounting", [True, False])
+def test_a_scrontab_job_is_no_loop_and_its_good_runs_are_no_waste(kind, has_accounting):
+    bench, ended, events = Bench(), [], []
+    job = J(1, "PENDING", reason="BeginTime", is_cron=True, submit=T0 - 50, eligible=T0 + 60)
+    for minute, code in enumerate(["0:0", "0:0", "3:0", "0:0", "0:0"], 1):
+        events += bench.poll(
+            minute - 0.5, job, kind=kind, accounts=accounts(*ended) if has_accounting else None
+        )
+        batch = ("batch", "COMPLETED" if code == "0:0" else "FAILED", code, "00:01.000", 9)
+        ended.append(
+            job.but(state="REQUEUED", code=code, start=job.eligible, end=job.eligible + 5, steps=[batch])
+        )
+        job = job.but(restarts=minute, code=code, submit=job.eligible + 5, eligible=job.eligible + 60)
+    assert [(event["kind"], event["exit_code"], event.get("cause")) for event in events[1:]] == [
+        ("job_requeued", "0:0", None),
+        ("job_requeued", "0:0", None),
+        ("job_requeued", "3:0", "exit_status"),
+        ("job_requeued", "0:0", None),
+    ]
+    assert [attempt.succeeded for attempt in bench.attempts()] == [True, True, False, True]
+    assert counted(bench, "cpu_seconds", "state") == (
+        {"COMPLETED": 60, "REQUEUED": 20} if has_accounting else {}
+    )
+
+
+def test_a_failed_step_that_accounting_tells_late():
+    bench, done = begun(FIRST), FIRST.but(state="COMPLETED", end=T0 + 20)
+    (event,) = bench.poll(1, done, accounts=accounts())
+    steps = [
+        ("batch", "COMPLETED", "0:0", "00:10.000", 2**20),
+        ("0", "OUT_OF_MEMORY", "0:125", "01:30.000", 2**32),
+    ]
+    assert bench.poll(2, done, accounts=accounts(done.but(steps=steps))) == []
+    assert bench.poll(3, done, source="second", kind="scontrol") == []
+    assert "cause" not in event
+    assert rows(bench, "cause", "cpu_seconds_used", "max_rss_bytes") == [("out_of_memory", 100, 2**32)]
+
+
+@pytest.mark.parametrize("kind", ["squeue", "scontrol"])
+def test_a_failed_step_is_known_without_accounting(kind):
+    (event,) = Bench().poll(1, FIRST.but(state="COMPLETED", end=T0, derived="7:0"), kind=kind)
+    assert event["cause"] == "step_failed"
+
+
+def test_a_dependency_is_remembered_for_the_end_that_only_accounting_saw():
+    waiting = J(2, "PENDING", reason="Dependency", dependency="afterok:1(unfulfilled)")
+    bench = begun(waiting)
+    (event,) = bench.poll(1, accounts=accounts(waiting.but(state="CANCELLED", end=T0 + 9, node="")))
+    assert event["cause"] == "dependency_failed"
+    assert "afterok:1" in bench.attempts()[0].job.evidence
+
+
+def test_no_reason_is_null():
+    events = replay(dump(0, FIRST) + dump(1, FIRST.but(state="COMPLETED", end=T0 + 9)))
+    assert [event["reason"] for event in events] == [None, None]
+
+
+@pytest.mark.parametrize(("kind", "lost"), [("scontrol", (10, "4294967294")), ("squeue", (10, "N/A"))])
+@pytest.mark.parametrize(
+    "accounting", [{}, {"accounts": accounts()}, {"answered": False}], ids=["none", "empty", "down"]
+)
+def test_waiting_tasks_that_are_cancelled_by_name_each_end_once(kind, lost, accounting):
+    running = [J(10 + task, array=(10, str(task))) for task in (1, 2)]
+    bench = Bench()
+    bench.poll(0, J(10, "PENDING", array=(10, "3-20%2")), *running, kind=kind, accounts=accounts())
+    cancelled = [job.but(state="CANCELLED", end=T0 + 9) for job in (J(10, array=lost, node=""), *running)]
+    events = bench.poll(1, *cancelled, kind=kind, **accounting)
+    bench.restart()
+    events += bench.poll(2, *cancelled, kind=kind, **accounting) + bench.poll(3, kind=kind, **accounting)
+    assert story(events) == ["10_1 RUNNING>CANCELLED", "10_2 RUNNING>CANCELLED", "10_3-20 PENDING>CANCELLED"]
+    assert counted(bench, "attempt_ends", "cause") == {"cancelled": 20}
+
+
+def test_a_job_that_a_sibling_cluster_took_neither_ends_nor_vanishes():
+    bench, revoked = begun(J(1, "PENDING"), J(2, "PENDING")), J(1, "REVOKED", node="", end=T0 + 9)
+    events = bench.poll(1, revoked, accounts=accounts(revoked, revoked.but(id=2)))
+    assert story(events + bench.poll(2, accounts=accounts())) == ["1 PENDING>REVOKED", "2 PENDING>REVOKED"]
+    assert bench.attempts() == []
+    assert samples(bench.metrics(), "jobtail_jobs") == []
+
+
+def test_the_series_that_an_end_moves_are_there_at_zero_before_it():
+    jobs = [J(number, tres="cpu=4,mem=8G,node=1,gres/gpu=1") for number in range(1, 6)]
+    bench = begun(*jobs)
+    before = {line.rpartition(" ")[0] for line in bench.metrics().splitlines()}
+    ends = [
+        ("COMPLETED", "0:0"),
+        ("FAILED", "1:0"),
+        ("TIMEOUT", "0:15"),
+        ("OUT_OF_MEMORY", "0:125"),
+        ("CANCELLED", "0:15"),
+    ]
+    bench.poll(
+        1,
+        *(job.but(state=state, code=code, end=T0 + 9) for job, (state, code) in zip(jobs, ends, strict=True)),
+    )
+    counters = (
+        "jobtail_job_exits",
+        "jobtail_job_attempt_ends",
+        "jobtail_job_cpu_sec",
+        "jobtail_job_gpu_sec",
+        "jobtail_job_run",
+    )
+    after = {line.rpartition(" ")[0] for line in bench.metrics().splitlines() if line.startswith(counters)}
+    assert after <= before
+
+
+def test_near_the_time_limit_is_told_once_though_the_record_never_changes():
+    job, bench = J(1, limit="01:00:00", start=T0), Bench()
+    told = {minute: of_kind(bench.poll(minute, job), "job_near_limit") for minute in (0, 53, 54, 55)}
+    assert [minute for minute, events in told.items() if events] == [54]
+    assert (told[54][0]["reason"], told[54][0]["time_limit_seconds"]) == ("time", 3600)
+    bench.restart()
+    assert bench.poll(56, job) == []
+    again = job.but(restarts=1, submit=T0 + 3400, start=T0 + 3600)
+    assert story(bench.poll(60, again) + bench.poll(115, again)) == ["1 requeued", "1 near_limit"]
+
+
+@pytest.mark.parametrize(("share", "news"), [(0.5, ["1 near_limit"]), (None, [])])
+def test_the_share_that_counts_as_near_can_be_set(share, news):
+    job = J(1, limit="01:00:00", start=T0)
+    assert story(begun(job, near_limit=share).poll(31, job)) == news
+
+
+def test_a_job_that_stays_in_its_prolog_is_stalled():
+    job = J(1, reason="Prolog")
+    bench = begun(job)
+    assert bench.poll(29, job) == []
+    assert story(bench.poll(30, job) + bench.poll(31, J(1))) == [
+        "1 stalled stuck_in_prolog",
+        "1 recovered stuck_in_prolog",
+    ]
+
+
+def test_a_long_wait_on_the_owners_own_limit_is_told_apart():
+    reasons = ("QOSMaxJobsPerUserLimit", "AssocGrpCpuLimit", "Priority", "PartitionDown")
+    jobs = [J(number, "PENDING", reason=reason) for number, reason in enumerate(reasons, 1)]
+    bench = begun(*jobs)
+    assert len(of_kind(bench.poll(25 * 60, *jobs), "job_stalled", reason="pending_too_long")) == 4
+    page = bench.metrics()
+    assert [samples(page, "jobtail_job_waiting_on_own_limit", job_id=job.id) for job in jobs] == [
+        [1],
+        [1],
+        [],
+        [],
+    ]
