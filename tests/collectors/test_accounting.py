@@ -9,6 +9,7 @@ import pytest
 from jobtail.collectors.slurm import sacct
 from jobtail.model.times import DAY, HOUR, MINUTE
 from tests.support import samples, story
+from tests.support.cluster import ONLY_JOBS
 from tests.support.slurm import J
 
 START = int(time.time()) - 3 * DAY
@@ -27,9 +28,7 @@ def ended(job_id, at, state="FAILED", **fields):
 @pytest.fixture
 def following(stepping, scheduler):
     def make(keys=""):
-        source = stepping(
-            f'kind = "squeue"\nnodes = false\naccounting_interval = "1m"\n{keys}', no_progress=None
-        )
+        source = stepping(f'kind = "squeue"\n{ONLY_JOBS}accounting_interval = "1m"\n{keys}', no_progress=None)
         source.at = START
 
         async def poll(at):

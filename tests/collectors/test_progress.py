@@ -3,6 +3,7 @@ import time
 import pytest
 
 from tests.support import of_kind, story
+from tests.support.cluster import ONLY_JOBS
 from tests.support.slurm import J
 
 NOW = int(time.time())
@@ -13,7 +14,7 @@ ONE, TWO = (J(number, submit=NOW - 60, start=NOW - 30) for number in (1, 2))
 def measuring(stepping, scheduler, monkeypatch):
     monkeypatch.setattr("getpass.getuser", lambda: "alice")
     return lambda kind="squeue", **limits: stepping(
-        f'kind = "{kind}"\nnodes = false\naccounting = false', **limits
+        f'kind = "{kind}"\n{ONLY_JOBS}accounting = false', **limits
     )
 
 

@@ -8,6 +8,7 @@ from structlog.testing import capture_logs
 
 from jobtail.collectors.slurm import queue
 from tests.support import samples, story
+from tests.support.cluster import ONLY_JOBS
 from tests.support.slurm import J
 
 NOW = int(time.time())
@@ -21,7 +22,7 @@ def kind(request):
 
 @pytest.fixture
 def polling(stepping, scheduler):
-    return lambda kind, keys="": stepping(f'kind = "{kind}"\nnodes = false\n{keys}')
+    return lambda kind, keys="": stepping(f'kind = "{kind}"\n{ONLY_JOBS}{keys}')
 
 
 def is_gone(pid_file):

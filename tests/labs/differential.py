@@ -27,7 +27,9 @@ class Row:
 
     def agrees_with(self, job):
         told = (job.state, job.node_list, job.run_time_seconds or 0)
-        return told == (self.state, self.node, self.run_time) and (job.exit_code or "0:0") in self.exit_codes
+        status, signal = map(int, (job.exit_code or "0:0").split(":"))
+        printed = f"{status % 128}:{signal}"  # sacct takes 128 off a high exit status
+        return told == (self.state, self.node, self.run_time) and printed in self.exit_codes
 
 
 def _names(job_id, array_id, tasks):
@@ -38,7 +40,7 @@ def accounted_attempts(lab, submitted):
     """By job or task, oldest first. Only a query by id includes the jobs that were never eligible."""
     ids = ",".join(sorted({name.partition("_")[0] for name in submitted}))
     reply = lab.run("env", "SLURM_BITSTR_LEN=0", "sacct", "-aDnP", "-j", ids, "-o", _SACCT, user="root")
-    attempts, by_index = defaultdict(list), {}
+    attempts, of_ranges, by_index = defaultdict(list), defaultdict(list), {}
     for line in reply.splitlines():
         name, raw_id, index, state, exit_code, node, elapsed = line.split("|")
         if name.endswith(".batch"):
@@ -48,7 +50,10 @@ def accounted_attempts(lab, submitted):
             by_index[index] = row
             array_id, tasks = re.fullmatch(r"(?:(\d+)_\[?([\d,:-]+).*|.*)", name).groups()
             for one in _names(raw_id, array_id, tasks):
-                attempts[one].append(row)
+                (of_ranges if "[" in name else attempts)[one].append(row)
+    # A range's list is written when the array last changed, and can name a task that has started since.
+    for name, rows in of_ranges.items():
+        attempts.setdefault(name, rows)
     return attempts
 
 
@@ -102,8 +107,22 @@ def _is_explained(jobs, rows, requeues):
     return len(jobs) == len(rows) and all(map(Row.agrees_with, rows, jobs))
 
 
+def _knowable(submitted, accounted, seen):
+    """Waiting tasks that are cancelled by name lose their numbers, in the queue and in accounting alike.
+
+    If that happens before any poll has seen them, nothing names them. An array of which no task is known then
+    looks like a plain job.
+    """
+    lost = {name.partition("_")[0] for name in submitted if "_" in name} & accounted.keys()
+    known = {
+        name for name in submitted if name.partition("_")[0] not in lost or name in seen or name in accounted
+    }
+    return known | (lost - {name.partition("_")[0] for name in known})
+
+
 def differences(daemon, submitted, accounted, requeues):
     stored, (ends, vanished) = stored_attempts(daemon), told_ends(daemon)
+    submitted = _knowable(submitted, accounted, stored.keys() | ends.keys())
     found = [f"{name} vanished" for name in vanished]
     found += [f"{name} was never submitted" for name in (stored.keys() | ends.keys()) - submitted]
     for name in sorted(submitted):

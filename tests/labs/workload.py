@@ -19,6 +19,7 @@ SCRIPTS = (
     "sleep 5",
     "sleep 1; kill -9 $$",
     "no-such-program",
+    "exit 137",
     "srun sh -c 'exit 7'; true",
     "sleep 12",
 )

@@ -134,7 +134,7 @@ class J:
             "JobIDRaw": self.id,
             "JobID": spelt,
             "State": self.state,
-            "ExitCode": self.code,
+            "ExitCode": _below_128(self.code),
             "DerivedExitCode": self.derived,
             "Timelimit": self.limit,
             "UID": UIDS.get(self.user, 2999),
@@ -151,7 +151,7 @@ class J:
                 "JobIDRaw": f"{self.id}.{name}",
                 "JobID": f"{spelt}.{name}",
                 "State": state,
-                "ExitCode": code,
+                "ExitCode": code and _below_128(code),
                 "TotalCPU": cpu,
                 "TRESUsageInTot": f"cpu={cpu},mem={memory},vmem=9999999999" if memory else "",
                 "JobName": name,
@@ -162,6 +162,11 @@ class J:
         return "".join(
             "|".join(str((shared | row).get(name, "")) for name in columns) + "\n" for row in (own, *steps)
         )
+
+
+def _below_128(exit_code):
+    status, _, signal = exit_code.partition(":")
+    return f"{int(status) % 128}:{signal}"
 
 
 def utc(seconds):

@@ -38,7 +38,7 @@ def test_accountings_range_does_not_end_a_task_that_has_its_own_row():
     bench = Bench()
     bench.poll(0, tasks("1-9"))
     events = bench.poll(1, accounts=accounts(tasks("[1-8]", "CANCELLED"), tasks("7", "COMPLETED", 11)))
-    assert story(events) == ["10_7 PENDING>COMPLETED", "10_1-6,8 PENDING>CANCELLED", "10_9 vanished"]
+    assert story(events) == ["10_7 PENDING>COMPLETED", "10_1-6,8 PENDING>CANCELLED", "10_9 PENDING>CANCELLED"]
 
 
 def test_an_ended_array_is_remembered_across_a_restart():

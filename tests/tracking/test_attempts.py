@@ -223,3 +223,54 @@ def test_a_long_wait_on_the_owners_own_limit_is_told_apart():
         [],
         [],
     ]
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"), [("137:0", "signal"), ("255:0", "exit_status"), ("128:0", "exit_status")]
+)
+@pytest.mark.parametrize("is_late", [False, True])
+def test_sacct_does_not_take_128_off_what_the_queue_showed(code, cause, is_late):
+    bench, failed = begun(FIRST), FIRST.but(state="FAILED", code=code, end=T0 + 9)
+    (event,) = bench.poll(1, failed, accounts=accounts() if is_late else accounts(failed))
+    bench.poll(2, accounts=accounts(failed))
+    assert [(event["exit_code"], event["cause"])] == rows(bench, "exit_code", "cause") == [(code, cause)]
+
+
+def test_an_exit_status_that_only_sacct_gave_says_what_else_it_may_be():
+    bench = begun(FIRST)
+    bench.poll(1, accounts=accounts(FIRST.but(state="FAILED", code="255:0", end=T0 + 9)))
+    assert rows(bench, "evidence") == [("accounting has exit status 127, as it would for 255",)]
+
+
+WAITING_TASKS = J(10, "PENDING", array=(10, "1-9"))
+
+
+def test_tasks_that_are_cancelled_out_of_a_waiting_array():
+    bench = begun(WAITING_TASKS)
+    events = bench.poll(1, WAITING_TASKS.but(array=(10, "5-9")), accounts=accounts(WAITING_TASKS))
+    assert story(events) == ["10_1-4 PENDING>CANCELLED"]
+    assert counted(bench, "attempt_ends", "cause") == {"cancelled": 4}
+
+
+def test_no_task_is_taken_for_cancelled_while_accounting_is_behind():
+    old, recent = J(2, "COMPLETED", end=T0 - 9), J(3, "COMPLETED", end=T0 + 50)
+    bench, rest = begun(WAITING_TASKS), WAITING_TASKS.but(array=(10, "2-9"))
+    assert story(bench.poll(1, rest, recent, accounts=accounts(old))) == ["3 >COMPLETED"]
+    ran = J(11, "COMPLETED", array=(10, "1"), end=T0 + 20)
+    assert story(bench.poll(2, rest, accounts=accounts(old, ran, recent))) == ["10_1 PENDING>COMPLETED"]
+
+
+def test_a_task_that_was_taken_for_cancelled_but_ran_is_put_right():
+    bench, rest = begun(WAITING_TASKS), WAITING_TASKS.but(array=(10, "4-9"))
+    bench.poll(1, rest, accounts=accounts())
+    events = bench.poll(2, rest, accounts=accounts(J(11, "COMPLETED", array=(10, "2"), end=T0 + 20)))
+    assert story(events) == ["10_2 CANCELLED>COMPLETED"]
+    assert [(job.array.tasks, job.state) for job in (one.job for one in bench.attempts())] == [
+        ("1,3", "CANCELLED"),
+        ("2", "COMPLETED"),
+    ]
+
+
+def test_a_record_that_lost_its_task_list_is_no_job_though_it_comes_before_its_arrays_tasks():
+    lost, task = J(10, "CANCELLED", node="", end=T0), J(11, "CANCELLED", array=(10, "1"), end=T0)
+    assert story(Bench().poll(1, lost, task)) == ["10_1 >CANCELLED"]

@@ -47,8 +47,7 @@ class TrackedJob(Struct, array_like=True, gc=False):
     # The last attempt on which accounting has said all, and its submit time, which is its key there.
     accounted_number: int = 0
     accounted_submit_time: int = 0
-    # Its end was recorded for a range of tasks that has since been split, so it cannot be recorded anew.
-    shares_end: bool = False
+    is_end_presumed: bool = False  # no record names it in that end, so a row of its own overrules it
     # The end of a record that has lost its task list. It is this job's, unless one of its own turns up.
     presumed_end: Job | None = None
     near_limits: tuple[str, ...] = ()  # those told in this attempt: "time", "memory"

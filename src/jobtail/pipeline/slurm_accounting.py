@@ -10,11 +10,12 @@ from jobtail.model.times import MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.pipeline.core import Pipeline
 from jobtail.pipeline.slurm_sweep import Sweep
-from jobtail.tracking.jobs.arrays import is_range_key
 from jobtail.tracking.snapshot import Snapshot
 
 # How long a job that has left the queue waits for accounting to say how it ended.
 ACCOUNTING_PATIENCE = 10 * MINUTE
+# A controller that has lost slurmdbd tries it again every ten seconds.
+_RECONNECT_SECONDS = 15
 
 Window = tuple[int, int]
 
@@ -36,6 +37,7 @@ class AccountingRound:
         self._asked: set[tuple[str, int | None]] = set()  # each missing job's id, and since when
         self._given_up: list[TrackedJob] = []
         self._unfinished: set[str] = set()  # the ids whose last row is no end
+        self._arrays: set[str] = set()  # those that accounting has rows for
         self._shared: list[JobRows] = []
 
     def _snapshot(self) -> Snapshot:
@@ -80,6 +82,7 @@ class AccountingRound:
     def _note(self, reply: SacctReply) -> int:
         for problem in reply.problems:
             self._pipeline.reject(self._origin, "sacct", problem)
+        self._arrays.update(array.job_id for rows in reply.jobs.values() if (array := rows[-1].job.array))
         return self._sweep.note_ends(reply.jobs.values(), self._pipeline.tick())
 
     def _account(self, jobs: Iterable[JobRows]) -> None:
@@ -98,14 +101,27 @@ class AccountingRound:
         missing = self._jobs.departures.missing(self._origin.name)
         return [entry for entry in missing if (entry.job.job_id, entry.missing_since) in self._asked]
 
+    def _may_be_on_its_way(self, entry: TrackedJob, now: int) -> bool:
+        """Accounting has no end for this missing job. Is there reason to think that it is behind?"""
+        state, left_at = self._sweep.state, entry.missing_since or now
+        if state.latest_end >= left_at:
+            return False
+        lacks_an_end = 0 < state.latest_end < self._jobs.questions.latest_end
+        return lacks_an_end or (left_at == state.resumed_at and now - left_at < _RECONNECT_SECONDS)
+
     def close_question(self) -> None:
-        """Accounting has answered. A missing job of which it knows nothing has vanished."""
-        snapshot = self._snapshot()
-        gone = [
-            entry
-            for entry in self._still_missing()
-            if entry.presumed_end or is_range_key(entry.key) or entry.job.job_id not in self._unfinished
-        ]
+        """Accounting has answered. A missing job of which it knows nothing has vanished, or never started."""
+        snapshot, gone = self._snapshot(), []
+        for entry in self._still_missing():
+            is_shared = self._jobs.questions.is_shared(entry.job)
+            is_unfinished = not is_shared and entry.job.job_id in self._unfinished
+            if is_unfinished or self._may_be_on_its_way(entry, snapshot.time):
+                continue
+            # PrivateData can hide an array's rows, and then tasks may have run unseen during an outage.
+            is_sure = entry.public_id in self._arrays or entry.missing_since != self._sweep.state.resumed_at
+            if is_shared and is_sure and not entry.presumed_end:
+                self._jobs.accountant.presume_cancelled(entry)
+            gone.append(entry)
         self._jobs.departures.vanish(gone, snapshot)
         for entry in self._given_up:
             is_current = self._jobs.index.entries.live.get(entry.key) is entry
@@ -119,7 +135,8 @@ class AccountingRound:
         snapshot, health = self._snapshot(), self._pipeline.tracker.health.edit(self._origin)
         self._sweep.note_answer(False, snapshot.time)
         health.accounting_works &= not is_absent
-        gone = [entry for entry in self._still_missing() if entry.presumed_end or not health.accounting_works]
+        gone = [] if health.accounting_works else self._still_missing()
+        gone += [entry for entry in self._still_missing() if self._sweep.needs_no_answer(entry)]
         self._jobs.departures.vanish(gone, snapshot)
 
     def next_window(self, longest: int) -> Window:

@@ -42,6 +42,7 @@ class SlurmPoll:
         self._snapshot = Snapshot(origin, origin.name, self.started)
         self._news: deque[Job] = deque()
         self._fingerprints: deque[int | None] = deque()
+        self._taken_last: list[tuple[Job, int | None]] = []
         self._problems: list[Problem] = []
         self._skipped = 0
         self._is_first = not self._jobs.index.listing(origin.name).members
@@ -78,14 +79,20 @@ class SlurmPoll:
             elif isinstance(job := item.record, Job) and (
                 self._is_first or not self._jobs.confirm(job, self._snapshot, item.fingerprint)
             ):
-                self._news.append(job)
-                self._fingerprints.append(item.fingerprint)
-        if len(self._news) + len(self._problems) > JOBS_PER_SNAPSHOT:
+                # Waiting tasks that have lost their list look like a plain job, until their array is known.
+                if job.state == "CANCELLED" and not (job.array or job.node_list):
+                    self._taken_last.append((job, item.fingerprint))
+                else:
+                    self._news.append(job)
+                    self._fingerprints.append(item.fingerprint)
+        if len(self._news) + len(self._taken_last) + len(self._problems) > JOBS_PER_SNAPSHOT:
             raise SourceError(f"the reply holds over {JOBS_PER_SNAPSHOT:,} jobs")
 
     def finish(self) -> None:
         """The command has succeeded. Raises if its reply cannot be trusted."""
         self._stage(self._reader.finish())
+        self._news.extend(job for job, _ in self._taken_last)
+        self._fingerprints.extend(fingerprint for _, fingerprint in self._taken_last)
         if self._problems and not (self._news or self._snapshot.seen or self._skipped):
             raise SourceError(f"no record in the reply can be read: {self._problems[0].message}")
 
@@ -100,6 +107,9 @@ class SlurmPoll:
         health.last_success = now
         sweep = self._sweep()
         sweep.rewind(clock_step, now)
+        if follows_gap:
+            sweep.state.resumed_at = now
+            sweep.save()
         for problem in self._problems:
             self._pipeline.reject(self._origin, self._reader.program, problem)
         if self._accounts is None:
@@ -149,12 +159,12 @@ class SlurmPoll:
         health = self._pipeline.tracker.health.edit(self._origin)
         health.polled_at = self.started
         missing = departures.close_queue(snapshot, is_whole=not self._problems)
-        is_failing = not health.queries.get("sacct", True)
+        sweep, is_failing = self._sweep(), not health.queries.get("sacct", True)
         gone = [
             entry
             for entry in missing
             if self._accounts is None
-            or (is_failing and entry.presumed_end)
+            or (is_failing and sweep.needs_no_answer(entry))
             or snapshot.time - (entry.missing_since or 0) >= ACCOUNTING_PATIENCE
         ]
         departures.vanish(gone, snapshot)

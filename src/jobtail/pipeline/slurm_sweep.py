@@ -13,6 +13,7 @@ from msgspec import Struct
 from jobtail.model.attempts import JobRows
 from jobtail.model.policy import Origin, Scope
 from jobtail.model.times import HOUR, MINUTE
+from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.tracker import Tracker
 from jobtail.tracking.unit_of_work import Table
 
@@ -32,6 +33,7 @@ class SweepState(Struct, array_like=True):
     cursor: int = 0  # where the next window starts, while a pass is under way
     latest_end: int = 0  # that accounting has shown
     answering_since: int | None = None
+    resumed_at: int = 0  # the last poll of the queue that followed an outage or a restart
 
 
 def sweep_states(tracker: Tracker, cluster: str) -> Table[SweepState]:
@@ -91,6 +93,10 @@ class Sweep:
         state.cursor = 0 if until >= polled_at else watermark if is_close else until
         state.reached = max(state.reached, until)
         self.save()
+
+    def needs_no_answer(self, missing: TrackedJob) -> bool:
+        """Its end is known but for who caused it, and no poll was missed in which it could have run."""
+        return missing.presumed_end is not None and missing.missing_since != self.state.resumed_at
 
     def note_answer(self, has_answered: bool, now: int) -> None:
         self.state.answering_since = (self.state.answering_since or now) if has_answered else None

@@ -74,6 +74,18 @@ class Accountant:
                 entry.presumed_end = structs.replace(end, cancelled_by=job.cancelled_by or end.cancelled_by)
                 self._index.entries.put(entry.key, entry)
 
+    def presume_cancelled(self, entry: TrackedJob) -> None:
+        """Slurm keeps a record of each task that starts, but none of one cancelled out of its array."""
+        entry.presumed_end = structs.replace(
+            entry.job,
+            state="CANCELLED",
+            exit_code=None,
+            start_time=None,
+            end_time=entry.missing_since,
+            cause="cancelled",
+            evidence="it left its array while it waited, and accounting has no start for it",
+        )
+
     def count_open_ends(self, entry: TrackedJob, snapshot: Snapshot) -> None:
         """Accounting has caught up, and has no row for these attempts."""
         self._index.lift(entry)
@@ -94,7 +106,8 @@ class Accountant:
         if any(row.job.is_cron for row in rows):
             entry.job = structs.replace(entry.job, is_cron=True)
         is_newer = max(numbered, default=0) >= entry.attempt_number + (entry.state in END_STATES)
-        if is_newer and not is_queued:
+        is_disproved = entry.is_end_presumed and rows[-1].job.node_list and rows[-1].job.state != entry.state
+        if (is_newer or is_disproved) and not is_queued:
             self._move_on(entry, numbered, snapshot, accounts)
         elif entry.state is not None:
             self._attempts.settle(entry, numbered, snapshot)

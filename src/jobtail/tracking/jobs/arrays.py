@@ -60,7 +60,7 @@ def with_tasks(job: Job, tasks: TaskSet) -> Job:
 
 class Arrays:
     def __init__(self, cluster: str, work: UnitOfWork, index: JobIndex) -> None:
-        self._index = index
+        self._cluster, self._work, self._index = cluster, work, index
         self._stored = work.table(f"array/{cluster}", StoredTaskMap)
         self._open: dict[str, TaskMap] = {}
 
@@ -208,7 +208,9 @@ class Arrays:
     def _carve(
         self, task_map: TaskMap, whole: TrackedJob, tasks: TaskSet, key: str, snapshot: Snapshot
     ) -> TrackedJob:
-        whole.shares_end = whole.state in END_STATES
+        rest = task_map.ranges[whole.key] - tasks
+        if whole.state in END_STATES or whole.job.restarts:
+            self._share_attempts(whole, key, tasks, rest)
         piece = structs.replace(whole, key=key, job=with_tasks(whole.job, tasks), open_ends=())
         piece.timers = tuple(map(copy.copy, whole.timers))
         for lister in piece.listers:
@@ -219,8 +221,17 @@ class Arrays:
             task_map.ranges[key] = tasks
         # An array that is losing tasks is moving, however long the rest have waited.
         whole.waiting_since = snapshot.time
-        self._resize(task_map, whole, task_map.ranges[whole.key] - tasks)
+        self._resize(task_map, whole, rest)
         return piece
+
+    def _share_attempts(self, whole: TrackedJob, key: str, tasks: TaskSet, rest: TaskSet) -> None:
+        """Tasks that leave a range take their part of its attempts with them."""
+        for attempt in self._work.attempts_of(self._cluster, whole.key, whole.incarnation):
+            self._work.record_attempt(structs.replace(attempt, key=key, job=with_tasks(attempt.job, tasks)))
+            if rest:
+                self._work.record_attempt(structs.replace(attempt, job=with_tasks(attempt.job, rest)))
+            else:
+                self._work.forget_attempt(attempt)
 
     def _resize(self, task_map: TaskMap, entry: TrackedJob, tasks: TaskSet) -> None:
         self._index.lift(entry)

@@ -62,15 +62,13 @@ class AttemptLog:
 
     def ended(self, entry: TrackedJob, job: Job, snapshot: Snapshot, is_news: bool) -> None:
         """Take the attempt with which the job has ended."""
-        entry.shares_end = False
         attempt = self._record(entry, job)
         if is_news:
             self._count(attempt, snapshot, is_requeued=False)
 
     def revise(self, entry: TrackedJob, job: Job) -> None:
         """Take more knowledge of the end that the entry holds."""
-        # An entry from a version 1 store has no incarnation by which to find its row.
-        if entry.incarnation and not entry.shares_end and _outcome(job) != _outcome(entry.job):
+        if _outcome(job) != _outcome(entry.job):
             self._record(entry, job)
             self._counters.correct(entry.job, job)
 

@@ -65,7 +65,8 @@ class Lifecycle:
         else:
             job = same_end(old, job, entry.accounted_number >= entry.attempt_number)
             self._attempts.revise(entry, job)
-        entry.job, entry.state, entry.phase, entry.presumed_end = job, job.state, None, None
+        entry.job, entry.state, entry.phase = job, job.state, None
+        entry.presumed_end, entry.is_end_presumed = None, False
         if rows:
             self._attempts.settle(entry, rows, snapshot, recorded)
         if changed or requeued:
@@ -107,7 +108,10 @@ class Lifecycle:
         number = (job.restarts or 0) + 1
         row = rows.get(number)
         if row is not None and row.job.state in END_STATES:
+            if via:  # the queue never showed this end
+                job.exit_code = None
             attempt = from_row(job, row, number)
+            job.exit_code = job.exit_code or attempt.exit_code
             job.cause, job.evidence, job.cancelled_by = attempt.cause, attempt.evidence, attempt.cancelled_by
         else:
             attempt = job
@@ -131,6 +135,7 @@ class Lifecycle:
                 entry.job, structs.replace(end, array=entry.job.array, restarts=entry.job.restarts)
             )
             self.advance(entry, job, {}, snapshot, None, None)
+            entry.is_end_presumed = True
         elif entry.state != REVOKED:
             self._events.vanish(entry, snapshot)
             entry.vanished = True

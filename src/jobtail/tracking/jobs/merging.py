@@ -72,6 +72,12 @@ def same_end(known: Job, job: Job, is_accounted: bool) -> Job:
     return merged
 
 
+def whole_exit_code(printed: str | None, known: str | None) -> str | None:
+    """sacct takes 128 off an exit status of 128 or more. The queue and DerivedExitCode do not."""
+    status, _, signal = (printed or "").partition(":")
+    return known if signal == "0" and known == f"{int(status) + 128}:0" else printed
+
+
 def from_row(known: Job, row: AccountingRow, number: int) -> Job:
     """Attempt `number` as accounting has it, with its cause, and with what only the queue knew."""
     job = structs.replace(
@@ -80,9 +86,25 @@ def from_row(known: Job, row: AccountingRow, number: int) -> Job:
     _fill(job, known, _OF_JOB)
     if row.is_stub:
         _fill(job, known, ("time_limit_seconds",))
-    if known.state in END_STATES and job.restarts == (known.restarts or 0):
+    is_same_end = known.state in END_STATES and job.restarts == (known.restarts or 0)
+    if is_same_end:
         _fill(job, known, (*_OF_SUBMISSION, *_OF_END, "reason"))
-    job.cause, job.evidence = find_cause(job, row.steps)
+    # The queue keeps an attempt's exit code until the job starts again.
+    in_queue = (
+        known.exit_code if is_same_end or (known.restarts == number and not stage(known.state)) else None
+    )
+    job.exit_code = whole_exit_code(whole_exit_code(job.exit_code, in_queue), job.derived_exit_code)
+    steps = [
+        structs.replace(step, exit_code=whole_exit_code(step.exit_code, job.derived_exit_code))
+        for step in row.steps
+    ]
+    job.cause, job.evidence = find_cause(job, steps)
+    if job.cause in ("command_not_found", "not_executable") and job.exit_code not in (
+        in_queue,
+        job.derived_exit_code,
+    ):
+        status = int((job.exit_code or "0").partition(":")[0])
+        job.evidence = f"accounting has exit status {status}, as it would for {status + 128}"
     return job
 
 

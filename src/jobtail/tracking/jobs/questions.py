@@ -18,6 +18,7 @@ from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.jobs.arrays import Arrays, is_range
 from jobtail.tracking.jobs.entries import EntryFinder, key_of
 from jobtail.tracking.jobs.index import JobIndex
+from jobtail.tracking.jobs.merging import whole_exit_code
 from jobtail.tracking.snapshot import Snapshot
 
 _FOLLOW_UP_SECONDS = 2 * MINUTE
@@ -37,6 +38,7 @@ class Questions:
     def __init__(self, index: JobIndex, arrays: Arrays, finder: EntryFinder) -> None:
         self._index, self._arrays, self._finder = index, arrays, finder
         self._follow_ups: defaultdict[str, dict[str, FollowUp]] = defaultdict(dict)  # by lister and key
+        self.latest_end = 0  # that a queue has shown, of a job that ran and so must get a row
 
     def about(self, jobs: Iterable[Job]) -> Question:
         question = Question()
@@ -92,9 +94,16 @@ class Questions:
                 return all(entry.accounted_number for entry in ranges)
         if entry is None:
             return not self._finder.is_wanted(job, snapshot, is_queued_now=False)
+        if (job.submit_time or 0) == entry.accounted_submit_time and not _awaits_rows(entry):
+            # A controller that restarts may write an end again, with another exit code.
+            known = entry.job.exit_code
+            is_last = entry.accounted_number == entry.attempt_number
+            return not is_last or job.exit_code is None or whole_exit_code(job.exit_code, known) == known
         return (job.submit_time or 0) <= entry.accounted_submit_time
 
     def follow_up(self, entry: TrackedJob, snapshot: Snapshot) -> None:
+        if entry.state in END_STATES and entry.job.node_list:
+            self.latest_end = max(self.latest_end, entry.job.end_time or 0)
         if _awaits_rows(entry):
             self._follow_ups[snapshot.lister][entry.key] = FollowUp(snapshot.time, snapshot.time + 1)
 
