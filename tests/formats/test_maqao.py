@@ -1,7 +1,11 @@
+import html
+import re
+
 import pytest
 
 from tests.support import TOPOLOGY, samples
-from tests.support.replaying import Bench, read, replay
+from tests.support.captures import content, read
+from tests.support.replaying import Bench, replay
 
 ROWS = [
     ("►", "Node n1", "2", "3", "12.5"),
@@ -82,3 +86,24 @@ def test_metrics_are_per_run_and_process_never_per_thread():
     bench.replay(TOPOLOGY)
     assert samples(bench.metrics(), "jobtail_profile_process_seconds") == [21.84, 22.05]
     assert "18110" not in bench.metrics()
+
+
+NINE_COLUMNS = content("field/maqao-nine-a.html").decode().replace(">9.33<", ">9.30<")
+
+
+@pytest.mark.parametrize("between_cells", [None, "\t", ""], ids=["html", "copied", "glued"])
+def test_the_nine_columns_of_2_21(between_cells):
+    page = NINE_COLUMNS
+    if between_cells is not None:
+        page = html.unescape(re.sub("<[^>]*>", "", re.sub("</t[dh]>", between_cells, page)))
+    (process,), problems = read(page)
+    figures = [
+        process[key] for key in ("pid", "threads", "seconds", "thread_seconds_min", "thread_seconds_max")
+    ]
+    assert (figures, problems) == ([4120, 3, 12.41, 9.3, 12.41], [])
+
+
+def test_glued_figures_that_cannot_be_told_apart_are_refused():
+    records, problems = read(html.unescape(re.sub("<[^>]*>", "", NINE_COLUMNS.replace(">12.90<", ">13<"))))
+    assert not records
+    assert "save it as HTML" in problems[0].message

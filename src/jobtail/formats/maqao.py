@@ -1,4 +1,8 @@
-"""MAQAO ONE Snapshot's topology page: a table of nodes, their processes and their threads."""
+"""MAQAO ONE View's topology page: a table of nodes, their processes and their threads.
+
+A row has a name, the counts of the rows below it, and a time. From 2.21, five more figures follow, which
+are not read. Saved as text, a row's cells run together, and are split by what is known of each.
+"""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +21,10 @@ _HEADER_KEY = re.compile(
 )
 _TIME = re.compile(r"(?:0|[1-9]\d{0,8})(?:\.\d?[1-9])?", re.ASCII)
 _NUMBER = re.compile(r"\d{1,12}(?:\.\d{1,9})?", re.ASCII)
+# The longer rows of 2.21 give every figure two decimals, so each ends two digits after its point.
+_FIXED_TIME = re.compile(r"(?:0|[1-9]\d{0,8})\.\d\d", re.ASCII)
+_FIXED_FIGURES = re.compile(r"(\d++\.\d\d)((?:-?\d{1,9}\.\d\d){0,20})", re.ASCII)
+_LATER_TITLES = re.compile(r"Observed Threads\s*Time ?\(s\)(.*)")
 _CUT = "the table is cut short or edited"
 
 
@@ -24,6 +32,7 @@ class _Row(Struct):
     name: str
     cells: list[str]  # empty when the page's text came with its cells glued together
     glued: str
+    time_form: re.Pattern[str]
     children: list["_Row"] = field(default_factory=list)
 
 
@@ -64,6 +73,8 @@ def parse_profile(lines: list[str], now: int | None) -> tuple[Profile, str | Non
 
 def _tree(lines: list[str]) -> list[_Row]:
     nodes: list[_Row] = []
+    titles = next(filter(None, map(_LATER_TITLES.search, lines)), None)
+    later_columns = len(re.findall(r"\((?:s|%)\)", titles[1])) if titles else 0
     for match in filter(None, map(_ROW.fullmatch, lines)):
         level, text = match[1], match[2].replace("\N{MINUS SIGN}", "+")
         name, *cells = (text + (match[3] or "")).replace("+ ", " ").replace("+\t", "\t").split()
@@ -73,8 +84,20 @@ def _tree(lines: list[str]) -> list[_Row]:
             if not siblings:
                 raise ValueError(f"{_CUT}: {level.lower()} {name[:40]} has no parent row")
             siblings = siblings[-1].children
-        siblings.append(_Row(name, [cell for cell in cells if cell != "+"], glued))
+        row = _Row(name, [cell for cell in cells if cell != "+"], glued, _TIME)
+        if later_columns and not row.cells:
+            _drop_later_figures(row, level == "Thread", later_columns)
+        siblings.append(row)
     return nodes
+
+
+def _drop_later_figures(row: _Row, is_thread: bool, count: int) -> None:
+    """A thread has them all, and a node or a process may have none."""
+    figures = _FIXED_FIGURES.fullmatch(row.name if is_thread else row.glued)
+    if not figures or (is_thread and figures[2].count(".") != count):
+        raise ValueError(f"{_CUT}: the figures of {row.name[:40]!r} cannot be told apart; save it as HTML")
+    row.name, row.glued = (figures[1], "") if is_thread else (row.name, figures[1])
+    row.time_form = _FIXED_TIME
 
 
 def _node(node: _Row, doubts: list[str]) -> Iterator[Process]:
@@ -96,21 +119,24 @@ def _seconds(row: _Row, *counts: int) -> float:
     """A parent's time, after the counts of the rows below it, which must be what it says they are."""
     expected = [str(count) for count in counts]
     if row.cells:
-        if row.cells[:-1] == expected and _NUMBER.fullmatch(row.cells[-1]):
-            return float(row.cells[-1])
-    elif row.glued.startswith(prefix := "".join(expected)) and _TIME.fullmatch(row.glued, len(prefix)):
+        time = "".join(row.cells[len(counts) : len(counts) + 1])
+        if row.cells[: len(counts)] == expected and _NUMBER.fullmatch(time):
+            return float(time)
+    elif row.glued.startswith(prefix := "".join(expected)) and row.time_form.fullmatch(
+        row.glued, len(prefix)
+    ):
         return float(row.glued[len(prefix) :])
     raise ValueError(f"{_CUT}: {row.name[:40]} does not have the rows that it counts")
 
 
 def _thread(row: _Row, pid: int, limit: float, doubts: list[str]) -> tuple[int, float]:
     text = row.name
-    if len(row.cells) == 1 and text.isdecimal() and len(text) < 10 and _NUMBER.fullmatch(row.cells[0]):
+    if row.cells and text.isdecimal() and len(text) < 10 and _NUMBER.fullmatch(row.cells[0]):
         return int(text), float(row.cells[0])
     splits = [
         (int(text[:cut]), float(text[cut:]))
         for cut in range(1, min(len(text), 10))
-        if text[:cut].isdecimal() and _TIME.fullmatch(text, cut) and float(text[cut:]) <= limit
+        if text[:cut].isdecimal() and row.time_form.fullmatch(text, cut) and float(text[cut:]) <= limit
     ]
     if not splits:
         raise ValueError(f"{_CUT}: 'Thread {text[:40]}' is not an id and a time")
