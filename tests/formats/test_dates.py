@@ -4,7 +4,8 @@ import pytest
 
 from jobtail.model.errors import SourceError
 from tests.support import story
-from tests.support.replaying import read, replay
+from tests.support.captures import read
+from tests.support.replaying import replay
 from tests.support.slurm import J, utc
 
 PENDING = J(1, "PENDING").text()

@@ -1,20 +1,11 @@
 """Real captures with known answers. The case file's keys are described in captures/README.md."""
 
-import gzip
-import json
-
 import pytest
 
 from jobtail.model.times import parse_duration
-from tests.support import CAPTURES, of_kind
-from tests.support.replaying import read, replay
-
-CASES = json.loads((CAPTURES / "cases.json").read_text("utf-8"))
-
-
-def content(name):
-    data = (CAPTURES / name).read_bytes()
-    return gzip.decompress(data) if name.endswith(".gz") else data
+from tests.support import of_kind
+from tests.support.captures import CASES, content, read
+from tests.support.replaying import replay
 
 
 def cases_with(*keys):

@@ -2,9 +2,9 @@ import html
 
 import pytest
 
-from tests.formats.test_known_captures import content
 from tests.support import JOB_PAGE, story
-from tests.support.replaying import read, replay
+from tests.support.captures import content, read
+from tests.support.replaying import replay
 from tests.support.slurm import T0, J, dump, node
 
 

@@ -1,12 +1,15 @@
 """Reading captures once, for `replay` and `parse`."""
 
 import gzip
+import os
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
 
+from jobtail.formats.capture import CaptureReader
 from jobtail.formats.capture.binary import why_not_text
 from jobtail.formats.items import Problem
 from jobtail.model.errors import SourceError
@@ -14,7 +17,6 @@ from jobtail.model.limits import CHUNK_BYTES
 from jobtail.model.text import printable
 
 _WARNINGS_SHOWN = 50
-_FORMATS = "scontrol or Slurm JSON output, Work Queue status, a transaction log or a MAQAO topology page"
 
 
 def file_chunks(name: str, advance: Callable[[int], None] = lambda size: None) -> Iterator[bytes]:
@@ -32,27 +34,30 @@ def file_chunks(name: str, advance: Callable[[int], None] = lambda size: None) -
         raise SourceError("it is empty")
 
 
+def written_at(name: str) -> int:
+    return int(time.time() if name == "-" else os.path.getmtime(name))
+
+
+def nothing_recognised(reader: CaptureReader) -> SourceError:
+    return SourceError(f"nothing was recognised: {reader.why_unread}")
+
+
 class FileReport:
     """Says what was wrong with each file, and goes on to the next."""
 
     def __init__(self) -> None:
         self.failures = 0
-        self._first_problem: str | None = None
         self._warned: set[str] = set()
 
     def problem(self, place: str, problem: Problem) -> None:
-        self._first_problem = self._first_problem or problem.message
         if len(self._warned) < _WARNINGS_SHOWN and problem.message not in self._warned:
             self._warned.add(problem.message)
             verdict = {"forged": "looks forged, left out", "doubtful": "note"}.get(problem.fault, "left out")
             click.echo(printable(f"{place}: {verdict}: {problem.message}"), err=True)
 
-    def nothing_recognised(self) -> SourceError:
-        return SourceError(f"nothing was recognised: {self._first_problem or f'expected {_FORMATS}'}")
-
     @contextmanager
     def reading(self, name: str) -> Iterator[str]:
-        shown, self._first_problem = "standard input" if name == "-" else printable(name), None
+        shown = "standard input" if name == "-" else printable(name)
         try:
             yield shown
         except BrokenPipeError:

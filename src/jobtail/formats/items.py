@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from jobtail.model.attempts import JobRows
 from jobtail.model.records import Record
 
 Fault = Literal["unreadable", "forged", "too_large", "doubtful"]
@@ -19,6 +20,10 @@ class Sighting(Struct, gc=False):
     time: int | None
     exact: bool = True  # False: the snapshot was taken at `time` or later
     fingerprint: int | None = None
+    cluster: str | None = None  # if the file names one that is not the source's own
+    # Set if the record is accounting's. Such records are tracked in batches: the last of a batch has
+    # the attempts of all its jobs here, and the others have none.
+    accounts: list[JobRows] | None = None
 
 
 class Coverage(Enum):
@@ -36,6 +41,7 @@ class SnapshotEnd(Struct):
     coverage: Coverage
     time: int | None
     exact: bool = True
+    cluster: str | None = None
 
 
 class Problem(Struct):

@@ -13,6 +13,7 @@ QUEUE_REPLY_BYTES = 2048 * MIB
 REPLY_BYTES = 64 * MIB
 JOBS_PER_SNAPSHOT = 2_000_000
 CLUSTERS_PER_CAPTURE = 64
+NODES_PER_TABLE = 500_000  # counting a node once for each of its partitions
 HIGHEST_ARRAY_TASK = 4_000_000  # Slurm's own ceiling on MaxArraySize
 HOSTS_PER_JOB = 100_000
 LARGEST_NUMBER = 2**61  # so that a sum of a few still fits the store's 64 bits

@@ -3,12 +3,18 @@
 import re
 from collections.abc import Iterable
 
+from msgspec import structs
+
 from jobtail.formats.capture import Bookmark, CaptureReader
 from jobtail.formats.items import Coverage, Item, Problem, Sighting, SnapshotEnd
 from jobtail.formats.zones import Zone
+from jobtail.model.attempts import JobRows
 from jobtail.model.policy import Origin
 from jobtail.model.records import Factory, Job, Manager
 from jobtail.pipeline.core import Pipeline
+from jobtail.tracking.captured_accounts import take_captured_accounts
+from jobtail.tracking.cluster import Cluster
+from jobtail.tracking.jobs.tracker import JobTracker
 from jobtail.tracking.snapshot import Snapshot, file_lister
 
 _SERIAL = re.compile(r"\d+")
@@ -34,20 +40,43 @@ class CaptureFeed:
         fast: bool = True,
     ) -> None:
         self.path, self.series = path, series
-        self.written_at = pipeline.tick()
         self.records = 0
         self._pipeline, self._origin = pipeline, origin
-        self._cluster = pipeline.tracker.cluster(origin.cluster)
-        self._snapshot = self._new_snapshot()
+        self._snapshots: dict[str | None, Snapshot] = {}  # the open ones, by the cluster that the file names
         self._is_new = bookmark is None
         self.reader = CaptureReader(*zones, bookmark, self._awaited if fast else None)
+        self.written_at = pipeline.tick()
 
-    def _new_snapshot(self) -> Snapshot:
-        return Snapshot(self._origin, file_lister(self._origin.name, self.series), 0)
+    @property
+    def written_at(self) -> int:
+        return self._written_at
+
+    @written_at.setter
+    def written_at(self, seconds: int) -> None:
+        self._written_at = seconds
+        self.reader.set_written_at(seconds)
+
+    def _cluster(self, name: str | None) -> Cluster:
+        return self._pipeline.tracker.cluster(name or self._origin.cluster)
+
+    def _snapshot(self, cluster: str | None) -> Snapshot:
+        if (snapshot := self._snapshots.get(cluster)) is None:
+            snapshot = self._snapshots[cluster] = self._new_snapshot(cluster)
+        return snapshot
+
+    def _new_snapshot(self, cluster: str | None) -> Snapshot:
+        origin, health = self._origin, self._pipeline.tracker.health
+        if cluster and cluster != origin.cluster:
+            if cluster not in health.of(origin).named_clusters:
+                health.edit(origin).named_clusters += (cluster,)
+            origin = structs.replace(origin, cluster=cluster)
+        return Snapshot(origin, file_lister(origin.name, self.series), 0)
 
     def _awaited(self, now: int) -> dict[int, str]:
-        self._snapshot.time = now
-        return self._cluster.jobs.index.begin_snapshot(self._snapshot)
+        cluster = self.reader.context.cluster
+        snapshot = self._snapshot(cluster)
+        snapshot.time = now
+        return self._cluster(cluster).jobs.index.begin_snapshot(snapshot)
 
     def feed(self, chunk: bytes, again: bool = False) -> None:
         """`again`: these bytes were committed before a restart, and only rebuild the open snapshot."""
@@ -64,28 +93,37 @@ class CaptureFeed:
         self._pipeline.tick()
         for item in items:
             if isinstance(item, Sighting):
-                self._observe(item)
+                self.records += 1
+                if item.accounts is None:
+                    self._observe(item)
+                elif item.accounts:
+                    self._take_accounts(item, item.accounts)
             elif isinstance(item, Problem):
                 self._pipeline.reject(self._origin, f"{self.path}:{item.line}", item)
             else:
                 self._end(item)
-                self._snapshot = self._new_snapshot()
+                del self._snapshots[item.cluster]
+
+    def _take_accounts(self, last: Sighting, jobs: list[JobRows]) -> None:
+        snapshot = self._new_snapshot(last.cluster)
+        self._date(snapshot, last)
+        take_captured_accounts(self._cluster(last.cluster).jobs, jobs, snapshot)
+
+    def _date(self, snapshot: Snapshot, sighting: Sighting) -> None:
+        snapshot.time = sighting.time or self._written_at
+        snapshot.exact = sighting.exact and bool(sighting.time)
 
     def _observe(self, sighting: Sighting) -> None:
-        snapshot, record = self._snapshot, sighting.record
-        snapshot.time, snapshot.exact = (
-            sighting.time or self.written_at,
-            sighting.exact and bool(sighting.time),
-        )
+        snapshot, record = self._snapshot(sighting.cluster), sighting.record
+        cluster = self._cluster(sighting.cluster)
+        self._date(snapshot, sighting)
         if not snapshot.seen and isinstance(record, Job):
-            self._begin_snapshot()
-        self.records += 1
-        self._cluster.observe(record, snapshot, sighting.fingerprint)
+            self._begin_snapshot(snapshot, cluster.jobs)
+        cluster.observe(record, snapshot, sighting.fingerprint)
         if isinstance(record, Manager | Factory):
-            self._cluster.managers.sweep(snapshot)
+            cluster.managers.sweep(snapshot)
 
-    def _begin_snapshot(self) -> None:
-        snapshot, jobs = self._snapshot, self._cluster.jobs
+    def _begin_snapshot(self, snapshot: Snapshot, jobs: JobTracker) -> None:
         last_queue = jobs.index.last_queues.live.get(snapshot.lister)
         if (
             self._is_new
@@ -103,18 +141,18 @@ class CaptureFeed:
             jobs.postpone(snapshot.lister, max(0, snapshot.time - (health.last_dump or snapshot.time)), 0)
 
     def _end(self, end: SnapshotEnd) -> None:
-        snapshot, coverage = self._snapshot, end.coverage
+        snapshot, cluster, coverage = self._snapshot(end.cluster), self._cluster(end.cluster), end.coverage
         health = self._pipeline.tracker.health.edit(self._origin)
         if coverage is Coverage.FAILED:
             health.dump_failed = True
             return
         snapshot.time = end.time or self.written_at
         if coverage is Coverage.CATALOG:
-            self._cluster.managers.close_catalog(snapshot)
+            cluster.managers.close_catalog(snapshot)
             return
         health.last_dump = snapshot.time
         snapshot.exact = end.exact
-        departures, family = self._cluster.jobs.departures, family_of(self.path)
+        departures, family = cluster.jobs.departures, family_of(self.path)
         if coverage is Coverage.ONE_JOB and departures.lists_queues(snapshot.lister, family):
             coverage = Coverage.QUEUE
         if coverage in (Coverage.QUEUE, Coverage.BROKEN):

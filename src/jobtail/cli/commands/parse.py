@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from jobtail.cli.capture_files import FileReport, file_chunks
+from jobtail.cli.capture_files import FileReport, file_chunks, nothing_recognised, written_at
 from jobtail.cli.options import timezone_option
 from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
@@ -22,6 +22,7 @@ def command(file: str, timezone: str | None) -> None:
     report, reader, records = FileReport(), CaptureReader(*capture_zones(timezone)), 0
 
     def items() -> Iterator[object]:
+        reader.set_written_at(written_at(file))
         for chunk in file_chunks(file):
             yield from reader.feed(chunk)
         yield from reader.finish()
@@ -36,5 +37,5 @@ def command(file: str, timezone: str | None) -> None:
                     f"{wording.json_line(row)}\n".encode() for row in describe(item.record)
                 )
         if not (records or reader.recognised):
-            raise report.nothing_recognised()
+            raise nothing_recognised(reader)
     sys.exit(1 if report.failures else 0)

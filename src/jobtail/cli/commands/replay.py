@@ -2,13 +2,12 @@
 
 import os
 import sys
-import time
 from pathlib import Path
 
 import click
 
 from jobtail.cli import terminal
-from jobtail.cli.capture_files import FileReport, file_chunks
+from jobtail.cli.capture_files import FileReport, file_chunks, nothing_recognised, written_at
 from jobtail.cli.options import json_option, timezone_option
 from jobtail.config import load_config
 from jobtail.machine import capture_zones
@@ -70,13 +69,13 @@ def command(
         for number, name in enumerate(names, 1):
             with report.reading(name) as shown:
                 feed = CaptureFeed(pipeline, origin, shown, "", capture_zones(timezone))
-                feed.written_at = int(time.time() if name == "-" else os.path.getmtime(name))
+                feed.written_at = written_at(name)
                 for chunk in file_chunks(name, progress.update):
                     feed.feed(chunk)
                     pipeline.checkpoint()
                 feed.finish(ends_snapshot=number < len(names))
                 if not (feed.records or feed.reader.recognised):
-                    raise report.nothing_recognised()
+                    raise nothing_recognised(feed.reader)
             pipeline.checkpoint()
     pipeline.succeeded(origin, 0, has_data=True)
     if metrics:

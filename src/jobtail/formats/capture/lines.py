@@ -191,7 +191,8 @@ class LineReader:
         elif marker.kind == "queue_error" and not is_dated:
             context.broken = True
             if not snapshot.is_open and "Invalid job id" not in line:
-                yield from snapshot.end(Coverage.FAILED)
+                yield from snapshot.end(Coverage.FAILED, keeps_date=line.startswith("squeue"))
+                context.broken |= line.startswith("squeue")  # which may go on to print a bare header
         elif marker.kind in ("prompt", "banner", "watch"):
             yield from snapshot.end()
             context.page |= marker.kind == "banner" or marker.is_partial

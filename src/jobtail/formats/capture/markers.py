@@ -6,13 +6,18 @@ from typing import Literal
 from msgspec import Struct
 
 EMPTY_QUEUE = "No jobs in the system"
+CLUSTER_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 _LONGEST_LINE = 400
 _QUEUE_ERROR = re.compile(
     r"slurm_load_\w{1,20} error|^(?:scontrol|squeue): (?:error|fatal)|^Suppressed \d+ messages from"
 )
 _OTHER_ERROR = re.compile(r"(?:sacct|sinfo): (?:error|fatal)|slurm_load_\w{1,20}: ")
-_CLUSTER = re.compile(r"CLUSTER: ([\w.-]{1,64})", re.ASCII)
+_CLUSTER = re.compile(rf"CLUSTER: ({CLUSTER_NAME.pattern})", re.ASCII)
+# The header of a table that is not read, such as sprio's. Its rows must not be taken for the table above.
+_OTHER_TABLE = re.compile(
+    r"(?=.*\b(?:JOBID|JobID|STEPID|NODELIST|PARTITION|RawShares)\b)(?:[A-Z][\w()/:]*+[ |,\t]*+){2,}"
+)
 _WATCH = re.compile(r"Every [\d.,]+s: (.*?) *(?:\S+: )?((?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) .{15,30})?")
 _ONE_JOB_BANNER = re.compile(r"\bjob(?: ?id)?:? (?:-\w{1,9} ){0,3}[#$\"]?(?:\d|SLURM|\{)", re.IGNORECASE)
 _SCONTROL_PROMPT = re.compile(r"\bscontrol\b.{0,40}\bshow\b.{0,20}\bjob")
@@ -26,7 +31,9 @@ _STATE_FILTER = re.compile(r" (?:--start\b|(?:-t|--states?)(?![= ]?(?i:all)\b))|
 
 
 class Marker(Struct, frozen=True):
-    kind: Literal["empty_queue", "queue_error", "other_error", "cluster", "prompt", "banner", "watch"]
+    kind: Literal[
+        "empty_queue", "queue_error", "other_error", "other_table", "cluster", "prompt", "banner", "watch"
+    ]
     text: str = ""  # the cluster's name; for squeue's command, what picks its jobs
     is_partial: bool = False  # the command shows only some of the jobs that it picks
     date: str = ""
@@ -39,6 +46,8 @@ def read_marker(line: str) -> Marker | None:
         return Marker("queue_error")
     if _OTHER_ERROR.match(line):
         return Marker("other_error")
+    if _OTHER_TABLE.fullmatch(line, 0, 4096):
+        return Marker("other_table")
     if len(line) > _LONGEST_LINE:
         return None
     if cluster := _CLUSTER.fullmatch(line):

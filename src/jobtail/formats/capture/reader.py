@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from jobtail.formats.capture.context import Bookmark, Context
 from jobtail.formats.capture.forms.json_document import JsonBlock
 from jobtail.formats.capture.forms.scontrol_job import JobBlock
+from jobtail.formats.capture.guessing import HEAD_BYTES, what_it_seems
 from jobtail.formats.capture.lines import LineReader
 from jobtail.formats.capture.markers import EMPTY_QUEUE
 from jobtail.formats.capture.snapshot import Awaited, OpenSnapshot
-from jobtail.formats.items import Item, Sighting, SnapshotEnd
+from jobtail.formats.items import Item, Problem, Sighting, SnapshotEnd
 from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock
 from jobtail.formats.zones import Zone
 from jobtail.model.limits import JOBS_PER_SNAPSHOT, JSON_BYTES, LINE_BYTES, MIB
@@ -33,32 +34,41 @@ class CaptureReader:
         machine: Zone,
         bookmark: Bookmark | None = None,
         awaited: Awaited | None = None,
-        with_paths: bool = True,
     ) -> None:
         self.bookmark = bookmark or Bookmark()
         context = copy.copy(self.bookmark.context) or Context()
         self._lines = LineReader(OpenSnapshot(context, setting, machine, awaited))
-        self._with_paths = with_paths
         self._lines.number = self.bookmark.line
         self._offset = self.bookmark.offset  # of the first byte that no line has taken
         self._awaited = awaited
         self._partial = bytearray()
         self._overlong = False
+        self._head = b""
+        self._first_problem: str | None = None
 
     @property
     def recognised(self) -> bool:
         """Whether a known format was met even if it held no record, as an empty queue does not."""
         return self._lines.snapshot.recognised
 
+    @property
+    def why_unread(self) -> str:
+        """For a file of which nothing could be read: what it seems to be, and what to capture instead."""
+        return self._first_problem or what_it_seems(self._head)
+
     def set_written_at(self, seconds: int) -> None:
         """When the file was last written. A date with no year is taken to be in the year before that."""
         self._lines.snapshot.written_at = seconds
 
     def feed(self, chunk: bytes) -> Iterator[Item]:
-        return self._as_asked(self._feed(chunk))
+        self._head += chunk[: HEAD_BYTES - len(self._head)]
+        return self._noting_problems(self._feed(chunk))
 
-    def _as_asked(self, items: Iterator[Item]) -> Iterator[Item]:
-        return items if self._with_paths else map(_without_paths, items)
+    def _noting_problems(self, items: Iterator[Item]) -> Iterator[Item]:
+        for item in items:
+            if isinstance(item, Problem) and item.fault != "doubtful":
+                self._first_problem = self._first_problem or item.message
+            yield item
 
     def _feed(self, chunk: bytes) -> Iterator[Item]:
         if self._overlong:
@@ -164,7 +174,7 @@ class CaptureReader:
 
         Such a record comes again once something follows it. `quiet`: the file has stopped growing.
         """
-        return self._as_asked(self._pause(quiet))
+        return self._noting_problems(self._pause(quiet))
 
     def _pause(self, quiet: bool) -> Iterator[Item]:
         if self._partial_line_is_final():
@@ -229,7 +239,7 @@ class CaptureReader:
         Nothing in a dump says that it is all there, so its snapshot stays open unless the caller knows
         that the writer has moved on to another file.
         """
-        return self._as_asked(self._finish(ends_snapshot))
+        return self._noting_problems(self._finish(ends_snapshot))
 
     def _finish(self, ends_snapshot: bool) -> Iterator[Item]:
         if self._partial:
@@ -241,9 +251,3 @@ class CaptureReader:
         if ends_snapshot:
             yield from self._lines.snapshot.end()
             self._mark(self._offset, self._lines.number)
-
-
-def _without_paths(item: Item) -> Item:
-    if isinstance(item, Sighting) and isinstance(job := item.record, Job):
-        job.work_dir = job.stdout_path = job.stderr_path = None
-    return item

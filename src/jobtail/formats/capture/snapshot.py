@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from jobtail.formats.capture.context import Context
+from jobtail.formats.capture.markers import CLUSTER_NAME
 from jobtail.formats.dates import Stamp, read_date_line
 from jobtail.formats.items import Coverage, Item, Problem, Sighting, SnapshotEnd
 from jobtail.formats.zones import Zone, named_zone
@@ -76,7 +77,7 @@ class OpenSnapshot:
             return Coverage.PAGE if context.page else Coverage.QUEUE
         return Coverage.PAGE if context.page or self.began_at_repeat else Coverage.ONE_JOB
 
-    def end(self, coverage: Coverage | None = None) -> Iterator[Item]:
+    def end(self, coverage: Coverage | None = None, keeps_date: bool = False) -> Iterator[Item]:
         context = self.context
         if (coverage := coverage or self._coverage()) is None:
             return
@@ -85,12 +86,18 @@ class OpenSnapshot:
         if context.broken and coverage is not Coverage.FAILED:
             coverage = Coverage.BROKEN if coverage is Coverage.QUEUE else Coverage.PAGE
         self._settle_year(0)
-        yield SnapshotEnd(coverage, context.time, context.exact)
+        yield SnapshotEnd(coverage, context.time, context.exact, context.cluster)
         self.ids, self.submissions, self.row_ids, self.headers = set(), set(), set(), frozenset()
         self.began_at_repeat = self.lists_queue = False
         self.cut_id = None
-        context.dated = context.exact = context.page = context.on_screen = False
+        context.dated = context.exact = keeps_date and context.dated
+        context.page = context.on_screen = False
         context.broken = context.suspect
+
+    def begin_page(self) -> Iterator[Item]:
+        """What follows is about some jobs only."""
+        yield from self.end()
+        self.context.page = True
 
     def read_date(self, line: str) -> Stamp | None:
         # `squeue -l` prints a date with no zone below the one from `date`, which has it.
@@ -141,16 +148,31 @@ class OpenSnapshot:
     def enter_cluster(self, name: str | None) -> Iterator[Item]:
         """Each cluster's table is a snapshot of its own, at the same time."""
         context = self.context
-        if name and name not in context.clusters:
-            if len(context.clusters) >= CLUSTERS_PER_CAPTURE:
-                raise SourceError(f"it names over {CLUSTERS_PER_CAPTURE} clusters")
-            context.clusters += (name,)
+        if name:
+            self._note_cluster(name)
         if name != context.cluster:
-            self._settle_year(0)
-            dated, page = context.dated, context.page
-            yield from self.end()
-            context.dated, context.exact, context.page, context.cluster = dated, dated, page, name
+            page = context.page
+            yield from self.end(keeps_date=True)
+            context.page, context.cluster = page, name
         context.awaits_cluster_table = name is not None
+
+    def _note_cluster(self, name: str) -> None:
+        if name not in self.context.clusters:
+            if len(self.context.clusters) >= CLUSTERS_PER_CAPTURE:
+                raise SourceError(f"it names over {CLUSTERS_PER_CAPTURE} clusters")
+            self.context.clusters += (name,)
+
+    def cluster_for(self, name: str | None, among_others: bool = False) -> str | None:
+        """Accounting names its cluster unasked, so the first that it names alone is the source's own."""
+        context = self.context
+        if not name or not CLUSTER_NAME.fullmatch(name):
+            return context.cluster
+        if not (among_others or context.own_cluster or name in context.clusters):
+            context.own_cluster = name
+        if name == context.own_cluster:
+            return None
+        self._note_cluster(name)
+        return name
 
     def leave_cluster(self) -> Iterator[Item]:
         """In a file that names one cluster only, all that follows is about that cluster."""
@@ -200,29 +222,34 @@ class OpenSnapshot:
             raise SourceError(f"one snapshot holds over {JOBS_PER_SNAPSHOT:,} jobs")
 
     def sight(self, record: Record, fingerprint: int | None = None) -> Sighting:
-        """Say when a record was seen. With no date line, it must tell that itself."""
+        """Say when a record was seen, and on which cluster."""
+        time, exact = self._time_of(record)
+        return Sighting(record, time, exact, fingerprint, self.context.cluster)
+
+    def _time_of(self, record: Record) -> tuple[int | None, bool]:
+        """With no date line, a record must tell the time itself. False: it was seen then or later."""
         context = self.context
         if context.yearless_date:
             self._settle_year(_latest_past_time(record) if isinstance(record, Job) else 0)
             if context.dated and isinstance(record, Job):
                 record.captured_at = context.time
         if context.dated and isinstance(record, Job):
-            return Sighting(record, context.time, True, fingerprint)
+            return context.time, True
         if isinstance(record, Manager):
             own = max(int(record.own_clock or 0), record.last_heard_time or 0)
             record.captured_at = max(record.captured_at or 0, own) or None
         if not isinstance(record, Job):
             if isinstance(record, Manager | Factory) and not context.dated:
                 context.time = max(context.time or 0, record.captured_at or 0) or None
-            return Sighting(record, record.captured_at or context.time, record.captured_at is not None)
+            return record.captured_at or context.time, record.captured_at is not None
         if record.captured_at is not None:
             if not context.exact:
                 context.time, context.exact = record.captured_at, True
-            return Sighting(record, record.captured_at, True, fingerprint)
+            return record.captured_at, True
         latest = max(context.time or 0, _latest_past_time(record)) or None
         if not context.exact:
             context.time = latest
-        return Sighting(record, latest, context.exact, fingerprint)
+        return latest, context.exact
 
 
 def _latest_past_time(job: Job) -> int:

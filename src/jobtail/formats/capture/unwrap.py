@@ -18,7 +18,9 @@ _SECONDS_BETWEEN_DUMPS = 5
 def _begins_something(line: str) -> bool:
     line = margins.without_bold(line).strip()
     marker = read_marker(line)
-    return form_starting(line) is not None or (marker is not None and marker.kind not in ("prompt", "banner"))
+    return form_starting(line) is not None or (
+        marker is not None and marker.kind not in ("prompt", "banner", "other_table")
+    )
 
 
 def without_margin(line: str, snapshot: OpenSnapshot, block: Block | None) -> str | None:

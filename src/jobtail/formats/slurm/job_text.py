@@ -27,6 +27,7 @@ FREE_TEXT = (
     "BatchScript=",
 )
 _ONLY_ONCE = frozenset({"UserId", "JobState", "ExitCode", "Restarts", "SubmitTime", "Partition"})
+_LINE_STARTS = ("UserId=", "JobState=", "RunTime=", "Partition=", "NumNodes=", "Command=", "WorkDir=")
 _NAME_KEY = re.compile(r"\s(?:Job)?Name=")
 _NAME_END = re.compile(r"\s(?:HetJobIdSet=\d|PackJobIdSet=\d|UserId=[^\s(]+(?:\([^()]{0,200}\))?\s+GroupId=)")
 _ANY_FIXED_KEY = re.compile(r"\s(?:UserId|JobState)=")
@@ -61,7 +62,7 @@ def parse_job(text: str, zone: Zone, now: int | None) -> Job:
     name = None
     if name_key:
         head, name = head[: name_key.start()], head[name_key.end() :]
-        if " Contiguous=" in name or not any(line.startswith("JobState=") for line in lines):
+        if " Contiguous=" in name or _is_wrapped(name, lines):
             name, lines = _unfold(name, lines)
         while lines and lines[0] and not is_key_line(lines[0]):
             name += "\n" + lines.pop(0)
@@ -77,6 +78,14 @@ def unread_time(text: str) -> str | None:
     """For a record whose SubmitTime came out as unknown: its text, if it has one."""
     match = _SUBMIT_TIME.search(text)
     return match[1] if match and values.is_unread_time(match[1]) else None
+
+
+def _is_wrapped(name: str, lines: list[str]) -> bool:
+    """Whether it is a one-line record, broken at spaces: keys that start a line of the long form do not."""
+    missing = [key for key in _LINE_STARTS if not any(line.startswith(key) for line in lines)]
+    if "JobState=" in missing or ("UserId=" in missing and " UserId=" in name):
+        return True
+    return any(f" {key}" in line for key in missing for line in lines)
 
 
 def _unfold(rest: str, lines: list[str]) -> tuple[str, list[str]]:

@@ -184,10 +184,6 @@ def _output_paths(text: str, tail: int) -> tuple[str | None, str | None]:
     return stdout or None, (stdout if stderr == stdout else stderr) or None
 
 
-def stdout_path(text: str, tail: int) -> str | None:
-    return _output_paths(text, tail)[0]
-
-
 def fingerprint(record: bytes) -> int:
     """Equal for two printings that differ only in Priority, RunTime and LastSchedEval.
 

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator
 
 from jobtail.formats.capture.forms.base import Block, Found
-from jobtail.formats.capture.forms.slurm_json import is_from_slurm, slurm_document
+from jobtail.formats.capture.forms.slurm_json import LISTS, is_from_slurm, slurm_document
 from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.cctools.catalog_json import salvage, status_records
-from jobtail.formats.items import Coverage, Item, Problem, SnapshotEnd
+from jobtail.formats.items import Coverage, Problem, SnapshotEnd
 from jobtail.formats.json_text import decode_lazily, depth_after
 from jobtail.model import limits
 from jobtail.model.records import Manager
@@ -40,9 +40,6 @@ class JsonBlock(Block):
     @staticmethod
     def starts(line: str) -> bool:
         return _START.match(line) is not None
-
-    def open(self, snapshot: OpenSnapshot) -> Iterator[Item]:
-        return snapshot.end()
 
     @property
     def is_closed(self) -> bool:
@@ -94,7 +91,7 @@ class JsonBlock(Block):
         try:
             if self._too_deep:
                 raise self._too_deep
-            documents = decode_lazily(text, ("jobs", "nodes"))
+            documents = decode_lazily(text, LISTS)
         except ValueError as error:
             cause = error if self._depth <= 0 or self._too_deep else "it is cut short"
             yield from (item for item in salvage(text, snapshot.date) if not isinstance(item, Problem))
@@ -108,6 +105,7 @@ class JsonBlock(Block):
 
 
 def _catalog_document(document: object, snapshot: OpenSnapshot) -> Iterator[Found]:
+    yield from snapshot.end(keeps_date=True)
     found = list(status_records(document if isinstance(document, list) else [document], snapshot.date))
     yield from found
     # A manager's own reply has no address, and says nothing of other managers.

@@ -84,8 +84,9 @@ class JobBlock(ScontrolBlock):
         return self.unterminated and bool(_MAY_BE_CUT.fullmatch(self.lines[-1].rpartition(" ")[2]))
 
     def take_stray(self, line: str) -> bool:
-        """A line that is nothing else, in mid-record, is the rest of a name or a path."""
-        goes_on = bool(self.lines[-1]) and len(self.lines) < 100 and "WorkDir=" not in self.text
+        """A line that is nothing else, in mid-record, is the rest of a name, a path or a comment."""
+        goes_on = bool(self.lines[-1]) and len(self.lines) < 100
+        goes_on = goes_on and ("WorkDir=" not in self.text or self.is_interrupted)
         return goes_on and "JobState=" not in self.lines[0] and self.add(line)
 
     def is_ready(self, quiet: bool) -> bool:

@@ -38,4 +38,4 @@ class NodeBlock(ScontrolBlock):
     def read(self, snapshot: OpenSnapshot) -> Iterator[Found]:
         if self.unterminated and self.lines[-1].rpartition(" ")[2].startswith("State="):
             raise ValueError("a node's record is cut short")
-        yield parse_node(self.text, snapshot.date)
+        yield parse_node(self.text, snapshot.date, snapshot.zone)

@@ -1,0 +1,58 @@
+"""seff's report on one job: lines of "Label: value"."""
+
+import re
+from collections.abc import Mapping
+
+from jobtail.formats.slurm import values
+from jobtail.formats.slurm.table_values import STATES, job_name
+from jobtail.model.records import Job
+from jobtail.model.states import END_STATES
+
+FIRST_LINE = re.compile(r"Job ID: +\d{1,12}(?:_\d{1,10})?", re.ASCII)
+LABELS = frozenset({
+    "Array Job ID", "Cluster", "User/Group", "State", "Cores", "Nodes", "Cores per node", "CPU Utilized",
+    "CPU Efficiency", "Job Wall-clock time", "Memory Utilized", "Memory Efficiency",
+})  # fmt: skip
+
+_STATE = re.compile(r"([A-Z_]{1,20})(?: \(exit code (\d{1,3})\))?", re.ASCII)
+_SIZE = re.compile(r"(\d{1,6}\.\d\d) ([KMGTP])B\b", re.ASCII)
+_CORE_TIME = re.compile(r" of (\S+) core-walltime")
+
+
+def parse_seff(fields: Mapping[str, str], now: int | None) -> Job:
+    get = fields.get
+    standing = _STATE.fullmatch(get("State", ""))
+    if not standing or standing[1] not in STATES:
+        raise ValueError(f"seff's report on job {fields['Job ID']} has no readable State")
+    state, status = standing[1], int(standing[2] or 0)
+    name = job_name(get("Array Job ID") or fields["Job ID"], False, fields["Job ID"])
+    run_time = values.duration(get("Job Wall-clock time"))
+    has_ended = state in END_STATES  # until then, accounting has no usage and seff prints zeros
+    return Job(
+        job_id=name.job_id,
+        state=state,
+        user=values.optional(get("User/Group", "").partition("/")[0]),
+        # seff leaves out the signal, so a status of 0 says nothing of a job that did not complete.
+        exit_code=f"{status}:0" if status or state == "COMPLETED" else None,
+        cpus=None if state == "PENDING" else _cpus(fields, run_time),
+        memory_bytes=_size(get("Memory Efficiency", "")),
+        run_time_seconds=run_time,
+        array=name.array,
+        captured_at=now,
+        cpu_seconds_used=(values.duration(get("CPU Utilized")) or None) if has_ended else None,
+        max_rss_bytes=_size(get("Memory Utilized", "")) if has_ended else None,
+    )
+
+
+def _cpus(fields: Mapping[str, str], run_time: int | None) -> int | None:
+    """The cores of a node are rounded down, so the core time is the better witness."""
+    core_time = _CORE_TIME.search(fields.get("CPU Efficiency", ""))
+    if core_time and run_time and (seconds := values.duration(core_time[1])) and not seconds % run_time:
+        return seconds // run_time
+    nodes, each = (values.small_count(fields.get(label)) for label in ("Nodes", "Cores per node"))
+    return nodes * each if nodes and each else values.count(fields.get("Cores"))
+
+
+def _size(text: str) -> int | None:
+    match = _SIZE.search(text)
+    return values.size(match[1] + match[2]) if match else None
