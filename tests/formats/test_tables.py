@@ -196,7 +196,8 @@ def test_a_record_that_lost_its_task_list_ends_the_waiting_tasks(lost):
 
 
 def test_sinfo_by_state_and_by_reason_are_one_node():
-    tables = "PARTITION AVAIL  TIMELIMIT  NODES  STATE NODELIST\nbatch*       up   infinite      2  down* cn[05-06]\n"
+    tables = "PARTITION AVAIL  TIMELIMIT  NODES  STATE NODELIST\n"
+    tables += "batch*       up   infinite      2  down* cn[05-06]\n"
     tables += content("field/sinfo-reasons-a.txt").decode()
     first, again = replay(date(0) + tables), replay(date(0) + tables + date(1) + tables)
     assert fields(of_kind(first, "node_state_changed", name="cn05"), "to") == [("DOWN+NOT_RESPONDING",)]

@@ -1,22 +1,25 @@
 """Each parser, with all that follows it. Any exception from one of these is a fault."""
 
-import gzip
 import json
+import zlib
 from contextlib import suppress
 
+from jobtail.formats.capture.guessing import HEAD_BYTES, what_it_seems
 from jobtail.formats.items import ForgedError
-from jobtail.formats.slurm.accounting import parse_sacct, parse_sstat
-from jobtail.formats.slurm.live_queue import ScontrolReader, SqueueReader
-from jobtail.formats.slurm.node_text import parse_nodes
-from jobtail.machine import machine_zone
+from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct, parse_sstat
+from jobtail.formats.slurm.live_queue import SqueueReader
+from jobtail.formats.slurm.node_text import fingerprinted, parse_live_node
+from jobtail.formats.slurm.resources import parse_licenses, parse_reservations, parse_shares
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin
 from jobtail.outputs import timeline, wording
 from jobtail.pipeline.manager_poll import take_status
+from jobtail.pipeline.slurm_accounting import AccountingRound
 from jobtail.pipeline.slurm_poll import SlurmPoll
 from tests.support import CAPTURES
-from tests.support.replaying import Bench, read
-from tests.support.slurm import T0, J, node
+from tests.support.captures import content, read
+from tests.support.replaying import Bench
+from tests.support.slurm import T0, J
 
 LIVE = Origin("live", live=True)
 JOBS = (J(1), J(2, "PENDING", array=(2, "1-9:2%3")), J(3, "CANCELLED", "0:15", end=T0, array=(2, "3")))
@@ -33,36 +36,47 @@ def _show(bench):
 
 def capture(data):
     bench = Bench()
+    what_it_seems(data[:HEAD_BYTES])
     with suppress(SourceError):
-        json.dumps(read(data)[0], allow_nan=False)
+        whole = read(data)
+        json.dumps(whole[0], allow_nan=False)
+        assert read(data, cut_at=zlib.crc32(data) % (len(data) + 1)) == whole
         bench.replay(data, "\n")
     _show(bench)
 
 
 def _layout():
-    return SqueueReader("s", list, T0, False, frozenset()).environment["SQUEUE_FORMAT2"]
+    return SqueueReader("s", list, T0, frozenset()).environment["SQUEUE_FORMAT2"]
 
 
 def slurm_replies(data):
-    bench = Bench()
+    bench, accounts = Bench(), None
+    with suppress(SourceError):
+        accounts = parse_sacct(data, "s", {})
     for program in ("scontrol", "squeue"):
-        poll = SlurmPoll(bench.pipeline, LIVE)
-        reader = SqueueReader("s", poll.changed, T0, False, frozenset())
-        if program == "scontrol":
-            reader = ScontrolReader("s", poll.changed, machine_zone(), T0, True)
+        poll = SlurmPoll(bench.pipeline, LIVE, program, "s", has_accounting=accounts is not None)
         with suppress(SourceError, ForgedError):
-            poll.feed(reader, data)
-            poll.accept(reader, False, 0)
+            poll.feed(data)
+            poll.finish()
+            if poll.accept(False, 0) and accounts:
+                poll.take_accounts(accounts)
             while poll.apply_some():
                 pass
             poll.close()
-            poll.settle(parse_sacct(data, "s"), True)
-    with suppress(SourceError):
-        SlurmPoll(bench.pipeline, LIVE).settle(parse_sacct(data, "s"), True)
+    if accounts:
+        AccountingRound(bench.pipeline, LIVE).take(accounts)
     parse_sstat(data)
-    with suppress(ValueError):
-        parse_nodes(data, T0)
     _show(bench)
+
+
+def cluster_replies(data):
+    for parse in (parse_licenses, parse_reservations, parse_shares):
+        with suppress(ValueError):
+            parse(data)
+    with suppress(ValueError):
+        for record in fingerprinted(data).values():
+            parse_live_node(record, T0)
+    capture(data)
 
 
 def catalog_replies(data):
@@ -75,24 +89,26 @@ def catalog_replies(data):
 
 
 def _files(*patterns):
-    return [path.read_bytes()[:6000] for pattern in patterns for path in sorted(CAPTURES.glob(pattern))]
+    return [content(path)[:6000] for pattern in patterns for path in sorted(CAPTURES.glob(pattern))]
 
 
-def _slurm_json():
-    documents = (
-        json.loads(gzip.decompress(path.read_bytes()).decode(errors="replace"))
-        for path in sorted(CAPTURES.glob("slurm/*/formats/*.json.gz"))
-    )
-    return [json.dumps({"jobs": [job]}).encode() for document in documents for job in document["jobs"][:6]]
+def _slurm_json(*patterns):
+    """Documents of one job or one node each."""
+    texts = (content(path) for pattern in patterns for path in sorted(CAPTURES.glob(pattern)))
+    return [
+        json.dumps({key: [member]}).encode()
+        for document in (json.loads(text.decode(errors="replace")) for text in texts)
+        for key in ("jobs", "nodes", "sinfo")
+        for member in document.get(key, [])[:6]
+    ]
 
 
 def _live_replies():
     replies = (
         "".join(job.text(T0, lambda at: f"{at}@s") for job in JOBS),
         "".join(job.row(_layout(), T0) for job in JOBS),
-        "".join(job.account_row("@s") for job in JOBS),
+        "".join(job.account_rows(SACCT_FIELDS, "@s") for job in JOBS),
         "1.batch|cpu=00:01:03,fs/disk=100|fs/disk=1K\n",
-        node("n1", "DOWN", "broken"),
     )
     return [reply.encode() for reply in replies]
 
@@ -103,7 +119,18 @@ TARGETS = {
         capture,
         lambda: _files("samples/uct*", "reported/*", "slurm/*/*.txt", "slurm/*/f*/*.txt"),
     ),
-    "slurm-json": (capture, _slurm_json),
+    "slurm-json": (capture, lambda: _slurm_json("slurm/*/formats/*.json.gz")),
+    "squeue-table": (capture, lambda: _files("slurm/24*/tables/squeue*", "field/squeue*", "field/cut*")),
+    "sacct-table": (capture, lambda: _files("slurm/24*/tables/sacct*.txt*", "field/sacct*.txt")),
+    "sinfo-table": (capture, lambda: _files("slurm/24*/tables/sinfo*.txt", "field/sinfo*")),
+    "accounting-and-node-json": (capture, lambda: _slurm_json("slurm/*/tables/*.json*", "field/*.json")),
+    "seff-and-margins": (
+        capture,
+        lambda: _files(
+            *(f"field/{name}*" for name in ("seff", "paste", "watch", "ts", "journal", "wrap", "submit"))
+        ),
+    ),
+    "cluster-replies": (cluster_replies, lambda: _files("slurm/*/cluster/*", "field/node*.txt")),
     "slurm-live": (slurm_replies, _live_replies),
     "status-pages": (capture, lambda: _files("samples/wq*", "work-queue/*.txt", "work-queue/formats/*")),
     "catalog": (
@@ -113,5 +140,5 @@ TARGETS = {
             for name in ("normal", "lean", "factory", "taskvine", "odd_strings")
         ],
     ),
-    "maqao": (capture, lambda: _files("samples/maqao*")),
+    "maqao": (capture, lambda: _files("samples/maqao*", "field/maqao*")),
 }

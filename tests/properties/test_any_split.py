@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.formats.test_known_captures import CASES, content
+from tests.support.captures import CASES, content
 from tests.support.replaying import Bench
 
 CAPTURES = {
@@ -30,12 +30,14 @@ def events(case, cuts=lambda size: (), pauses=lambda: None, fast=True):
 def test_random_cuts_and_pauses(name):
     whole = events(CAPTURES[name], fast=False)
     assert events(CAPTURES[name]) == whole
+    # Only a later row shows that a preempted attempt was not the last, so quiet must not come between them.
+    pauses = [None, False] if name == "field/sacct-duplicates-a" else [None, False, True]
     for seed in range(3):
         pick = random.Random(seed)
         cut = events(
             CAPTURES[name],
             lambda size, pick=pick: sorted(pick.randrange(size) for _ in range(40)),
-            lambda pick=pick: pick.choice([None, False, True]),
+            lambda pick=pick: pick.choice(pauses),
         )
         assert cut == whole, seed
 
@@ -53,6 +55,11 @@ def test_random_cuts_and_pauses(name):
         "work-queue/formats/http.query.json",
         "work-queue/formats/http.query.text",
         "slurm/22.05.8/formats/node.txt",
+        "field/squeue-loop-a.txt",
+        "field/squeue-clusters-a.txt",
+        "field/sinfo-a.txt",
+        "field/seff-a.txt",
+        "field/watch-a.txt",
     ],
 )
 def test_a_long_pause_after_every_byte(name):
