@@ -4,12 +4,14 @@ import time
 
 import pytest
 
-from tests.labs.work_queue import CATALOG, MANAGER_PORT, WorkQueueLab
+from jobtail.outputs.manager_wording import is_trouble
+from tests.labs.work_queue import CATALOG, MANAGER_PORT, VINE_RUN, WorkQueueLab
 from tests.support import of_kind, samples, story, until
 from tests.support.process import RunningDaemon
 
 SOURCE = '[[source]]\nkind = "work_queue"\ninterval = "300ms"\ntimeout = "4s"\n'
 DIRECT = f'{SOURCE}manager = "127.0.0.1:{MANAGER_PORT}"\n'
+LOGS = '[[source]]\nkind = "file"\npath = "{}/m1/*.log"\n'
 VINE_MANAGER = """
 import time, ndcctools.taskvine as vine
 manager = vine.Manager(port=19200, name="vine-demo")
@@ -35,11 +37,10 @@ def gauge(daemon, name, **labels):
 
 
 def test_a_crashed_worker_and_failed_tasks(lab):
-    log = f'[[source]]\nkind = "file"\npath = "{lab.folder}/m1/transactions.log"\n'
-    with following(lab, DIRECT + log) as daemon:
+    with following(lab, DIRECT + LOGS.format(lab.folder)) as daemon:
         until(lambda: gauge(daemon, "workers", state="connected") == 2)
         lab.do("send", "m1", "submit 1 output=never-written -- true")
-        lab.do("send", "m1", "submit 1 -- exit 3")
+        lab.do("send", "m1", "submit 1 category=fit -- exit 3")
         until(lambda: of_kind(daemon.events(), "tasks_failed") and of_kind(daemon.events(), "task_exited"))
         lab.do("send", "m1", "submit 2 -- sleep 600")
         until(lambda: gauge(daemon, "tasks", state="running") == 2)
@@ -49,7 +50,67 @@ def test_a_crashed_worker_and_failed_tasks(lab):
         events = daemon.events()
     assert [event["count"] for event in of_kind(events, "workers_lost")] == [1]
     assert [event["count"] for event in of_kind(events, "tasks_failed")] == [1]
-    assert [event["exit_code"] for event in of_kind(events, "task_exited")] == ["3:0"]
+    ends = sorted(
+        (e["task_id"], e["cause"], e["category"], e["project"]) for e in of_kind(events, "task_exited")
+    )
+    assert ends == [(1, "output_missing", "default", "demo"), (2, "exit_status", "fit", "demo")]
+    assert [(e["cause"], e["attempt"]) for e in of_kind(events, "task_retried")] == [("worker_lost", 1)]
+    assert len({event["manager_run"] for event in events}) == 1
+
+
+def test_a_manager_that_finishes_is_no_source_down_and_one_that_is_killed_is_gone(lab):
+    lab.do("manager", "m2", "doomed", MANAGER_PORT + 1, "submit 3 -- true")
+    second = f'{SOURCE}name = "second"\nmanager = "127.0.0.1:{MANAGER_PORT + 1}"\n'
+    with following(lab, DIRECT + second) as daemon:
+        lab.do("send", "m1", "submit 4 -- true")
+        until(lambda: gauge(daemon, "task_events_total", event="done") == 4)
+        until(lambda: gauge(daemon, "tasks", state="waiting") == 3)
+        lab.do("send", "m1", "quit")
+        lab.do("crash", "m2")
+        until(lambda: of_kind(daemon.events(), "manager_exited") and of_kind(daemon.events(), "manager_gone"))
+        time.sleep(2)
+        events = daemon.events()
+    ends = {(e["kind"], e["project"], e["tasks_left"], is_trouble(e)) for e in events if "tasks_left" in e}
+    assert ends == {("manager_exited", "demo", 0, False), ("manager_gone", "doomed", 3, True)}
+    assert not of_kind(events, "source_down")
+
+
+def test_a_worker_that_fails_every_task_is_named(lab):
+    lab.do("crash", "w2")
+    lab.do("worker", "bad", MANAGER_PORT)
+    with following(lab, DIRECT + LOGS.format(lab.folder)) as daemon:
+        until(lambda: gauge(daemon, "workers", state="connected") == 2)
+        lab.do("send", "m1", "submit 30 -- case $PWD in */bad/*) exit 127;; esac; sleep 0.05")
+        (named,) = until(lambda: of_kind(daemon.events(), "worker_suspect"))
+        events = daemon.events()
+    assert {event["worker"] for event in of_kind(events, "task_exited")} == {named["worker"]}
+    assert (named["cause"], named["project"]) == ("command_not_found", "demo")
+
+
+def test_each_run_in_a_vine_run_info_folder_is_followed(lab):
+    folder = lab.folder / "vine-run-info"
+    config = f'[[source]]\nname = "vine"\nkind = "file"\npath = "{folder}"\ninterval = "300ms"\n'
+    with following(lab, config) as daemon:
+        for count in (1, 2):
+            with lab.spawn(lab.prefix / "bin/python", VINE_RUN) as manager:
+                assert manager.wait(120) == 0
+            until(lambda: len(of_kind(daemon.events(), "manager_exited")) == count)  # noqa: B023
+        events = daemon.events()
+    runs = [event["manager_run"] for event in of_kind(events, "manager_started")]
+    assert len(set(runs)) == 2
+    for run in runs:
+        own = [event for event in events if event["manager_run"] == run]
+        assert {(e.get("category"), e["cause"]) for e in of_kind(own, "task_exited")} == {
+            ("two words", "exit_status"),
+            ("crash", "exit_status"),
+            ("reads", "input_missing"),
+            ("writes", "output_missing"),
+            (None, "library_exit"),
+        }
+        assert ("long", "worker_lost") in {
+            (e["category"], e.get("cause")) for e in of_kind(own, "task_retried")
+        }
+        assert [event["tasks_left"] for event in of_kind(own, "manager_exited")] == [2]
 
 
 def test_a_stall_for_want_of_workers_its_recovery_and_a_restart(lab):

@@ -7,7 +7,12 @@ from pathlib import Path
 from tests.support import lacks, require
 
 SCRIPT = Path(__file__).with_name("wq-lab.sh")
+VINE_RUN = Path(__file__).with_name("vine_run.py")
 CATALOG, MANAGER_PORT = "127.0.0.1:19097", 19123
+
+
+def cctools_prefix():
+    return os.environ.get("CCTOOLS_PREFIX") or lacks("CCTOOLS_PREFIX, where ndcctools is installed")
 
 
 class WorkQueueLab:
@@ -17,7 +22,7 @@ class WorkQueueLab:
 
     def __enter__(self):
         require("cc", "pgrep", "ip", "unshare", "nsenter", "curl", root=True)
-        prefix = os.environ.get("CCTOOLS_PREFIX") or lacks("CCTOOLS_PREFIX, where ndcctools is installed")
+        prefix = cctools_prefix()
         self.path = f"{os.environ['PATH']}:{prefix}/bin"
         self.prefix = Path(prefix)
         # The namespace lasts until this process's standard input is closed.

@@ -9,7 +9,6 @@ from collections import defaultdict
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.reasons import waiting_meaning
 from jobtail.explain.words import amount, label, listed
-from jobtail.model.records import Job
 from jobtail.model.states import END_STATES
 from jobtail.queries import managers
 from jobtail.queries.managers import StoredRun
@@ -64,7 +63,8 @@ def _explain_group(standing: str, group: list[StoredJob], stored: StoredRun, tol
     jobs = f"Job{'s' * (not is_one)} {listed([label(each.entry.job) for each in group], 6)}{where}"
     if standing == "waiting":
         meaning = waiting_meaning(job)
-        told.say(f"{jobs} wait{'s' * is_one} ({job.reason}){_because(meaning.because, job, is_one)}.")
+        example = "" if is_one else f". Job {label(job)}, for one, waits"
+        told.say(f"{jobs} wait{'s' * is_one} ({job.reason}){example} because {meaning.because}.")
         told.advise(meaning.advice)
     elif standing == "running":
         told.say(f"{jobs} run{'s' * is_one}, but no worker has connected.")
@@ -80,7 +80,3 @@ def _explain_group(standing: str, group: list[StoredJob], stored: StoredRun, tol
         told.advise(
             "A worker ends after 15 minutes without work. Submit more, or let a factory keep them up."
         )
-
-
-def _because(because: str, job: Job, is_one: bool) -> str:
-    return f" because {because}" if is_one else f", as {label(job)} does because {because}"
