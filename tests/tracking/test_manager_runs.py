@@ -118,6 +118,7 @@ def test_a_closed_port_ends_a_manager_once(figures, kind, left):
     bench.restart()
     assert all(ask_directly(bench, minute) for minute in (61, 62, 63, 5000))
     assert [(event["kind"], event.get("tasks_left")) for event in bench.events[1:]] == [(kind, left)]
+    assert not bench.pipeline.tracker.cluster("default").managers.runs.live
 
 
 def test_a_port_at_which_nothing_ever_answered_is_a_failure():

@@ -104,7 +104,7 @@ def _standing(stored: StoredRun, now: int) -> str:
         reason, since = next(iter(stored.stalls.items()))
         return f"has been stalled for {brief_duration(max(0, last - since))}: {_STALLS[reason]}"
     if run.manager.is_anonymous and now - last > _QUIET_LOGS:
-        return f"last wrote to its logs {when(last, now)}, and logged no exit. It may have been killed"
+        return f"has logged nothing since it wrote {when(last, now)}. It may be waiting, or have been killed"
     if run.counts.waiting and run.counts.workers == 0:
         return f"is waiting: {_STALLS['no_workers']}"
     return "is idle: no task waits or runs" if left == 0 else "is running"
@@ -132,7 +132,7 @@ def _progress(run: Run) -> str | None:
     share = f" ({100 * counts.done // total}%)" if total else ""
     failed = f", and {counts.failed:,} failed" if counts.failed else ""
     done = f"Tasks: {counts.done:,} of {total:,} done{share}{failed}."
-    if not counts.unfinished:
+    if not counts.unfinished or run.status != "active":
         return done
     workers = "" if counts.workers is None else f" Workers: {counts.workers:,}."
     return f"{done} Running: {counts.running:,}. Waiting: {counts.waiting:,}.{workers}"

@@ -66,8 +66,7 @@ def detail(event: StoredEvent) -> str:
     else:
         parts = [
             event.get("category") and f"category {event['category']}",
-            f"manager {manager_name(event)}",
-            event.get("owner"),
+            f"manager {manager_name(event)}" + (f" of {event['owner']}" if event.get("owner") else ""),
             "task_id" in event and event.get("worker") and f"on {_worker(event)}",
         ]
     return printable(", ".join(part for part in parts if part))

@@ -104,7 +104,7 @@ class StatusChanges:
         if (later_by > 0 or heard_again) and time > (run.ended_at or 0) + MINUTE:
             run.heard_at, run.ended_at = snapshot.time, None
             if run.status != "active":
-                run.status = "active"
+                run.status, run.has_exited, run.end_is_unseen = "active", False, False
                 self._events.manager("manager_resumed", run, snapshot)
         self._compare(run, old, snapshot)
         return True

@@ -146,6 +146,7 @@ class ManagerTracker:
             return False
         if run := self.runs.live.get(key):
             self.presence.port_closed(key, run, snapshot)
+        self.sweep(snapshot)
         return True
 
     def sweep(self, snapshot: Snapshot) -> None:
