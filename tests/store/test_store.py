@@ -1,4 +1,5 @@
 import os
+import shutil
 import sqlite3
 import stat
 from contextlib import closing
@@ -12,7 +13,8 @@ from jobtail.pipeline.core import Pipeline
 from jobtail.store import EventFilter, Store, StoreReader, writer
 from jobtail.store.event_index import BLOCK
 from tests.store.conftest import day_of_jobs
-from tests.support import story
+from tests.support import story, until
+from tests.support.process import RunningDaemon
 from tests.support.replaying import Bench
 from tests.support.slurm import T0, J, dump, node
 
@@ -171,3 +173,12 @@ def test_a_damaged_event_is_named_as_damage_and_does_not_stop_intake(store, body
     with pytest.raises(StoreError, match="is damaged"):
         store.page(EventFilter())
     assert len(bench.replay(dump(1, *map(J, range(1, BLOCK + 2))))) == BLOCK
+
+
+def test_a_daemon_whose_state_folder_is_deleted_is_not_ready(tmp_path):
+    with RunningDaemon(tmp_path, '[[source]]\nkind = "file"\npath = "*.txt"\n') as daemon:
+        until(lambda: daemon.get("/readyz")[0] == 200)
+        shutil.rmtree(daemon.state_dir)
+        assert daemon.get("/readyz")[0] == 503
+        (tmp_path / "queue.txt").write_text(dump(0, J(1)))
+        until(lambda: "has been deleted or moved" in daemon.log())
