@@ -35,9 +35,12 @@ class Changes(Struct):
     deleted: list[tuple[str, str]]
     attempts: list[Attempt]
     jobs: list[JobChanges] = field(default_factory=list)
+    deleted_attempts: list[Attempt] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.events or self.rows or self.deleted or self.attempts or self.jobs)
+        return bool(
+            self.events or self.rows or self.deleted or self.attempts or self.jobs or self.deleted_attempts
+        )
 
 
 class StoredState(Protocol):
@@ -57,6 +60,8 @@ class StoredState(Protocol):
 
     def recall_job(self, cluster: str, key: str) -> TrackedJob | None:
         """The newest job with that key that has left the queue."""
+
+    def recall_attempts(self, cluster: str, key: str, incarnation: int) -> list[Attempt]: ...
 
     def damaged(self, cause: object) -> StoreError:
         """The error to raise for a row that cannot be decoded."""

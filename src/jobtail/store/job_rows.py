@@ -128,6 +128,11 @@ def delete_jobs(connection: sqlite3.Connection, cluster: str, entries: Iterable[
     connection.executemany(f"DELETE FROM jobs WHERE {OF_KEY} AND incarnation = ?", rows)
 
 
+def delete_attempts(connection: sqlite3.Connection, attempts: Iterable[Attempt]) -> None:
+    rows = [(public_id(each.key), each.cluster, each.key, each.incarnation, each.number) for each in attempts]
+    connection.executemany(f"DELETE FROM attempts WHERE {OF_KEY} AND incarnation = ? AND number = ?", rows)
+
+
 def read_job(row: Sequence[Any]) -> StoredJob:
     """From a row of SELECT_JOBS."""
     cluster, in_queue, stall, stalled_since, present_until, key, extra, *fields = row

@@ -178,6 +178,10 @@ class StoreReader:
         found = self.jobs(f"{OF_KEY} ORDER BY incarnation DESC LIMIT 1", (public_id(key), cluster, key))
         return found[0].entry if found else None
 
+    def recall_attempts(self, cluster: str, key: str, incarnation: int) -> list[Attempt]:
+        where = f"{OF_KEY} AND incarnation = ? ORDER BY number"
+        return self.attempts(where, (public_id(key), cluster, key, incarnation))
+
     def space(self, space: str, kind: type[T]) -> dict[str, T]:
         """The live rows of one space of tracking's state, decoded."""
         decode = msgpack.Decoder(kind).decode

@@ -145,6 +145,7 @@ class Store(StoreReader):
                 job_rows.write_jobs(connection, jobs.cluster, jobs.retired, now)
                 job_rows.write_jobs(connection, jobs.cluster, jobs.queued, None)
                 self._has_retired_jobs |= bool(jobs.retired)
+            job_rows.delete_attempts(connection, changes.deleted_attempts)
             job_rows.write_attempts(connection, changes.attempts, now)
             connection.executemany(
                 "INSERT OR REPLACE INTO state VALUES (?, ?, ?, nullif(?, 0), ?)", changes.rows

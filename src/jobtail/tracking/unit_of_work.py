@@ -17,7 +17,7 @@ __all__ = ["EVENTS", "JobTable", "Table", "UnitOfWork"]
 T = TypeVar("T")
 
 _event_labels = attrgetter("cluster", "kind")
-_identity = attrgetter("cluster", "key", "incarnation", "number")
+_job_of = attrgetter("cluster", "key", "incarnation")
 
 EVENTS = counter("events_total", "kind", "Events recorded.")
 
@@ -28,7 +28,8 @@ class UnitOfWork:
         self._stored = stored
         self._last_id = stored.last_event_id()
         self._events: list[Event] = []
-        self._attempts: dict[tuple[str, str, int, int], Attempt] = {}
+        # By job and number. The flag is false for an attempt that is to be deleted.
+        self._attempts: dict[tuple[str, str, int], dict[int, tuple[Attempt, bool]]] = {}
         self._tables: dict[str, Table[Any]] = {}
         self._jobs: dict[str, JobTable] = {}
         self.counters = Counters(self.table("counter", Series))
@@ -53,7 +54,18 @@ class UnitOfWork:
 
     def record_attempt(self, attempt: Attempt) -> None:
         """Add an attempt, or replace the one that has its number."""
-        self._attempts[_identity(attempt)] = attempt
+        self._attempts.setdefault(_job_of(attempt), {})[attempt.number] = (attempt, True)
+
+    def forget_attempt(self, attempt: Attempt) -> None:
+        self._attempts.setdefault(_job_of(attempt), {})[attempt.number] = (attempt, False)
+
+    def attempts_of(self, cluster: str, key: str, incarnation: int) -> list[Attempt]:
+        """A job's attempts in order, whether or not they have been committed."""
+        stored = self._stored.recall_attempts(cluster, key, incarnation)
+        if (changed := self._attempts.get((cluster, key, incarnation))) is None:
+            return stored
+        by_number = {attempt.number: (attempt, True) for attempt in stored} | changed
+        return [by_number[number][0] for number in sorted(by_number) if by_number[number][1]]
 
     @property
     def pending(self) -> int:
@@ -64,7 +76,10 @@ class UnitOfWork:
         for labels, count in Counter(map(_event_labels, self._events)).items():
             self.counters.add(EVENTS, labels, count)
         self.counters.save()
-        changes = Changes(int(self.now), self._events, [], [], list(self._attempts.values()))
+        changes = Changes(int(self.now), self._events, [], [], [])
+        for attempts in self._attempts.values():
+            for attempt, is_kept in attempts.values():
+                (changes.attempts if is_kept else changes.deleted_attempts).append(attempt)
         self._events, self._attempts = [], {}
         for table in self._tables.values():
             table.drain_into(changes)
