@@ -241,7 +241,9 @@ def test_a_tight_store_keeps_what_is_undelivered(tmp_path, webhook):
         daemon.stop()
         daemon.start()  # it prunes at each start
         until(lambda: daemon.started().total("jobtail_store_bytes"))
+        daemon.stop()  # so that the message is made again from what is left
         webhook.status = 200
+        daemon.start()
         until(lambda: 90 in jobs_in(webhook.posts))
     assert jobs_in(webhook.posts) == list(range(1, 91))
 
