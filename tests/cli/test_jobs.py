@@ -7,7 +7,10 @@ import time
 
 import pytest
 
+from jobtail.machine import capture_zones
+from jobtail.model.policy import Origin
 from jobtail.outputs.web.api_jobs import jobs_reply
+from jobtail.pipeline.capture import CaptureFeed
 from jobtail.queries.filters import read_filter
 from jobtail.queries.jobs import SORT_KEYS, count_states
 from tests.support.commands import json_lines
@@ -198,3 +201,15 @@ def test_states_are_counted_by_task(queue):
 
     assert counts(("user", "alice")) == {"PENDING": 6, "COMPLETED": 2, "RUNNING": 2, "FAILED": 1}
     assert counts(("job", "10_[2,5-6],2")) == {"PENDING": 2, "FAILED": 1, "RUNNING": 1}
+
+
+def test_equal_ids_on_two_clusters_are_two_jobs(bench, rows, ask):
+    for cluster, job in (("east", J(7, "FAILED", "1:0", end=T0)), ("west", J(7, "COMPLETED", end=T0))):
+        feed = CaptureFeed(bench.pipeline, Origin(cluster, cluster), "capture.txt", "", capture_zones(None))
+        feed.feed(dump(0, job).encode())
+        feed.finish(ends_snapshot=True)
+    bench.pipeline.commit()
+    assert [(row["cluster"], row["state"]) for row in rows(7)] == [("east", "FAILED"), ("west", "COMPLETED")]
+    assert ask("show", 7).stdout.count("job 7") == 2
+    assert "choose one, as in --cluster east" in ask("wait", 7).stderr
+    assert [ask("wait", 7, "--cluster", cluster).exit_code for cluster in ("east", "west")] == [1, 0]

@@ -28,7 +28,9 @@ def report(bench, ask):
         attempt(1, "ann", "NODE_FAIL", T0 - 3 * DAY, 100, waited=10, cause="node_failure", gpus=1),
         attempt(1, "ann", "COMPLETED", T0 - 2 * DAY, 300, waited=30, number=2, gpus=1, cpu_seconds_used=150),
         attempt(2, "ann", "COMPLETED", T0, 50, waited=20, cpus=8, node_list="n[1-2]", cpu_seconds_used=350),
-        attempt(3, "bob", "TIMEOUT", T0, 60, waited=5, cause="time_limit", node_list="n2", partition="gpu"),
+        attempt(
+            3, "bob", "TIMEOUT", T0 + 9, 60, waited=5, cause="time_limit", node_list="n2", partition="gpu"
+        ),
         attempt(4, "bob", "CANCELLED", T0, 0, waited=999, **never_ran),
     ]
     bench.store.commit(Changes(T0, [], [], [], attempts))
@@ -66,7 +68,10 @@ def test_nodes_share_an_attempts_time(report, ask):
         (("--since", iso(T0 - 2 * DAY + 1)), {"ann": [1], "bob": [51]}),
         (("--until", iso(T0 - 2 * DAY)), {"ann": [2]}),
         (("--failed", "--partition", "batch"), {"ann": [1], "bob": [50]}),
-        (("--since", iso(T0 + 1)), {}),
+        (("--since", iso(T0 + 10)), {}),
+        (("--since", iso(T0), "--until", iso(T0 + 8)), {"ann": [1], "bob": [50]}),
+        (("--since", iso(T0 - DAY), "--until", iso(T0 - 1)), {}),
+        (("--until", iso(T0 - 2 * DAY - 1)), {"ann": [1]}),
     ],
 )
 def test_filters(report, options, counts, narrower):

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from jobtail.model.policy import Origin, Scope
 from tests.support.commands import json_lines
 from tests.support.slurm import T0, J
 
@@ -114,3 +115,21 @@ def test_an_outage_is_told_once_and_outlasted(bench, clock, ask):
     clock.poll(50, DONE)
     result = ask("wait", 1)
     assert (result.exit_code, result.stderr.count("Source live is down")) == (0, 1)
+
+
+@pytest.mark.parametrize(("dependency", "code"), [("afterok:4", 1), ("afterok:4?afterok:1", 124)])
+def test_a_job_far_behind_a_failed_dependency_can_never_start(bench, clock, ask, dependency, code):
+    behind = J(4, "PENDING", reason="Dependency", dependency="afterok:3(unfulfilled)")
+    doomed = DOOMED.but(dependency="afterok:2(failed)")
+    bench.poll(0, J(1), BROKEN, doomed, behind, behind.but(id=5, dependency=dependency))
+    assert ask("wait", 5, "--timeout", "5").exit_code == code
+
+
+def test_a_job_that_is_no_longer_followed_is_an_error(bench, clock, ask):
+    bench.poll(0, J(1))
+    narrowed = Origin("live", scope=Scope(users=frozenset({"bob"})), live=True)
+    bench.pipeline.tracker.configure([narrowed], bench.limits)
+    bench.pipeline.commit()
+    result = ask("wait", 1)
+    assert (result.exit_code, "no longer follows job 1" in result.stderr) == (125, True)
+    assert json_lines(ask("jobs", 1, "--json").stdout)[0]["followed"] is False
