@@ -33,6 +33,7 @@ async def test_real_replies_become_metrics(controller, stepping):
     await source.step()
     page = source.metrics()
     assert samples(page, "jobtail_partition_gpus", partition="batch", type="a100") == [2, 2, 0]
+    assert samples(page, "jobtail_job_requeues_total", partition="urgent") == [0]
     assert samples(page, "jobtail_scheduler_threads") == [1]
     assert samples(page, "jobtail_fairshare_shares_ratio") == [0.333333, 0.333333]
     assert samples(page, "jobtail_licenses", license="ansys", state="used") == [4]

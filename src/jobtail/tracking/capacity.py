@@ -46,6 +46,9 @@ class Capacity:
         if not kind.nodes:
             del self._kinds[key]
 
+    def partitions(self) -> list[str]:
+        return sorted({partition for partitions, _ in self._kinds for partition in partitions})
+
     def nodes(self) -> Counter[tuple[str | None, str]]:
         """By partition and state. The partition None is the whole cluster, where a node counts once."""
         counts: Counter[tuple[str | None, str]] = Counter()

@@ -62,7 +62,7 @@ def add_nodes(page: Samples, cluster: str, nodes: NodeTracker, now: float) -> No
 
 def add_demand(page: Samples, cluster: str, nodes: NodeTracker, waiting: Totals) -> None:
     """A job counts in each partition that it may run in, as a node does in each that it is in."""
-    demand = {partition: [0] * len(WAITING) for partition, _ in nodes.capacity.nodes() if partition}
+    demand = {partition: [0] * len(WAITING) for partition in nodes.capacity.partitions()}
     for (reason, partitions), amounts in waiting.items():
         for partition in set(partitions.split(",")) if reason in _WAITS_FOR_NODES else ():
             if partition in demand:

@@ -58,3 +58,5 @@ def take_nodes(pipeline: Pipeline, snapshot: Snapshot, records: dict[int, bytes]
     if not problems:
         cluster.nodes.listed(snapshot, names)
     cluster.pass_on_silent_nodes(snapshot)
+    for partition in cluster.nodes.capacity.partitions():  # increase() must see an idle one's first jobs
+        cluster.jobs.counters.start_at_zero(partition)

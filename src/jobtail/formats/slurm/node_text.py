@@ -152,7 +152,3 @@ def _fingerprint(record: bytes) -> int:
 
 def parse_live_node(record: bytes, now: int | None) -> Node:
     return parse_node(f"NodeName={record.decode(errors='replace')}", now)
-
-
-def parse_nodes(reply: bytes, now: int) -> list[Node]:
-    return [parse_live_node(record, now) for record in fingerprinted(reply).values()]
