@@ -47,6 +47,10 @@ def test_only_other_peoples_real_failures_on_that_node_at_that_time_count(record
     assert "on n1 too: 2 of the 3" in records.why(1) and "--exclude" not in records.why(1)
     records.add(9, **failed, user="cy")
     assert "on n1 too: 3 of the 4" in records.why(1) and "--exclude=n1" in records.why(1)
+    records.add(10, "TIMEOUT")
+    assert "on n1 too" in records.why(10) and "--exclude" not in records.why(10)
+    records.add(11, "COMPLETED")
+    assert "on n1 too: 3 of the 4" in records.why(1) and "--exclude" not in records.why(1)
 
 
 def test_earlier_attempts_and_who_cancelled(records):

@@ -13,6 +13,8 @@ def test_the_expected_start_is_an_estimate_and_an_old_one_is_not_shown(records):
     records.add(2, "PENDING", reason="Resources", start_time=T0 - 600)
     assert "on Tuesday 22 September at 14:14. That is an estimate" in records.why(1)
     assert "no estimate" in records.why(2)
+    records.add(3, "PENDING", reason="job_requeued_in_held_state", start_time=T0 + 120)
+    assert "estimate" not in records.why(3)
 
 
 def test_a_chain_is_followed_to_its_worst_root(records):

@@ -58,9 +58,12 @@ def _say_failures(asking: Asking, told: Explanation, array: Submission, groups: 
     for rank, (kind, failure) in enumerate(zip(kinds[:_GROUPS_SHOWN], told.failures, strict=False)):
         example = why.part(asking.store, array, kind[0].key)
         job = example.entry.job
-        told.say(
-            f"{amount(failure.count, 'task')} {causes.outcome(job)}{_where(kind)}: {_some(failure.tasks)}"
+        which = (
+            f"{failure.count:,} tasks ({_some(failure.tasks)})"
+            if failure.count > 1
+            else f"Task {failure.tasks}"
         )
+        told.say(f"{which} {causes.outcome(job)}{_where(kind)}.")
         if rank < _GROUPS_ADVISED:
             own = Explanation([])
             advise_on_end(asking, own, example)

@@ -10,14 +10,13 @@ from jobtail.queries import why
 from jobtail.store import StoredJob
 
 _ATTEMPTS_SHOWN = 3
-_SHOWN_BY_EXIT_CODE = ("exit_status", "command_not_found", "not_executable")  # the answer itself has the code
 
 
 def explain_end(asking: Asking, stored: StoredJob) -> Explanation:
     job = stored.entry.job
     told = Explanation([f"{title(job)} {causes.own_outcome(job)}."])
     told.say(causes.meaning(job))
-    if job.evidence and job.cause not in _SHOWN_BY_EXIT_CODE:
+    if job.evidence and not job.evidence.startswith("it exited with"):  # the answer itself has the exit code
         told.say(f"Evidence: {job.evidence}.")
     ended = f" {when(job.end_time, asking.now)}" if job.end_time else ""
     if job.cause == "launch_failed":

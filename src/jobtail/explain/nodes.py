@@ -29,7 +29,8 @@ def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) 
         f"that ended there within {why.NEIGHBOUR_WINDOW // MINUTE} minutes of this one "
         f"({amount(others.failed_users, 'user')})."
     )
-    if others.failed_users > 1 and others.failed >= others.ended * _NEARLY_ALL:
+    nearly_all = others.failed >= (others.ended + others.own_completed) * _NEARLY_ALL
+    if nearly_all and others.failed_users > 1 and job.cause not in why.NOT_FAILURES:
         advise_against(told, others.node)
 
 

@@ -1,5 +1,7 @@
 """A job that has not ended: why it waits, how far it has run, or that it has gone from sight."""
 
+import re
+
 from jobtail.explain import chains, contention
 from jobtail.explain.asking import Asking
 from jobtail.explain.ended import say_earlier_attempts
@@ -12,6 +14,7 @@ from jobtail.model.states import WAITING_STATES
 from jobtail.queries import resources
 from jobtail.store import StoredJob
 
+_HOLD = re.compile("held|JobHold", re.IGNORECASE)
 _DOING = {
     "RUNNING": "is running",
     "CONFIGURING": "is waiting for its nodes to start up",
@@ -58,11 +61,13 @@ def say_wait(asking: Asking, told: Explanation, stored: StoredJob) -> None:
     if job.submit_time:
         wants = listed([ask for ask in asks if ask])
         told.say(f"It joined the queue {when(job.submit_time, now)}{wants and f', and asks for {wants}'}.")
+    if _HOLD.search(job.reason or ""):  # a requeued job keeps a start time, although nothing will start it
+        return
     if reason == "BeginTime" and (earliest := job.eligible_time or job.start_time):
         told.say(f"The earliest that it may start is {when(earliest, now)}.")
     elif job.start_time and job.start_time >= now:
         told.say(f"Slurm expects to start it {when(job.start_time, now)}. That is an estimate, and can move.")
-    elif "held" not in (job.reason or "").lower():
+    else:
         told.say("Slurm has given no estimate of when it will start.")
 
 

@@ -36,12 +36,13 @@ class Needs(NamedTuple):
 
 
 class Neighbours(NamedTuple):
-    """Other people's attempts that ended on a node."""
+    """Other people's attempts that ended on a node, around one time."""
 
     node: str
     failed: int
     failed_users: int
     ended: int
+    own_completed: int  # the owner's own, which speak for the node
 
 
 class TaskGroup(NamedTuple):
@@ -147,14 +148,14 @@ def neighbours(store: StoreReader, cluster: str, job: Job) -> Neighbours | None:
     nodes = set(hosts(job.node_list or ""))
     if not nodes or job.end_time is None or job.user is None:
         return None
-    others = "FROM attempts WHERE ended_at BETWEEN ? AND ? AND +cluster = ? AND +user != ?"
-    values = (job.end_time - NEIGHBOUR_WINDOW, job.end_time + NEIGHBOUR_WINDOW, cluster, job.user)
+    around = "FROM attempts WHERE ended_at BETWEEN ? AND ? AND +cluster = ?"
+    values = (job.end_time - NEIGHBOUR_WINDOW, job.end_time + NEIGHBOUR_WINDOW, cluster)
     query = f"""
-        SELECT node_list, user, count(*) {others} AND NOT succeeded AND node_list IS NOT NULL
+        SELECT node_list, user, count(*) {around} AND +user != ? AND NOT succeeded AND node_list IS NOT NULL
         AND coalesce(cause, '') NOT IN ({", ".join("?" * len(NOT_FAILURES))}) GROUP BY 1, 2"""
     failed: Counter[str] = Counter()
     users = defaultdict(set)
-    for node_list, user, count in store.rows(query, (*values, *NOT_FAILURES)):
+    for node_list, user, count in store.rows(query, (*values, job.user, *NOT_FAILURES)):
         for node in sorted(nodes.intersection(hosts(node_list))):
             failed[node] += count
             users[node].add(user)
@@ -163,8 +164,9 @@ def neighbours(store: StoreReader, cluster: str, job: Job) -> Neighbours | None:
     ((node, count),) = failed.most_common(1)
     # Only a list of several nodes needs expanding.
     on_node = "(node_list = ? OR (node_list GLOB '*[[,]*' AND on_node(node_list, ?)))"
-    ((ended,),) = store.rows(f"SELECT count(*) {others} AND {on_node}", (*values, node, node))
-    return Neighbours(node, count, len(users[node]), ended)
+    query = f"SELECT sum(user != ?), sum(user = ? AND succeeded) {around} AND {on_node}"
+    ((ended, own_completed),) = store.rows(query, (job.user, job.user, *values, node, node))
+    return Neighbours(node, count, len(users[node]), ended, own_completed)
 
 
 def suspicion(store: StoreReader, cluster: str, job: Job) -> SuspectEvent | None:
