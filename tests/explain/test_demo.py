@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+from jobtail.model.attempts import CAUSES
+from tests.support import until
+from tests.support.commands import jobtail, json_lines
 from tests.support.process import free_port
 
 
@@ -25,13 +28,21 @@ def offered():
             demo.terminate()
 
 
+def causes_in(state_dir):
+    return {
+        row["cause"]
+        for row in json_lines(jobtail("report", "--by", "cause", "--json", "--state-dir", state_dir).stdout)
+    }
+
+
 def output(command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def test_the_commands_that_it_prints_work_as_they_stand(offered):
+def test_it_has_something_of_each_cause_and_the_commands_that_it_prints_work(offered):
+    until(lambda: causes_in(offered[0][-1]) == {None, *CAUSES})
     job, array, manager, table = map(output, offered)
-    assert job.startswith("Job 7112 (simulate, bob)")
+    assert job.startswith("Job 7112 (simulate, bob) ran out of time.") and "| Step 9,100 of 10,000" in job
     assert "--array=2" in array
     assert manager.startswith("Manager yolo")
     assert "assemble-genome" in table

@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from jobtail.config import Config, FileSettings
-from jobtail.demo.jobs import ARRAY_ID, JOBS
+from jobtail.demo.jobs import ARRAY_ID, JOBS, NEVER
 from jobtail.demo.queue import MadeUpHour, log_name
 from jobtail.model.policy import Origin
 
@@ -69,8 +69,8 @@ def invitation(config: Config) -> str:
 
 async def play(folder: Path) -> None:
     for job in JOBS:
-        if job.log:
-            (folder / log_name(job)).write_text(job.log, "utf-8")
+        if job.started != NEVER and (log := folder / log_name(job)).parent.exists():
+            log.write_text(job.log, "utf-8")
     parts = script(int(time.time()), folder)
     for beat in range(max(map(len, parts.values()))):
         for name, texts in parts.items():

@@ -24,7 +24,7 @@ class DemoJob(Struct, frozen=True):
     cancelled_by: str | None = None
     step_exit: int = 0
     requeued: int = NEVER  # when its first attempt ended; it then waits for the rest of the hour
-    log: str = ""
+    log: str = "Working\n"
 
 
 ARRAY_ID = 7105
@@ -54,7 +54,7 @@ JOBS = (
     DemoJob(7114, "blast", "carol", 30, 31, 32, "FAILED 127:0", log="line 7: blastn: command not found\n"),
     DemoJob(7115, "fit", "bob", 30, 31, 32, "FAILED 126:0", log="line 4: ./fit: Permission denied\n"),
     DemoJob(7116, "solver", "alice", 30, 31, 40, "FAILED 139:0", log="line 9: Segmentation fault ./solver\n"),
-    DemoJob(7117, "mesh", "bob", 30, 31, 31, "FAILED 0:53"),
+    DemoJob(7117, "mesh", "bob", 30, 31, 31, "FAILED 0:53", used_gb=0),
     DemoJob(7118, "pipeline", "carol", 30, 31, 45, step_exit=3, log="srun: error: task 0: Exited with 3\n"),
     DemoJob(7119, "climate", "alice", 30, 31, 50, "NODE_FAIL 0:0", node="node07"),
     DemoJob(7120, "render", "bob", 30, 33, 50, "NODE_FAIL 0:0", node="node07"),

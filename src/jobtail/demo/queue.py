@@ -28,7 +28,10 @@ JobId={job.id}{array} JobName={job.name}
    StdOut={folder}/{log}
 
 """
-_ACCOUNTING_HEADER = "JobID|JobName|User|State|ExitCode|Submit|Start|End|Elapsed|AllocCPUS|TotalCPU|MaxRSS\n"
+_ACCOUNTING_HEADER = (
+    "JobID|JobName|User|UID|State|ExitCode|NodeList|"
+    "Submit|Eligible|Start|End|Elapsed|AllocCPUS|TotalCPU|MaxRSS\n"
+)
 
 
 def _clock(minutes: int) -> str:
@@ -37,6 +40,10 @@ def _clock(minutes: int) -> str:
 
 def _has_failed(job_id: int, minute: int) -> bool:
     return any(j.id == job_id and j.ended <= minute and j.outcome != "COMPLETED 0:0" for j in JOBS)
+
+
+def _node(job: DemoJob) -> str:
+    return job.node or f"node{10 + job.id % 30}"
 
 
 def log_name(job: DemoJob) -> str:
@@ -84,7 +91,7 @@ class MadeUpHour:
             started=self._moment(started, minute),
             ended=self._moment(job.ended, minute),
             partition="gpu" if job.gpus else "batch",
-            node=(job.node or f"node{10 + job.id % 30}") if started <= minute else "",
+            node=_node(job) if started <= minute else "",
             folder=self._work_dir,
             log=log_name(job),
         )
@@ -98,17 +105,17 @@ class MadeUpHour:
         state, exit_code = job.outcome.split() if job.requeued == NEVER else ("REQUEUED", "0:0")
         ended = min(job.ended, job.requeued)
         job_id = f"{ARRAY_ID}_{job.tasks}" if job.tasks else job.id
-        times = "|".join(map(self._moment, (job.submitted, job.started, ended)))
-        figures = f"{times}|{_clock(ended - job.started)}|8|{_clock((ended - job.started) * 7)}"
+        run = "|".join((_node(job), *map(self._moment, (job.submitted, job.submitted, job.started, ended))))
+        figures = f"{run}|{_clock(ended - job.started)}|8|{_clock((ended - job.started) * 7)}"
         by = f" by {_UIDS[job.cancelled_by]}" if job.cancelled_by else ""
         memory = f"{int(job.used_gb * 1024)}M"
         step_state = state if state in ("COMPLETED", "FAILED", "OUT_OF_MEMORY") else "CANCELLED"
         rows = [
-            f"{job_id}|{job.name}|{job.user}|{state}{by}|{exit_code}|{figures}|",
-            f"{job_id}.batch|batch||{step_state}|{exit_code}|{figures}|{memory}",
+            f"{job_id}|{job.name}|{job.user}|{_UIDS[job.user]}|{state}{by}|{exit_code}|{figures}|",
+            f"{job_id}.batch|batch|||{step_state}|{exit_code}|{figures}|{memory}",
         ]
         if job.step_exit:
             rows.append(
-                f"{job_id}.0|{job.name}||FAILED|{job.step_exit}:0|{times}|00:00:00|8|00:00:00|{memory}"
+                f"{job_id}.0|{job.name}|||FAILED|{job.step_exit}:0|{run}|00:00:00|8|00:00:00|{memory}"
             )
         return "".join(f"{row}\n" for row in rows)
