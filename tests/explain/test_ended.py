@@ -1,3 +1,6 @@
+from jobtail.model.events.nodes import SuspectEvent
+from jobtail.model.times import iso
+from jobtail.tracking.suspects.tracker import Suspect, suspect_space
 from tests.support.slurm import T0
 
 GIB = 2**30
@@ -40,9 +43,9 @@ def test_only_other_peoples_real_failures_on_that_node_at_that_time_count(record
     records.add(4, **failed, user="bob", end_time=T0 - 4000)
     records.add(5, **failed, user="bob", cluster="far")
     records.add(6, "TIMEOUT", user="bob")
-    assert "Other people" not in records.why(1)
+    assert "n1 too" not in records.why(1)
     records.add(7, **failed, user="bob", node_list="n[1-3]")
-    assert "on n1 too: 1 of the 2" in records.why(1) and "--exclude" not in records.why(1)
+    assert "One other user's job failed on n1 too" in records.why(1) and "--exclude" not in records.why(1)
     records.add(8, **failed, user="cy")
     assert "on n1 too: 2 of the 3" in records.why(1) and "--exclude" not in records.why(1)
     records.add(9, **failed, user="cy")
@@ -53,12 +56,26 @@ def test_only_other_peoples_real_failures_on_that_node_at_that_time_count(record
     assert "on n1 too: 3 of the 4" in records.why(1) and "--exclude" not in records.why(1)
 
 
+def test_a_suspect_node_is_named_to_jobs_that_failed_there_since_its_trouble_began(records):
+    stamp = (0, "node_suspect", "slurm", "hpc", 1, iso(T0), iso(T0))
+    evidence = SuspectEvent(*stamp, "n2", 10, 9, 3, 200, 4, 1e-9, iso(T0 - 600))
+    records.work.table(suspect_space("hpc"), Suspect).put("n2", Suspect(T0 - 600, T0, T0, evidence))
+    records.add(1, "FAILED", exit_code="1:0", node_list="n[1-3]")
+    records.add(2, "FAILED", exit_code="1:0", node_list="n2", end_time=T0 - 700)
+    records.add(3, "FAILED", exit_code="1:0", node_list="n20")
+    assert "n2 is suspect: 9 of 10 jobs failed there" in records.why(1) and "--exclude=n2." in records.why(1)
+    assert "suspect" not in records.why(2) + records.why(3)
+
+
 def test_earlier_attempts_and_who_cancelled(records):
     earlier = [{"state": "PREEMPTED"}] * 3 + [{"state": "NODE_FAIL", "node_list": "n7"}]
     records.add(1, "CANCELLED", cancelled_by="olga", earlier=earlier)
     said = records.why(1)
     assert "was cancelled by olga" in said and "Ask olga" in said
     assert "4 earlier attempts" in said and "Attempt 4 stopped because a node failed" in said
+    records.add(2, "CANCELLED", cancelled_by="0")
+    records.add(3, "CANCELLED", cancelled_by="1001", canceller_may_be_owner=True)
+    assert "by root" in records.why(2) and "If that was not you, ask the user with id 1001" in records.why(3)
     assert "on n7" in said and "Attempt 5" not in said
 
 

@@ -69,6 +69,12 @@ def _signal(job: Job) -> tuple[int, str] | None:
     return None
 
 
+def _canceller(job: Job) -> str | None:
+    """Accounting gives a uid, for which a capture may have no name."""
+    who = "root" if job.cancelled_by == "0" else job.cancelled_by
+    return f"the user with id {who}" if who and who.isdecimal() else who
+
+
 def outcome(job: Job) -> str:
     """How an attempt ended, as a phrase that follows its subject."""
     if job.cause == "exit_status":
@@ -77,7 +83,7 @@ def outcome(job: Job) -> str:
         signal = _signal(job)
         return f"got killed by signal {signal[0]} ({signal[1]})" if signal else "got killed by a signal"
     if job.state == "CANCELLED" and job.cancelled_by and job.cause != "dependency_failed":
-        return f"got cancelled by {job.cancelled_by}"
+        return f"got cancelled by {_canceller(job)}"
     if job.state == "COMPLETED" and job.cause == "out_of_memory":
         return "finished, but with a step that ran out of memory"
     if job.cause:
@@ -97,6 +103,8 @@ def meaning(job: Job) -> str | None:
         return (
             f"That signal means that {_SIGNALS[signal[1]][0]}." if signal and signal[1] in _SIGNALS else None
         )
+    if job.cause == "cancelled_by_other" and _canceller(job) == "root":
+        return "That is an administrator, or Slurm itself, as when a node's set-up script fails."
     return {
         "launch_failed": "Its script never ran.",
         "step_failed": "The script ended without an error, but a step (a command run with srun) did not.",
@@ -112,11 +120,13 @@ def plain_advice(job: Job) -> str | None:
     if job.cause == "signal":
         signal = _signal(job)
         return _SIGNALS.get(signal[1] if signal else "", ("", "Look in its log for what sent the signal."))[1]
-    if job.cause == "cancelled_by_other" or (job.cause == "cancelled" and job.cancelled_by):
-        who = job.cancelled_by if job.cancelled_by not in (None, "root") else "the cluster's administrators"
+    if job.cause == "cancelled" and job.cancelled_by:
+        return f"If that was not you, ask {_canceller(job)} why."
+    if job.cause == "cancelled_by_other":
+        who = _canceller(job) if _canceller(job) not in (None, "root") else "the cluster's administrators"
         return f"Ask {who} why job {label(job)} was cancelled, before you submit it again."
     if job.cause == "launch_failed":
         if job.exit_code == "0:53":
-            return "Check that its log's folder exists, and that you may write there. Slurm does not make it."
+            return "Check that its log's folder exists (make it with mkdir), and that you may write there."
         return "Submit it again. If that fails too, tell the cluster's administrators."
     return _ADVICE.get(job.cause or "")

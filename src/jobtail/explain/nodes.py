@@ -24,10 +24,14 @@ def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) 
     others = why.neighbours(asking.store, cluster, job)
     if others is None:
         return
+    around = f"within {why.NEIGHBOUR_WINDOW // MINUTE} minutes of this one"
+    if others.failed == 1:
+        told.say(f"One other user's job failed on {others.node} too, {around}. That may be chance.")
+        return
+    share = "all" if others.failed == others.ended else f"{others.failed:,} of the"
     told.say(
-        f"Other people's jobs failed on {others.node} too: {others.failed:,} of the {others.ended:,} "
-        f"that ended there within {why.NEIGHBOUR_WINDOW // MINUTE} minutes of this one "
-        f"({amount(others.failed_users, 'user')})."
+        f"Other people's jobs failed on {others.node} too: {share} {others.ended:,} that ended there "
+        f"{around} ({amount(others.failed_users, 'user')})."
     )
     nearly_all = others.failed >= (others.ended + others.own_completed) * _NEARLY_ALL
     if nearly_all and others.failed_users > 1 and job.cause not in why.NOT_FAILURES:

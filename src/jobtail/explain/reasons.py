@@ -14,7 +14,11 @@ _WAIT = "Nothing is wrong: it starts by itself."
 _SMALLER = "Nothing is wrong. A job that asks for less time, memory or CPUs often starts sooner."
 _ASK = "Ask the cluster's administrators, and give them the job's id."
 _RELEASE = "`scontrol release {id}` lets it start."
-_MEND = "Check that its folders exist and that your disk quota is not full. Then " + _RELEASE
+_MEND = (
+    "The fault may be a node's. `scontrol release {id}` lets it try again. "
+    "If that fails too, check your disk quota and tell the cluster's administrators."
+)
+_NODES = "If you named nodes with --nodelist, submit it without. `jobtail nodes` shows their states."
 _PARTITION = "`scontrol show partition {partition}` shows the limits."
 _ACCOUNTS = "`sacctmgr show assoc where user={user}` lists what you may use."
 _OWN_LIMIT = "It can start when other jobs under that limit end."
@@ -51,15 +55,14 @@ _REASONS = {
         "it cannot use the reservation that it asked for", "Check its name with `scontrol show reservation`."
     ),
     "ReqNodeNotAvail": Meaning(
-        "a node (one of the cluster's computers) that it needs is down, busy or set aside",
-        "If you named nodes with --nodelist, submit it without. `jobtail nodes` shows their states.",
+        "a node (one of the cluster's computers) that it needs is down, busy or set aside", _NODES
     ),
     "ReqNodeNotAvail, Reserved for maintenance": Meaning(
         "the nodes that it needs are set aside for maintenance before its time limit would be up",
         "It starts after the maintenance. With a --time that ends before then, it may start sooner.",
     ),
     "ReqNodeNotAvail, May be reserved for other job": Meaning(
-        "the nodes that it needs are not available, and may be set aside for another job", _SMALLER
+        "the nodes that it needs are not available, and may be set aside for another job", _NODES
     ),
     "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions": Meaning(
         "the nodes that it needs are out of service, or kept for jobs of a more urgent partition",
