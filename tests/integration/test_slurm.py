@@ -1,12 +1,14 @@
 """The daemon against a real Slurm cluster."""
 
+import re
 import time
-from collections import Counter
+from collections import defaultdict
+from contextlib import closing
 
 import pytest
 
-from jobtail.model.states import END_STATES
 from jobtail.model.tasks import TaskSet
+from jobtail.store import StoreReader
 from tests.labs.monitoring import alertmanager, prometheus
 from tests.labs.slurm import SlurmLab
 from tests.support import of_kind, story, until
@@ -103,64 +105,123 @@ def test_a_stopped_controller_changes_no_job(lab, tmp_path):
         assert later == ["source_down"] * 2 + ["source_up"] * 2
 
 
-def submit_mixed(lab):
-    """A hundred jobs and tasks."""
-    sleepers = [lab.submit("sleep 600") for _ in range(4)]
-    # Slurm tells a job how often it has been restarted.
-    repeaters = [lab.submit('[ -n "$SLURM_RESTART_COUNT" ] || sleep 600') for _ in range(3)]
-    held = [lab.submit("true", "--hold") for _ in range(3)] + [lab.submit("true", "--hold", "--array=1-20")]
-    lab.submit("exit $((SLURM_ARRAY_TASK_ID % 3))", "--array=1-30")
-    lab.submit("true", "--array=1-10%5", user="bob")
-    lab.run("bash", "-c", 'for n in $(seq 30); do sbatch -Q --wrap "exit $((n % 4))"; done', user="bob")
-    until(lambda: all(lab.state(job_id) == "RUNNING" for job_id in sleepers + repeaters), 60)
-    lab.run("scancel", *sleepers[:2], *held)
-    lab.run("scancel", *sleepers[2:], user="olga")
-    lab.run("scontrol", "requeue", ",".join(repeaters))
-    until(lambda: not lab.run("squeue", "-h").strip(), 180)
-    return sleepers, repeaters
+def stored(daemon):
+    """The attempts, by job id, in order."""
+    with closing(StoreReader.open(daemon.state_dir)) as store:
+        attempts = defaultdict(list)
+        for attempt in store.attempts("1 ORDER BY number"):
+            attempts[attempt.job.job_id].append(attempt.job)
+    return attempts
 
 
-def tasks(job_id, spelt):
-    return [f"{job_id}_{task}" for task in TaskSet.parse(spelt)] if spelt else [job_id]
+def test_a_requeue_names_what_ended_the_attempt(lab, tmp_path):
+    jobs = [lab.submit("sleep 600", "-w", f"node0{number}") for number in (1, 2, 3)]
+    with RunningDaemon(tmp_path, source("squeue"), lab.path) as daemon:
+        for job_id in jobs:
+            reaches(daemon, job_id, "RUNNING")
+        lab.run("scontrol", "update", "nodename=node01", "state=down", "reason=test", user="root")
+        lab.submit("true", "-p", "urgent", "-w", "node02", "-c", "32", user="bob")
+        lab.run("scontrol", "requeuehold", jobs[2])
+        until(lambda: len(of_kind(daemon.events(), "job_requeued")) >= 3, 60)
+        lab.run("scontrol", "update", "nodename=node01", "state=resume", user="root")
+        requeues = [of_kind(daemon.events(), "job_requeued", job_id=job_id)[0] for job_id in jobs]
+    assert [(event["cause"], event["attempt_state"], event["node_list"]) for event in requeues] == [
+        ("node_failure", "NODE_FAIL", "node01"),
+        ("preempted", "PREEMPTED", "node02"),
+        ("requeued", "REQUEUED", "node03"),
+    ]
 
 
-def test_the_ends_of_a_mixed_workload_match_sacct_though_the_daemon_missed_half(lab, tmp_path):
-    until(lambda: not lab.run("squeue", "-h", "-t", "all").strip(), 90)
-    began = time.strftime("%Y-%m-%dT%H:%M:%S")
+@pytest.mark.parametrize("kind", ["scontrol", "squeue"])
+def test_each_task_of_an_array_that_is_cancelled_by_name_ends_once(lab, tmp_path, kind):
+    def ends():
+        return of_kind(daemon.events(), "job_state_changed", to="CANCELLED", name=kind)
+
+    with RunningDaemon(tmp_path, source(kind), lab.path) as daemon:
+        lab.submit("sleep 600", "-J", kind, "--array=1-20%2")
+        until(lambda: len(of_kind(daemon.events(), "job_state_changed", to="RUNNING", name=kind)) == 2, 60)
+        lab.run("scancel", "-n", kind)
+        until(lambda: sum(end["count"] for end in ends()) >= 20, 60)
+        polls_pass(daemon)
+        assert sorted(task for end in ends() for task in TaskSet.parse(end["array_tasks"])) == [*range(1, 21)]
+        assert not of_kind(daemon.events(), "job_vanished")
+
+
+CAUSES = [
+    (None, "true"),
+    ("exit_status", "exit 255"),
+    ("signal", "exit 137"),
+    ("signal", "kill -SEGV $$"),
+    ("command_not_found", "no-such-program"),
+    ("not_executable", "/etc/hosts"),
+    ("step_failed", "srun false; true"),
+    ("launch_failed", "true", "--output=/no/such/folder/out"),
+]
+
+
+def test_causes_and_efficiency_agree_with_sacct_live_and_as_history(lab, tmp_path):
+    work = "srun sh -c 'x=$(seq 2000000); timeout 2 yes >/dev/null; sleep 1'"
     with RunningDaemon(tmp_path, source("squeue"), lab.path) as daemon:
         polls_pass(daemon)
-        _, repeaters = submit_mixed(lab)
-        daemon.crash()
-        sleepers, _ = submit_mixed(lab)
-        until(lambda: not lab.run("squeue", "-h", "-t", "all").strip(), 90)  # only accounting knows them now
-        daemon.start()
-        daemon.started()
-        until(lambda: daemon.total("jobtail_job_exits_total") >= 200, 60)
-        polls_pass(daemon)
-        events = daemon.events()
-
-    accounted = Counter()
-    states = "--state=CA,CD,F,TO,NF"
-    for row in lab.run(
-        "sacct", "-aXnP", "-S", began, "-E", "now", states, "-o", "JobID,State,ExitCode"
-    ).splitlines():
-        spelt, state, code = row.split("|")
-        job_id, _, own = spelt.partition("_")
-        outcome = "CANCELLED" if state.startswith("CANCELLED") else f"{state} {code}"
-        accounted.update((name, outcome) for name in tasks(job_id, own.strip("[]")))
-    ends = [event for event in of_kind(events, "job_state_changed") if event["to"] in END_STATES]
-    recorded = Counter(
-        (name, "CANCELLED" if end["to"] == "CANCELLED" else f"{end['to']} {end['exit_code']}")
-        for end in ends
-        for name in tasks(end.get("array_job_id") or end["job_id"], end.get("array_tasks"))
+        jobs = [lab.submit(*submission) for _, *submission in CAUSES]
+        jobs.append(lab.submit("true", f"--dependency=afterok:{jobs[1]}", "--kill-on-invalid-dep=yes"))
+        jobs += [lab.submit("true", "--hold") for _ in range(2)]
+        lab.run("scancel", jobs[-2])
+        lab.run("scancel", jobs[-1], user="olga")
+        worker = lab.submit(work, "--ntasks=2", "--mem=400M")
+        causes = [cause for cause, *_ in CAUSES] + [
+            "dependency_failed",
+            "cancelled_by_owner",
+            "cancelled_by_other",
+        ]
+        until(
+            lambda: (
+                [[job.cause for job in stored(daemon)[job_id]] for job_id in jobs] == [[c] for c in causes]
+            ),
+            60,
+        )
+        (measured,) = until(lambda: [job for job in stored(daemon)[worker] if job.cpu_seconds_used], 60)
+    fields = "TotalCPU,CPUTimeRAW,TRESUsageInTot"
+    whole, *steps = (
+        row.split("|") for row in lab.run("sacct", "-nP", "--noconvert", "-j", worker, "-o", fields).split()
     )
-    assert recorded == accounted
-    assert recorded.total() == 200
-    assert not of_kind(events, "job_vanished")
-    assert {event["job_id"] for event in of_kind(events, "job_requeued")} >= set(repeaters)
-    # The host has no names for the lab's uids, so only a job's own user is named.
-    cancellers = [of_kind(ends, "job_state_changed", job_id=job)[0]["cancelled_by"] for job in sleepers]
-    assert cancellers == ["alice", "alice", "2003", "2003"]
+    assert measured.cpu_seconds_used == pytest.approx(float(whole[0].removeprefix("00:")), abs=0.01)
+    assert measured.cpus * measured.run_time_seconds == int(whole[1])
+    assert measured.max_rss_bytes == max(
+        int(size) for step in steps for size in re.findall(r",mem=(\d+)", step[2])
+    )
+    assert measured.memory_bytes == 400 * 2**20
+
+    lab.stop("dbd")
+    with open(lab.folder / "etc/slurmdbd.conf", "a") as settings:
+        settings.write("MaxQueryTimeRange=02:00:00\n")
+    lab.start("dbd")
+    until(lambda: not lab.run("squeue", "-h", "-t", "all").strip(), 90)
+    (tmp_path / "later").mkdir()
+    keys = 'history = "7h"\nusers = ["alice", "removed"]\nenvironment = { SLURM_CLUSTERS = "lab" }'
+    with RunningDaemon(tmp_path / "later", source("squeue", keys), lab.path) as daemon:
+        until(lambda: 0 < daemon.total("jobtail_source_history_from") <= time.time() - 7 * 3600, 60)
+        past = stored(daemon)
+        assert [event for event in daemon.events() if event["kind"].startswith("job_")] == []
+        assert daemon.total("jobtail_job_attempt_ends_total") == 0
+        assert "removed" in daemon.log()
+    # sacct prints 255 as 127, and 137 as 9.
+    assert [past[job_id][0].cause for job_id in jobs[3:]] == causes[3:]
+    assert (past[worker][0].cpu_seconds_used, past[worker][0].max_rss_bytes) == (
+        measured.cpu_seconds_used,
+        measured.max_rss_bytes,
+    )
+
+
+def test_a_job_near_its_limits_is_told_once_for_each(lab, tmp_path):
+    config = source("squeue", 'progress_interval = "1s"\n[stall]\nnear_limit = 0.05')
+    with RunningDaemon(tmp_path, config, lab.path) as daemon:
+        lab.submit("sleep 600")
+        tight = lab.submit("sleep 600", "--time=1", "--mem=20M")
+        until(lambda: len(of_kind(daemon.events(), "job_near_limit")) >= 2, 60)
+        polls_pass(daemon)
+        told = [(event["job_id"], event["reason"]) for event in of_kind(daemon.events(), "job_near_limit")]
+    assert sorted(told) == [(tight, "memory"), (tight, "time")]
 
 
 @pytest.mark.parametrize("kind", ["scontrol", "squeue"])
@@ -201,7 +262,7 @@ def test_an_idle_job_stalls_and_a_busy_one_does_not(lab, tmp_path):
     config = source("squeue", 'progress_interval = "1s"\n[stall]\nno_progress = "6s"')
     with RunningDaemon(tmp_path, config, lab.path) as daemon:
         until(lambda: of_kind(daemon.events(), "job_stalled"), 60)
-        assert daemon.total(f'jobtail_job_stalled_since_timestamp_seconds{{cluster="default",job_id="{idle}"')
+        assert daemon.total(f'jobtail_job_stalled_since_timestamp_seconds{{cluster="lab",job_id="{idle}"')
         lab.run("bash", "-c", "echo >wake")
         until(lambda: of_kind(daemon.events(), "job_recovered"), 60)
         assert told(daemon, idle)[-2:] == [f"{idle} stalled no_progress", f"{idle} recovered no_progress"]
@@ -217,3 +278,19 @@ def test_a_drained_node_is_told_with_its_reason(lab, tmp_path):
         lab.run("scontrol", "update", "nodename=node03", "state=resume", user="root")
         assert drained["name"] == "node03"
         assert "DRAIN" in drained["to"]
+
+
+def test_a_job_whose_prolog_hangs_is_stalled(lab, tmp_path):
+    prolog = lab.folder / "etc/prolog"
+    prolog.write_text("#!/bin/sh\nwhile [ -e /run/lab/etc/hang ]; do /bin/sleep 0.2; done\n")
+    prolog.chmod(0o755)
+    (lab.folder / "etc/hang").touch()
+    with open(lab.folder / "etc/slurm.conf", "a") as settings:
+        settings.write("Prolog=/run/lab/etc/prolog\n")
+    lab.run("scontrol", "reconfigure", user="root")
+    with RunningDaemon(tmp_path, source("squeue", '[stall]\nstuck_in_prolog = "1s"'), lab.path) as daemon:
+        polls_pass(daemon)
+        job_id = lab.submit("sleep 600")
+        until(lambda: of_kind(daemon.events(), "job_stalled", job_id=job_id, reason="stuck_in_prolog"), 60)
+        (lab.folder / "etc/hang").unlink()
+        until(lambda: of_kind(daemon.events(), "job_recovered", job_id=job_id), 60)

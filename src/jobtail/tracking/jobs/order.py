@@ -43,6 +43,8 @@ def judge(entry: TrackedJob, job: Job, snapshot: Snapshot, known_until: int) -> 
         return Verdict.NEWER if requeued else Verdict.NEW_JOB
     if rise < 0 or (had_ended and (job.state in PHASES or (has_ended and job.state != old.state))):
         return Verdict.OLDER
+    if entry.state is None and not entry.listers and job.state not in PHASES:  # only accounting has named it
+        return Verdict.NEWER
     in_sequence = is_same_lister and snapshot.origin.live
     progress = 0 if job.state in PHASES or entry.state is None else stage(job.state) - stage(old.state)
     if progress > 0 or in_sequence:
