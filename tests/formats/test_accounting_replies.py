@@ -79,3 +79,7 @@ def test_sstat_sums_steps_and_leaves_out_the_unmeasured():
         b"88.0|cpu=1-00:00:00,fs/disk=1K,mem=2K|fs/disk=1\n89.batch||\n"
     )
     assert parse_sstat(reply) == {"88": (86463, 1135, 3072)}
+
+
+def test_an_end_state_with_no_end_time_is_not_yet_an_end():
+    assert [job.state for job in only_job(DONE.but(end=None))] == ["RUNNING"]

@@ -123,7 +123,8 @@ def test_a_requeue_names_what_ended_the_attempt(lab, tmp_path):
         lab.submit("true", "-p", "urgent", "-w", "node02", "-c", "32", user="bob")
         lab.run("scontrol", "requeuehold", jobs[2])
         until(lambda: len(of_kind(daemon.events(), "job_requeued")) >= 3, 60)
-        lab.run("scontrol", "update", "nodename=node01", "state=resume", user="root")
+        # A node that has registered again is back by itself.
+        lab.run("sh", "-c", "scontrol update nodename=node01 state=resume; true", user="root")
         requeues = [of_kind(daemon.events(), "job_requeued", job_id=job_id)[0] for job_id in jobs]
     assert [(event["cause"], event["attempt_state"], event["node_list"]) for event in requeues] == [
         ("node_failure", "NODE_FAIL", "node01"),
@@ -164,8 +165,9 @@ def test_causes_and_efficiency_agree_with_sacct_live_and_as_history(lab, tmp_pat
     with RunningDaemon(tmp_path, source("squeue"), lab.path) as daemon:
         polls_pass(daemon)
         jobs = [lab.submit(*submission) for _, *submission in CAUSES]
-        jobs.append(lab.submit("true", f"--dependency=afterok:{jobs[1]}", "--kill-on-invalid-dep=yes"))
-        jobs += [lab.submit("true", "--hold") for _ in range(2)]
+        held = [lab.submit("true", "--hold") for _ in range(2)]
+        jobs += [lab.submit("true", f"--dependency=afterok:{held[0]}", "--kill-on-invalid-dep=yes"), *held]
+        until(lambda: lab.run("squeue", "-h", "-o", "%r", "-j", jobs[-3]).strip() == "Dependency")
         lab.run("scancel", jobs[-2])
         lab.run("scancel", jobs[-1], user="olga")
         worker = lab.submit(work, "--ntasks=2", "--mem=400M")
@@ -214,7 +216,7 @@ def test_causes_and_efficiency_agree_with_sacct_live_and_as_history(lab, tmp_pat
 
 
 def test_a_job_near_its_limits_is_told_once_for_each(lab, tmp_path):
-    config = source("squeue", 'progress_interval = "1s"\n[stall]\nnear_limit = 0.05')
+    config = source("squeue", 'progress_interval = "1s"\n[stall]\nnear_limit = "5%"')
     with RunningDaemon(tmp_path, config, lab.path) as daemon:
         lab.submit("sleep 600")
         tight = lab.submit("sleep 600", "--time=1", "--mem=20M")
@@ -257,8 +259,8 @@ def test_forged_records_change_nothing(lab, tmp_path, kind):
 
 
 def test_an_idle_job_stalls_and_a_busy_one_does_not(lab, tmp_path):
-    idle = lab.submit("mkfifo wake; read _ <wake; while :; do :; done")
-    busy = lab.submit("while :; do :; done")
+    work = "while :; do printf %9999s >/dev/null; sleep 0.1; done"
+    idle, busy = lab.submit(f"mkfifo wake; read _ <wake; {work}"), lab.submit(work)
     config = source("squeue", 'progress_interval = "1s"\n[stall]\nno_progress = "6s"')
     with RunningDaemon(tmp_path, config, lab.path) as daemon:
         until(lambda: of_kind(daemon.events(), "job_stalled"), 60)
@@ -286,7 +288,7 @@ def test_a_job_whose_prolog_hangs_is_stalled(lab, tmp_path):
     prolog.chmod(0o755)
     (lab.folder / "etc/hang").touch()
     with open(lab.folder / "etc/slurm.conf", "a") as settings:
-        settings.write("Prolog=/run/lab/etc/prolog\n")
+        settings.write("Prolog=/run/lab/etc/prolog\nPrologFlags=Alloc\n")
     lab.run("scontrol", "reconfigure", user="root")
     with RunningDaemon(tmp_path, source("squeue", '[stall]\nstuck_in_prolog = "1s"'), lab.path) as daemon:
         polls_pass(daemon)

@@ -108,16 +108,14 @@ def _is_explained(jobs, rows, requeues):
 
 
 def _knowable(submitted, accounted, seen):
-    """Waiting tasks that are cancelled by name lose their numbers, in the queue and in accounting alike.
+    """Waiting tasks that are cancelled can leave no trace of their numbers, in the queue or in accounting.
 
-    If that happens before any poll has seen them, nothing names them. An array of which no task is known then
-    looks like a plain job.
+    If no poll has seen them by then, nothing names them. An array of which no task is known has one row,
+    which looks like a plain job's.
     """
-    lost = {name.partition("_")[0] for name in submitted if "_" in name} & accounted.keys()
-    known = {
-        name for name in submitted if name.partition("_")[0] not in lost or name in seen or name in accounted
-    }
-    return known | (lost - {name.partition("_")[0] for name in known})
+    known = {name for name in submitted if "_" not in name or name in seen or name in accounted}
+    arrays = {name.partition("_")[0] for name in submitted} - {name.partition("_")[0] for name in known}
+    return known | (arrays & accounted.keys())
 
 
 def differences(daemon, submitted, accounted, requeues):

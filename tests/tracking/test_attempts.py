@@ -274,3 +274,11 @@ def test_a_task_that_was_taken_for_cancelled_but_ran_is_put_right():
 def test_a_record_that_lost_its_task_list_is_no_job_though_it_comes_before_its_arrays_tasks():
     lost, task = J(10, "CANCELLED", node="", end=T0), J(11, "CANCELLED", array=(10, "1"), end=T0)
     assert story(Bench().poll(1, lost, task)) == ["10_1 >CANCELLED"]
+
+
+def test_a_row_that_lacks_a_column_erases_nothing():
+    bench, reply = begun(FIRST), accounts(FIRST.but(state="FAILED", code="1:0", end=T0 + 9))
+    (row,) = reply.jobs["1"]
+    row.job.node_list = row.job.eligible_time = None
+    bench.poll(1, accounts=reply)
+    assert rows(bench, "node_list", "eligible_time") == [("node01", FIRST.submit)]

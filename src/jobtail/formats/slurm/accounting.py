@@ -116,6 +116,9 @@ def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
         node_list=values.optional(node_list),
         cancelled_by=canceller if canceller.isdecimal() and int(canceller) not in values.NO_VALUES else None,
     )
+    if job.state in ATTEMPT_ENDS and job.end_time is None:
+        # A start that is sent late carries the job's last state. Elapsed rises until its end follows.
+        job.state = "RUNNING" if job.node_list else "PENDING"
     if not partition:
         return AccountingRow(job, is_stub=True)
     if user:

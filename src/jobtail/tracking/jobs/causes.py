@@ -71,7 +71,8 @@ def _cancellation(job: Job) -> Finding:
         if job.reason == "DependencyNeverSatisfied":
             return _dependency(job)
         return Finding("cancelled", "Slurm ended it as CANCELLED, and does not say by whom")
-    evidence = f"accounting says that {job.cancelled_by} cancelled it"
+    who = "root" if job.cancelled_by == "0" else job.cancelled_by
+    evidence = f"accounting says that {f'uid {who}' if who.isdecimal() else who} cancelled it"
     if job.user is None or job.canceller_may_be_owner:
         return Finding("cancelled", evidence)
     return Finding("cancelled_by_owner" if job.cancelled_by == job.user else "cancelled_by_other", evidence)

@@ -88,7 +88,9 @@ def from_row(known: Job, row: AccountingRow, number: int) -> Job:
         _fill(job, known, ("time_limit_seconds",))
     is_same_end = known.state in END_STATES and job.restarts == (known.restarts or 0)
     if is_same_end:
-        _fill(job, known, (*_OF_SUBMISSION, *_OF_END, "reason"))
+        _fill(job, known, (*_OF_END, "reason"))
+    if job.restarts == (known.restarts or 0):  # a captured table may lack these columns
+        _fill(job, known, (*_OF_SUBMISSION, *_OF_RUN) if known.node_list else _OF_SUBMISSION)
     # The queue keeps an attempt's exit code until the job starts again.
     in_queue = (
         known.exit_code if is_same_end or (known.restarts == number and not stage(known.state)) else None
