@@ -18,18 +18,21 @@ _WAYS_SHOWN, _TASKS_SHOWN = 6, 5
 
 def manager_key(event: StoredEvent) -> Hashable:
     """A log and a status may tell of the same failures, so each kind is counted apart."""
-    return tuple(map(event.get, ("kind", "cluster", "manager_run", "manager_pid", "host", "port")))
+    run = event.get("manager_run") or tuple(map(event.get, ("manager_pid", "host", "port")))
+    return event["kind"], event["cluster"], run
 
 
 class TaskFailures:
     def __init__(self, first: StoredEvent) -> None:
-        self._first = first
+        self._named = first  # a run's first events may come before a poll has given its project
         self._total = 0
         self._ways: Counter[Hashable] = Counter()
         self._examples: dict[Hashable, list[StoredEvent]] = {}
 
     def add(self, event: StoredEvent) -> None:
         self._total += event["count"]
+        if event.get("project"):
+            self._named = event
         if "task_id" in event:
             way = tuple(map(event.get, ("category", "cause", "result", "exit_code")))
             self._ways[way] += 1
@@ -37,9 +40,9 @@ class TaskFailures:
                 self._examples.setdefault(way, []).append(event)
 
     def heading(self) -> str:
-        first = self._first
-        owner = f" ({first['owner']})" if first.get("owner") else ""
-        return f"manager {manager_name(first)}: {_tasks(self._total)} {OUTCOMES[first['kind']]}{owner}"
+        named = self._named
+        owner = f" ({named['owner']})" if named.get("owner") else ""
+        return f"manager {manager_name(named)}: {_tasks(self._total)} {OUTCOMES[named['kind']]}{owner}"
 
     def details(self) -> list[str]:
         """A line for each way of failing, the commonest first."""
