@@ -57,7 +57,7 @@ def run(ends: list[J], server: WebServer | None) -> tuple[float, float]:
             (now - T0) / 60, *(job.but(submit=now - 60, start=now - 30, end=now) for job in ends)
         )
         (daemon.folder / "queue.txt").write_text(text)
-        while daemon.total("jobtail_job_transitions_total") < len(ends):
+        while daemon.total("jobtail_job_exits_total") < len(ends):
             time.sleep(1)
         while server and not (
             len(event_ids(server)) >= len(wanted)
