@@ -54,7 +54,7 @@ def test_rows(state_dir):
         *("IDLE", ["DRAIN"], REASON, "root", iso(T0 - 99))
     ]
     assert (suspect["state"], suspect["suspect"], suspect["evidence"]["users"]) == (None, True, 4)
-    assert (busy["suspect"], busy["unavailable"], busy["cpus_allocated"]) == (False, False, 4)
+    assert (busy["suspect"], busy["unavailable"], busy["gpus_allocated"]) == (False, False, 0)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +91,7 @@ def test_flapping(state_dir, monkeypatch):
 def test_the_table_and_the_spreadsheet_keep_a_reason_as_text(state_dir):
     table = nodes(state_dir).stdout
     assert "IDLE+DRAIN" in table
+    assert "4 nodes: 1 MIXED, 1 DOWN, 1 in no known state, 1 DRAIN." in table
     assert "[red] (root)" in table
     assert "\x1b" not in table
     assert "n3 is suspect: 5 of 5 attempts by 4 users failed on it" in table

@@ -163,7 +163,7 @@ def _row(cluster: str, entry: TrackedNode, now: float) -> NodeRow:
         cpus=node.cpus,
         cpus_allocated=node.cpus_allocated,
         gpus=node.gpus,
-        gpus_allocated=node.gpus_allocated,
+        gpus_allocated=0 if node.gpus == 0 else node.gpus_allocated,
         memory_bytes=node.memory_bytes,
         memory_allocated_bytes=node.memory_allocated_bytes,
     )

@@ -132,7 +132,7 @@ def _note(row: NodeRow) -> str:
 
 
 def _print_summary(found: NodeList, until: int | None) -> None:
-    states = Counter(summary_state(whole_state(row) or "UNKNOWN") for row in found.rows)
+    states = Counter(summary_state(whole_state(row) or "") or "in no known state" for row in found.rows)
     tally = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
     click.echo(f"\n{len(found.rows):,} node{'s' * (len(found.rows) != 1)}: {tally}.")
     if found.attempts_since is not None:

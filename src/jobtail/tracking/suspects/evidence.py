@@ -8,7 +8,7 @@ one nothing, and a success takes some away. docs/cluster.md has the details and 
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from math import log
 
@@ -44,9 +44,9 @@ class Run(Struct):
 class Scales:
     """Weighs attempts against the outcomes as they stand. Make a new one when those have changed."""
 
-    def __init__(self, outcomes: Outcomes, is_explained: Callable[[Outcome], bool]) -> None:
-        """`is_explained` tells the attempts on nodes known to be suspect, which are no fair comparison."""
-        self._outcomes, self._is_explained = outcomes, is_explained
+    def __init__(self, outcomes: Outcomes, explained: set[Outcome]) -> None:
+        """`explained` has the attempts on nodes known to be suspect, which are no fair comparison."""
+        self._outcomes, self.explained = outcomes, explained
         self._site: dict[int, tuple[dict[str, list[int]], float]] = {}
 
     def could_accuse(self, node: str, latest: Sequence[Outcome]) -> bool:
@@ -101,7 +101,7 @@ class Scales:
             for other in map(own.__getitem__, places[:_LONGEST_SEARCH]):
                 if abs(other.time - outcome.time) > _PERIOD:
                     return
-                if node not in other.nodes and not self._is_explained(other):
+                if node not in other.nodes and other not in self.explained:
                     yield other
 
         before = list(islice(nearest(range(middle - 1, -1, -1)), _COMPARED))
@@ -135,7 +135,7 @@ class Scales:
         """Each user's attempts and failures."""
         tally: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
         for outcome in outcomes:
-            if not self._is_explained(outcome):
+            if outcome not in self.explained:
                 counts = tally[outcome.user]
                 counts[0] += 1
                 counts[1] += bool(outcome.failed_job)

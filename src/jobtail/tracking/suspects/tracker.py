@@ -21,7 +21,7 @@ from jobtail.tracking.unit_of_work import UnitOfWork
 # Failures come fast and successes slowly, so a node that was nearly named is judged again for a while.
 _WATCHED_FOR = HOUR
 _JOBS_NAMED = 5
-_FEWEST_FAILURES = 5
+_FEWEST_FAILURES, _LAST_FEW = 5, 10  # so many of its last few attempts, or a node is not weighed at all
 
 
 def suspect_space(cluster: str) -> str:
@@ -71,7 +71,7 @@ class SuspectTracker:
         if (snapshot := self._snapshot) is None:
             return
         queue, self._due, self._snapshot = sorted(self._due, reverse=True), set(), None
-        scales = Scales(self._outcomes, self._is_explained)
+        scales = self._scales()
         while queue:
             minute, node = queue.pop()
             if self._suspect(node):
@@ -79,7 +79,7 @@ class SuspectTracker:
             else:
                 has_changed = self._try_to_name(node, minute, scales, snapshot)
             if has_changed:
-                scales = Scales(self._outcomes, self._is_explained)
+                scales = self._scales()
                 later = {
                     (outcome.time // MINUTE, node)
                     for outcome in self._outcomes.by_node[node]
@@ -93,12 +93,14 @@ class SuspectTracker:
         suspect = self.table.live.get(node)
         return suspect if suspect and suspect.cleared_at is None else None
 
-    def _is_explained(self, outcome: Outcome) -> bool:
-        for node in outcome.nodes:
-            suspect = self.table.live.get(node)
-            if suspect and suspect.first_failure <= outcome.time <= (suspect.cleared_at or outcome.time):
-                return True
-        return False
+    def _scales(self) -> Scales:
+        explained = {
+            outcome
+            for node, suspect in self.table.live.items()
+            for outcome in self._outcomes.by_node.get(node, ())
+            if suspect.first_failure <= outcome.time <= (suspect.cleared_at or outcome.time)
+        }
+        return Scales(self._outcomes, explained)
 
     def _latest(self, node: str, minute: int) -> list[Outcome]:
         """The node's attempts up to the end of that minute, since the last verdict on it."""
@@ -110,12 +112,9 @@ class SuspectTracker:
 
     def _try_to_name(self, node: str, minute: int, scales: Scales, snapshot: Snapshot) -> bool:
         latest = self._latest(node, minute)
-        if (
-            len([outcome for outcome in latest[-LONGEST_RUN // 10 :] if outcome.failed_job])
-            < _FEWEST_FAILURES
-        ):
+        if sum(bool(outcome.failed_job) for outcome in latest[-_LAST_FEW:]) < _FEWEST_FAILURES:
             return False
-        latest = [outcome for outcome in latest if not self._is_explained(outcome)]
+        latest = [outcome for outcome in latest if outcome not in scales.explained]
         if not scales.could_accuse(node, latest):
             return False
         if (run := scales.accusation(node, latest)) is None:
