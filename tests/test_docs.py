@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from jobtail.config import load_config, section
+import jobtail.daemon  # noqa: F401 (metrics are declared as their modules are loaded)
+from jobtail.config.loading import every_key
 from jobtail.model.events import KINDS
 from jobtail.model.metrics import FAMILIES
 from jobtail.model.policy import StallLimits
@@ -33,16 +34,11 @@ def test_every_kind_of_event_and_stall_is_described():
     ] == []
 
 
-def test_every_key_is_described(tmp_path, monkeypatch):
-    keys = set()
-    monkeypatch.setattr(section.Section, "finish", lambda table: keys.update(table._known))
-    (tmp_path / "all.toml").write_text(
-        'source = [{kind = "file", path = "x"}, {kind = "squeue"}, {kind = "taskvine", catalog = "c:1"}]\n'
-        'notify = [{apprise = "x"}]\nweb.tls_server_config = {cert_file = "c", key_file = "k"}'
-    )
-    load_config(tmp_path / "all.toml")
+def test_every_key_is_described():
+    keys = {key for table in every_key().values() for key in table}
+    described = set(re.findall(r"\w+", page("configuration.md") + page("notifications.md")))
     assert len(keys) > 50
-    assert keys - set(re.findall(r"\w+", page("configuration.md"))) <= set(StallLimits.__struct_fields__)
+    assert keys - described <= set(StallLimits.__struct_fields__)
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

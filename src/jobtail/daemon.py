@@ -14,6 +14,7 @@ from jobtail.collectors.scheduler import Scheduler
 from jobtail.config import Config
 from jobtail.model.errors import ConfigError
 from jobtail.outputs import systemd
+from jobtail.outputs.metrics.compression import HeadCompressor
 from jobtail.outputs.notify import DeliveryMetrics, Notifier
 from jobtail.outputs.outbox_places import load_places, save_places
 from jobtail.outputs.publisher import Listener, Publisher
@@ -36,7 +37,7 @@ class Daemon:
         self.config = config
         self.url = ""
         self._self_metrics = SelfMetrics()
-        self._tracked_metrics = b""
+        self._tracked_metrics, self._compressor = b"", HeadCompressor()
         self._write_error: str | None = None  # set while a write fails and intake is paused
         self._progress_at = time.monotonic()
         self._reloading = asyncio.Lock()
@@ -84,7 +85,7 @@ class Daemon:
         self._scheduler = Scheduler(self.gate, self._crashed)
         closing.push_async_callback(self._scheduler.close)
 
-        readouts = Readouts(self.metrics, None, self._why_unhealthy, self._why_unready)
+        readouts = Readouts(self.metrics, None, self._why_unhealthy, self._why_unready, self._gzipped_metrics)
         self._site = Site(readouts, access, config.state_dir)
         server = Server(self._site)
         closing.push_async_callback(server.stop)
@@ -124,6 +125,9 @@ class Daemon:
 
     def metrics(self) -> bytes:
         return self._tracked_metrics + self._self_metrics.render()
+
+    def _gzipped_metrics(self) -> bytes:
+        return self._compressor.compress(self._tracked_metrics, self._self_metrics.render())
 
     async def _apply(self, config: Config) -> None:
         await self._notifier.apply(config.notify)  # first, as it may refuse, and must miss no event

@@ -60,7 +60,8 @@ def test_promtool_finds_no_fault():
     ],
 )
 def test_values(name, labels, values):
-    assert samples(a_bit_of_everything().metrics(), f"jobtail_{name}", **labels) == values
+    found = samples(a_bit_of_everything().metrics(), f"jobtail_{name}", **labels)
+    assert [value for value in found if value] == values  # counters are born at 0
 
 
 def test_a_restart_changes_nothing():
