@@ -16,6 +16,7 @@ from jobtail.outputs import timeline, wording
 from jobtail.pipeline.manager_poll import take_status
 from jobtail.pipeline.slurm_accounting import AccountingRound
 from jobtail.pipeline.slurm_poll import SlurmPoll
+from tests.properties.manager_log_targets import LOG_TARGETS
 from tests.support import CAPTURES
 from tests.support.captures import content, read
 from tests.support.replaying import Bench
@@ -140,5 +141,6 @@ TARGETS = {
             for name in ("normal", "lean", "factory", "taskvine", "odd_strings")
         ],
     ),
+    **LOG_TARGETS,
     "maqao": (capture, lambda: _files("samples/maqao*", "field/maqao*")),
 }

@@ -105,7 +105,7 @@ def step_from_row(row: Row) -> Step:
     get = row.whole.get
     spelt = get("id") or get("raw_id") or ""
     peak = values.amount(get("max_rss"))
-    memory = values.amount(dict(re.findall(r"(\w+)=([^,]*)", get("usage", ""))).get("mem"))
+    memory = values.amount(f",{get('usage')}".partition(",mem=")[2])
     return Step(
         name=values.shared(spelt.partition(".")[2] or get("name") or "?"),
         state=_state(row.whole["state"])[0],

@@ -24,9 +24,10 @@ JOB_ID = pattern(r"\d{1,12}(?:[_+.][^\s|]*)?")
 NAME = pattern(r"[^\s|,;]+")
 NUMBER = pattern(r"(?:\d[\d.-]*[KMGTP]?\+?|N/A|n/a|\*)?")
 DURATION = pattern(r"\d[\d:.-]*\+?|[A-Z][A-Za-z_/]*\+?|")
+_WORD_WITH_A_DIGIT = r"[^\s|\d]*+\d[^\s|]*+"
 TIME = pattern(
-    r"[^\s|]*\d[^\s|]*(?: {1,2}[^\s|]+){0,5}"
-    r"|[A-Z][a-z]{1,7}(?: {1,2}[^\s|]*\d[^\s|]*| [A-Z][a-z]{2}){1,5}|Unknown|None|NONE|N/A"
+    rf"{_WORD_WITH_A_DIGIT}(?: {{1,2}}[^\s|]++){{0,5}}"
+    rf"|[A-Z][a-z]{{1,7}}(?: {{1,2}}{_WORD_WITH_A_DIGIT}| [A-Z][a-z]{{2}}){{1,5}}|Unknown|None|NONE|N/A"
 )
 HOSTS = pattern(r"(?:[\w.\[\]][\w.,\[\]-]*\+?|\(null\)|None assi?g?n?e?d?\+?|n/a)?")
 RESOURCES = pattern(r"(?:[a-z][\w/:.=,()*+-]*|\(null\)|N/A)?")

@@ -8,9 +8,10 @@ others by their words.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Final, TypeAlias
 
-from jobtail.formats.tables.header import Header
+from jobtail.formats.tables.header import TEXT, Header
 
 AMBIGUOUS: Final = "\0"
 Cells: TypeAlias = tuple[str, ...]
@@ -20,8 +21,9 @@ _Choices: TypeAlias = Callable[[int, int], Iterator[tuple[str, int]]]
 
 # Beyond this many spare pieces in one row, only a lone column of free text can be given them.
 _MOST_SPARE_PIECES = 24
-# With more than this many cells empty, words can fit the columns only by chance.
-_MOST_EMPTY_CELLS = 8
+# With more columns or more empty cells than this, loose words can fit the columns only by chance.
+_MOST_LOOSE_COLUMNS, _MOST_EMPTY_CELLS = 32, 8
+_MOST_WORDS_IN_A_VALUE = 6  # but for free text
 _WORD = re.compile(r"[^ \t]+")
 
 
@@ -123,15 +125,16 @@ def _by_position(header: Header, row: str, may_touch: bool) -> Cells | None:
 
 
 def _from_words(header: Header, row: str) -> Cells | None:
-    words = list(_WORD.finditer(row))
     count = len(header.columns)
+    words = list(islice(_WORD.finditer(row), count + _MOST_SPARE_PIECES + 1))
     if len(words) == count and (cells := _if_accepted(header, tuple(word[0] for word in words))):
         return cells
-    if not count - _MOST_EMPTY_CELLS <= len(words) <= count + _MOST_SPARE_PIECES:
+    if count > _MOST_LOOSE_COLUMNS or not -_MOST_EMPTY_CELLS <= len(words) - count <= _MOST_SPARE_PIECES:
         return None
 
     def choices(index: int, used: int) -> Iterator[tuple[str, int]]:
-        for end in range(used, len(words)):
+        most = len(words) if header.columns[index].accepts is TEXT else _MOST_WORDS_IN_A_VALUE
+        for end in range(used, min(len(words), used + most)):
             yield row[words[used].start() : words[end].end()], end + 1
 
     def or_empty(index: int, used: int) -> Iterator[tuple[str, int]]:
