@@ -86,7 +86,8 @@ async def _check_source(config: Config, settings: SourceSettings) -> list[Findin
         if not await gate.call(lambda pipeline: pipeline.tracker.health.of(settings.origin).files):
             return [Finding("FAIL", subject, f"no file matches {settings.path} yet")]
         if not kinds:
-            return [Finding("FAIL", subject, f"nothing is recognised in {settings.path}"), *notes]
+            fault = f"nothing is recognised in {settings.path}; `jobtail parse FILE` says why"
+            return [Finding("FAIL", subject, fault), *notes]
     found = ", ".join(f"{count:,} {kind} event{'s' * (count != 1)}" for kind, count in kinds.most_common())
     return [Finding("ok", subject, f"answers, with {found or 'nothing queued'}"), *notes]
 

@@ -7,6 +7,7 @@ from jobtail.machine import capture_zones
 from tests.support import CAPTURES
 from tests.support.captures import content
 from tests.support.commands import jobtail
+from tests.support.replaying import Bench
 
 TABLES = "slurm/24.11.5/tables"
 REAL = {
@@ -61,3 +62,14 @@ def test_the_commands_fail_and_say_it(command):
     done = jobtail(command, CAPTURES / TABLES / "sprio.txt")
     assert done.returncode == 1
     assert "it seems to be sprio's table; capture `squeue`" in done.stderr
+
+
+def test_a_tailed_file_is_named_once_it_has_gone_quiet():
+    bench = Bench()
+    feed = bench.feed()
+    feed.feed(content(f"{TABLES}/sprio.txt"))
+    feed.pause(quiet=False)
+    assert not bench.problems
+    feed.pause(quiet=True)
+    feed.pause(quiet=True)
+    assert ["sprio's table" in problem.message for problem in bench.problems] == [True]

@@ -44,6 +44,7 @@ class CaptureFeed:
         self._pipeline, self._origin = pipeline, origin
         self._snapshots: dict[str | None, Snapshot] = {}  # the open ones, by the cluster that the file names
         self._is_new = bookmark is None
+        self._may_be_unknown = bookmark is None or not bookmark.offset  # and that has not been said
         self.reader = CaptureReader(*zones, bookmark, self._awaited if fast else None)
         self.written_at = pipeline.tick()
 
@@ -85,6 +86,10 @@ class CaptureFeed:
 
     def pause(self, quiet: bool) -> None:
         self._apply(self.reader.pause(quiet))
+        if quiet and self._may_be_unknown and not (self.records or self.reader.recognised):
+            self._may_be_unknown = False
+            problem = Problem("doubtful", f"nothing is recognised so far: {self.reader.why_unread}")
+            self._pipeline.reject(self._origin, self.path, problem)
 
     def finish(self, ends_snapshot: bool) -> None:
         self._apply(self.reader.finish(ends_snapshot))
