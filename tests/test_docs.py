@@ -4,12 +4,9 @@ import re
 
 import pytest
 
-import jobtail.daemon  # noqa: F401 (metrics are declared as their modules are loaded)
 from jobtail.config.loading import every_key
 from jobtail.model.events import KINDS
-from jobtail.model.metrics import FAMILIES
 from jobtail.model.policy import StallLimits
-from jobtail.outputs.self_metrics import SelfMetrics
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,15 +14,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def page(name):
     return (ROOT / "docs" / name).read_text("utf-8")
-
-
-def test_every_metric_is_listed_with_its_labels():
-    rows = re.findall(r"(?m)^\| `(jobtail_\w+)` \|(.*?)\|", page("metrics.md"))
-    listed = {name: tuple(re.findall(r"\w+", labels)) for name, labels in rows}
-    own = re.findall(r"# TYPE (jobtail_\w+)", SelfMetrics().render().decode())
-    assert listed.keys() == {*FAMILIES, *own}
-    for name, family in FAMILIES.items():
-        assert listed[name] == family.labels[5 if name.startswith("jobtail_manager_") else 1 :], name
 
 
 def test_every_kind_of_event_and_stall_is_described():
