@@ -20,4 +20,4 @@ def save_places(pipeline: Pipeline, changes: Mapping[str, Place | None]) -> None
             table.delete(name)
         else:
             table.put(name, place)
-    pipeline.commit(is_last=False)
+    pipeline.commit(ends_collection=False)

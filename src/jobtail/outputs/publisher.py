@@ -73,7 +73,7 @@ class Publisher:
         pipeline.tick()
         pipeline.tracker.expire()
         if pipeline.tracker.work.pending:
-            pipeline.commit(is_last=False)
+            pipeline.commit(ends_collection=False)
         with suppress(StoreError):  # a full disk is reported by the next commit
             return self._pruner.step(max_age, max_size, keep_after), pipeline.store.size
         return False, None

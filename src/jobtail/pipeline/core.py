@@ -60,11 +60,11 @@ class Pipeline:
         """Commit in the middle of a collection, if much is waiting or it has waited long."""
         overdue = time.monotonic() - self._committed_at > _LONGEST_UNCOMMITTED
         if overdue or self.tracker.work.pending >= _BATCH:
-            self.commit(is_last=False)
+            self.commit(ends_collection=False)
 
-    def commit(self, is_last: bool = True) -> None:
+    def commit(self, ends_collection: bool = True) -> None:
         """Memory is ahead of the store until this returns, so nothing else may run meanwhile."""
-        changes = self.tracker.drain(is_last)
+        changes = self.tracker.drain(ends_collection)
         while changes:
             try:
                 self.store.commit(changes, self._keep_events)
@@ -72,7 +72,7 @@ class Pipeline:
             except StoreError as error:
                 self._on_write_failure(error)
         self._committed_at = time.monotonic()
-        self._on_commit(changes, is_last)
+        self._on_commit(changes, ends_collection)
 
     def succeeded(
         self, origin: Origin, duration: float, has_data: bool, data_time: int | None = None

@@ -49,7 +49,8 @@ class Access:
             unchanged = {name for name, hashed in self._users.items() if former._users.get(name) == hashed}
             self._accepted = {token: name for token, name in former._accepted.items() if name in unchanged}
 
-    async def allows(self, authorization: str, thread: SerialExecutor) -> bool:
+    async def allows(self, authorization: str, lane: SerialExecutor) -> bool:
+        """`lane` is the thread that checks hashes, so that bcrypt never runs on the event loop."""
         if not self._users:
             return True
         if not authorization:
@@ -57,7 +58,7 @@ class Access:
         token = hmac.digest(self._key, authorization.encode(errors="surrogateescape"), "sha256")
         is_known = token in self._accepted or token in self._refused or token in self._checking
         if not is_known and len(self._checking) < _REMEMBERED:
-            self._checking[token] = asyncio.wrap_future(thread.submit(self._verify, authorization))
+            self._checking[token] = asyncio.wrap_future(lane.submit(self._verify, authorization))
             self._checking[token].add_done_callback(partial(self._remember, token))
         if token in self._checking:
             # A client that gives up waiting leaves the check to finish, so its next try is answered at once.
