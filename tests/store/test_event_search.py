@@ -60,6 +60,23 @@ def test_random_filters_agree_with_a_plain_reading(folders):
     assert found > 30
 
 
+def test_events_by_time_agree_with_a_plain_sorting(folders):
+    reader, pick = StoreReader.open(folders[FEW]), random.Random(2)
+    events = list(reader.events(EventFilter()))
+
+    def place(event):
+        return event["time"], event["id"]
+
+    assert sorted(events, key=place) != events
+    for wanted, expected in [(EventFilter(), events)] * 10 + [random_filter(pick, events) for _ in range(40)]:
+        start, expected = pick.choice(events), sorted(expected, key=place)
+        older = [event for event in expected if place(event) < place(start)]
+        newer = [event for event in expected if place(event) > place(start)]
+        assert reader.by_time(wanted, None, 40) == expected[::-1][:40]
+        assert reader.by_time(wanted, start["id"], 400) == older[::-1][:400]
+        assert reader.by_time(wanted, start["id"], 400, backwards=False) == newer[:400]
+
+
 def test_a_limit_counts_only_the_events_of_the_task_asked_for(folders):
     reader, array = StoreReader.open(folders[MANY]), big_array_id(MANY)
     assert story(reader.page(EventFilter(job=f"{array}_1300"), limit=2)[0]) == [

@@ -138,12 +138,13 @@ class Search:
         if direction:
             yield unfinished, NEVER
         if after < unfinished:
-            for block in self._blocks(after // BLOCK, before // BLOCK, direction):
+            for block, _, _ in self._blocks(after // BLOCK, before // BLOCK, f"number{direction}"):
                 yield block * BLOCK, (block + 1) * BLOCK - 1
         if not direction:
             yield unfinished, NEVER
 
-    def _blocks(self, first: int, last: int, direction: str) -> Iterator[int]:
+    def _blocks(self, first: int, last: int, order: str) -> Iterator[tuple[int, str, str]]:
+        """The number, and the earliest and latest times, of each block that may hold a wanted event."""
         wanted = self._wanted
         if wanted.since:
             query = "SELECT min(number) FROM event_blocks INDEXED BY event_blocks_by_end WHERE latest >= ?"
@@ -164,8 +165,8 @@ class Search:
                 return
             tests.append(_any_value("instr(names, value) OR names GLOB '*' || value || '*'"))
             values.append(_listed(f"\n{name}\n" for name in wanted.names))
-        query = f"SELECT number FROM event_blocks WHERE {' AND '.join(tests)} ORDER BY number{direction}"
-        yield from (block for (block,) in self._connection.execute(query, values))
+        query = f"SELECT number, earliest, latest FROM event_blocks WHERE {' AND '.join(tests)}"
+        yield from self._connection.execute(f"{query} ORDER BY {order}", values)
 
     def _may_have_name(self, pattern: str) -> bool:
         start = term("name", _WILDCARD.split(pattern)[0][:NAME_START])
@@ -186,6 +187,40 @@ class Search:
             if len(bodies) == limit:
                 break
         return bodies
+
+    def by_time(self, start: int | None, backwards: bool, limit: int) -> list[bytes]:
+        """The events that come next in time after, or before, the one with the id `start`.
+
+        Sources report late, so blocks overlap in time. They are read until none can hold a nearer event.
+        """
+        query = "SELECT time, ? FROM events WHERE id <= ? ORDER BY id DESC LIMIT 1"
+        place = ("~" if backwards else "", 0)
+        if start is not None:
+            place = self._connection.execute(query, (start, start)).fetchone() or ("", 0)
+        beyond, direction = ("<", " DESC") if backwards else (">", "")
+        column = "+id" if self._jobs else "id"
+        tests = [f"{column} BETWEEN ? AND ?", "time BETWEEN ? AND ?", f"(time, id) {beyond} (?, ?)"]
+        query = f"SELECT time, id, body FROM events WHERE {' AND '.join([*tests, *self._tests])}"
+        query += f" ORDER BY time{direction}, id{direction} LIMIT ?"
+        found: list[tuple[str, int, bytes]] = []
+        for first, last, earliest, latest in self._spans_by_time(backwards):
+            farthest = found[-1][0] if len(found) == limit else "" if backwards else "~"
+            low, high = (farthest, place[0]) if backwards else (place[0], farthest)
+            if latest < low if backwards else earliest > high:
+                break
+            if earliest <= high and latest >= low:
+                found += self._connection.execute(
+                    query, (first, last, low, high, *place, *self._values, limit)
+                )
+                found = sorted(found, reverse=backwards)[:limit]
+        return [body for _, _, body in found]
+
+    def _spans_by_time(self, backwards: bool) -> Iterator[tuple[int, int, str, str]]:
+        """First and last ids, and earliest and latest times."""
+        yield 0 if self._jobs else first_unindexed(self._connection) * BLOCK, NEVER, "", "~"
+        if not self._jobs:
+            for block, earliest, latest in self._blocks(0, NEVER, "latest DESC" if backwards else "earliest"):
+                yield block * BLOCK, (block + 1) * BLOCK - 1, earliest, latest
 
 
 def _is_among(field: str, separator: str) -> str:

@@ -229,8 +229,20 @@ class StoreReader:
         Also gives the id to go on from, or None at the end.
         """
         bodies = self._in_place(lambda connection: Search(connection, wanted).by_id(after, before, limit))
-        events = list(self._decoded(_decode_event, bodies, "events"))
+        events = self.decode_events(bodies)
         return events, events[-1]["id"] if events and len(events) == limit else None
+
+    def by_time(
+        self, wanted: EventFilter, start: int | None, limit: int, backwards: bool = True
+    ) -> list[StoredEvent]:
+        """Events by their own times, not by their arrival: back or on from an event's id, or from the end."""
+        bodies = self._upgraded(
+            lambda connection: Search(connection, wanted).by_time(start, backwards, limit)
+        )
+        return self.decode_events(bodies)
+
+    def decode_events(self, bodies: Iterable[bytes]) -> list[StoredEvent]:
+        return list(self._decoded(_decode_event, bodies, "events"))
 
     def events(self, wanted: EventFilter, after: int = 0) -> Iterator[StoredEvent]:
         if wanted.job or wanted.jobs:  # each page would go through all of the job's events again
