@@ -195,6 +195,14 @@ def test_the_api_refuses_what_it_cannot_read(queue, pair):
         jobs_reply(queue.store, [pair])
 
 
+@pytest.mark.parametrize("pairs", [[], [("failed", "true")], [("tasks", "true")], [("state", "R")]])
+def test_a_page_of_the_newest_jobs_is_a_slice_of_them_all(queue, pairs):
+    def listed(**paging):
+        return jobs_reply(queue.store, [*pairs, ("sort", "-job_id"), *paging.items()])["jobs"]
+
+    assert [listed(limit="1", offset=str(at))[0] for at in range(len(listed()))] == listed()
+
+
 def test_states_are_counted_by_task(queue):
     def counts(*pairs):
         return count_states(queue.store, read_filter(pairs, T0), T0)

@@ -15,6 +15,7 @@ from msgspec import Struct
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip, printable, suggest
 from jobtail.model.times import DAY
+from jobtail.model.tracked import NEVER
 from jobtail.queries.conditions import Where, matching, node_lists, unsuccessful
 from jobtail.queries.filters import Filter
 from jobtail.queries.job_lookup import NamedJob, resolve
@@ -49,6 +50,7 @@ SORT_KEYS: Final = {
     "cpus": "max(cpus)",
 }
 _JOBS_PER_READ = 500
+_IDS_TRIED_FOR_EACH = 100
 
 
 class JobPage(Struct):
@@ -78,29 +80,66 @@ def find_jobs(
     `tasks` gives each task of an array a row. `sort` is one of SORT_KEYS, with "-" before it for the
     reverse; any other is a ValueError.
     """
+    most = None if limit is None else limit + 1
+    rows = store.read(
+        lambda: list(each_job(store, wanted, now, tasks=tasks, sort=sort, limit=most, offset=offset))
+    )
+    return JobPage(rows[:limit], limit is not None and len(rows) > limit)
+
+
+def each_job(
+    store: StoreReader,
+    wanted: Filter,
+    now: float,
+    *,
+    tasks: bool = False,
+    sort: str = "job_id",
+    limit: int | None = None,
+    offset: int = 0,
+) -> Iterator[JobRow]:
+    """As `find_jobs`, but the rows are made as they are taken. Take them inside one `store.read`."""
     if (key := SORT_KEYS.get(sort.removeprefix("-"))) is None:
         raise ValueError(f"cannot sort by '{clip(printable(sort), 60)}'; {suggest(sort, SORT_KEYS)}")
-    direction, stop = "DESC" if sort.startswith("-") else "ASC", None if limit is None else offset + limit + 1
+    direction, stop = "DESC" if sort.startswith("-") else "ASC", None if limit is None else offset + limit
+    selection = _select(store, wanted, now)
+    where = selection.jobs
+    if stop and sort == "-job_id" and not (wanted.jobs or wanted.users):
+        where = _among_highest_ids(store, where, stop)
+    order = key.format(seen_at=max(queues_seen_at(store).values(), default=0)) if "{" in key else key
+    # The plus keeps SQLite from walking the whole table in the order of its key.
+    listed = store.rows(
+        f"SELECT public_id, cluster, incarnation, max(tasks NOT NULL) FROM jobs "
+        f"WHERE {where.sql} GROUP BY +public_id, cluster, incarnation "
+        f"ORDER BY {order} {direction} NULLS LAST, public_id + 0 {direction}, cluster, incarnation "
+        "LIMIT ?",
+        (*where.values, stop or -1),
+    )
+    skipped = 0 if tasks or selection.unfolded else offset
+    batches = (
+        {Submission(str(job[0]), job[1], job[2]): job[3] for job in listed[at : at + _JOBS_PER_READ]}
+        for at in range(skipped, len(listed), _JOBS_PER_READ)
+    )
+    rows = (row for batch in batches for row in _rows(store, selection, batch, tasks, stop))
+    return islice(rows, offset - skipped, stop and stop - skipped)
 
-    def read() -> list[JobRow]:
-        selection = _select(store, wanted, now)
-        order = key.format(seen_at=max(queues_seen_at(store).values(), default=0)) if "{" in key else key
-        # The plus keeps SQLite from walking the whole table in the order of its key.
-        listed = store.rows(
-            f"SELECT public_id, cluster, incarnation, max(tasks NOT NULL) FROM jobs "
-            f"WHERE {selection.jobs.sql} GROUP BY +public_id, cluster, incarnation "
-            f"ORDER BY {order} {direction} NULLS LAST, public_id + 0 {direction}, cluster, incarnation "
-            "LIMIT ?",
-            (*selection.jobs.values, stop or -1),
-        )
-        skipped = 0 if tasks or selection.unfolded else offset
-        jobs = [(Submission(str(job[0]), job[1], job[2]), job[3]) for job in listed[skipped:]]
-        batches = (dict(jobs[at : at + _JOBS_PER_READ]) for at in range(0, len(jobs), _JOBS_PER_READ))
-        rows = (row for batch in batches for row in _rows(store, selection, batch, tasks, stop))
-        return list(islice(rows, offset - skipped, stop and stop - skipped))
 
-    rows = store.read(read)
-    return JobPage(rows[:limit], limit is not None and len(rows) > limit)
+def _among_highest_ids(store: StoreReader, where: Where, count: int) -> Where:
+    """Narrow a test to its `count` highest ids if they are near the top, which spares reading all others."""
+    ids = store.rows(
+        "SELECT DISTINCT public_id FROM jobs WHERE public_id > (SELECT max(public_id) FROM jobs) - ? "
+        f"AND +({where.sql}) ORDER BY public_id DESC LIMIT ?",
+        (count * _IDS_TRIED_FOR_EACH, *where.values, count),
+    )
+    return (
+        Where("public_id >= ?", ids[-1]).also(f"+({where.sql})", *where.values)
+        if len(ids) == count
+        else where
+    )
+
+
+def job_condition(store: StoreReader, wanted: Filter, now: float) -> Where:
+    """What the parts of the jobs that `find_jobs` lists must pass."""
+    return _select(store, wanted, now).jobs
 
 
 def row_of(store: StoreReader, job: NamedJob) -> JobRow:
@@ -114,10 +153,12 @@ def row_of(store: StoreReader, job: NamedJob) -> JobRow:
     return array_row(parts, {part.state: part.tasks or "" for part in parts}, job.tasks)
 
 
-def count_states(store: StoreReader, wanted: Filter, now: float) -> dict[str, int]:
+def count_states(store: StoreReader, wanted: Filter, now: float, only_queued: bool = False) -> dict[str, int]:
     """How many jobs pass the filter in each state, most first. Each task of an array counts."""
     selection = _select(store, wanted, now)
     where, counts = selection.jobs, Counter[str]()
+    if only_queued:
+        where = where.also("present_until = ?", NEVER)
     if any(selection.tasks.values()):
         for job, lists in read_task_lists(store, where).items():
             only = selection.tasks[job.public_id]
