@@ -118,6 +118,7 @@ def steps(monkeypatch):
         EventFilter(causes=("preempted",)),
         EventFilter(stalled=True),
         EventFilter(since=iso(T0 + 1)),
+        EventFilter(user="user007", accounts=("group08",)),
     ],
 )
 def test_a_filter_that_matches_nothing_does_not_grow_with_the_history(folders, steps, wanted):
@@ -137,6 +138,19 @@ def test_a_user_and_a_kind_that_never_meet_read_no_block(store, steps):
 
     assert (stalls("bob"), stalls("alice")) == (["1 stalled dependency_never_satisfied"], [])
     assert steps(lambda: stalls("alice")) < BLOCK
+
+
+@pytest.mark.parametrize("other", [{"failed": True}, {"states": ("FAILED",)}, {"partitions": ("gpu",)}])
+def test_what_only_other_users_have_reads_no_block(store, steps, other):
+    bobs = J(1, "FAILED", user="bob", partition="gpu")
+    Bench(store).replay(dump(0, bobs, *map(J, range(2, BLOCK + 1))))
+    reader = StoreReader.open(store.path.parent)
+
+    def found(user):
+        return [event["job_id"] for event in reader.page(EventFilter(user=user, **other))[0]]
+
+    assert (found("bob"), found("alice")) == (["1"], [])
+    assert steps(lambda: found("alice")) < BLOCK
 
 
 def test_neither_a_start_nor_the_status_grows_with_the_history(folders, steps, monkeypatch):

@@ -3,7 +3,8 @@
 Events are taken in blocks of consecutive ids. When a block is full, one row records its span of time, its
 names and its terms, such as "user ann" and "node gpu01". A search reads only the blocks that have what it
 wants, and the unfinished block at the end. Every term also goes into a vocabulary, so a search for what
-was never seen reads no block at all.
+was never seen reads no block at all. The vocabulary also has each user's pairs with the other terms, as most
+blocks have both a given user and a failure, even if that user never had one.
 """
 
 import sqlite3
@@ -18,6 +19,7 @@ from jobtail.model.hostlist import hosts
 BLOCK: Final = 2048
 NAME_START: Final = 3  # names are too many for the vocabulary, so it has only this many characters of each
 NODE_KINDS: Final = ("node_state_changed", "node_suspect", "node_cleared")
+PAIRED_WITH_USER: Final = ("kind", "cluster", "account", "partition", "state", "cause")
 
 
 class _Indexed(Struct, gc=False):
@@ -37,11 +39,18 @@ class _Indexed(Struct, gc=False):
 
 
 _decode = json.Decoder(_Indexed).decode
+_paired = attrgetter(
+    "user", "owner", "kind", "cluster", "account", "partition", "to", "attempt_state", "cause"
+)
 
 
 def term(field: str, value: str) -> str:
     """Terms and names are stored between line feeds."""
     return f"{field} {value}"
+
+
+def pair(user: str, other_term: str) -> str:
+    return term("with", f"{user}\t{other_term}")
 
 
 def first_unindexed(connection: sqlite3.Connection) -> int:
@@ -60,6 +69,16 @@ def index_full_blocks(connection: sqlite3.Connection, last_id: int) -> None:
                 events.append(_decode(body))
         if events:
             _index_block(connection, number, events)
+
+
+def _pairs(events: list[_Indexed]) -> set[str]:
+    found = set()
+    for user, owner, kind, cluster, account, partition, to, attempt_state, cause in set(map(_paired, events)):
+        partitions, states = (partition or "").split(","), (to or attempt_state or "").split("+")
+        values = ((kind,), (cluster,), (account,), partitions, states, (cause,))
+        for field, several in zip(PAIRED_WITH_USER, values, strict=True):
+            found.update([(user or owner or "", field, value) for value in several if value])
+    return {pair(user, term(field, value)) for user, field, value in found}
 
 
 def _index_block(connection: sqlite3.Connection, number: int, events: list[_Indexed]) -> None:
@@ -85,9 +104,8 @@ def _index_block(connection: sqlite3.Connection, number: int, events: list[_Inde
         "run": values("manager_run"),
     }
     terms = sorted(term(field, value) for field, found in by_field.items() for value in found)
-    connection.execute(
-        "INSERT OR IGNORE INTO event_terms SELECT value FROM json_each(?)", (json.encode(terms).decode(),)
-    )
+    vocabulary = json.encode([*terms, *_pairs(events)]).decode()
+    connection.execute("INSERT OR IGNORE INTO event_terms SELECT value FROM json_each(?)", (vocabulary,))
     connection.execute(
         "INSERT INTO event_blocks VALUES (?, ?, ?, ?, ?)",
         (number, min(times), max(times), "\n".join(["", *terms, ""]), "\n".join(["", *names, ""])),

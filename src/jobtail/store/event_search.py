@@ -8,7 +8,15 @@ from msgspec import Struct, json
 
 from jobtail.model.states import UNSUCCESSFUL_ENDS
 from jobtail.model.tracked import NEVER
-from jobtail.store.event_index import BLOCK, NAME_START, NODE_KINDS, first_unindexed, term
+from jobtail.store.event_index import (
+    BLOCK,
+    NAME_START,
+    NODE_KINDS,
+    PAIRED_WITH_USER,
+    first_unindexed,
+    pair,
+    term,
+)
 
 _TASKS = re.compile(r"(\d+)_(?:(\d{1,9})|\[([\d,:-]+)(?:%\d+)?\])", re.ASCII)
 _WILDCARD = re.compile(r"[*?\[]")
@@ -64,6 +72,7 @@ class Search:
         self._tests: list[str] = []
         self._values: list[object] = []
         self._terms: list[list[str]] = []  # a block must have one of each list
+        self._users = (*wanted.users, wanted.user) if wanted.user is not None else wanted.users
         self._jobs = (*wanted.jobs, wanted.job) if wanted.job else wanted.jobs
         self._add_tests(wanted)
         if self._jobs:
@@ -74,7 +83,7 @@ class Search:
         self._values += values
 
     def _add_tests(self, wanted: EventFilter) -> None:
-        users = (*wanted.users, wanted.user) if wanted.user is not None else wanted.users
+        users = self._users
         clusters = () if wanted.cluster is None else (wanted.cluster,)
         runs = () if wanted.manager_run is None else (wanted.manager_run,)
         node = f"CASE WHEN kind IN {NODE_KINDS} THEN {_field('name')} ELSE {_field('node_list')} END"
@@ -154,12 +163,10 @@ class Search:
         tests = ["number BETWEEN ? AND ?", "latest >= ?", "earliest < ?"]
         values: list[object] = [first, last, wanted.since or "", wanted.until or "~"]
         for terms in self._terms:
-            query = f"SELECT term FROM event_terms WHERE term IN {_ANY}"
-            seen = self._connection.execute(query, (_listed(terms),)).fetchall()
-            if not seen:
+            if not (seen := self._seen(terms)) or not self._users_may_have(seen):
                 return
             tests.append(_any_value("instr(terms, value)"))
-            values.append(_listed(f"\n{found}\n" for (found,) in seen))
+            values.append(_listed(f"\n{found}\n" for found in seen))
         if wanted.names:
             if not any(map(self._may_have_name, wanted.names)):
                 return
@@ -167,6 +174,15 @@ class Search:
             values.append(_listed(f"\n{name}\n" for name in wanted.names))
         query = f"SELECT number, earliest, latest FROM event_blocks WHERE {' AND '.join(tests)}"
         yield from self._connection.execute(f"{query} ORDER BY {order}", values)
+
+    def _seen(self, terms: Iterable[str]) -> list[str]:
+        query = f"SELECT term FROM event_terms WHERE term IN {_ANY}"
+        return [found for (found,) in self._connection.execute(query, (_listed(terms),))]
+
+    def _users_may_have(self, terms: list[str]) -> bool:
+        if not self._users or terms[0].partition(" ")[0] not in PAIRED_WITH_USER:
+            return True
+        return bool(self._seen(pair(user, one) for user in self._users for one in terms))
 
     def _may_have_name(self, pattern: str) -> bool:
         start = term("name", _WILDCARD.split(pattern)[0][:NAME_START])
