@@ -36,7 +36,7 @@ def test_links_lead_somewhere(path):
         assert found.exists(), target
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", found.read_text("utf-8"))
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
 
 
 def test_ci_runs_the_readmes_test_command():
