@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import of_kind, samples, story
 from tests.support.replaying import Bench, accounts, replay
-from tests.support.slurm import T0, J, dump
+from tests.support.slurm import T0, J, date_line, dump, utc
 
 FIRST = J(1)
 SECOND = J(1, restarts=1, submit=T0 + 20, start=T0 + 25, node="node02")
@@ -282,3 +282,19 @@ def test_a_row_that_lacks_a_column_erases_nothing():
     row.job.node_list = row.job.eligible_time = None
     bench.poll(1, accounts=reply)
     assert rows(bench, "node_list", "eligible_time") == [("node01", FIRST.submit)]
+
+
+@pytest.mark.parametrize("times", [[], ["End"], ["Submit", "Start", "End"]])
+@pytest.mark.parametrize("later_dumps", ["", dump(2)], ids=["listed", "gone"])
+def test_a_captured_table_with_few_columns_erases_nothing(times, later_dumps):
+    first, second = FIRST.but(limit="01:00:00", eligible=T0 - 40), SECOND.but(limit="01:00:00")
+    bench, table = Bench(), "|".join(["JobID", "State", *times]) + "\n"
+    bench.replay(dump(0, first) + dump(1, second) + later_dumps, timezone="UTC")
+    for job, state, end in ((first, "NODE_FAIL", T0 + 20), (second, "FAILED", T0 + 70)):
+        values = {"Submit": job.submit, "Start": job.start, "End": end}
+        table += "|".join(["1", state, *(utc(values[name]) for name in times)]) + "\n"
+    bench.replay(date_line(T0 + 300) + table, source="accounts", timezone="UTC")
+    assert rows(bench, "state", "node_list", "eligible_time", "start_time", "time_limit_seconds") == [
+        ("NODE_FAIL", "node01", T0 - 40, FIRST.start, 3600),
+        ("FAILED", "node02", SECOND.submit, SECOND.start, 3600),
+    ]

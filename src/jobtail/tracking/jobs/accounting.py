@@ -102,7 +102,7 @@ class Accountant:
             entry = self._finder.replace(
                 entry, structs.replace(rows[-1].job, array=entry.job.array), snapshot
             )
-        numbered = number_rows(entry, rows)
+        numbered = self._attempts.completed(entry, number_rows(entry, rows))
         if any(row.job.is_cron for row in rows):
             entry.job = structs.replace(entry.job, is_cron=True)
         is_newer = max(numbered, default=0) >= entry.attempt_number + (entry.state in END_STATES)

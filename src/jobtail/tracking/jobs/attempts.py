@@ -20,7 +20,7 @@ from jobtail.model.tracked import OpenEnd, TrackedJob
 from jobtail.tracking.jobs.causes import find_cause, has_succeeded, is_launch_failure
 from jobtail.tracking.jobs.counting import JobCounters
 from jobtail.tracking.jobs.events import JobEvents
-from jobtail.tracking.jobs.merging import from_row, unseen_attempt
+from jobtail.tracking.jobs.merging import from_row, unseen_attempt, with_known
 from jobtail.tracking.jobs.numbering import NumberedRows
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
@@ -121,6 +121,16 @@ class AttemptLog:
         else:
             for attempt in attempts:
                 self._count(attempt, snapshot, is_requeued=True)
+
+    def completed(self, entry: TrackedJob, rows: NumberedRows) -> NumberedRows:
+        """The rows, with what is known of their attempts in place of any column that they lack."""
+        if entry.state is None:
+            return rows
+        known = {entry.attempt_number: entry.job}
+        if any(entry.accounted_number < number < entry.attempt_number for number in rows):
+            stored = self._work.attempts_of(self._cluster, entry.key, entry.incarnation)
+            known = {attempt.number: attempt.job for attempt in stored} | known
+        return {n: with_known(row, known[n]) if n in known else row for n, row in rows.items()}
 
     def settle(
         self, entry: TrackedJob, rows: NumberedRows, snapshot: Snapshot, recorded: range = range(0)

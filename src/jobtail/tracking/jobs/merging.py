@@ -10,7 +10,7 @@ from msgspec import structs
 
 from jobtail.model.attempts import AccountingRow
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, stage
+from jobtail.model.states import ATTEMPT_ENDS, END_STATES, stage
 from jobtail.tracking.jobs.causes import find_cause
 
 # True of the job through all its attempts.
@@ -43,10 +43,11 @@ def carry_over(known: Job, job: Job) -> Job:
     """A newer record from a queue, with what it lacks taken from the known one."""
     merged = structs.replace(job, is_cron=job.is_cron or known.is_cron)
     _fill(merged, known, _OF_JOB)
-    if job.restarts is None:  # only a table with few columns lacks that
+    is_same_attempt = job.restarts in (None, known.restarts)
+    if is_same_attempt and stage(known.state) == 1 <= stage(job.state):
+        _fill(merged, known, (*_OF_RUN, "eligible_time"))
+    if job.restarts is None or (is_same_attempt and job.submit_time is None):  # a table with few columns
         _fill(merged, known, _OF_SUBMISSION)
-        if stage(known.state) == 1 <= stage(job.state):
-            _fill(merged, known, _OF_RUN)
         if job.state == known.state:
             _fill(merged, known, ("reason",))
         if job.array and known.array and job.job_id == job.array.job_id:
@@ -70,6 +71,17 @@ def same_end(known: Job, job: Job, is_accounted: bool) -> Job:
     else:
         merged.cause, merged.evidence = find_cause(merged)
     return merged
+
+
+def with_known(row: AccountingRow, known: Job) -> AccountingRow:
+    """A row, with what it lacks taken from an earlier record of the same attempt."""
+    job = structs.replace(row.job)
+    _fill(job, known, ("time_limit_seconds", "submit_time", "eligible_time"))
+    if known.node_list:  # a waiting job's start is a forecast
+        _fill(job, known, _OF_RUN)
+    if known.state in ATTEMPT_ENDS and job.state in ATTEMPT_ENDS:
+        _fill(job, known, ("end_time", "run_time_seconds", "exit_code"))
+    return AccountingRow(job, row.steps, row.is_stub)
 
 
 def whole_exit_code(printed: str | None, known: str | None) -> str | None:
