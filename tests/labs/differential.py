@@ -14,8 +14,10 @@ from tests.support import until
 from tests.support.process import RunningDaemon
 
 KINDS = ("squeue", "scontrol")
-_SOURCE = '[[source]]\nkind = "{}"\ninterval = "1s"\naccounting_interval = "2s"\nnode_interval = "5s"\n'
-_SACCT = "JobID,JobIDRaw,DBIndex,State,ExitCode,NodeList,ElapsedRaw"
+_SOURCE = '[[source]]\nkind = "{}"\ninterval = "{}s"\naccounting_interval = "3s"\nnode_interval = "10s"\n'
+# At the longest, most jobs come and go between two polls.
+_INTERVALS = (1, 3, 12)
+_SACCT = "JobID,JobIDRaw,DBIndex,State,ExitCode,NodeList,ElapsedRaw,Submit,Start,End"
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Row:
     exit_codes: set  # accounting puts a signal on the batch step, where the queue shows it on the job
     node: str | None
     run_time: int
+    has_end: bool = True  # without one, no window of time holds it
 
     def agrees_with(self, job):
         told = (job.state, job.node_list, job.run_time_seconds or 0)
@@ -40,13 +43,18 @@ def accounted_attempts(lab, submitted):
     """By job or task, oldest first. Only a query by id includes the jobs that were never eligible."""
     ids = ",".join(sorted({name.partition("_")[0] for name in submitted}))
     reply = lab.run("env", "SLURM_BITSTR_LEN=0", "sacct", "-aDnP", "-j", ids, "-o", _SACCT, user="root")
+    (lab.folder / "log/sacct.txt").write_text(reply)  # for whoever looks into a difference
     attempts, of_ranges, by_index = defaultdict(list), defaultdict(list), {}
     for line in reply.splitlines():
-        name, raw_id, index, state, exit_code, node, elapsed = line.split("|")
+        name, raw_id, index, state, exit_code, node, elapsed, _, _, end = line.split("|")
         if name.endswith(".batch"):
             by_index[index].exit_codes.add(exit_code)
         elif "." not in name and index not in by_index:
             row = Row(state.split()[0], {exit_code}, None if "None" in node else node, int(elapsed))
+            if (row.state, row.node, end) == ("CANCELLED", None, "Unknown"):
+                # 24.11 sends the end of a job that it cancels at submission before the job itself, and so
+                # loses it. For a row with no end, Elapsed is the time until now (_cluster_get_jobs).
+                row.run_time, row.has_end = 0, False
             by_index[index] = row
             array_id, tasks = re.fullmatch(r"(?:(\d+)_\[?([\d,:-]+).*|.*)", name).groups()
             for one in _names(raw_id, array_id, tasks):
@@ -114,8 +122,9 @@ def _knowable(submitted, accounted, seen):
     which looks like a plain job's.
     """
     known = {name for name in submitted if "_" not in name or name in seen or name in accounted}
+    known -= {name for name, rows in accounted.items() if not rows[-1].has_end and name not in seen}
     arrays = {name.partition("_")[0] for name in submitted} - {name.partition("_")[0] for name in known}
-    return known | (arrays & accounted.keys())
+    return known | {name for name in arrays & accounted.keys() if name not in submitted}
 
 
 def differences(daemon, submitted, accounted, requeues):
@@ -144,9 +153,10 @@ def compare(lab, folder, seed, rounds, patience=90):
     """Accounting may lag, so the daemons have `patience` seconds to come to agree with it."""
     with ExitStack() as stack:
         daemons = {}
-        for kind in KINDS:
+        for turn, kind in enumerate(KINDS, seed):
             (folder / kind).mkdir(parents=True)
-            daemons[kind] = stack.enter_context(RunningDaemon(folder / kind, _SOURCE.format(kind), lab.path))
+            source = _SOURCE.format(kind, _INTERVALS[turn % len(_INTERVALS)])
+            daemons[kind] = stack.enter_context(RunningDaemon(folder / kind, source, lab.path))
             until(lambda kind=kind: daemons[kind].total("jobtail_source_up"))
         workload = Workload(lab, list(daemons.values()), seed)
         workload.run(rounds)

@@ -182,6 +182,13 @@ class Workload:
         self._try("scontrol", "requeuehold", job_id)
         self._later(lambda: self._try("scontrol", "release", job_id))
 
+    def _upset_requeue_and_cancel(self):
+        """The job is slow to die, so that it is cancelled before Slurm has finished requeueing it."""
+        if job_id := self._job("-p", "urgent", script="trap '' TERM; sleep 20"):
+            time.sleep(1.2)
+            self._try("scontrol", "requeue", job_id)
+            self._try("scancel", job_id)
+
     def _upset_requeue_itself(self):
         self._job(
             script='[ "${SLURM_RESTART_COUNT:-0}" -ge 2 ] || { scontrol requeue $SLURM_JOB_ID; sleep 9; }'
@@ -207,6 +214,14 @@ class Workload:
         time.sleep(self._random.uniform(0, 2))
         self._lab.start("ctld")
         until(lambda: "UP" in self._try("scontrol", "ping"), 60)
+
+    def _upset_restart_a_node(self):
+        """Jobs that are sent to it meanwhile are requeued at launch."""
+        self._undo(float("inf"))
+        node = self._random.choice(["node01", "node02", "node03"])
+        self._lab.stop(node)
+        self._job("-w", node)
+        self._later(lambda: self._lab.start(node))
 
     def _upset_restart_accounting(self):
         self._undo(float("inf"))  # an earlier round may have left it stopped

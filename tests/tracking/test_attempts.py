@@ -1,5 +1,7 @@
 """Each attempt that ends has one row, one event and one count."""
 
+import re
+
 import pytest
 
 from tests.support import of_kind, samples, story
@@ -298,3 +300,25 @@ def test_a_captured_table_with_few_columns_erases_nothing(times, later_dumps):
         ("NODE_FAIL", "node01", T0 - 40, FIRST.start, 3600),
         ("FAILED", "node02", SECOND.submit, SECOND.start, 3600),
     ]
+
+
+@pytest.mark.parametrize("kind", ["squeue", "scontrol"])
+@pytest.mark.parametrize("was_seen", [True, False])
+def test_a_job_that_is_cancelled_before_its_requeue_is_over_ran_once(kind, was_seen):
+    bench, preempted = begun(*[FIRST] * was_seen), FIRST.but(state="PREEMPTED", end=T0 + 20)
+    submit = FIRST.submit if was_seen else T0 + 1
+    cancelled = FIRST.but(state="CANCELLED", code="0:15", restarts=1, submit=submit, end=T0 + 20)
+    for minute in (1, 2):
+        bench.poll(minute, cancelled, kind=kind, accounts=accounts(preempted.but(submit=submit)))
+    assert rows(bench, "state", "node_list", "run_time_seconds") == [
+        ("PREEMPTED", "node01", 50),
+        ("CANCELLED", None, 0),
+    ]
+    assert counted(bench, "cpu_seconds", "state") == {"REQUEUED": 200}
+
+
+def test_a_start_that_slurm_has_cleared_gives_no_run_time_since_1970():
+    page = dump(1, FIRST.but(state="CANCELLED", restarts=1, start=1, end=T0))
+    page = page.replace("StartTime=1970-01-01T00:00:01", "StartTime=Unknown")
+    (event,) = replay(re.sub(r"RunTime=\S+", "RunTime=20717-14:14:00", page), timezone="UTC")
+    assert (event["run_time_seconds"], event.get("node_list")) == (0, None)

@@ -13,7 +13,14 @@ from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.jobs.attempts import AttemptLog, as_announced
 from jobtail.tracking.jobs.causes import find_cause
 from jobtail.tracking.jobs.events import JobEvents
-from jobtail.tracking.jobs.merging import carry_over, drop_empty_reason, from_row, same_end
+from jobtail.tracking.jobs.merging import (
+    as_never_started,
+    carry_over,
+    drop_empty_reason,
+    from_row,
+    is_cancelled_in_cleanup,
+    same_end,
+)
 from jobtail.tracking.jobs.numbering import NumberedRows, number_rows
 from jobtail.tracking.jobs.order import restarts_rise
 from jobtail.tracking.jobs.stalls import REQUEUES_IN_A_LOOP, is_eligible
@@ -28,13 +35,17 @@ class Lifecycle:
 
     def take_record(self, entry: TrackedJob, job: Job, snapshot: Snapshot, accounts: Accounts | None) -> bool:
         """Take a record from a queue that is in no phase. Did the state, the phase or the attempt change?"""
-        rows: NumberedRows = {}
         if entry.job is job:
             drop_empty_reason(job)
         else:
             job = carry_over(entry.job, job)
-        if accounts is not None and (found := accounts.rows.get(job.job_id)):
-            rows = number_rows(entry, _of_owner(found, job), job)
+        found = accounts and accounts.rows.get(job.job_id)
+        own = _of_owner(found, job) if found else []
+        if not (job.restarts and is_cancelled_in_cleanup(entry.job, job, own)):
+            rows = number_rows(entry, own, job) if own else {}
+        else:
+            rows = number_rows(entry, own, structs.replace(job, restarts=job.restarts - 1))
+            job = as_never_started(job)
         return self.advance(entry, job, rows, snapshot, accounts, None)
 
     def advance(

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from jobtail.model.attempts import AccountingRow
+from jobtail.model.attempts import AccountingRow, JobRows
 from jobtail.model.records import Job
-from jobtail.model.states import ATTEMPT_ENDS, END_STATES, stage
+from jobtail.model.states import ATTEMPT_ENDS, END_STATES, RETRIED, stage
 from jobtail.tracking.jobs.causes import find_cause
 
 # True of the job through all its attempts.
@@ -54,6 +54,34 @@ def carry_over(known: Job, job: Job) -> Job:
             merged.job_id = known.job_id  # a table does not give a task's own id
     drop_empty_reason(merged)
     return merged
+
+
+def is_cancelled_in_cleanup(known: Job, job: Job, rows: JobRows) -> bool:
+    """Was the job cancelled after a requeue, but before Slurm had cleared its record for the next attempt?
+
+    The restart count has then risen, while the node and the submit time are still the last attempt's.
+    """
+    if job.state != "CANCELLED" or not (job.restarts and job.node_list and job.submit_time):
+        return False
+    earlier = [row.job for row in rows if row.job.state in RETRIED]
+    if known.restarts is not None and known.restarts < job.restarts:
+        earlier.append(known)
+    has_lost_start = job.start_time is None and job.run_time_seconds in (0, job.end_time)
+    return has_lost_start or any(one.submit_time == job.submit_time for one in earlier)
+
+
+def as_never_started(job: Job) -> Job:
+    """That record as it would have been a moment later. Slurm gives each attempt its own submit time."""
+    submitted = max(job.end_time or 0, (job.submit_time or 0) + 1)
+    return structs.replace(
+        job,
+        submit_time=submitted,
+        eligible_time=None,
+        start_time=None,
+        node_list=None,
+        run_time_seconds=0,
+        exit_code="0:0",
+    )
 
 
 def same_end(known: Job, job: Job, is_accounted: bool) -> Job:
