@@ -81,3 +81,4 @@ class Accounts(Struct):
 
     rows: dict[str, JobRows] = {}  # by raw job id
     news_since: int = 0  # an attempt that ended earlier is recorded, but gets no event and moves no counter
+    has_shown_ends: bool = False  # at any time, so a job that it lacks is likely on its way

@@ -115,6 +115,7 @@ class SlurmPoll:
         if self._accounts is None:
             return Question()
         self._accounts.news_since = sweep.state.news_since
+        self._accounts.has_shown_ends = sweep.state.latest_end > 0
         return (
             self._ended_attempts(sweep.state.news_since) if health.queries.get("sacct", True) else Question()
         )
