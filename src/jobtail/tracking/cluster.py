@@ -6,6 +6,7 @@ from jobtail.model.policy import MetricSettings, StallLimits
 from jobtail.model.records import Factory, Job, Manager, Node, Record, SchedulerStats, TaskExit, Transaction
 from jobtail.tracking.health import Health
 from jobtail.tracking.jobs.gauges import add_jobs
+from jobtail.tracking.jobs.stall_gauges import add_stalls
 from jobtail.tracking.jobs.tracker import JobTracker
 from jobtail.tracking.managers.gauges import add_managers
 from jobtail.tracking.managers.tracker import ManagerTracker
@@ -72,6 +73,7 @@ class Cluster:
     def expire(self) -> None:
         """Let go of what is shown only for a while."""
         self.jobs.events.recent_ends.expire()
+        self.jobs.counters.usage.expire()
 
     def save(self, ends_collection: bool = True) -> None:
         """Put what is held in another form in memory into the unit of work, ahead of a commit."""
@@ -81,6 +83,7 @@ class Cluster:
 
     def fill(self, page: Samples, settings: MetricSettings, sources: dict[str, Health]) -> None:
         add_jobs(page, self.name, self.jobs, settings)
+        add_stalls(page, self.name, self.jobs.index.with_gauges.values(), self._silent, sources)
         add_nodes(page, self.name, self.nodes, self._work.now)
         add_demand(page, self.name, self.nodes, self.jobs.index.totals.waiting())
         self.scheduler.fill(page, settings.by_user, sources)

@@ -9,8 +9,9 @@ from jobtail.model.limits import SERIES_PER_METRIC
 from jobtail.model.metrics import DURATION_BUCKETS, counter, histogram
 from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES
-from jobtail.tracking.counters import Counters
 from jobtail.tracking.jobs.totals import UNKNOWN, home_partition
+from jobtail.tracking.jobs.usage import UsageCounters
+from jobtail.tracking.unit_of_work import UnitOfWork
 
 TRANSITIONS = counter("job_transitions_total", "from to partition", "State changes; from is NONE at first.")
 EXITS = counter("job_exits_total", "state exit_code partition", "Job ends by exit code.")
@@ -38,8 +39,9 @@ _MOST_PARTITIONS_AT_ZERO = SERIES_PER_METRIC // 100
 
 
 class JobCounters:
-    def __init__(self, cluster: str, counters: Counters) -> None:
-        self._cluster, self._counters = cluster, counters
+    def __init__(self, cluster: str, work: UnitOfWork) -> None:
+        self._cluster, self._counters = cluster, work.counters
+        self.usage = UsageCounters(cluster, work)
         self._started: set[str] = set()
 
     def start_at_zero(self, partition: str) -> None:
@@ -83,16 +85,19 @@ class JobCounters:
 
     def attempt_end(self, attempt: Attempt, is_requeued: bool, times: int = 1) -> None:
         job = attempt.job
-        cause = job.cause or (_CLEAN if attempt.succeeded else _UNKNOWN_CAUSE)
+        cause = _cause_label(job, attempt.succeeded)
         count = times * (job.array.count if job.array else 1)
         self._counters.add(ATTEMPT_ENDS_TOTAL, (self._cluster, cause, home_partition(job.partition)), count)
         outcome = "COMPLETED" if attempt.succeeded else "REQUEUED" if is_requeued else job.state
         self._spend(job, outcome, *_allocated(job))
+        self.usage.add(job, attempt.succeeded, cause, count)
 
     def correct(self, counted: Job, job: Job) -> None:
         """Add what an end turned out to have held beyond what was counted. A counter cannot fall."""
         more = (max(0, new - old) for new, old in zip(_allocated(job), _allocated(counted), strict=True))
         self._spend(job, counted.state, *more)
+        succeeded = counted.state == "COMPLETED"
+        self.usage.correct(counted, job, succeeded, _cause_label(counted, succeeded))
 
     def _spend(self, job: Job, outcome: str, cpu_seconds: int, gpu_seconds: int) -> None:
         labels = (self._cluster, outcome, home_partition(job.partition))
@@ -100,6 +105,10 @@ class JobCounters:
             self._counters.add(CPU_SECONDS, labels, cpu_seconds)
         if gpu_seconds:
             self._counters.add(GPU_SECONDS, labels, gpu_seconds)
+
+
+def _cause_label(job: Job, succeeded: bool) -> str:
+    return job.cause or (_CLEAN if succeeded else _UNKNOWN_CAUSE)
 
 
 def _allocated(job: Job) -> tuple[int, int]:

@@ -4,8 +4,7 @@ from collections import Counter
 
 from jobtail.model.metrics import OTHER, Family, Samples, gauge
 from jobtail.model.policy import MetricSettings
-from jobtail.tracking.jobs.stalls import is_own_limit
-from jobtail.tracking.jobs.totals import UNKNOWN, Totals, normalise_reason
+from jobtail.tracking.jobs.totals import UNKNOWN, Totals
 from jobtail.tracking.jobs.tracker import JobTracker
 
 _MOST_PARTITIONS = 500
@@ -26,12 +25,6 @@ BY_PARTITION = _totals_by("", "partition")
 BY_USER = _totals_by("user_", "user")
 BY_ACCOUNT = _totals_by("account_", "account")
 PENDING = gauge("pending_jobs", "reason partition", "Pending jobs by normalised reason.")
-JOB_STALLED = gauge("job_stalled_since_timestamp_seconds", "job_id user reason", "Start of a job's stall.")
-ON_OWN_LIMIT = gauge(
-    "job_waiting_on_own_limit",
-    "job_id user limit",
-    "1 for a stalled job that waits on a limit of its QOS or association, as the site meant it to.",
-)
 USAGE = {
     field: gauge(f"job_{field}", "job_id user", f"{meaning}, from a capture's usage block.")
     for field, meaning in (
@@ -51,22 +44,15 @@ def add_jobs(page: Samples, cluster: str, jobs: JobTracker, settings: MetricSett
         _add_totals(page, cluster, BY_USER, by_user, settings.max_users)
     if settings.by_account:
         _add_totals(page, cluster, BY_ACCOUNT, by_account, settings.max_accounts)
+    if settings.by_user and settings.by_account:
+        jobs.counters.usage.fill(page)
     for labels, count in jobs.index.totals.pending().items():
         page.set(PENDING, (cluster, *labels), count)
     jobs.events.recent_ends.fill(page)
     for entry in jobs.index.with_gauges.values():
-        user = entry.job.user or UNKNOWN
-        for timer in entry.timers:
-            if timer.announced:
-                series = (cluster, entry.public_id, user, timer.reason)
-                since = min(timer.since, page.values[JOB_STALLED].get(series, timer.since))
-                page.set(JOB_STALLED, series, since)
-                if timer.reason == "pending_too_long" and is_own_limit(entry.job.reason):
-                    page.set(
-                        ON_OWN_LIMIT, (cluster, entry.public_id, user, normalise_reason(entry.job.reason)), 1
-                    )
-        for field, family in USAGE.items() if entry.job.usage else ():
-            page.set(family, (cluster, entry.job.job_id, user), getattr(entry.job.usage, field))
+        job = entry.job
+        for field, family in USAGE.items() if job.usage else ():
+            page.set(family, (cluster, job.job_id, job.user or UNKNOWN), getattr(job.usage, field))
 
 
 def _add_totals(page: Samples, cluster: str, families: tuple[Family, ...], totals: Totals, cap: int) -> None:

@@ -45,7 +45,7 @@ class JobTracker:
     ) -> None:
         self.index = JobIndex(cluster, work)
         self.arrays = Arrays(cluster, work, self.index)
-        self.counters = JobCounters(cluster, work.counters)
+        self.counters = JobCounters(cluster, work)
         self.events = JobEvents(cluster, work, self.counters)
         attempts = AttemptLog(cluster, work, self.events, self.counters, on_attempt_end)
         self._finder = EntryFinder(self.index, self.arrays, self.events)
