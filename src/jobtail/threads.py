@@ -11,6 +11,8 @@ from typing import Any, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_SECONDS_TO_END = 2
+
 
 class SerialExecutor(Executor):
     """Runs calls one at a time, in order. The standard pools are shared, and are joined at exit."""
@@ -57,10 +59,12 @@ class Tasks:
             self._on_crash(error)
 
     async def cancel(self, keys: Iterable[Hashable]) -> None:
-        tasks = [self._tasks.pop(key) for key in keys if key in self._tasks]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        """A task is asked again until it ends. Python 3.11's `wait_for` can swallow a cancellation."""
+        running = {self._tasks.pop(key) for key in keys if key in self._tasks}
+        while running:
+            for task in running:
+                task.cancel()
+            _, running = await asyncio.wait(running, timeout=_SECONDS_TO_END)
 
     async def cancel_all(self) -> None:
         await self.cancel(list(self._tasks))

@@ -114,7 +114,8 @@ class ProgressCollector(Collector[SlurmSettings]):
             return {}  # a mount is hung
         self._last_stat = self._files.submit(_sizes, jobs)
         with suppress(TimeoutError):
-            return await asyncio.wait_for(asyncio.wrap_future(self._last_stat), _STAT_SECONDS)
+            async with asyncio.timeout(_STAT_SECONDS):
+                return await asyncio.wrap_future(self._last_stat)
         return {}
 
     def close(self) -> None:

@@ -123,7 +123,8 @@ class Sacct:
             return
         # A lookup that hangs is left behind. It touches no job, so it cannot change one that has been taken.
         with suppress(TimeoutError):
-            names = await asyncio.wait_for(self._directory.run(_look_up, uids), _NAME_LOOKUP_SECONDS)
+            async with asyncio.timeout(_NAME_LOOKUP_SECONDS):
+                names = await self._directory.run(_look_up, uids)
             for job in jobs:
                 if job.cancelled_by in names:
                     job.cancelled_by, job.canceller_may_be_owner = names[job.cancelled_by], False

@@ -80,7 +80,8 @@ class Courier:
     async def stop(self, running: asyncio.Task[None]) -> None:
         """A send under way may finish, as the receiver would otherwise get it again."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._sending.acquire(), _STOP_GRACE_SECONDS)
+            async with asyncio.timeout(_STOP_GRACE_SECONDS):
+                await self._sending.acquire()
         running.cancel()
         await asyncio.wait([running])
 
@@ -89,7 +90,8 @@ class Courier:
         if self.backlog.waiting.count or self._changed_arrays:
             return
         try:
-            await asyncio.wait_for(self._has_news.wait(), min(_ARRAY_RECHECK_SECONDS, self._rule.max_age))
+            async with asyncio.timeout(min(_ARRAY_RECHECK_SECONDS, self._rule.max_age)):
+                await self._has_news.wait()
         except TimeoutError:
             self._changed_arrays = set(self.backlog.arrays)
 

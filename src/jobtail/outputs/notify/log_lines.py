@@ -45,6 +45,7 @@ async def _tail(job: Job, count: int) -> list[str]:
         return ["", f"The end of {tail.path}:", *(f"  {line}" for line in tail.lines)]
 
     try:
-        return await asyncio.wait_for(in_own_thread(read), _PATIENCE_SECONDS)
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            return await in_own_thread(read)
     except TimeoutError:
         return ["", f"The log of job {job.job_id} could not be read in {_PATIENCE_SECONDS} s."]

@@ -70,7 +70,8 @@ class AppriseChannel:
     async def send(self, message: Message, owner: str | None) -> None:
         address = address_for(self._address, owner)
         try:
-            await asyncio.wait_for(in_own_thread(lambda: self._send(address, message)), _LONGEST_SEND)
+            async with asyncio.timeout(_LONGEST_SEND):
+                await in_own_thread(lambda: self._send(address, message))
         except TimeoutError:
             raise DeliveryError(f"Apprise did not finish in {_LONGEST_SEND} s") from None
 

@@ -53,7 +53,8 @@ class CommandChannel:
                 start_new_session=True,
             )
             try:
-                status = await asyncio.wait_for(process.wait(), TIMEOUT_SECONDS)
+                async with asyncio.timeout(TIMEOUT_SECONDS):
+                    status = await process.wait()
             finally:
                 if process.returncode is None:
                     with suppress(ProcessLookupError):
