@@ -107,3 +107,20 @@ def test_glued_figures_that_cannot_be_told_apart_are_refused():
     records, problems = read(html.unescape(re.sub("<[^>]*>", "", NINE_COLUMNS.replace(">12.90<", ">13<"))))
     assert not records
     assert "save it as HTML" in problems[0].message
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        NINE_COLUMNS.replace("</td>", "</td>\n").replace("</th>", "</th>\n"),
+        html.unescape(re.sub("<[^>]*>", "", re.sub("</t[dh]>|<tr>", " | ", NINE_COLUMNS))),
+        NINE_COLUMNS.replace("</body>", "<script\n defer>\nif (a)\n{\n b()\n}\n</script></body>"),
+    ],
+    ids=["a line for each cell", "Markdown", "a brace in a script"],
+)
+def test_other_ways_to_save_the_page(page):
+    assert read(page) == read(NINE_COLUMNS)
+
+
+def test_a_time_with_an_exponent():
+    assert read(NINE_COLUMNS.replace("12.41", "1.24 E3"))[0][0]["seconds"] == 1240

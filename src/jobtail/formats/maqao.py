@@ -24,6 +24,7 @@ _NUMBER = re.compile(r"\d{1,12}(?:\.\d{1,9})?", re.ASCII)
 # The longer rows of 2.21 give every figure two decimals, so each ends two digits after its point.
 _FIXED_TIME = re.compile(r"(?:0|[1-9]\d{0,8})\.\d\d", re.ASCII)
 _FIXED_FIGURES = re.compile(r"(\d++\.\d\d)((?:-?\d{1,9}\.\d\d){0,20})", re.ASCII)
+_WITH_EXPONENT = re.compile(r"\d\.\d\d E\d", re.ASCII)
 _LATER_TITLES = re.compile(r"Observed Threads\s*Time ?\(s\)(.*)")
 _CUT = "the table is cut short or edited"
 
@@ -77,7 +78,10 @@ def _tree(lines: list[str]) -> list[_Row]:
     later_columns = len(re.findall(r"\((?:s|%)\)", titles[1])) if titles else 0
     for match in filter(None, map(_ROW.fullmatch, lines)):
         level, text = match[1], match[2].replace("\N{MINUS SIGN}", "+")
-        name, *cells = (text + (match[3] or "")).replace("+ ", " ").replace("+\t", "\t").split()
+        text = _WITH_EXPONENT.sub(
+            lambda found: f"{float(found[0].replace(' ', '')):.2f}", text + (match[3] or "")
+        )
+        name, *cells = text.replace("+ ", " ").replace("+\t", "\t").split()
         name, _, glued = name.partition("+")
         siblings = nodes
         for _ in range(("Node", "Process", "Thread").index(level)):

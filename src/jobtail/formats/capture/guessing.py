@@ -14,6 +14,13 @@ _GUESSES = tuple(
     (re.compile(pattern, re.MULTILINE), what, advice)
     for pattern, what, advice in (
         (r"\A%YAML|^meta:\n +(?:plugin|command):", "Slurm's YAML", "capture with --json instead"),
+        (
+            r"\bJobState=[A-Z]",
+            "a job's record with other text before its lines, or with no first line",
+            "start the record's first line with JobId=",
+        ),
+        (r"^REASON +NODELIST", "sinfo's reasons with no state or time", "add %T to -o"),
+        (r"^CPU Efficiency: ", "a part of seff's report", "capture it from its Job ID line on"),
         (r"^ *STEPID\b|^StepId=\d", "a list of job steps", _JOBS),
         (r"^ *JOBID .*\bPRIORITY +(?:SITE|AGE|FAIRSHARE)", "sprio's table", _JOBS),
         (r"^JOBID +USER +STAT +QUEUE", "LSF's bjobs table", _NO_OTHERS),
@@ -77,7 +84,7 @@ _GUESSES = tuple(
             "save the page that shows the job, the manager or MAQAO's topology",
         ),
         (
-            r"\A\s*[\[{]",
+            r'\A\s*(?:\{\s*["}]|\[\s*[\[\]{"\d])',
             "JSON, but not Slurm's or a catalog's",
             "capture `squeue --json`, `sacct --json` or /query.json",
         ),

@@ -26,6 +26,7 @@ from jobtail.formats.slurm.usage_block import add_usage_line
 from jobtail.model.limits import MIB
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_SHELL_PROMPT = re.compile(r"[$#%>+] ?(?:squeue|scontrol|watch)\b")
 _REST_OF_A_RECORD = ("UserId=", "WorkDir=", "StdErr=")
 
 
@@ -157,6 +158,8 @@ class LineReader:
     def _read_single_line(self, text: str, unterminated: bool) -> Iterator[Item]:
         snapshot, context, block, line = self.snapshot, self.snapshot.context, self.block, text.strip()
         marker = read_marker(line)
+        if marker and marker.kind in ("prompt", "banner") and block and block.may_hold_scripts:
+            marker = marker if _SHELL_PROMPT.search(line) else None
         if isinstance(block, PageBlock) and pages.is_other_pair(line) and not line.startswith("squeue"):
             return
         stamp = snapshot.read_date(marker.date if marker and marker.date else line) if line else None

@@ -8,6 +8,9 @@ import re
 
 from msgspec import Struct
 
+from jobtail.formats.slurm.job_text import FREE_TEXT
+
+_USERS_TEXT = ("JobId=", *FREE_TEXT)
 _CLOCK = r"\d\d:\d\d:\d\d"
 _FRACTION = r"(?:[.,]\d{1,9})?"
 _TIME = (
@@ -19,10 +22,15 @@ _TIME = (
 _KINDS = {
     "quote": re.compile(r"[ \t]*+(?:[>#] ?)++"),
     "journal": re.compile(rf"{_TIME} [\w.-]++ (?P<writer>[\w.@/()-]++)(?:\[\d++\])?:(?: |$)", re.ASCII),
+    "uptime": re.compile(
+        r"\[ *+\d++\.\d{6}\] [\w.-]++ (?P<writer>[\w.@/()-]++)(?:\[\d++\])?:(?: |$)", re.ASCII
+    ),
+    "logger": re.compile(rf"{_TIME}(?: +(?:[-|:]|\[?INFO\]?:?)){{1,3}}(?: |$)", re.ASCII),
     "time": re.compile(rf"{_TIME}(?:[ \t]|$)", re.ASCII),
 }
 _MAY_HAVE_ONE = re.compile(r"[ \t]*+[>#]|\[|\d{2,10}+[-/:. ]|[A-Z][a-z]{2} ")
 _BOLD = re.compile(r"([ \t]*+)\*\*(?!\*)(.*)")
+_BOLD_FIELD = re.compile(r"(?:(?<!\S)|(?<==))\*\*([\w/:=.-]++)\*\*")
 _FRACTIONS = re.compile(r"[.,]\d+")
 
 
@@ -50,10 +58,12 @@ def candidates(line: str) -> list[tuple[Margin, str]]:
 
 
 def without_bold(line: str) -> str:
-    """People make single lines bold, so each line stands alone. The closing mark may come early."""
+    """People make single fields and lines bold, and whole records, which end with their output's path."""
+    if "=" in line and not line.lstrip(" \t*").startswith(_USERS_TEXT):
+        line = _BOLD_FIELD.sub(r"\1", line)
     match = _BOLD.fullmatch(line)
     if not match:
-        return line
+        return line.rstrip().removesuffix("**") if line.lstrip().startswith("StdOut=") else line
     text = match[2]
     if text.rstrip().endswith("**"):
         return match[1] + text.rstrip()[:-2]

@@ -25,8 +25,17 @@ _STOCK_TAIL = re.compile(
 )
 
 
+def _without_path(item: Item) -> Item:
+    if isinstance(item, Sighting) and isinstance(item.record, Job):
+        item.record.stdout_path = None
+    return item
+
+
 class CaptureReader:
-    """`setting` is the configured zone, if any. Without `awaited`, every record takes the tolerant way."""
+    """`setting` is the configured zone, if any. Without `awaited`, every record takes the tolerant way.
+
+    With `with_paths` false, jobs come with no `stdout_path`.
+    """
 
     def __init__(
         self,
@@ -34,13 +43,14 @@ class CaptureReader:
         machine: Zone,
         bookmark: Bookmark | None = None,
         awaited: Awaited | None = None,
+        with_paths: bool = True,
     ) -> None:
         self.bookmark = bookmark or Bookmark()
         context = copy.copy(self.bookmark.context) or Context()
         self._lines = LineReader(OpenSnapshot(context, setting, machine, awaited))
         self._lines.number = self.bookmark.line
         self._offset = self.bookmark.offset  # of the first byte that no line has taken
-        self._awaited = awaited
+        self._awaited, self._with_paths = awaited, with_paths
         self._partial = bytearray()
         self._overlong = False
         self._head = b""
@@ -65,7 +75,7 @@ class CaptureReader:
         return self._noting_problems(self._feed(chunk))
 
     def _noting_problems(self, items: Iterator[Item]) -> Iterator[Item]:
-        for item in items:
+        for item in items if self._with_paths else map(_without_path, items):
             if isinstance(item, Problem) and item.fault != "doubtful":
                 self._first_problem = self._first_problem or item.message
             yield item

@@ -35,9 +35,13 @@ def without_margin(line: str, snapshot: OpenSnapshot, block: Block | None) -> st
     # In mid-record, what looks like a margin is part of a user's text.
     if known or not isinstance(block, JobBlock) or block.has_blank_end:
         for margin, rest in margins.candidates(line):
-            if _begins_something(rest):
+            if _begins_something(rest) or (margin.time and starts_with_date(rest)):
                 context.margin = margin
                 return rest
+    # A selection that starts at "JobId=" leaves the first line's quote mark behind.
+    elif len(block.lines) == 1 and (found := margins.split(line, "quote")) and "UserId=" in found[1][:20]:
+        context.margin = found[0]
+        return found[1]
     if known and _begins_something(line):
         context.margin = None
     return line

@@ -48,7 +48,8 @@ def read_line(line: str, place: LogPlace | None, unterminated: bool = False) -> 
 
 def _read_transaction(line: str, place: LogPlace, unterminated: bool) -> tuple[LogPlace, Found]:
     if unterminated and not transaction_log.is_complete(line):
-        return place, None
+        cut = Problem("unreadable", "the last line has no line end, so its task's result may be cut")
+        return place, cut if " DONE " in line else None
     record = transaction_log.read_transaction(line)
     if record is None:
         return place, None

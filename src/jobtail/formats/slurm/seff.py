@@ -14,7 +14,7 @@ LABELS = frozenset({
     "CPU Efficiency", "Job Wall-clock time", "Memory Utilized", "Memory Efficiency",
 })  # fmt: skip
 
-_STATE = re.compile(r"([A-Z_]{1,20})(?: \(exit code (\d{1,3})\))?", re.ASCII)
+_STATE = re.compile(r"([A-Z_]{1,20})(?: by \d{1,10})?(?: \(exit code (\d{1,3})\))?", re.ASCII)
 _SIZE = re.compile(r"(\d{1,6}\.\d\d) ([KMGTP])B\b", re.ASCII)
 _CORE_TIME = re.compile(r" of (\S+) core-walltime")
 

@@ -83,6 +83,9 @@ def nodes_from_row(row: Row, times: Times, now: int | None) -> Iterator[Node]:
     groups = gpu_groups(get("gres"), get("gres_used"))
     gpus, gpus_allocated = gpu_totals(groups) if "gres" in row.whole else (None, None)
     memory, reason_time = _exact(get("memory")), times("reason_time") if reason else None
+    reason_by = (get("reason_by") or "".join(row.cut.get("reason_by", "").rpartition("(")[:2])).partition(
+        "("
+    )[0]
     for name in hosts(listed):
         yield Node(
             name=name,
@@ -95,7 +98,7 @@ def nodes_from_row(row: Row, times: Times, now: int | None) -> Iterator[Node]:
             memory_bytes=memory << 20 if memory else None,
             memory_allocated_bytes=None if memory_allocated is None else memory_allocated << 20,
             captured_at=now,
-            reason_by=values.optional(get("reason_by", "").partition("(")[0]) if reason else None,
+            reason_by=values.optional(reason_by) if reason and reason_by != "Unknown" else None,
             reason_time=reason_time,
             gpu_groups=groups,
         )

@@ -1,5 +1,7 @@
 """The rows of squeue's own table, in any layout that has the job's id and its state."""
 
+import re
+
 from jobtail.formats.slurm import values
 from jobtail.formats.slurm.table_values import (
     DURATION,
@@ -22,7 +24,11 @@ from jobtail.formats.tables.header import TEXT, WORD, Field, pattern
 from jobtail.model.records import Job
 
 _STATE_CELLS = frozenset({*STATE_CODES, *(state[:end] for state in STATES for end in range(2, 14))})
-_PLACE = pattern(r"\(.*|[\w.][\w.,\[\]-]*|")
+_PLACE = pattern(r"\(.*|[\w.][\w.,\[\]-]*(?:\(.*\))?|")  # "%N(%r)" has the same title as "%R"
+_CLOCK = r"(?:\d+-)?(?:\d+:)?\d+:\d\d|\d+-[\d:]*|\d+:\d\d:\d?"  # the last two are cut
+# A time that fills its column is whole if it goes on to the seconds.
+_WHOLE_TIME = re.compile(r"\d:\d\d:\d\d$|^\d{10}$")
+_TIMES = ("run_time", "limit", "submit", "eligible", "start", "end")
 _TASKS = pattern(r"[\d,:%.-]+|N/A")
 
 FIELDS = {
@@ -34,8 +40,8 @@ FIELDS = {
     "ACCOUNT": Field("account", NAME),
     "PARTITION": Field("partition", pattern(r"[^\s|]+")),
     "QOS": Field("qos", NAME),
-    "TIME": Field("run_time", pattern(r"(?:\d+-)?(?:\d+:)?\d+:\d\d|INVALID")),
-    "TIME_LIMIT": Field("limit", pattern(r"(?:\d+-)?(?:\d+:)?\d+:\d\d|[A-Z][A-Za-z_]+")),
+    "TIME": Field("run_time", pattern(f"{_CLOCK}|INVALID")),
+    "TIME_LIMIT": Field("limit", pattern(rf"{_CLOCK}|[A-Z][A-Za-z_]+")),
     "TIME_LEFT": Field("time_left", DURATION),
     "SUBMIT_TIME": Field("submit", TIME),
     "ELIGIBLE_TIME": Field("eligible", TIME),
@@ -47,6 +53,7 @@ FIELDS = {
     "NODELIST(REASON)": Field("place", _PLACE),
     "SCHEDNODES": Field("planned_nodes", HOSTS),
     "REASON": Field("reason", pattern(r"[A-Za-z].*")),
+    "(REASON)": Field("bracketed_reason", pattern(r"\(.*\)")),
     "DEPENDENCY": Field("dependency"),
     "LICENSES": Field("licenses"),
     "EXIT_CODE": Field("exit_code"),
@@ -69,19 +76,14 @@ FIELDS = {
     **dict.fromkeys(("MIN_MEMORY", "MIN_CPUS", "PRIORITY", "TIME_MIN", "TASKS", "GROUP"), Field(None, WORD)),
 }
 # Their values are used as far as they go, or are never cut.
-NEVER_CUT = frozenset(
-    {"state", "run_time", "limit", "time_left", "nodes", "submit", "eligible", "start", "end"}
-)
+NEVER_CUT = frozenset({"state", "time_left", "nodes", "bracketed_reason"})
 
 
 def job_from_row(row: Row, times: Times, now: int | None) -> Job:
     get = row.whole.get
     name, state = _name(row), row.whole["state"]
-    place, reason, node_list = get("place") or row.cut.get("place", ""), get("reason"), get("node_list")
-    if not place.startswith("("):
-        node_list = node_list or place  # a list of nodes overflows its column, and is never cut
-    elif place.endswith(")"):
-        reason = place[1:-1]
+    row.whole.update({key: row.cut[key] for key in _TIMES if _WHOLE_TIME.search(row.cut.get(key, ""))})
+    node_list, reason = _place(row)
     cpus, gpus, memory, nodes = values.tres(get("tres"))
     if gpus is None:
         nodes = nodes or values.count(get("nodes"))
@@ -117,6 +119,18 @@ def job_from_row(row: Row, times: Times, now: int | None) -> Job:
         stderr_path=values.path(get("stderr")),
         derived_exit_code=values.exit_code(get("derived_exit_code")),
         is_cron=get("cron") == "Yes",
+    )
+
+
+def _place(row: Row) -> tuple[str | None, str | None]:
+    """The job's nodes, and its reason."""
+    get = row.whole.get
+    hosts, _, why = (get("place") or get("bracketed_reason") or row.cut.get("place", "")).partition("(")
+    hosts = get("node_list") or ("" if "place" in row.cut else hosts)
+    # A bracket that is left open shows a cut that the header does not.
+    return (
+        hosts if hosts.count("[") == hosts.count("]") else None,
+        why[:-1] if why.count(")") > why.count("(") and why.endswith(")") else get("reason"),
     )
 
 

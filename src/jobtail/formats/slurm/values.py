@@ -12,13 +12,14 @@ from jobtail.model.tasks import TaskSet
 
 _ABSENT = frozenset({"", "(null)", "N/A", "None assigned"})
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)", re.ASCII)
-_DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d)(?:\.\d+)?", re.ASCII)
+_DURATION = re.compile(r"(?:(\d{1,6})-(?=\d+:\d+:))?(?:(\d{1,6}):)?(\d\d?):(\d\d)(?:\.\d+)?", re.ASCII)
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", re.ASCII)
 # A site's own SLURM_TIME_FORMAT can be read if it has the year, and leaves no doubt which is the month.
 _OWN_TIME = re.compile(
     r"(?:[A-Za-z]{3},? )?(?:(?P<y>\d{4})[-/.]?(?P<m>\d\d)[-/.]?(?P<d>\d\d)"
     r"|(?P<day>\d\d?)[-/ ](?P<month>[A-Za-z]{3})[-/ ](?P<year>\d{4})|(?P<mon>[A-Za-z]{3}) +(?P<mday>\d\d?))"
-    r"[-T_ ](?P<clock>\d\d:\d\d(?::\d\d)?)(?(mon) (?P<last>\d{4}))(?P<offset>Z|[+-]\d\d:?\d\d)?",
+    r"[-T_ ]?(?P<clock>\d\d:\d\d(?::\d\d)?|\d{6})(?(mon) (?P<last>\d{4}))"
+    r"(?: ?(?P<offset>Z|UTC|GMT|[+-]\d\d:?\d\d))?",
     re.ASCII,
 )
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -26,6 +27,7 @@ NO_TIMES = frozenset({"", "Unknown", "None", "N/A", "NONE", "n/a"})
 _EXIT_CODE = re.compile(r"\d{1,10}:\d{1,3}", re.ASCII)
 _STATE = re.compile(r"[A-Z][A-Z0-9_]{1,39}")
 _GRES_COUNT = re.compile(r"(?::\d{1,9})?\(CNT:(\d{1,9})\)", re.ASCII)
+_GRES_INDEXES = re.compile(r"(?<![^,])(gpu(?::\d*+[^:,()]++)?)\(IDX:([^()]*+)\)", re.ASCII)
 _GRES_DETAIL = re.compile(r"\([^()]*\)")
 _GRES_GPU = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)[^:=]+)?(?:[:=](\d{1,9}))?", re.ASCII)
 _LARGEST_COUNT = 2**32 - 3
@@ -138,7 +140,8 @@ def _own_time(text: str, zone: Zone, now: int | None) -> int | None:
     try:
         month = match["m"] or _MONTHS.index((match["month"] or match["mon"]).lower()) + 1
         year, day = match["y"] or match["year"] or match["last"], match["d"] or match["day"] or match["mday"]
-        wall = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{match['clock']}{match['offset'] or ''}")
+        offset = "Z" if match["offset"] in ("UTC", "GMT") else match["offset"] or ""
+        wall = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{match['clock']}{offset}")
     except ValueError:
         return None
     if not 1970 < wall.year < 2106:
@@ -148,7 +151,8 @@ def _own_time(text: str, zone: Zone, now: int | None) -> int | None:
 
 def is_unread_time(text: str) -> bool:
     """Whether a time that came out as unknown was in fact printed, in a form that cannot be read."""
-    return text not in NO_TIMES and not text.isdecimal() and not _ISO_TIME.fullmatch(text)
+    is_seconds = text.isdecimal() and (9 <= len(text) < 12 or text == "0" or amount(text) is None)
+    return text not in NO_TIMES and not is_seconds and not _ISO_TIME.fullmatch(text)
 
 
 @lru_cache(maxsize=1024)
@@ -182,8 +186,15 @@ def gres_gpus(text: str | None) -> int:
     """GPUs in a request such as "gres/gpu:a100:2,tmp:1G"; a bare "gpu" is one."""
     # "(null)" stands where the type would, and "(CNT:3)" where the count would.
     text = _GRES_COUNT.sub(r":\1", (text or "").replace(":(null)", ""))
+    text = _GRES_INDEXES.sub(lambda found: f"{found[1]}:{_index_count(found[2])}", text)
     items = _GRES_DETAIL.sub("", text).replace(":no_consume", "").split(",")
     return min(sum(int(match[1] or 1) for match in map(_GRES_GPU.fullmatch, items) if match), _MOST_GPUS)
+
+
+def _index_count(text: str) -> int:
+    """Before 20.02, a job's GPUs are listed and not counted: "gpu(IDX:0-1,3)"."""
+    spans = re.findall(r"(\d{1,6})(?:-(\d{1,6}))?", text, re.ASCII)
+    return min(sum(max(int(last or first) - int(first) + 1, 0) for first, last in spans), _MOST_GPUS)
 
 
 def requested_gpus(per_job: str | None, per_node: str | None, nodes: int | None) -> int:

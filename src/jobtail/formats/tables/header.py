@@ -1,7 +1,8 @@
 """Finds a table's columns in its header line.
 
 Titles may be cut to their column's width, and may touch. What stands between the first two titles is the
-table's delimiter, unless it is only spaces.
+table's delimiter, unless it is only spaces. A format such as "%i [%T] %u@%P" has no one delimiter: its
+rows are cut at the same literal text as its header.
 """
 
 import re
@@ -13,7 +14,9 @@ from msgspec import Struct
 Accepts: TypeAlias = Callable[[str], object]
 
 _LONGEST_HEADER = 4096
-_TITLE = re.compile(r"S:C:T|[A-Za-z][\w()/]*+", re.ASCII)
+_TITLE = re.compile(r"S:C:T|(?<!\S)\(REASON\)|[A-Za-z][\w/]*+(?:\([\w/]*+\)?)?", re.ASCII)
+_MOST_COLUMNS_WITH_LITERALS = 32
+_LITERAL = re.compile(r"""[ \t|,;:@=/"'()\[\]<>-]*""")
 _SHORTEST_CUT_TITLE = 3
 _LONGEST_RUN_OF_TITLES = 120
 
@@ -46,6 +49,7 @@ class Header(Struct, frozen=True):
     columns: tuple[Column, ...]
     delimiter: str | None
     length: int  # with the spaces after the last title
+    literals: tuple[re.Pattern[str], ...] = ()  # before, between and after the titles, if they differ
 
     @property
     def names(self) -> set[str | None]:
@@ -59,8 +63,13 @@ def read_header(line: str, fields: Mapping[str, Field]) -> Header | None:
         return None
     gap = line[words[0].end() : words[1].start()] if len(words) > 1 else ""
     delimiter = gap.strip(" ") or None
-    if _TITLE.sub("", line.replace(delimiter or " ", " ")).strip():
-        return None
+    gaps = _TITLE.split(line)
+    if delimiter and all(delimiter in gap for gap in gaps[1:-1]):
+        is_regular = not "".join(gap.replace(delimiter, "") for gap in gaps).strip()
+    else:
+        is_regular = not "".join(gaps).strip()
+    if not is_regular:
+        return _with_literals(words, gaps, fields)
     columns = []
     if delimiter:
         for piece in line.split(delimiter):
@@ -75,6 +84,22 @@ def read_header(line: str, fields: Mapping[str, Field]) -> Header | None:
             columns.append(Column(title, field.name, field.accepts, start, start + len(title)))
             start += len(title)
     return Header(tuple(columns), None, len(line))
+
+
+def _with_literals(words: list[re.Match[str]], gaps: list[str], fields: Mapping[str, Field]) -> Header | None:
+    known = [_field(word[0], fields) for word in words]
+    # Prose about a table names its columns too, among other words.
+    if not all(known) or len(words) > _MOST_COLUMNS_WITH_LITERALS or not all(map(_LITERAL.fullmatch, gaps)):
+        return None
+    columns = []
+    for word, field, before, after in zip(words, filter(None, known), gaps, gaps[1:], strict=False):
+        room = max(len(before) - len(before.rstrip(" ")), len(after) - len(after.lstrip(" ")))
+        width = len(word[0]) + room - 1 if room > 1 else 0
+        columns.append(Column(word[0], field.name, field.accepts, 0, 0, width))
+    # The spaces around a literal are left to the cells.
+    first, *between, last = (" *+".join(map(re.escape, gap.split())) for gap in gaps)
+    literals = (f" *+{first}", *(each or "(?<! ) ++" for each in between), rf"{last} *+\Z" if last else r"\Z")
+    return Header(tuple(columns), None, len("".join(gaps)), tuple(map(re.compile, literals)))
 
 
 def _unknown(title: str) -> Field:

@@ -23,7 +23,8 @@ _Choices: TypeAlias = Callable[[int, int], Iterator[tuple[str, int]]]
 _MOST_SPARE_PIECES = 24
 # With more columns or more empty cells than this, loose words can fit the columns only by chance.
 _MOST_LOOSE_COLUMNS, _MOST_EMPTY_CELLS = 32, 8
-_MOST_WORDS_IN_A_VALUE = 6  # but for free text
+_MOST_WORDS_IN_A_VALUE = 16  # but for free text; Slurm's longest reason has 15
+_LONGEST_ROW_WITH_LITERALS = 4096
 _WORD = re.compile(r"[^ \t]+")
 
 
@@ -47,6 +48,8 @@ def plain(cell: str) -> str:
 
 def split_row(header: Header, row: str, spans: Sequence[tuple[int, int]] = ()) -> Cells | None:
     """None if it is no row of this table. `spans` are the columns' exact places, where a rule gives them."""
+    if header.literals:
+        return _between_literals(header, row)
     if header.delimiter:
         return _from_pieces(header, row.split(header.delimiter), header.delimiter)
     if spans:
@@ -142,6 +145,19 @@ def _from_words(header: Header, row: str) -> Cells | None:
         yield from choices(index, used)
 
     return _readings(header, choices, len(words)) or _readings(header, or_empty, len(words))
+
+
+def _between_literals(header: Header, row: str) -> Cells | None:
+    first, *between, last = header.literals
+    if not (opening := first.match(row)):
+        return None
+
+    def choices(index: int, used: int) -> Iterator[tuple[str, int]]:
+        start, literal = used or opening.end(), between[index] if index < len(between) else last
+        for found in islice(literal.finditer(row, start), _MOST_SPARE_PIECES):
+            yield row[start : found.start()].strip(), found.end()
+
+    return _readings(header, choices, len(row)) if len(row) <= _LONGEST_ROW_WITH_LITERALS else None
 
 
 def _from_pieces(header: Header, pieces: list[str], delimiter: str) -> Cells | None:

@@ -23,6 +23,8 @@ def may_be_cut(header: Header, row: str, cells: Cells, index: int) -> bool:
     column, size = columns[index], len(cell)
     if plain(cell).endswith("\ufffd"):  # in the middle of a character
         return True
+    if header.literals:
+        return size >= column.padded_width > 0
     if header.delimiter:
         return size == column.padded_width > 0
     if size < len(column.title):

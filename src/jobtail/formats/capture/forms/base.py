@@ -62,6 +62,11 @@ class Block:
         """The same for a line that is no date, prompt or error, and that starts no other form."""
         return False
 
+    @property
+    def may_hold_scripts(self) -> bool:
+        """Whether a line that names a command or a job may be part of a value."""
+        return False
+
     def absorb(self, lines: list[bytes], start: int, snapshot: OpenSnapshot) -> int:
         """A fast way past lines that give nothing yet. Gives how many it took, from `start` on."""
         return 0

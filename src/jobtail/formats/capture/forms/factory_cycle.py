@@ -10,7 +10,7 @@ from jobtail.formats.capture.forms.base import Block, Found
 from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.items import Item
 
-_CYCLE = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d: +\|submitted: ", re.ASCII)
+_CYCLE = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d(?:\.\d{1,9})?: *\|[a-z ]{1,30}: ", re.ASCII)
 
 
 class FactoryCycle(Block):

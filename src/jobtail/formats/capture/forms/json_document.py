@@ -85,7 +85,8 @@ class JsonBlock(Block):
         return False
 
     def read(self, snapshot: OpenSnapshot) -> Iterator[Found]:
-        if self.is_refused:
+        # A bracket alone on its line is likelier from a script than from a document.
+        if self.is_refused or not (self.is_closed or any('"' in line for line in self.lines)):
             return
         text, self.lines = "\n".join(self.lines), []
         try:

@@ -8,8 +8,12 @@ from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.items import Item
 from jobtail.formats.slurm import sinfo_table
 from jobtail.formats.slurm.table_values import Row, Times
+from jobtail.formats.tables.rows import Cells
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import NODES_PER_TABLE
+
+# In the layouts of -N, the first column is as wide as its longest value.
+_FITTED_TITLES = ["NODELIST", "NODES", "PARTITION", "STATE"]
 
 
 class NodeTable(SlurmTable):
@@ -31,6 +35,11 @@ class NodeTable(SlurmTable):
             return False
         is_of_jobs = any(column.title in ("NAME", "TIME", "ST") for column in header.columns)
         return not is_of_jobs and ("state" in header.names or header.names >= {"reason", "reason_time"})
+
+    def is_cut(self, text: str, cells: Cells, index: int) -> bool:
+        if index == 0 and [column.title for column in self.header.columns[:4]] == _FITTED_TITLES:
+            return False
+        return super().is_cut(text, cells, index)
 
     def open(self, snapshot: OpenSnapshot) -> Iterator[Item]:
         snapshot.recognised = True

@@ -13,10 +13,12 @@ from jobtail.formats.capture.markers import EMPTY_QUEUE
 from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.dates import starts_with_date
 from jobtail.formats.items import ForgedError, Item
-from jobtail.formats.slurm.job_text import parse_job, unread_time
+from jobtail.formats.slurm.job_text import is_key_line, parse_job, unread_time
 
 _MAY_BE_CUT = re.compile(r"ExitCode=\d*:?[1-9]?|JobState=\w*")
 _SUBMIT_LINE = re.compile(r"(?:^| )SubmitLine=")
+
+_TERMINAL_WIDTHS = range(70, 400)
 
 
 class JobBlock(ScontrolBlock):
@@ -24,6 +26,7 @@ class JobBlock(ScontrolBlock):
     may_be_nested = False  # in another job's text, whose remaining lines would then follow
 
     _in_submit_line = False  # `sbatch --wrap` puts a whole script there
+    _width = _last_width = 0  # of its first and last lines, while all are as wide as each other
 
     @staticmethod
     def starts(line: str) -> bool:
@@ -32,7 +35,10 @@ class JobBlock(ScontrolBlock):
     def open(self, snapshot: OpenSnapshot) -> Iterator[Item]:
         yield from snapshot.open_job(self.lines[0])
         self.may_be_nested = snapshot.context.suspect
-        self._follow_submit_line(self.lines[0])
+        first = self.lines[0]
+        self._follow_submit_line(first)
+        if " UserId=" in first and " Contiguous=" not in first and len(first) in _TERMINAL_WIDTHS:
+            self._width = self._last_width = len(first)
 
     def add(self, line: str) -> bool:
         self._follow_submit_line(line)
@@ -44,7 +50,24 @@ class JobBlock(ScontrolBlock):
         elif "SubmitLine=" in line and _SUBMIT_LINE.search(line):
             self._in_submit_line = "Contiguous=" in line or self.is_whole
 
+    def _take_folded(self, line: str) -> bool:
+        """A terminal folds a one-line record at its own width, in mid-word. Put such a word together."""
+        width, self._last_width = self._last_width, len(line)
+        # A space at the fold is lost with the stripping, at either end of a line.
+        if not (line and self._width - 2 <= width <= self._width + 1) or line.startswith("JobId="):
+            self._width = 0
+            return False
+        if "=" in self.lines[-1].rpartition(" ")[2] and is_key_line(line):
+            return self.add(line)
+        piece, _, rest = line.partition(" ")
+        self.lines[-1] += piece
+        self.size += len(piece)
+        self._follow_submit_line(self.lines[-1])
+        return not rest or self.add(rest)
+
     def take(self, line: str) -> bool:
+        if self._width and not starts_with_date(line) and self._take_folded(line):
+            return True
         if self._in_submit_line:
             if line.startswith(("JobId=", "NodeName=", EMPTY_QUEUE)) or starts_with_date(line):
                 return False

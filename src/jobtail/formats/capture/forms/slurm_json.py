@@ -30,6 +30,8 @@ def slurm_document(document: dict[str, Any], snapshot: OpenSnapshot) -> Iterator
     first = next(jobs, None)
     jobs = chain([] if first is None else [first], jobs)
     if _is_from_accounting(document) or (first and is_attempt(first)):
+        if document.get("errors") and first is None:
+            raise ValueError("sacct's JSON has errors in place of jobs")
         yield from _attempts(jobs, snapshot)
     else:
         yield from _queue(document, jobs, snapshot, now)

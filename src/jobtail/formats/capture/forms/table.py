@@ -30,7 +30,7 @@ from jobtail.formats.tables.widths import may_be_cut
 _MOST_LINES_IN_A_ROW = 200
 _LONGEST_JOINED_ROW = 2**16
 # Endings to which the rest of a half-written line could add nothing.
-_FINAL = re.compile(r"(?:[)\]]|\d:\d\d:\d\d|\d:0)$")
+_FINAL = re.compile(r"(?:[)\]]|\d:\d\d:\d\d)$")
 _STATE_WORD = re.compile(r"[^\s|,;]+")
 
 
@@ -111,6 +111,10 @@ class SlurmTable(Block):
                 self._give_up_row()
         return True
 
+    @property
+    def may_hold_scripts(self) -> bool:
+        return any(column.title.upper().endswith(("SUBMITLINE", "COMMENT")) for column in self.header.columns)
+
     def _starts_with_id(self, line: str) -> bool:
         column, delimiter = self.header.columns[0], self.header.delimiter
         first, *rest = line.split(delimiter, 1)
@@ -189,6 +193,8 @@ class SlurmTable(Block):
         column = self.header.columns[-1]
         if column.name is None:
             return bool(cells[-1]) or not column.title  # `sacct -p` ends each line with its delimiter
+        if column.name.endswith("exit_code"):
+            return cells[-1].endswith(":0")
         return bool(cells[-1]) and _FINAL.search(text.rstrip()) is not None
 
     def read(self, snapshot: OpenSnapshot) -> Iterator[Found]:

@@ -9,6 +9,9 @@ from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.items import Problem
 from jobtail.model import limits
 
+_CELL = re.compile(r"-?\d{1,9}(?:\.\d{1,9})?(?: E\d)?", re.ASCII)
+_MARKDOWN_HEADER = re.compile(r"\| *+(?:ID *+\||:?--)")
+
 
 class ProfileBlock(Block):
     limit = limits.REPLY_BYTES
@@ -20,11 +23,18 @@ class ProfileBlock(Block):
         return line == maqao.TITLE or maqao.is_header(line) or line.startswith(("►Node ", "▼Node "))
 
     def take(self, line: str) -> bool:
+        if line.startswith("|") and maqao.is_row(cells := line.strip("| ").replace("|", "\t")):  # Markdown
+            return self.add(cells)
         if maqao.is_row(line):
             return self.add(line)
+        if _CELL.fullmatch(line) and maqao.is_row(self.lines[-1]) and self.lines[-1].count("\t") < 20:
+            self.lines[-1] += f"\t{line}"  # the page's source has a line for each cell
+            return True
         if not line:
             return True
-        if maqao.is_row(self.lines[-1]) or line == maqao.TITLE or line.startswith(("JobId=", "|")):
+        if maqao.is_row(self.lines[-1]) or line == maqao.TITLE or line.startswith("JobId="):
+            return False
+        if line.startswith("|") and not _MARKDOWN_HEADER.match(line):
             return False
         return len(self.lines) < self._HEADER_LINES and self.add(line)
 
