@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from jobtail.model.states import END_STATES
+from jobtail.model.states import END_STATES, RETRIED
 from jobtail.model.tasks import TaskSet
 from jobtail.store import StoreReader
 from tests.labs.workload import Workload
@@ -17,6 +17,7 @@ KINDS = ("squeue", "scontrol")
 _SOURCE = '[[source]]\nkind = "{}"\ninterval = "{}s"\naccounting_interval = "3s"\nnode_interval = "10s"\n'
 # At the longest, most jobs come and go between two polls.
 _INTERVALS = (1, 3, 12)
+_REQUEUE = re.compile(r"(?i)(9 of )?requeu(?:ing|e job) JobId=(?:(\d+(?:_\d+)?)\b(?!\+)|\d+\+\d+\((\d+)\))")
 _SACCT = "JobID,JobIDRaw,DBIndex,State,ExitCode,NodeList,ElapsedRaw,Submit,Start,End"
 
 
@@ -65,11 +66,19 @@ def accounted_attempts(lab, submitted):
     return attempts
 
 
+@dataclass
+class Requeues:
+    count: int = 0
+    was_cancelled: bool = False  # before the last one was over
+
+
 def logged_requeues(lab):
-    """How often the controller says that it requeued each job."""
-    log = (lab.folder / "log/ctld.log").read_text(errors="replace")
-    found = re.findall(r"(?i)requeu(?:ing|e job) JobId=(?:(\d+(?:_\d+)?)\b(?!\+)|\d+\+\d+\((\d+)\))", log)
-    return Counter(name or component for name, component in found)
+    """What the controller says of each job's requeues."""
+    log, requeues = (lab.folder / "log/ctld.log").read_text(errors="replace"), defaultdict(Requeues)
+    for cancellation, name, component in _REQUEUE.findall(log):
+        requeues[name or component].count += 1
+        requeues[name or component].was_cancelled |= bool(cancellation)
+    return requeues
 
 
 def stored_attempts(daemon):
@@ -87,11 +96,13 @@ def told_ends(daemon):
     ends, vanished, last_state = Counter(), [], {}
     for event in daemon.events():
         if event["kind"] in ("job_state_changed", "job_requeued", "job_vanished"):
-            for name in _names(event["job_id"], event.get("array_job_id"), event.get("array_tasks")):
+            names = _names(event["job_id"], event.get("array_job_id"), event.get("array_tasks"))
+            for name in names:
                 if event["kind"] == "job_vanished":
                     vanished.append(name)
                 elif event["kind"] == "job_requeued":
-                    ends[name] += last_state.get(name) not in END_STATES  # or that attempt has been told of
+                    times = event["count"] // len(names)
+                    ends[name] += times - (last_state.get(name) in END_STATES)  # that one has been told of
                 else:
                     ends[name] += event["to"] in END_STATES
                 last_state[name] = event["to"]
@@ -110,7 +121,13 @@ def _is_explained(jobs, rows, requeues):
         jobs.pop()
     elif not jobs:
         return False
-    if len(rows) < len(jobs) <= requeues + 1:
+    if requeues.was_cancelled and len(jobs) > 1 and rows and rows[-1].state == "CANCELLED" and rows[-1].node:
+        # The record keeps the requeued attempt's row, so whatever the controller sends of it next, as at a
+        # restart, writes CANCELLED over that row (job_signal). jobtail may have read it before.
+        ran, cancelled = jobs[-2:]
+        if ran.state in RETRIED and ran.node_list == rows[-1].node and cancelled.node_list is None:
+            jobs, rows = jobs[:-2], rows[:-1]
+    if len(rows) < len(jobs) <= requeues.count + 1:
         jobs = [job for job in jobs if any(row.agrees_with(job) for row in rows) or job.run_time_seconds]
     return len(jobs) == len(rows) and all(map(Row.agrees_with, rows, jobs))
 
@@ -149,7 +166,7 @@ class Comparison:
     differences: list
 
 
-def compare(lab, folder, seed, rounds, patience=90):
+def compare(lab, folder, seed, rounds, patience=60):
     """Accounting may lag, so the daemons have `patience` seconds to come to agree with it."""
     with ExitStack() as stack:
         daemons = {}

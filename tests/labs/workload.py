@@ -28,6 +28,7 @@ LAB_SETTINGS = """
 MinJobAge=4
 MessageTimeout=3
 KillWait=2
+SlurmctldDebug=verbose
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=1
 AuthInfo=socket=/run/lab/munge/socket,cred_expire=5
 """

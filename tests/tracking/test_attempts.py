@@ -322,3 +322,55 @@ def test_a_start_that_slurm_has_cleared_gives_no_run_time_since_1970():
     page = page.replace("StartTime=1970-01-01T00:00:01", "StartTime=Unknown")
     (event,) = replay(re.sub(r"RunTime=\S+", "RunTime=20717-14:14:00", page), timezone="UTC")
     assert (event["run_time_seconds"], event.get("node_list")) == (0, None)
+
+
+def test_a_job_first_seen_in_the_cleanup_of_a_requeue_keeps_that_node_to_that_attempt():
+    requeued = FIRST.but(state="REQUEUED", submit=T0 + 1, start=T0 + 2, end=T0 + 20)
+    bench, cancelled = begun(), WAITS_AGAIN.but(state="CANCELLED", node="", start=T0 + 70, end=T0 + 70)
+    bench.poll(1, requeued.but(state="COMPLETING", restarts=1), accounts=accounts(requeued))
+    bench.poll(2, cancelled, accounts=accounts(requeued, cancelled))
+    assert rows(bench, "state", "node_list") == [("REQUEUED", "node01"), ("CANCELLED", None)]
+
+
+def test_a_job_last_seen_in_the_cleanup_of_a_requeue_gets_no_extra_attempt():
+    bench, preempted = begun(), FIRST.but(state="PREEMPTED", submit=T0 + 1, start=T0 + 2, end=T0 + 20)
+    bench.poll(1, preempted.but(state="COMPLETING", restarts=1), accounts=accounts())
+    bench.poll(2, accounts=accounts(preempted))
+    assert rows(bench, "state", "node_list") == [("PREEMPTED", "node01")]
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_an_array_that_is_cancelled_by_name_before_any_poll_is_no_plain_job(is_late):
+    earlier, lost = J(2, "COMPLETED", end=T0 - 9), J(10, "CANCELLED", node="", submit=T0 + 5, end=T0 + 9)
+    bench, row = Bench(), lost.but(array=(10, "[1-6%1]"))
+    bench.poll(0, accounts=accounts(earlier))
+    events = bench.poll(1, lost, accounts=accounts() if is_late else accounts(row))
+    assert story(events + bench.poll(2, lost, accounts=accounts(row))) == ["10_1-6 >CANCELLED"]
+
+
+def test_a_cancelled_job_that_accounting_hides_is_told_while_the_queue_has_it():
+    bench, cancelled = Bench(), J(10, "CANCELLED", node="", submit=T0 + 5, end=T0 + 9)
+    bench.poll(0, accounts=accounts(J(2, "COMPLETED", end=T0 - 9)))
+    assert story(bench.poll(4, cancelled, accounts=accounts())) == ["10 >CANCELLED"]
+
+
+def test_a_late_row_shows_that_a_cancelled_job_did_not_run_again():
+    bench, preempted = begun(), FIRST.but(state="PREEMPTED", submit=T0 + 1, start=T0 + 10, end=T0 + 20)
+    cancelled = preempted.but(state="CANCELLED", restarts=1)
+    bench.poll(1, cancelled, accounts=accounts())
+    assert bench.poll(2, cancelled, accounts=accounts(preempted)) == []
+    assert bench.poll(3, cancelled, accounts=accounts(preempted)) == []
+    assert rows(bench, "state", "node_list", "run_time_seconds") == [
+        ("PREEMPTED", "node01", 10),
+        ("CANCELLED", None, 0),
+    ]
+    assert counted(bench, "attempt_ends", "cause") == {"preempted": 1, "cancelled": 1}
+    assert sum(counted(bench, "cpu_seconds", "state").values()) == 40
+
+
+def test_a_requeue_that_never_gets_a_row_is_counted_though_its_job_has_left():
+    bench, other = begun(FIRST), accounts(J(2, "COMPLETED", end=T0 + 40))
+    bench.poll(1, WAITS_AGAIN.but(state="CANCELLED", node="", end=T0 + 30), accounts=other)
+    for minute in (2, 5):
+        bench.poll(minute, accounts=other)
+    assert counted(bench, "attempt_ends", "cause") == {"(none)": 1, "(unknown)": 1, "cancelled": 1}

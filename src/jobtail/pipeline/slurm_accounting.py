@@ -123,9 +123,8 @@ class AccountingRound:
                 self._jobs.accountant.presume_cancelled(entry)
             gone.append(entry)
         self._jobs.departures.vanish(gone, snapshot)
-        for entry in self._given_up:
-            is_current = self._jobs.index.entries.live.get(entry.key) is entry
-            if is_current and entry.open_ends and self._sweep.state.latest_end > (entry.job.submit_time or 0):
+        for entry in filter(None, (self._jobs.index.entries.get(one.key) for one in self._given_up)):
+            if entry.open_ends and self._sweep.state.latest_end > (entry.job.submit_time or 0):
                 self._jobs.accountant.count_open_ends(entry, snapshot)
         self._pipeline.tracker.health.edit(self._origin).accounting_works = True
         self._pipeline.checkpoint()

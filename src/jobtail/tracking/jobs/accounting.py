@@ -11,14 +11,14 @@ from msgspec import structs
 
 from jobtail.model.attempts import Accounts, JobRows
 from jobtail.model.records import Job
-from jobtail.model.states import ATTEMPT_ENDS, END_STATES, REVOKED
+from jobtail.model.states import ATTEMPT_ENDS, END_STATES, PHASES, REVOKED
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.jobs.arrays import Arrays, is_range
 from jobtail.tracking.jobs.attempts import AttemptLog
 from jobtail.tracking.jobs.entries import EntryFinder, is_followed
 from jobtail.tracking.jobs.index import JobIndex
 from jobtail.tracking.jobs.lifecycle import VIA_ACCOUNTING, Lifecycle
-from jobtail.tracking.jobs.merging import carry_over
+from jobtail.tracking.jobs.merging import carry_over, is_cancelled_in_cleanup
 from jobtail.tracking.jobs.numbering import NumberedRows, number_rows
 from jobtail.tracking.jobs.order import Verdict, judge_rows
 from jobtail.tracking.snapshot import Snapshot
@@ -102,10 +102,13 @@ class Accountant:
             entry = self._finder.replace(
                 entry, structs.replace(rows[-1].job, array=entry.job.array), snapshot
             )
+        if entry.open_ends and entry.job.start_time and is_cancelled_in_cleanup(entry.job, entry.job, rows):
+            self._attempts.move_run_back(entry, rows[-1], snapshot)
         numbered = self._attempts.completed(entry, number_rows(entry, rows))
         if any(row.job.is_cron for row in rows):
             entry.job = structs.replace(entry.job, is_cron=True)
         is_newer = max(numbered, default=0) >= entry.attempt_number + (entry.state in END_STATES)
+        is_newer |= entry.job.state in PHASES  # its count may have risen for the attempt that was ending
         is_disproved = entry.is_end_presumed and rows[-1].job.node_list and rows[-1].job.state != entry.state
         if (is_newer or is_disproved) and not is_queued:
             self._move_on(entry, numbered, snapshot, accounts)

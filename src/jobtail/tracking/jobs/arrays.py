@@ -9,16 +9,18 @@ import copy
 
 from msgspec import Struct, field, structs
 
+from jobtail.model.attempts import Accounts
 from jobtail.model.records import ArrayPart, Job
 from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.model.tasks import TaskSet
-from jobtail.model.times import HOUR
+from jobtail.model.times import HOUR, MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.jobs.index import JobIndex
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 _TASKS_SEARCHED = 1000
+_WAIT_FOR_A_ROW = 3 * MINUTE  # well within Slurm's default MinJobAge, in case none ever comes
 
 
 class StoredTaskMap(Struct, array_like=True):
@@ -56,6 +58,19 @@ def is_range_key(key: str) -> bool:
 def with_tasks(job: Job, tasks: TaskSet) -> Job:
     assert job.array is not None
     return structs.replace(job, array=structs.replace(job.array, tasks=str(tasks), count=len(tasks)))
+
+
+def may_be_an_array(job: Job, accounts: Accounts, now: int) -> bool:
+    """For a cancelled job that is new to jobtail. If so, it is left for accounting to tell.
+
+    squeue prints an array that was cancelled by name before any task started as a plain job.
+    """
+    if job.array or job.node_list or job.het_job_id or job.reason == "DependencyNeverSatisfied":
+        return False
+    if rows := accounts.rows.get(job.job_id):
+        last = rows[-1].job
+        return last.array is not None and last.submit_time == job.submit_time
+    return accounts.has_shown_ends and now - (job.end_time or 0) < _WAIT_FOR_A_ROW
 
 
 class Arrays:

@@ -20,7 +20,7 @@ from jobtail.model.tracked import OpenEnd, TrackedJob
 from jobtail.tracking.jobs.causes import find_cause, has_succeeded, is_launch_failure
 from jobtail.tracking.jobs.counting import JobCounters
 from jobtail.tracking.jobs.events import JobEvents
-from jobtail.tracking.jobs.merging import from_row, unseen_attempt, with_known
+from jobtail.tracking.jobs.merging import as_never_started, from_row, unseen_attempt, with_known
 from jobtail.tracking.jobs.numbering import NumberedRows
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
@@ -121,6 +121,17 @@ class AttemptLog:
         else:
             for attempt in attempts:
                 self._count(attempt, snapshot, is_requeued=True)
+
+    def move_run_back(self, entry: TrackedJob, row: AccountingRow, snapshot: Snapshot) -> None:
+        """The run that was told with the job's cancellation belongs to the attempt before, which is `row`."""
+        number = entry.attempt_number - 1
+        ran = _requeued_row(entry.job, row, number)
+        entry.job = as_never_started(entry.job)
+        self._record(entry, entry.job)
+        entry.open_ends = tuple(end for end in entry.open_ends if end.number != number)
+        # Its time has been counted already.
+        self._count(self._record(entry, structs.replace(ran, run_time_seconds=0)), snapshot, is_requeued=True)
+        self._record(entry, ran)
 
     def completed(self, entry: TrackedJob, rows: NumberedRows) -> NumberedRows:
         """The rows, with what is known of their attempts in place of any column that they lack."""

@@ -126,8 +126,12 @@ def _failed_step(job: Job, steps: Sequence[Step]) -> Finding:
     if found := _step_at_limit(job, steps):
         return found
     for step in steps:
-        if step.name not in ("batch", "extern") and step.exit_code not in (None, _CLEAN_EXIT):
+        if step.name in ("batch", "extern"):
+            continue
+        if step.exit_code not in (None, _CLEAN_EXIT):
             return Finding("step_failed", f"its step {step.name} ended with exit code {step.exit_code}")
+        if step.state == "FAILED":
+            return Finding("step_failed", f"its step {step.name} ended as FAILED")
     if job.derived_exit_code not in (None, _CLEAN_EXIT):
         return Finding("step_failed", f"one of its steps ended with exit code {job.derived_exit_code}")
     return NO_CAUSE

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from jobtail.model.attempts import AccountingRow, JobRows
 from jobtail.model.records import Job
-from jobtail.model.states import ATTEMPT_ENDS, END_STATES, RETRIED, stage
+from jobtail.model.states import ATTEMPT_ENDS, END_STATES, PHASES, RETRIED, stage
 from jobtail.tracking.jobs.causes import find_cause
 
 # True of the job through all its attempts.
@@ -43,7 +43,8 @@ def carry_over(known: Job, job: Job) -> Job:
     """A newer record from a queue, with what it lacks taken from the known one."""
     merged = structs.replace(job, is_cron=job.is_cron or known.is_cron)
     _fill(merged, known, _OF_JOB)
-    is_same_attempt = job.restarts in (None, known.restarts)
+    # During a requeue's cleanup, the record has the next attempt's count and the last one's node.
+    is_same_attempt = job.restarts is None or (job.restarts == known.restarts and known.state not in PHASES)
     if is_same_attempt and stage(known.state) == 1 <= stage(job.state):
         _fill(merged, known, (*_OF_RUN, "eligible_time"))
     if job.restarts is None or (is_same_attempt and job.submit_time is None):  # a table with few columns
@@ -87,7 +88,7 @@ def as_never_started(job: Job) -> Job:
 def same_end(known: Job, job: Job, is_accounted: bool) -> Job:
     """Two records of one end. Accounting's word stands over a later record from a queue."""
     first, second = (known, job) if is_accounted else (job, known)
-    merged = structs.replace(first, restarts=job.restarts, captured_at=job.captured_at, array=job.array)
+    merged = structs.replace(first, restarts=known.restarts, captured_at=job.captured_at, array=job.array)
     _fill(merged, second, (*_OF_JOB, *_OF_SUBMISSION, *_OF_RUN, *_OF_END, "reason"))
     merged.canceller_may_be_owner = (first if first.cancelled_by else second).canceller_may_be_owner
     clues = ("exit_code", "cancelled_by", "derived_exit_code")

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from jobtail.model.attempts import AccountingRow, JobRows
 from jobtail.model.records import Job
+from jobtail.model.states import PHASES, RETRIED
 from jobtail.model.tracked import TrackedJob
 
 NumberedRows: TypeAlias = dict[int, AccountingRow]
@@ -31,7 +32,8 @@ def number_rows(entry: TrackedJob, rows: JobRows, newer: Job | None = None) -> N
         # The times do not compare, as for a capture in an unknown zone, or else every row is an earlier one.
         ended_at = rows[-1].job.end_time
         if ended_at is None or ended_at > (current.submit_time or 0):
-            last = max(len(rows), (current.restarts or 0) + 1)
+            is_in_cleanup = current.state in PHASES and rows[-1].job.state in RETRIED  # the count has risen
+            last = max(len(rows), (current.restarts or 0) + (not is_in_cleanup))
             return dict(enumerate(rows, last - len(rows) + 1))
     known_times = sorted(known)
     numbered: NumberedRows = {}

@@ -16,7 +16,7 @@ from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, PHASES
 from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.tracking.jobs.accounting import Accountant, in_taking_order
-from jobtail.tracking.jobs.arrays import Arrays, is_range
+from jobtail.tracking.jobs.arrays import Arrays, is_range, may_be_an_array
 from jobtail.tracking.jobs.attempts import AttemptListener, AttemptLog
 from jobtail.tracking.jobs.counting import JobCounters
 from jobtail.tracking.jobs.departures import Departures
@@ -88,6 +88,8 @@ class JobTracker:
             fingerprint = None
         for entry, part in parts:
             if entry is None:
+                if accounts and part.state == "CANCELLED" and may_be_an_array(part, accounts, snapshot.time):
+                    continue
                 if self._finder.is_wanted(part, snapshot, snapshot.origin.live):
                     self._advance(self._finder.create(part, snapshot), part, snapshot, fingerprint, accounts)
             elif is_followed(entry, part, snapshot):
