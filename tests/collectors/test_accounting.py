@@ -258,3 +258,15 @@ async def test_history_fills_the_tables_and_tells_and_counts_nothing(following, 
     scheduler.calls()
     assert await source.poll(30) == []
     assert window_lengths(scheduler) == [pytest.approx(30, abs=3)]
+
+
+async def test_a_requeue_has_its_cause_at_the_first_poll_after_accounting_is_back(following, scheduler):
+    scheduler.hold(RUNNING)
+    source = following()
+    await source.poll(0)
+    scheduler.script("sacct", "exit 1")
+    await source.poll(MINUTE)
+    scheduler.mend()
+    again = RUNNING.but(restarts=1, submit=START + 70, start=START + 80)
+    scheduler.hold(again, accounts=[RUNNING.but(state="PREEMPTED", end=START + 70)])
+    assert [event["cause"] for event in await source.poll(90)] == ["preempted"]

@@ -116,9 +116,9 @@ class SlurmPoll:
             return Question()
         self._accounts.news_since = sweep.state.news_since
         self._accounts.has_shown_ends = sweep.state.latest_end > 0
-        return (
-            self._ended_attempts(sweep.state.news_since) if health.queries.get("sacct", True) else Question()
-        )
+        question = self._ended_attempts(sweep.state.news_since)
+        # Accounting may be back. Only a requeue, of which the queue says nothing, is worth the wait to see.
+        return question if health.queries.get("sacct", True) else self.unexplained_requeues()
 
     def _sweep(self) -> Sweep:
         return Sweep(self._pipeline.tracker, self._origin, self.started)
