@@ -8,6 +8,7 @@ import pytest
 
 from jobtail.collectors.slurm import sacct
 from jobtail.model.times import DAY, HOUR, MINUTE
+from jobtail.queries.status import read_status
 from tests.support import samples, story
 from tests.support.cluster import ONLY_JOBS
 from tests.support.slurm import J
@@ -142,8 +143,11 @@ async def test_catching_up_where_the_site_limits_the_window(following, scheduler
     await source.restart()
     told = await source.poll(3 * HOUR)
     assert samples(source.metrics(), "jobtail_source_accounting_behind_seconds") == [2.25 * HOUR]
+    (row,) = read_status(source.pipeline.store).sources
+    assert row.note == "accounting is 2h15m behind, so some ends have yet to be told"
     assert story([*told, *await catch_up(source)]) == [f"{number} >FAILED" for number in range(1, 5)]
     assert samples(source.metrics(), "jobtail_source_accounting_behind_seconds") == [0]
+    assert read_status(source.pipeline.store).sources[0].note is None
 
 
 async def test_catching_up_where_replies_pass_the_size_limit(following, scheduler, monkeypatch):
@@ -158,7 +162,7 @@ async def test_catching_up_where_replies_pass_the_size_limit(following, schedule
 
 
 async def test_a_window_that_times_out_is_made_shorter(following, scheduler):
-    source = following('timeout = "1s"')
+    source = following('timeout = "2s"')
     await source.poll(0)
     scheduler.script("sacct", "sleep 60")
     await source.poll(4 * HOUR)
@@ -166,6 +170,14 @@ async def test_a_window_that_times_out_is_made_shorter(following, scheduler):
     scheduler.script("sacct", f'echo sacct "$@" >{scheduler.folder}/calls')
     await source.runners["sacct"].collect_once()
     assert window_lengths(scheduler) == [pytest.approx(HOUR, abs=3)]
+
+
+async def test_a_database_that_is_always_slow_keeps_its_long_windows(following, scheduler):
+    source = following('timeout = "4s"')
+    scheduler.script("sacct", f'sleep 1.1; echo sacct "$@" >{scheduler.folder}/calls')
+    await source.poll(0)
+    await source.poll(4 * HOUR)
+    assert window_lengths(scheduler) == [pytest.approx(4 * HOUR, abs=3)]
 
 
 async def test_an_unreadable_row_holds_back_no_other_end(following, scheduler):

@@ -8,12 +8,11 @@ again from there. A pass that is too long for one query is made in several windo
 
 from collections.abc import Iterable
 
-from msgspec import Struct
-
 from jobtail.model.attempts import JobRows
-from jobtail.model.policy import Origin, Scope
+from jobtail.model.policy import Origin
 from jobtail.model.times import HOUR, MINUTE
 from jobtail.model.tracked import TrackedJob
+from jobtail.tracking.sweeps import SweepState, sweep_space
 from jobtail.tracking.tracker import Tracker
 from jobtail.tracking.unit_of_work import Table
 
@@ -23,22 +22,9 @@ _DISORDER = 2 * MINUTE
 _LONGEST_LAG = 6 * HOUR
 
 
-class SweepState(Struct, array_like=True):
-    """Stored by position: add a field at the end."""
-
-    news_since: int  # what ended before this is history
-    history_from: int  # history has been read back to here
-    reached: int  # the furthest that a pass has come
-    scope: Scope
-    cursor: int = 0  # where the next window starts, while a pass is under way
-    latest_end: int = 0  # that accounting has shown
-    answering_since: int | None = None
-    resumed_at: int = 0  # the last poll of the queue that followed an outage or a restart
-
-
 def sweep_states(tracker: Tracker, cluster: str) -> Table[SweepState]:
     """By source."""
-    return tracker.work.table(f"sweep/{cluster}", SweepState)
+    return tracker.work.table(sweep_space(cluster), SweepState)
 
 
 class Sweep:

@@ -11,10 +11,14 @@ from msgspec import Struct
 from jobtail.model.changes import TOTALS_SPACE
 from jobtail.model.node_states import summary_state
 from jobtail.model.states import stage
+from jobtail.model.times import MINUTE, brief_duration
 from jobtail.store import StoreReader
 from jobtail.tracking.health import Health
 from jobtail.tracking.managers.run import Run
 from jobtail.tracking.nodes import TrackedNode, node_space
+from jobtail.tracking.sweeps import SweepState, seconds_behind, sweep_space
+
+_FAR_BEHIND = 10 * MINUTE
 
 
 class SourceRow(Struct):
@@ -24,6 +28,7 @@ class SourceRow(Struct):
     last_success: int | None
     note: str | None
     last_data: int | None = None  # a file can be readable and yet not have been written for hours
+    accounting_behind_seconds: int | None = None
 
 
 class StallRow(Struct):
@@ -65,11 +70,15 @@ def _read(store: StoreReader, only: str | None) -> Status:
     status = Status([], _job_stalls(store, only), {}, {}, [], store.has_daemon(), store.written_at())
     for name, health in sorted(store.space("source", Health).items()):
         if only in (None, health.cluster):
-            status.sources.append(
-                SourceRow(
-                    name, health.cluster, health.is_up, health.last_success, _note(health), health.last_data
-                )
-            )
+            sweep = store.space(sweep_space(health.cluster), SweepState).get(name)
+            row = SourceRow(name, health.cluster, health.is_up, health.last_success, _note(health))
+            row.last_data, row.accounting_behind_seconds = health.last_data, seconds_behind(sweep, health)
+            # Between two passes it is behind by their interval, which is no news.
+            is_late = sweep and (sweep.cursor or not health.queries.get("sacct"))
+            if is_late and not health.error and (behind := row.accounting_behind_seconds or 0) > _FAR_BEHIND:
+                lag = f"accounting is {brief_duration(behind)} behind, so some ends have yet to be told"
+                row.note = f"{row.note}; {lag}" if row.note else lag
+            status.sources.append(row)
     totals = store.space(TOTALS_SPACE, dict[str, int])
     for cluster in sorted({source.cluster for source in status.sources}):
         if jobs := totals.get(cluster):

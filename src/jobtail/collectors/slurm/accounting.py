@@ -16,6 +16,7 @@ from jobtail.model.times import HOUR
 from jobtail.pipeline.gate import Gate
 from jobtail.pipeline.slurm_accounting import AccountingRound
 from jobtail.pipeline.slurm_sweep import sweep_states
+from jobtail.tracking.sweeps import seconds_behind
 from jobtail.tracking.tracker import Tracker
 
 _POLLS_BETWEEN_SWEEPS = 10
@@ -58,5 +59,5 @@ class AccountingCollector(WindowCollector):
     def fill(cls, tracker: Tracker, page: Samples) -> None:
         for source, health in tracker.health.table.live.items():
             state = sweep_states(tracker, health.cluster).live.get(source)
-            if state and health.polled_at and cls.name in health.queries.keys() - health.turned_off.keys():
-                page.set(BEHIND, (health.cluster, source), max(0, health.polled_at - state.reached))
+            if (behind := seconds_behind(state, health)) is not None:
+                page.set(BEHIND, (health.cluster, source), behind)

@@ -19,7 +19,7 @@ from jobtail.pipeline.gate import Gate
 from jobtail.pipeline.slurm_accounting import AccountingRound, Window, has_been_polled
 
 _SHORTEST, _FIRST, _LONGEST = 10, 6 * HOUR, 7 * DAY
-_MANY_JOBS = 20_000  # in one window
+_FEW_JOBS, _MANY_JOBS = 1000, 20_000  # in one window
 _WINDOWS_BEFORE_GROWING_AGAIN = 20
 _REST_FOR_EACH_SECOND = 4  # so that catching up keeps the database busy a fifth of the time
 _LEAST_PAUSE = 0.2
@@ -81,7 +81,9 @@ class WindowCollector(Collector[SlurmSettings]):
                 return None
             self.tools.wake(self.name, True)
             raise
-        was_heavy = len(reply.jobs) > _MANY_JOBS or time.monotonic() - began > self.settings.timeout / 4
+        # A database that is slow to give a few jobs is no faster for a shorter window.
+        was_slow = time.monotonic() - began > self.settings.timeout / 4
+        was_heavy = len(reply.jobs) > (_FEW_JOBS if was_slow else _MANY_JOBS)
         self._holds_for -= 1
         if was_heavy:
             self.longest = max(length // 2, _SHORTEST)
