@@ -17,7 +17,7 @@ KINDS = ("squeue", "scontrol")
 _SOURCE = '[[source]]\nkind = "{}"\ninterval = "{}s"\naccounting_interval = "3s"\nnode_interval = "10s"\n'
 # At the longest, most jobs come and go between two polls.
 _INTERVALS = (1, 3, 12)
-_REQUEUE = re.compile(r"(?i)(9 of )?requeu(?:ing|e job) JobId=(?:(\d+(?:_\d+)?)\b(?!\+)|\d+\+\d+\((\d+)\))")
+_REQUEUE = re.compile(r"(?i)(9 of )?requeu(?:ing|e job|e) JobId=(?:(\d+(?:_\d+)?)\b(?!\+)|\d+\+\d+\((\d+)\))")
 _SACCT = "JobID,JobIDRaw,DBIndex,State,ExitCode,NodeList,ElapsedRaw,Submit,Start,End"
 
 

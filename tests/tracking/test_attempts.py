@@ -374,3 +374,10 @@ def test_a_requeue_that_never_gets_a_row_is_counted_though_its_job_has_left():
     for minute in (2, 5):
         bench.poll(minute, accounts=other)
     assert counted(bench, "attempt_ends", "cause") == {"(none)": 1, "(unknown)": 1, "cancelled": 1}
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_name_keeps_the_quotes_that_accounting_changes(is_listed):
+    bench, failed = begun(FIRST.but(name='a"b')), FIRST.but(state="FAILED", name='a"b', end=T0 + 9)
+    (event,) = bench.poll(1, *[failed] * is_listed, accounts=accounts(failed.but(name="a`b")))
+    assert [(event["name"],)] == rows(bench, "name") == [('a"b',)]

@@ -33,6 +33,14 @@ def _fill(job: Job, known: Job, fields: Iterable[str]) -> None:
             setattr(job, field, getattr(known, field))
 
 
+def _fill_identity(job: Job, known: Job) -> None:
+    _fill(job, known, _OF_JOB)
+    if job.name != known.name or job.work_dir != known.work_dir:
+        for field in ("name", "work_dir"):  # slurmdbd stores a double quote as a backtick
+            if (text := getattr(known, field)) and text.replace('"', "`") == getattr(job, field):
+                setattr(job, field, text)
+
+
 def drop_empty_reason(job: Job) -> None:
     """Slurm prints "None" where there is no reason."""
     if job.reason == "None":
@@ -42,7 +50,7 @@ def drop_empty_reason(job: Job) -> None:
 def carry_over(known: Job, job: Job) -> Job:
     """A newer record from a queue, with what it lacks taken from the known one."""
     merged = structs.replace(job, is_cron=job.is_cron or known.is_cron)
-    _fill(merged, known, _OF_JOB)
+    _fill_identity(merged, known)
     # During a requeue's cleanup, the record has the next attempt's count and the last one's node.
     is_same_attempt = job.restarts is None or (job.restarts == known.restarts and known.state not in PHASES)
     if is_same_attempt and stage(known.state) == 1 <= stage(job.state):
@@ -124,7 +132,7 @@ def from_row(known: Job, row: AccountingRow, number: int) -> Job:
     job = structs.replace(
         row.job, array=known.array, restarts=number - 1, is_cron=row.job.is_cron or known.is_cron
     )
-    _fill(job, known, _OF_JOB)
+    _fill_identity(job, known)
     if row.is_stub:
         _fill(job, known, ("time_limit_seconds",))
     is_same_end = known.state in END_STATES and job.restarts == (known.restarts or 0)
