@@ -1,53 +1,90 @@
-# max_over_time carries an alert across a restart of jobtail, so that it is not sent twice.
+# Every alert has an `audience`, owner or operator, and an `incident`. Alertmanager routes on the first and
+# groups by the second. An owner's alert also has `user`.
+#
+# The *_over_time functions carry an alert across a restart of jobtail, so that it is not sent twice.
 groups:
+  # In these, job_id "(other)" stands for the rest of a user's many like jobs. What follows each `or` serves
+  # a daemon that is older than this file.
   - name: jobtail-jobs
     rules:
       - alert: JobCancelled
         expr: |
-          time() - max by (cluster, job_id, user, state, exit_code) (
-            max_over_time(jobtail_job_end_recorded_timestamp_seconds{state="CANCELLED"}[15m])
-          ) < 900
-        labels: {severity: info}
+          (
+            max by (cluster, job_id, user, account, partition, state, exit_code, cause) (
+              max_over_time(jobtail_recently_ended_jobs{state="CANCELLED"}[15m])
+            )
+            or on (cluster, job_id, user, state) group by (cluster, job_id, user, state, exit_code) (
+              max_over_time(jobtail_job_end_recorded_timestamp_seconds{state="CANCELLED"}[15m])
+            )
+          )
+          and on (cluster, job_id, user, state, exit_code)
+          time() - max_over_time(jobtail_job_end_recorded_timestamp_seconds{state="CANCELLED"}[15m]) < 900
+        labels: {audience: owner, incident: cancelled, severity: info}
         annotations:
-          summary: "Job {{ $labels.job_id }} of {{ $labels.user }} was cancelled, exit {{ $labels.exit_code }}"
+          summary: >-
+            {{ if eq $labels.job_id "(other)" }}{{ printf "%.0f" $value }} more jobs of {{ $labels.user }} were cancelled
+            {{- else if gt $value 1.0 }}{{ printf "%.0f" $value }} tasks of array {{ $labels.job_id }} of {{ $labels.user }} were cancelled
+            {{- else }}Job {{ $labels.job_id }} of {{ $labels.user }} was cancelled, exit {{ $labels.exit_code }}{{ end }}
+          description: &why >-
+            {{ if match "^[a-z]" $labels.cause }}Cause: {{ reReplaceAll "_" " " $labels.cause }}. {{ end }}Run: jobtail
+            {{ if eq $labels.job_id "(other)" }}jobs --failed --user {{ $labels.user }}{{ else }}why {{ $labels.job_id }}{{ end }}
           runbook_url: docs/alerts.md#jobcancelled
 
-      # bottomk makes one alert of an array whose tasks end in several ways.
       - alert: JobFailed
         expr: |
-          time() - bottomk by (cluster, job_id) (1, max by (cluster, job_id, user, state, exit_code) (
-            max_over_time(jobtail_job_end_recorded_timestamp_seconds{
-              state=~"FAILED|TIMEOUT|OUT_OF_MEMORY|NODE_FAIL|BOOT_FAIL|DEADLINE"
-            }[15m])
-          )) < 900
-        labels: {severity: warning}
+          (
+            max by (cluster, job_id, user, account, partition, state, exit_code, cause) (
+              max_over_time(jobtail_recently_ended_jobs{state!~"CANCELLED|PREEMPTED"}[15m])
+            )
+            or on (cluster, job_id, user, state) group by (cluster, job_id, user, state, exit_code) (
+              max_over_time(jobtail_job_end_recorded_timestamp_seconds{state!~"CANCELLED|PREEMPTED"}[15m])
+            )
+          )
+          and on (cluster, job_id, user, state, exit_code)
+          time() - max_over_time(jobtail_job_end_recorded_timestamp_seconds{state!~"CANCELLED|PREEMPTED"}[15m]) < 900
+        labels:
+          audience: owner
+          incident: failed
+          # The operator is paged for the node. The owner only has to submit the job again.
+          severity: '{{ if eq $labels.cause "node_failure" }}info{{ else }}warning{{ end }}'
         annotations:
-          summary: "Job {{ $labels.job_id }} of {{ $labels.user }} ended {{ $labels.state }}, exit {{ $labels.exit_code }}"
+          summary: >-
+            {{ if eq $labels.job_id "(other)" }}{{ printf "%.0f" $value }} more jobs
+            {{- else if gt $value 1.0 }}{{ printf "%.0f" $value }} tasks of array {{ $labels.job_id }}
+            {{- else }}Job {{ $labels.job_id }}{{ end }} of {{ $labels.user }} ended {{ $labels.state }},
+            {{ if gt $value 1.0 }}the first with {{ end }}exit {{ $labels.exit_code }}
+          description: *why
           runbook_url: docs/alerts.md#jobfailed
 
       - alert: JobStalled
         expr: |
-          bottomk by (cluster, job_id) (1, min by (cluster, job_id, user, reason) (
-            min_over_time(jobtail_job_stalled_since_timestamp_seconds[5m])
-          ))
-        labels: {severity: warning}
+          max by (cluster, job_id, user, account, partition, reason, source) (max_over_time(jobtail_stalled_jobs[5m]))
+          or on (cluster, job_id, user, reason) (
+            group by (cluster, job_id, user, reason) (max_over_time(jobtail_job_stalled_since_timestamp_seconds[5m]))
+            unless on (cluster, job_id, user) max_over_time(jobtail_job_waiting_on_own_limit[5m])
+          )
+        labels: {audience: owner, incident: stalled, severity: warning}
         annotations:
-          summary: "Job {{ $labels.job_id }} of {{ $labels.user }} is stalled: {{ $labels.reason }}"
+          summary: >-
+            {{ if eq $labels.job_id "(other)" }}Many jobs of {{ $labels.user }} are
+            {{- else }}Job {{ $labels.job_id }} of {{ $labels.user }} is{{ end }} stalled: {{ $labels.reason }}
+          description: &why_stalled >-
+            Run: jobtail
+            {{ if eq $labels.job_id "(other)" }}jobs --stalled --user {{ $labels.user }}{{ else }}why {{ $labels.job_id }}{{ end }}
           runbook_url: docs/alerts.md#jobstalled
 
-      - alert: JobFailureSpike
+      # As a user's other jobs end and start, Slurm gives such a job other reasons for a while. Hence the hour.
+      - alert: JobWaitsOnOwnLimit
         expr: |
-          sum by (cluster) (
-            increase(jobtail_job_ends_total{state=~"FAILED|OUT_OF_MEMORY|NODE_FAIL|BOOT_FAIL"}[15m])
-          ) >= 20
-          and
-          sum by (cluster) (
-            increase(jobtail_job_ends_total{state=~"FAILED|OUT_OF_MEMORY|NODE_FAIL|BOOT_FAIL"}[15m])
-          ) > 0.5 * sum by (cluster) (increase(jobtail_job_ends_total[15m]))
-        labels: {severity: critical}
+          group by (cluster, job_id, user, limit) (max_over_time(jobtail_job_waiting_on_own_limit[1h]))
+          and on (cluster, job_id, user) max_over_time(jobtail_job_stalled_since_timestamp_seconds[5m])
+        labels: {audience: owner, incident: stalled, severity: info}
         annotations:
-          summary: "Over half of the jobs ending on {{ $labels.cluster }} are failing"
-          runbook_url: docs/alerts.md#jobfailurespike
+          summary: >-
+            {{ if eq $labels.job_id "(other)" }}Many jobs of {{ $labels.user }} have waited long on their own limits
+            {{- else }}Job {{ $labels.job_id }} of {{ $labels.user }} has waited long on the limit {{ $labels.limit }}{{ end }}
+          description: *why_stalled
+          runbook_url: docs/alerts.md#jobwaitsonownlimit
 
   - name: jobtail-managers
     rules:
@@ -57,9 +94,13 @@ groups:
             min_over_time(jobtail_manager_stalled_since_timestamp_seconds[5m])
           )
         labels:
+          audience: owner
+          incident: "manager {{ $labels.project }}"
+          user: "{{ $labels.owner }}"
           severity: '{{ if eq $labels.reason "no_completions" }}info{{ else }}warning{{ end }}'
         annotations:
           summary: "Manager {{ $labels.project }} of {{ $labels.owner }} is stalled: {{ $labels.reason }}"
+          description: "Run: jobtail managers"
           runbook_url: docs/alerts.md#managerstalled
 
       - alert: ManagerSilent
@@ -67,9 +108,14 @@ groups:
           min by (cluster, project, owner, host, port) (
             min_over_time(jobtail_manager_silent_since_timestamp_seconds[5m])
           )
-        labels: {severity: warning}
+        labels: &manager
+          audience: owner
+          incident: "manager {{ $labels.project }}"
+          user: "{{ $labels.owner }}"
+          severity: warning
         annotations:
           summary: "Manager {{ $labels.project }} of {{ $labels.owner }} has gone silent with tasks left"
+          description: "Run: jobtail managers"
           runbook_url: docs/alerts.md#managersilent
 
       # Workers end with their batch jobs all the time, so only the loss of half the pool is news.
@@ -82,19 +128,156 @@ groups:
           ), 2)
           and
           sum by (cluster, project, owner, host, port) (jobtail_manager_tasks{state=~"waiting|on_workers"}) > 0
-        labels: {severity: warning}
+        labels: *manager
         annotations:
           summary: "Manager {{ $labels.project }} of {{ $labels.owner }} lost half its workers in 5 minutes"
+          description: "Run: jobtail jobs --failed --user {{ $labels.owner }}"
           runbook_url: docs/alerts.md#workerslost
+
+  - name: jobtail-cluster
+    rules:
+      # It has no state, so that a node that goes from NOT_RESPONDING to DOWN stays one alert. It outlasts
+      # the alerts that it inhibits by a minute, or they would be sent as it ends.
+      - alert: NodeDown
+        expr: |
+          min by (cluster, node) (
+            min_over_time(jobtail_node_unavailable_since_timestamp_seconds{state!~"DRAIN|MAINTENANCE"}[6m])
+          )
+        labels: &nodes {audience: operator, incident: nodes, severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} is down, failing or not responding"
+          description: &see_node "Run: jobtail nodes '{{ $labels.node }}'"
+          runbook_url: docs/alerts.md#nodedown
+
+      - alert: NodeDrained
+        expr: |
+          min by (cluster, node) (min_over_time(jobtail_node_unavailable_since_timestamp_seconds{state="DRAIN"}[5m]))
+        labels: *nodes
+        annotations:
+          summary: "Node {{ $labels.node }} is drained or draining"
+          description: *see_node
+          runbook_url: docs/alerts.md#nodedrained
+
+      - alert: NodeFlapping
+        expr: max by (cluster, node) (max_over_time(jobtail_node_flapping_outages[5m]))
+        labels: *nodes
+        annotations:
+          summary: "Node {{ $labels.node }} has gone out of service {{ $value }} times in a day"
+          description: *see_node
+          runbook_url: docs/alerts.md#nodeflapping
+
+      - alert: NodeSuspect
+        expr: min by (cluster, node) (min_over_time(jobtail_node_suspect_since_timestamp_seconds[5m]))
+        labels: {audience: operator, incident: nodes, severity: critical}
+        annotations:
+          summary: "Several users' jobs fail on node {{ $labels.node }}, and not elsewhere"
+          description: *see_node
+          runbook_url: docs/alerts.md#nodesuspect
+
+      - alert: JobsStuckOnNode
+        expr: max by (cluster, node) (max_over_time(jobtail_node_stuck_jobs[5m]))
+        labels: *nodes
+        annotations:
+          summary: "Jobs on {{ $labels.node }} are stuck as they start or end"
+          description: "Run: jobtail jobs --stalled --node '{{ $labels.node }}'"
+          runbook_url: docs/alerts.md#jobsstuckonnode
+
+      # Each user has one vote, and at most 10 failures. Jobs that died with their nodes are NodeDown's to tell.
+      - alert: JobFailureSpike
+        expr: |
+          max by (cluster, kind) (
+            last_over_time(jobtail_recent_failing_users[5m]) >= 3
+              > ignoring (kind) group_left 0.5 * last_over_time(jobtail_recent_users[5m])
+            and last_over_time(jobtail_recent_failures[5m]) >= 20
+            unless (
+              last_over_time(jobtail_recent_failures{kind="node"}[5m]) and on (cluster)
+              last_over_time(jobtail_node_unavailable_since_timestamp_seconds{state!~"DRAIN|MAINTENANCE"}[20m])
+            )
+          )
+        labels: {audience: operator, incident: failures, severity: critical}
+        annotations:
+          summary: >-
+            On {{ $labels.cluster }}, most jobs of {{ $value }} users are failing
+            {{- if eq $labels.kind "node" }} with their nodes{{ end }}
+          description: "Run: jobtail report --by node --failed --since 15m"
+          runbook_url: docs/alerts.md#jobfailurespike
+
+      # Over half of the usable CPUs are idle, and the mean waiting job would fit in what is idle.
+      - alert: QueueStarved
+        expr: |
+          max by (cluster, partition) (
+            jobtail_partition_waiting_jobs > 0
+            and ignoring (state) jobtail_partition_cpus{state="idle"}
+              > ignoring (state) jobtail_partition_cpus{state="allocated"}
+            and ignoring (state) jobtail_partition_cpus{state="idle"}
+              >= ignoring (state) jobtail_partition_waiting_cpus / jobtail_partition_waiting_jobs
+            unless ignoring (state) jobtail_partition_memory_bytes{state="idle"}
+              < ignoring (state) jobtail_partition_waiting_memory_bytes / jobtail_partition_waiting_jobs
+            unless sum without (type, state) (jobtail_partition_gpus{state="idle"})
+              < jobtail_partition_waiting_gpus / jobtail_partition_waiting_jobs
+            unless on (cluster, partition) increase(jobtail_job_wait_seconds_count[15m]) > 0
+            unless on (cluster) (
+              jobtail_reservation_start_timestamp_seconds < time() + 86400 and jobtail_reservation_maintenance == 1
+            )
+            unless on (cluster) (jobtail_source_up == 0 and on (cluster, source) jobtail_source_query_up)
+          )
+        for: 45m
+        labels: {audience: operator, incident: queue, severity: warning}
+        annotations:
+          summary: "No job starts in {{ $labels.partition }}, though {{ $value }} wait and most of its CPUs are idle"
+          description: "Run: jobtail jobs --state PENDING --partition {{ $labels.partition }}"
+          runbook_url: docs/alerts.md#queuestarved
+
+      # slurmctld serves at most 256 calls at once.
+      - alert: ControllerBehind
+        expr: |
+          group by (cluster) (
+            avg_over_time(jobtail_scheduler_threads[5m]) >= 128
+            or avg_over_time(jobtail_scheduler_agent_queue_size[5m]) >= 1000
+          )
+        for: 10m
+        labels: &sources {audience: operator, incident: sources, severity: warning}
+        annotations:
+          summary: "The controller of {{ $labels.cluster }} is not keeping up with its calls or its messages to nodes"
+          description: "Run: sdiag"
+          runbook_url: docs/alerts.md#controllerbehind
+
+      - alert: AccountingDown
+        expr: |
+          group by (cluster, source) (
+            last_over_time(jobtail_source_query_up{query="sacct"}[5m]) == 0
+            unless last_over_time(jobtail_source_query_off[5m])
+            and ignoring (query) last_over_time(jobtail_source_up[5m]) == 1
+          )
+        for: 10m
+        labels: {audience: operator, incident: sources, severity: critical}
+        annotations:
+          summary: "The controller of {{ $labels.cluster }} answers, but sacct fails"
+          description: "Run: sacctmgr show cluster"
+          runbook_url: docs/alerts.md#accountingdown
+
+      - alert: AccountingBehind
+        expr: |
+          group by (cluster) (
+            last_over_time(jobtail_scheduler_accounting_queue_size[5m]) >= 1000
+            or last_over_time(jobtail_source_accounting_behind_seconds[5m]) > 7200
+          )
+        for: 15m
+        labels: *sources
+        annotations:
+          summary: "Accounting on {{ $labels.cluster }} is behind, so jobs' ends and causes are late"
+          description: "Run: sdiag | grep DBD"
+          runbook_url: docs/alerts.md#accountingbehind
 
   - name: jobtail-itself
     rules:
       - alert: SourceDown
-        expr: max by (cluster, source) (jobtail_source_up) == 0
+        expr: max by (cluster, source) (last_over_time(jobtail_source_up[4m])) == 0
         for: 5m
-        labels: {severity: critical}
+        labels: {audience: operator, incident: sources, severity: critical}
         annotations:
           summary: "jobtail cannot read source {{ $labels.source }}"
+          description: "Run: jobtail status"
           runbook_url: docs/alerts.md#sourcedown
 
       # Either its polls have stopped finishing, or its captures grew in the last day and have stopped.
@@ -108,25 +291,64 @@ groups:
               (3600 < time() - jobtail_source_last_data_timestamp_seconds < 86400 and jobtail_source_files)
             )
             and jobtail_source_up == 1
+            unless on (instance) jobtail_store_writable == 0
           )
         for: 5m
-        labels: {severity: warning}
+        labels: *sources
         annotations:
           summary: "Source {{ $labels.source }} has stopped giving new snapshots"
+          description: "Run: jobtail status"
           runbook_url: docs/alerts.md#sourcestale
+
+      - alert: QueryFailing
+        expr: |
+          group by (cluster, source, query) (
+            last_over_time(jobtail_source_query_up{query!="sacct"}[5m]) == 0
+            unless last_over_time(jobtail_source_query_off[5m])
+            and ignoring (query) last_over_time(jobtail_source_up[5m]) == 1
+          )
+        for: 30m
+        labels: *sources
+        annotations:
+          summary: "The {{ $labels.query }} query of source {{ $labels.source }} keeps failing"
+          description: "Run: jobtail status"
+          runbook_url: docs/alerts.md#queryfailing
 
       - alert: StoreUnwritable
         expr: jobtail_store_writable == 0
         for: 2m
-        labels: {severity: critical}
+        labels: &blind {audience: operator, incident: jobtail, severity: critical}
         annotations:
           summary: "jobtail on {{ $labels.instance }} cannot write its store, and has paused"
+          description: &see_log "Run: journalctl -u jobtail -p warning"
           runbook_url: docs/alerts.md#storeunwritable
 
       - alert: JobtailDown
         expr: up{job="jobtail"} == 0 or absent(up{job="jobtail"})
         for: 5m
-        labels: {severity: critical}
+        labels: *blind
         annotations:
           summary: "Prometheus cannot scrape jobtail"
+          description: "Run: systemctl status jobtail"
           runbook_url: docs/alerts.md#jobtaildown
+
+      # One owner's bad address is no outage, so it must have sent nothing at all.
+      - alert: NotificationsFailing
+        expr: |
+          sum by (instance, rule) (increase(jobtail_notifications_total{outcome="failed"}[15m])) > 0
+          unless sum by (instance, rule) (increase(jobtail_notifications_total{outcome="sent"}[1h])) > 0
+        for: 30m
+        labels: &degraded {audience: operator, incident: jobtail, severity: warning}
+        annotations:
+          summary: "jobtail's rule {{ $labels.rule }} cannot deliver its messages"
+          description: *see_log
+          runbook_url: docs/alerts.md#notificationsfailing
+
+      - alert: ReloadRefused
+        expr: jobtail_config_last_reload_successful == 0
+        for: 15m
+        labels: *degraded
+        annotations:
+          summary: "jobtail on {{ $labels.instance }} refused its new configuration, and would not start with it"
+          description: "Run: jobtail check"
+          runbook_url: docs/alerts.md#reloadrefused

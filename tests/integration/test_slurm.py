@@ -61,17 +61,17 @@ def test_a_cancel_is_one_event_and_one_notification_across_a_restart(lab, tmp_pa
     ):
 
         def notified(job_id):
-            return [post for post in webhook.posts if post["groupLabels"].get("job_id") == job_id]
+            return [post for post in webhook.posts if post["commonLabels"].get("job_id") == job_id]
 
-        def cancel_one():
-            job_id = lab.submit("sleep 600")
+        def cancel_one(user):
+            job_id = lab.submit("sleep 600", user=user)
             reaches(daemon, job_id, "RUNNING")
             time.sleep(1)  # until its script has started, a job ends with no signal
-            lab.run("scancel", job_id)
+            lab.run("scancel", job_id, user=user)
             until(lambda: notified(job_id), 60)
             return job_id
 
-        job_id = cancel_one()
+        job_id = cancel_one("alice")
         (counted,) = query('jobtail_job_transitions_total{from="RUNNING",to="CANCELLED"}')
         assert counted["value"][1] == "1"
 
@@ -79,7 +79,7 @@ def test_a_cancel_is_one_event_and_one_notification_across_a_restart(lab, tmp_pa
         until(lambda: query("up == 0 and max_over_time(up[4s]) == 0"))
         daemon.start()
         daemon.started()
-        cancel_one()  # by the time this one is told, a repeat of the first would have been
+        cancel_one("bob")  # by the time this one is told, a repeat of the first would have been
 
         (end,) = of_kind(daemon.events(), "job_state_changed", job_id=job_id, to="CANCELLED")
         assert (end["from"], end["exit_code"], end["signal"]) == ("RUNNING", "0:15", "SIGTERM")

@@ -1,6 +1,11 @@
-"""Real Prometheus and Alertmanager on loopback, with the files that deploy/ ships."""
+"""Real Prometheus and Alertmanager on loopback, with the files that deploy/ ships.
+
+When `hurried`, scrapes and evaluations are a second apart, each minute of a rule's `for` is a second, and
+Alertmanager sends again after 2 seconds in place of 5 minutes, which can only make for more messages.
+"""
 
 import json
+import re
 import subprocess
 import urllib.parse
 import urllib.request
@@ -30,39 +35,63 @@ def _serving(program, folder, *options):
         subprocess.Popen([program, f"--web.listen-address=127.0.0.1:{port}", *options], stderr=log) as server,
     ):
         try:
-            until(is_ready)
+            until(is_ready, 90)
             yield port
         finally:
             server.kill()
 
 
 @contextmanager
-def alertmanager(folder, webhook):
-    config = yaml.safe_load((ROOT / "deploy/alertmanager/alertmanager.yml").read_text())
-    config["route"] |= {"group_wait": "1s", "group_interval": "1s"}
-    config["receivers"][0]["webhook_configs"][0]["url"] = webhook
+def alertmanager(folder, webhook, hurried=True, receivers=()):
+    """Both audiences go to `webhook`, but for those that `receivers` replace. Gives the port."""
+    shipped = (ROOT / "deploy/alertmanager/alertmanager.yml").read_text()
+    config = yaml.safe_load(shipped.replace("http://127.0.0.1:5001", webhook))
+    config["receivers"] = list({one["name"]: one for one in (*config["receivers"], *receivers)}.values())
+    if hurried:
+        config["route"] |= {"group_wait": "3s", "group_interval": "2s"}
     (folder / "alertmanager.yml").write_text(yaml.safe_dump(config))
     options = (f"--config.file={folder}/alertmanager.yml", f"--storage.path={folder}/alerts")
     with _serving("prometheus-alertmanager", folder, "--cluster.listen-address=", *options) as port:
         yield port
 
 
+def inhibited(alertmanager_port):
+    """The labels of the alerts that another one silences."""
+    with _open(f"http://127.0.0.1:{alertmanager_port}/api/v2/alerts") as reply:
+        return [alert["labels"] for alert in json.load(reply) if alert["status"]["inhibitedBy"]]
+
+
 @contextmanager
-def prometheus(folder, target_port, alertmanager_port=None):
-    """Gives a function that runs a query."""
+def prometheus(folder, target_port, alertmanager_port=None, hurried=True):
+    """Gives a function that runs a query, with the other parameters of Prometheus's API."""
     config = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.yml").read_text())
-    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-    config["rule_files"] = [str(ROOT / "deploy/prometheus" / name) for name in config["rule_files"]]
+    if hurried:
+        config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    for name in config["rule_files"]:
+        rules = (ROOT / "deploy/prometheus" / name).read_text()
+        (folder / name).write_text(re.sub(r"(for: \d+)m", r"\1s", rules) if hurried else rules)
     config["scrape_configs"][0]["static_configs"][0]["targets"] = [f"127.0.0.1:{target_port}"]
     receivers = [f"127.0.0.1:{alertmanager_port}"] if alertmanager_port else []
     config["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = receivers
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-    options = (f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/series")
-    with _serving("prometheus", folder, "--rules.alert.resend-delay=1s", *options) as port:
+    options = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/series"]
+    options += ["--rules.alert.resend-delay=5s"] * hurried
+    with _serving("prometheus", folder, *options) as port:
 
-        def query(expression):
-            address = f"http://127.0.0.1:{port}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
-            with _open(address) as reply:
+        def query(expression, **parameters):
+            route = "query_range" if "step" in parameters else "query"
+            form = urllib.parse.urlencode({"query": expression, **parameters}).encode()
+            with _open(f"http://127.0.0.1:{port}/api/v1/{route}", form) as reply:
                 return json.load(reply)["data"]["result"]
 
         yield query
+
+
+def messages(posts, cluster):
+    """What each operator or owner was sent, resolutions aside: for each message, its firing alerts."""
+    sent = {}
+    for post in posts:
+        if post["status"] == "firing" and post["groupLabels"].get("cluster") == cluster:
+            to = "operators" if post["receiver"] == "operators" else post["groupLabels"]["user"]
+            sent.setdefault(to, []).append([alert for alert in post["alerts"] if alert["status"] == "firing"])
+    return sent

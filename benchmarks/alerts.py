@@ -1,0 +1,102 @@
+"""Counts the messages that incidents cause, on real Slurm, Prometheus and Alertmanager. Needs root.
+
+    python -m benchmarks.alerts
+
+Every interval is the shipped one, so it takes about half an hour, nearly all of it waiting.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+
+from tests.labs.monitoring import alertmanager, messages, prometheus
+from tests.labs.slurm import SlurmLab
+from tests.support import until
+from tests.support.process import RunningDaemon
+from tests.support.web_server import WebServer
+
+SETTINGS = "SlurmdTimeout=120\nPartitionName=shared Nodes=node01 OverSubscribe=FORCE:2 PreemptMode=OFF"
+ON_THE_NODE = ["ann", "ben", "cy", "dee", "eve"]
+USERS = ["canceller", "breaker", "flooder", "victim", "stalled", "unlucky", *ON_THE_NODE]
+# A poll, a scrape, an evaluation and a group's interval: by then, a further message would have come.
+QUIET_SECONDS = 30 + 15 + 15 + 300
+
+
+def add_users(lab):
+    for uid, user in enumerate(USERS, 3000):
+        lab.run("sh", "-c", f"echo {user}:x:{uid}:{uid}::/home/{user}:/bin/sh >>/etc/passwd", user="root")
+        lab.run("sh", "-c", f"echo {user}:x:{uid}: >>/etc/group", user="root")
+        lab.run("install", "-d", "-o", user, f"/home/{user}", user="root")
+        lab.run("sacctmgr", "-i", "add", "user", user, "account=physics", user="root")
+
+
+def submit_many(lab, user, count, options):
+    loop = f"for _ in $(seq {count}); do sbatch -o /dev/null {options} --wrap 'sleep 7200'; done"
+    lab.run("sh", "-ec", loop, user=user, timeout=3000)
+
+
+def cancelled_array(lab):
+    array = lab.submit("sleep 7200", "--array=1-300%20", "-o/dev/null", user="canceller")
+    time.sleep(40)
+    lab.run("scancel", array, user="canceller")
+
+
+def broken_array(lab):
+    lab.submit("sleep 2; exit 1", "--array=1-300%10", "-o/dev/null", user="breaker")
+    until(lambda: time.sleep(5) or not lab.run("squeue", "-h", "-u", "breaker"), 1800)
+
+
+def failure_in_a_flood(lab):
+    submit_many(lab, "flooder", 5050, "--hold")
+    lab.submit("sleep 3; no-such-program", user="victim")
+    lab.run("scancel", "-u", "flooder", user="flooder", timeout=900)
+
+
+def dead_node(lab):
+    for user in ON_THE_NODE:
+        submit_many(lab, user, 10, "-p shared --no-requeue")
+    until(lambda: time.sleep(2) or len(lab.run("squeue", "-h", "-t", "R", "-o", "%i").split()) == 50, 300)
+    time.sleep(40)
+    lab.stop("node01")
+    until(lambda: time.sleep(5) or not lab.run("squeue", "-h", "-t", "R"), 900)
+
+
+def controller_outage(lab):
+    failed = lab.submit("exit 0", user="stalled")
+    lab.submit("true", f"--dependency=afternotok:{failed}", user="stalled")
+    lab.submit("sleep 120; exit 3", user="unlucky")
+    time.sleep(60)
+    lab.stop("ctld")
+    time.sleep(480)
+    lab.start("ctld")
+
+
+def main():
+    with (
+        tempfile.TemporaryDirectory() as name,
+        SlurmLab((folder := Path(name)) / "lab", SETTINGS) as lab,
+        RunningDaemon(folder, '[[source]]\nkind = "squeue"\ncluster = "lab"\n', lab.path) as daemon,
+        WebServer() as webhook,
+        alertmanager(folder, webhook.url, hurried=False) as port,
+        prometheus(folder, daemon.port, port, hurried=False),
+    ):
+        add_users(lab)
+        for incidents in (
+            (cancelled_array, broken_array, failure_in_a_flood),
+            (dead_node,),
+            (controller_outage,),
+        ):
+            before = len(webhook.posts)
+            for incident in incidents:
+                incident(lab)
+            time.sleep(QUIET_SECONDS)
+            print(", ".join(incident.__name__ for incident in incidents))
+            for who, sent in ({"operators": []} | messages(webhook.posts[before:], "lab")).items():
+                print(f"  {who}: {len(sent)} messages")
+                for alerts in sent:
+                    words = alerts[0]["annotations"]
+                    print(f"    {len(alerts)} alerts: {words['summary']}. {words['description']}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
