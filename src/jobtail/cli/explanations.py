@@ -7,7 +7,7 @@ import click
 
 from jobtail.cli.tables import terminal_width
 from jobtail.explain.explanation import Explanation
-from jobtail.explain.log_tail import read_log_tail
+from jobtail.explain.log_tail import find_log_tail
 from jobtail.explain.words import label
 from jobtail.model.records import Job
 from jobtail.model.text import printable
@@ -47,7 +47,7 @@ def _wrapped(line: str, first_indent: str, later_indent: str) -> str:
 
 
 def _print_log(job: Job, lines: int) -> None:
-    tail = read_log_tail(job, lines)
+    tail = find_log_tail(job, lines)
     whose = f"{'task' if job.array else 'job'} {printable(label(job))}"
     if tail is None:
         click.echo(f"\nSlurm has not said where the log of {whose} is.")

@@ -67,7 +67,7 @@ def _say_failures(asking: Asking, told: Explanation, array: Submission, groups: 
         if rank < _GROUPS_ADVISED:
             own = Explanation([])
             advise_on_end(asking, own, example)
-            _advise_for(told, failure.tasks, own.advice)
+            _advise_for(told, failure.tasks, own.advice, is_alone=len(kinds) == 1 and not _any_waits(groups))
         if told.log_of is None and job.node_list:
             told.log_of = job
     if rest := told.failures[_GROUPS_SHOWN:]:
@@ -79,9 +79,16 @@ def _say_failures(asking: Asking, told: Explanation, array: Submission, groups: 
         told.advise(f"`jobtail why {label(told.log_of)}` explains one task.")
 
 
-def _advise_for(told: Explanation, tasks: str, advice: list[str]) -> None:
-    if advice:
-        which = "For task" if tasks.isdecimal() else "For each of tasks"
+def _any_waits(groups: list[TaskGroup]) -> bool:
+    return any(_standing(group) == "waiting" for group in groups)
+
+
+def _advise_for(told: Explanation, tasks: str, advice: list[str], is_alone: bool) -> None:
+    """Advice says which tasks it is for, unless no others are in question."""
+    if is_alone:
+        told.advise(*advice)
+    elif advice:
+        which = "For task" if tasks.isdecimal() else "For tasks"
         told.advise(f"{which} {_some(tasks, _TASKS_ADVISED)}: {' '.join(advice)}")
 
 
@@ -144,7 +151,7 @@ def _say_queued(asking: Asking, told: Explanation, array: Submission, groups: li
             own = Explanation([])
             say_wait(asking, own, example)
             told.say(*own.lines)
-            _advise_for(told, tasks_of_kind, own.advice)
+            _advise_for(told, tasks_of_kind, own.advice, is_alone=len(waiting) == 1 and not told.failures)
     for stall, kind in stalled.items():
         example = why.part(asking.store, array, kind[0].key)
         others = f", like {amount(_size(kind) - example.entry.count, 'other')}," * (

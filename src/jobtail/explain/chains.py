@@ -27,6 +27,8 @@ def say_chain(asking: Asking, told: Explanation, stored: StoredJob) -> None:
         told.say(
             f"Its dependency is {job.dependency}." if job.dependency else "Which job it needs is not known."
         )
+        if stored.state in END_STATES:
+            told.advise("Find the job that it waited for in `jobtail jobs --me --failed`, and mend that first.")
         return
     needs = "needed" if stored.state in END_STATES else "needs"
     waiters = ["It", *(f"Job {link.target}" for link in chain.links)]

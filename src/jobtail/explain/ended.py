@@ -10,13 +10,14 @@ from jobtail.queries import why
 from jobtail.store import StoredJob
 
 _ATTEMPTS_SHOWN = 3
+_IN_THE_ANSWER = ("it exited with", "it was killed by")  # evidence that the first line has already given
 
 
 def explain_end(asking: Asking, stored: StoredJob) -> Explanation:
     job = stored.entry.job
     told = Explanation([f"{title(job)} {causes.own_outcome(job)}."])
     told.say(causes.meaning(job))
-    if job.evidence and not job.evidence.startswith("it exited with"):  # the answer itself has the exit code
+    if job.evidence and not job.evidence.startswith(_IN_THE_ANSWER):
         told.say(f"Evidence: {job.evidence}.")
     ended = f" {when(job.end_time, asking.now)}" if job.end_time else ""
     if job.cause == "launch_failed":

@@ -10,7 +10,7 @@ import posixpath
 import re
 import stat
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Job
@@ -24,6 +24,7 @@ MOST_COLUMNS = 300
 _PATTERN = re.compile(r"%(\d{0,9})(.)", re.ASCII)
 _WIDEST_PADDING = 10  # Slurm pads no further, whatever is asked
 _NO_TASK = "4294967294"  # what %a stands for outside an array
+_EMPTY, _DISCARDED = "is empty", "keeps nothing; name a file with --output to see what the job prints"
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 
 
@@ -75,6 +76,8 @@ def read_log_tail(job: Job, lines: int = LINES, owner: int | None = None) -> Log
     if path is None:
         return None
     shown = printable(path)
+    if path == os.devnull:
+        return LogTail(shown, problem=_DISCARDED)
     try:
         data, is_whole = _read_end(path, owner)
     except FileNotFoundError:
@@ -89,10 +92,23 @@ def read_log_tail(job: Job, lines: int = LINES, owner: int | None = None) -> Log
         return LogTail(shown, problem="is not a valid path")
     found = data.decode("utf-8-sig", "replace").rstrip().split("\n")
     if found == [""]:
-        return LogTail(shown, problem="is empty" if is_whole else "ends in blank space")
+        return LogTail(shown, problem=_EMPTY if is_whole else "ends in blank space")
     if not is_whole:
         found[0] = "…" + found[0][-(MOST_COLUMNS - 1) :]
     return LogTail(shown, tuple(map(_harmless, found[-lines:])), len(found) > lines or not is_whole)
+
+
+def find_log_tail(job: Job, lines: int) -> LogTail | None:
+    """The error file's end. If that is empty, the output file's; if neither is named, that of the usual name."""
+    named = read_log_tail(job, lines)
+    if named is None:  # accounting does not name the files
+        other = structs.replace(job, stdout_path="slurm-%A_%a.out" if job.array else "slurm-%j.out")
+    elif named.problem in (_EMPTY, _DISCARDED):
+        other = structs.replace(job, stderr_path=None)
+    else:
+        return named
+    found = read_log_tail(other, lines)
+    return found if found and found.lines else named
 
 
 class _RefusedError(Exception):

@@ -8,6 +8,7 @@ from jobtail.model.times import MINUTE
 from jobtail.queries import why
 
 _NEARLY_ALL = 0.75
+_NO_OUTPUT_FILE = "0:53"
 
 
 def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) -> None:
@@ -24,6 +25,9 @@ def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) 
     others = why.neighbours(asking.store, cluster, job)
     if others is None:
         return
+    is_most = others.failed > (others.ended + others.own_completed) / 2
+    if not is_most and (job.cause in why.NOT_FAILURES or job.exit_code == _NO_OUTPUT_FILE):
+        return  # its end has a reason of its own, and some jobs fail on every busy node
     around = f"within {why.NEIGHBOUR_WINDOW // MINUTE} minutes of this one"
     if others.failed == 1:
         told.say(f"One other user's job failed on {others.node} too, {around}. That may be chance.")
@@ -31,7 +35,7 @@ def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) 
     share = "all" if others.failed == others.ended else f"{others.failed:,} of the"
     told.say(
         f"Other people's jobs failed on {others.node} too: {share} {others.ended:,} that ended there "
-        f"{around} ({amount(others.failed_users, 'user')})."
+        f"{around} ({amount(others.failed_users, 'user')})." + ("" if is_most else " That may be chance.")
     )
     nearly_all = others.failed >= (others.ended + others.own_completed) * _NEARLY_ALL
     if nearly_all and others.failed_users > 1 and job.cause not in why.NOT_FAILURES:

@@ -73,7 +73,7 @@ def say_wait(asking: Asking, told: Explanation, stored: StoredJob) -> None:
 
 def _say_contention(asking: Asking, told: Explanation, cluster: str, job: Job) -> None:
     reason, store = reason_word(job.reason), asking.store
-    if reason == "Licenses":
+    if job.licenses and reason in ("Licenses", "Resources", "Priority"):  # Slurm gives only the first obstacle
         contention.say_licenses(told, job, resources.licenses(store, cluster) or ())
     if reason in ("ReqNodeNotAvail", "Resources", "Priority"):
         contention.say_reservation(told, job, resources.reservations(store, cluster) or (), asking.now)

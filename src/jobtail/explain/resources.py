@@ -26,7 +26,7 @@ def _node_count(job: Job) -> int:
 def say_usage(told: Explanation, job: Job, ended: str) -> None:
     ran = f"It ran on {job.node_list}" if job.node_list else "It ran"
     if job.run_time_seconds is not None:
-        ran += f" for {span(job.run_time_seconds)}"
+        ran += f" for {span(job.run_time_seconds) if job.run_time_seconds else 'under a second'}"
     if job.run_time_seconds is not None and job.time_limit_seconds:
         ran += f" (its limit was {span(job.time_limit_seconds)})"
     told.say(ran + (f", and ended{ended}." if ended else "."))
@@ -68,7 +68,12 @@ def advise_on_memory(told: Explanation, job: Job, like: Needs, whose: str) -> No
     most = like.memory_bytes or 0
     wanted = max(2 * had if most <= had else 0, max(most, job.max_rss_bytes or 0) * _MARGIN)
     option = memory_option(wanted / _node_count(job))
-    known = f"; {whose} used up to {size(most)}" if most else ", and how much is needed is not known"
+    if most:
+        known = f"; {whose} used up to {size(most)}"
+    elif job.max_rss_bytes and job.max_rss_bytes > had:
+        known = f"; it had reached {size(job.max_rss_bytes)} when it was stopped"
+    else:
+        known = ", and how much is needed is not known"
     verb = "was" if job.cause == "out_of_memory" else "may have been"
     told.advise(f"{size(had)} of memory {verb} too little{known}. Try {option}.")
 

@@ -97,18 +97,24 @@ _BY_STATE = "GROUP BY +public_id, cluster, incarnation, state"
 
 def read_parts(store: StoreReader, where: Where, rest: str = "") -> list[JobPart]:
     query = f"SELECT {', '.join(_COLUMNS.values())} FROM jobs WHERE {where.sql} {rest}"
-    return _parts(store, query, where)
+    return _parts(store, query, where.values)
 
 
-def read_folded_parts(store: StoreReader, where: Where) -> list[JobPart]:
-    """One part for each state of each array."""
+def read_folded_parts(store: StoreReader, job: Submission, tests: Where) -> list[JobPart]:
+    """One part for each state, of the parts that pass the tests."""
     columns = ", ".join(_FOLDS.get(field, _SHARED).format(column) for field, column in _COLUMNS.items())
-    query = f"SELECT {columns} FROM jobs WHERE {where.sql} {_BY_STATE}"
-    return _parts(store, query, where)
+    where = job.where().also(f"+({tests.sql})", *tests.values)
+    select = f"SELECT {columns} FROM jobs WHERE {where.sql}"
+    # Most tasks complete. They are folded by themselves, in the table's order, as sorting them takes as long.
+    query = (
+        f"{select} AND state = 'COMPLETED' GROUP BY public_id "
+        f"UNION ALL {select} AND state != 'COMPLETED' GROUP BY state"
+    )
+    return _parts(store, query, where.values * 2)
 
 
-def _parts(store: StoreReader, query: str, where: Where) -> list[JobPart]:
-    parts = [JobPart(*row) for row in store.rows(query, where.values)]
+def _parts(store: StoreReader, query: str, values: tuple[object, ...]) -> list[JobPart]:
+    parts = [JobPart(*row) for row in store.rows(query, values)]
     running = [(part, part.running_from) for part in parts if part.running_from]
     seen = queues_seen_at(store) if running else {}
     for part, since in running:

@@ -5,7 +5,7 @@ only as far as the page goes. An array is listed if any of its tasks passes the 
 those tasks, except that `task_states` always tells of them all.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import Final
@@ -145,7 +145,7 @@ def job_condition(store: StoreReader, wanted: Filter, now: float) -> Where:
 def row_of(store: StoreReader, job: NamedJob) -> JobRow:
     """The row of one job, one task, or an array."""
     named = {job.submission.public_id: job.tasks}
-    parts = read_folded_parts(store, with_tasks(job.submission.where(), named))
+    parts = read_folded_parts(store, job.submission, with_tasks(Where(), named))
     if parts[0].tasks is None:
         return part_row(parts[0])
     if job.tasks is not None and len(job.tasks) == 1:
@@ -214,26 +214,24 @@ def _rows(
 ) -> Iterator[JobRow]:
     """`batch` says of each job whether it is an array."""
     plain = [job.public_id for job, is_array in batch.items() if not is_array]
-    folded = [job.public_id for job, is_array in batch.items() if is_array and not tasks]
-    parts: defaultdict[Submission, list[JobPart]] = defaultdict(list)
     found = read_parts(store, _by_id(plain, selection.parts).also("tasks IS NULL")) if plain else []
-    task_lists = {}
-    if folded:
-        found += read_folded_parts(store, _by_id(folded, selection.parts).also("tasks NOT NULL"))
-        if selection.parts != Where():
-            task_lists = read_task_lists(
-                store, with_tasks(Where().among("public_id", folded), selection.tasks)
-            )
-    for part in found:
-        parts[part.submission].append(part)
+    parts = {part.submission: part for part in reversed(found)}
     for job, is_array in batch.items():
-        own, only = parts[job], selection.tasks.get(job.public_id)
+        only = selection.tasks.get(job.public_id)
         if not is_array:
-            yield part_row(own[0])
+            yield part_row(parts[job])
         elif tasks or job.public_id in selection.unfolded:
             yield from task_rows(_first_tasks(store, job, selection.parts, most), only)
         else:
-            yield array_row(own, task_lists.get(job) or {part.state: part.tasks or "" for part in own}, only)
+            yield _array_row(store, job, selection.parts, only)
+
+
+def _array_row(store: StoreReader, array: Submission, tests: Where, only: TaskSet | None) -> JobRow:
+    parts = read_folded_parts(store, array, tests.also("tasks NOT NULL"))
+    if tests == Where():
+        return array_row(parts, {part.state: part.tasks or "" for part in parts}, only)
+    every_task = with_tasks(array.where(), {array.public_id: only})
+    return array_row(parts, read_task_lists(store, every_task)[array], only)
 
 
 def _first_tasks(store: StoreReader, array: Submission, tests: Where, most: int | None) -> list[JobPart]:

@@ -78,7 +78,7 @@ class NodeRow(Struct):
 class NodeList(Struct):
     rows: list[NodeRow]
     attempts_since: int | None  # None if no attempt is stored
-    known: int  # the nodes before any filter
+    example: str | None  # a node that is known, whatever the filter
     unknown: list[str]  # the names that were asked for, and are no node's
     notices: list[str]  # why states are missing or out of date
 
@@ -124,7 +124,8 @@ def find_nodes(store: StoreReader, wanted: NodeFilter, now: float) -> NodeList:
     chosen = [row for row in rows.values() if (not names or row.name in names) and _matches(row, wanted)]
     chosen.sort(key=lambda row: (row.cluster, _in_counting_order(row.name)))
     unknown = sorted(names - {name for _, name in rows}, key=_in_counting_order)
-    return NodeList(chosen, counted.since, len(rows), unknown, list(_notices(store, common.cluster)))
+    example = min((name for _, name in rows), default=None)
+    return NodeList(chosen, counted.since, example, unknown, list(_notices(store, common.cluster)))
 
 
 def _first_counted(store: StoreReader, wanted: Filter) -> int | None:
@@ -195,3 +196,9 @@ def _notices(store: StoreReader, cluster: str | None) -> Iterator[str]:
             yield f"Source {source} cannot ask for the nodes' states: {health.turned_off['nodes']}."
         elif not health.queries.get("nodes", True):
             yield f"Source {source} failed to read the nodes last time, so their states may be out of date."
+        elif health.polled_at and "nodes" not in health.queries and not _has_states(store, health.cluster):
+            yield f"Source {source} has not asked for the nodes' states. It does with `nodes = true`."
+
+
+def _has_states(store: StoreReader, cluster: str) -> bool:
+    return bool(store.space(node_space(cluster), TrackedNode))

@@ -57,7 +57,7 @@ class TaskGroup(NamedTuple):
     node_list: str | None
     size: int
     tasks: str  # in no order
-    key: str  # of one of them
+    key: str  # of one of them: the lowest, unless they completed
 
 
 def submission_of(stored: StoredJob) -> Submission:
@@ -91,9 +91,9 @@ def task_groups(store: StoreReader, array: Submission, wanted: TaskSet | None = 
     """The tasks that completed cleanly are one group, whatever their nodes. It saves sorting most rows."""
     query = f"""
         SELECT state, in_queue, cause, exit_code, CASE state WHEN 'PENDING' THEN reason END, stall, node_list,
-            sum(task_count), group_concat(nullif(tasks, '')), min(key)
-        FROM jobs WHERE {_ONE_JOB} AND NOT ({_CLEAN}) GROUP BY 1, 2, 3, 4, 5, 6, 7"""
-    groups = [TaskGroup(*row) for row in store.rows(query, array)]
+            sum(task_count), group_concat(nullif(tasks, '')), key, min(CAST(tasks AS INTEGER)) AS lowest
+        FROM jobs WHERE {_ONE_JOB} AND NOT ({_CLEAN}) GROUP BY 1, 2, 3, 4, 5, 6, 7 ORDER BY lowest"""
+    groups = [TaskGroup(*row[:-1]) for row in store.rows(query, array)]
     query = f"SELECT sum(task_count), group_concat(tasks), key FROM jobs WHERE {_ONE_JOB} AND {_CLEAN}"
     ((size, tasks, key),) = store.rows(query, array)
     if size:

@@ -86,11 +86,11 @@ def command(
         _print_nodes(found.rows)
         _print_summary(found, common.until)
     elif not found.unknown:
-        click.echo("No node matches." if found.known else _NO_NODES)
+        click.echo("No node matches." if found.example else _NO_NODES)
     if found.unknown:
-        click.echo(
-            f"Error: no such node is known: {clip(printable(', '.join(found.unknown)), 200)}", err=True
-        )
+        unknown = clip(printable(", ".join(found.unknown)), 200)
+        example = f"; `jobtail nodes` lists names, such as {printable(found.example)}" if found.example else ""
+        click.echo(f"Error: no such node is known: {unknown}{example}", err=True)
         sys.exit(1)
 
 

@@ -5,17 +5,19 @@ import time
 from pathlib import Path
 
 import click
+from msgspec import structs
 
 from jobtail.cli import rows as output
 from jobtail.cli.completion import complete_job
 from jobtail.cli.filter_options import chosen_filter
 from jobtail.cli.job_table import print_jobs
-from jobtail.cli.options import cluster_option, config_option, json_option, state_option
+from jobtail.cli.options import cluster_option, config_option, csv_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.cli.waiting import Waiter
 from jobtail.model.errors import JobtailError
 from jobtail.model.text import printable
 from jobtail.model.times import parse_duration
+from jobtail.queries.job_rows import JobRow
 from jobtail.queries.jobs import row_of
 from jobtail.queries.outcomes import Outcome
 
@@ -40,6 +42,7 @@ def _read_timeout(_: click.Context, __: click.Parameter, text: str | None) -> fl
 )
 @click.option("--quiet", "-q", is_flag=True, help="Do not list the jobs at the end.")
 @json_option
+@csv_option
 @cluster_option
 @config_option
 @state_option
@@ -48,6 +51,7 @@ def command(
     timeout: float | None,
     quiet: bool,
     as_json: bool,
+    as_csv: bool,
     cluster: str | None,
     config: Path | None,
     state_dir: Path | None,
@@ -65,6 +69,7 @@ def command(
     \b
     jobtail wait $(sbatch --parsable job.sh) && sbatch next.sh
     """
+    output.is_for_programs(as_json, as_csv)
     # On a site with several clusters, sbatch --parsable prints "1234;name".
     ids, _, clusters = zip(*(text.partition(";") for text in job), strict=True)
     wanted = chosen_filter({"job": ids, "cluster": [name for name in (cluster, *clusters) if name]})
@@ -83,6 +88,8 @@ def command(
         sys.exit(_INTERRUPTED)
     if as_json:
         output.print_json(rows)
+    elif as_csv and not quiet:
+        output.print_csv(JobRow.__struct_fields__, map(structs.asdict, rows))
     elif rows:
         print_jobs(rows, time.time())
     for named, outcome in waiter.outcomes:
