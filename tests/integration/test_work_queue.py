@@ -113,6 +113,19 @@ def test_each_run_in_a_vine_run_info_folder_is_followed(lab):
         assert [event["tasks_left"] for event in of_kind(own, "manager_exited")] == [2]
 
 
+def test_logs_alone_show_a_manager_that_waits_and_is_killed(lab):
+    source = f'[[source]]\nkind = "file"\npath = "{lab.folder}/vine-run-info"\ninterval = "300ms"\n'
+    with following(lab, source + '[stall]\nno_workers = "1s"') as daemon:
+        with lab.spawn(lab.prefix / "bin/python", "-c", VINE_MANAGER) as manager:
+            try:
+                (stall,) = until(lambda: of_kind(daemon.events(), "manager_stalled"), 60)
+            finally:
+                manager.kill()
+        (gone,) = until(lambda: of_kind(daemon.events(), "manager_gone"))
+    assert (stall["reason"], stall["owner"]) == ("no_workers", "root")
+    assert (gone["tasks_left"], is_trouble(gone)) == (3, True)
+
+
 def test_a_stall_for_want_of_workers_its_recovery_and_a_restart(lab):
     with following(lab, DIRECT + '[stall]\nno_workers = "2s"') as daemon:
         until(lambda: gauge(daemon, "workers", state="connected") == 2)

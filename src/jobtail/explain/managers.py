@@ -86,7 +86,7 @@ def title(run: Run) -> str:
 
 def _standing(stored: StoredRun, now: int) -> str:
     run, state = stored.run, stored.state
-    last, left = max(run.counts.time, run.record_time), run.unfinished
+    last, left = run.news_time, run.unfinished
     with_left = f" with {amount(left, 'task')} left" if left else ""
     if state == "exited" and run.end_is_unseen:
         return f"has exited. When it last answered, {when(last, now)}, it was near its end{with_left}"

@@ -110,7 +110,7 @@ def current(runs: list[StoredRun], asker: str | None) -> list[StoredRun]:
         each
         for each in runs[1:]
         if each.state == "active"
-        and not (each.run.manager.is_anonymous and each.run.counts.time < _start(runs[0].run))
+        and not (each.run.manager.is_anonymous and each.run.news_time < _start(runs[0].run))
     ]
     return runs[:1] + others
 
@@ -151,7 +151,7 @@ def row_of(stored: StoredRun, its_pace: Pace | None = None) -> ManagerRow:
         state=stored.state,
         stall=next(iter(stored.stalls), None),
         start_time=iso(manager.start_time) if manager.start_time else None,
-        last_news_time=iso(max(counts.time, run.record_time)),
+        last_news_time=iso(run.news_time),
         tasks_waiting=counts.waiting,
         tasks_running=counts.running,
         tasks_done=counts.done,

@@ -13,6 +13,7 @@ import structlog
 
 from jobtail.collectors.base import Collector, Outcome
 from jobtail.collectors.files import scanning
+from jobtail.collectors.files.log_writers import check_writers
 from jobtail.collectors.tools import Tools
 from jobtail.config import FileSettings
 from jobtail.formats.capture.binary import HEAD_BYTES, why_not_text
@@ -24,6 +25,8 @@ from jobtail.model.text import printable
 from jobtail.pipeline.core import Pipeline
 from jobtail.pipeline.gate import Gate
 from jobtail.pipeline.tail import SAMPLE_BYTES, Cursor, Stat, Tail
+from jobtail.tracking.managers.processes import ProcessCheck
+from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.tracker import Tracker
 
 P = ParamSpec("P")
@@ -54,6 +57,7 @@ class FileCollector(Collector[FileSettings]):
         self._scan_cost = 0.0
         self._file_count: int | None = None
         self._has_had_data = False
+        self._writer_pids: list[int] | None = None  # of the managers whose logs have not ended
         self._useless_since: float | None = None
 
     @classmethod
@@ -106,10 +110,13 @@ class FileCollector(Collector[FileSettings]):
     async def collect(self) -> Outcome:
         if self._tail_gate is None:
             await self._resume()
+        writers = await self._check_writers()
         found = await self._scan()
         self.tools.watcher.watch(self._wake, found.folders)
         await self._take_stock(found)
         has_data = await self._read_changes(found)
+        if writers or has_data or self._writer_pids is None:
+            self._writer_pids = await self.tools.gate.call(_take_writers, self.origin, writers)
         self._check_usefulness(found)
         cost = self._scan_cost
         pause = max(self.settings.interval, min(cost / _SCAN_SHARE, _LONGEST_PAUSE))
@@ -125,6 +132,12 @@ class FileCollector(Collector[FileSettings]):
             if cost > _CHEAP_SCAN
             else 0,  # a busy folder must not keep a long scan going
         )
+
+    async def _check_writers(self) -> ProcessCheck | None:
+        if not self._writer_pids:
+            return None
+        inodes = {cursor.stat.inode for cursor in self._cursors.values()}
+        return await self._blocking(check_writers, self._writer_pids, inodes)
 
     def _check_usefulness(self, found: scanning.Scan) -> None:
         """A source whose files are gone, or hold nothing that can be read, is not up."""
@@ -311,6 +324,16 @@ def _is_replaced(path: str, stat: Stat, cursor: Cursor) -> bool:
 def _timed_scan(pattern: str, followed: list[str]) -> tuple[scanning.Scan, float]:
     started = time.thread_time()
     return scanning.scan(pattern, followed), time.thread_time() - started
+
+
+def _take_writers(pipeline: Pipeline, origin: Origin, check: ProcessCheck | None) -> list[int]:
+    """Gives the processes to look for next time."""
+    processes = pipeline.tracker.cluster(origin.cluster).managers.processes
+    if check:
+        processes.take(check, Snapshot(origin, origin.name, pipeline.tick()))
+        if pipeline.tracker.work.pending:
+            pipeline.commit()
+    return processes.pids(origin.name)
 
 
 def _note_file_count(pipeline: Pipeline, origin: Origin, count: int) -> None:

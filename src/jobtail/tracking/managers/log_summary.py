@@ -59,6 +59,7 @@ class LogSummary(Struct, array_like=True):
     looping: dict[int, LoopingTask] = field(default_factory=dict)  # some of them
     looping_count: int = 0
     failing_workers: dict[str, FailingWorker] = field(default_factory=dict)
+    source: str = ""  # that reads it
 
     @property
     def time(self) -> int:

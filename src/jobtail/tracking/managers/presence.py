@@ -1,4 +1,4 @@
-"""When a manager has stopped: it falls silent, leaves its catalog, closes its port or ends its log."""
+"""When a manager has stopped: it falls silent, leaves its catalog, closes its port, ends its log or dies."""
 
 from jobtail.model.policy import StallLimits
 from jobtail.model.times import MINUTE, iso
@@ -77,6 +77,11 @@ class Presence:
         if not was_told or (was_unseen and run.unfinished):
             run.status = "exited"
             self._events.manager("manager_exited", run, snapshot, snapshot.time).tasks_left = run.unfinished
+
+    def process_ended(self, run: Run, snapshot: Snapshot) -> None:
+        """Its log has no last line, which a clean exit would have written."""
+        run.ended_at = snapshot.time
+        self._vanish(run, snapshot)
 
     def port_closed(self, key: str, run: Run, snapshot: Snapshot) -> None:
         """A manager that is polled directly refuses the connection. It may have finished or died."""

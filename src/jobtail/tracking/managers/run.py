@@ -58,6 +58,8 @@ class Run(Struct, array_like=True):
     refusals: int = 0  # direct polls in a row that found its port closed
     end_is_unseen: bool = False  # it exited between two polls, and may have finished its last tasks
     has_exited: bool = False  # before it was gone
+    process_table: str = ""  # where its process was seen with its log open
+    alive_at: int = 0  # and when, to the minute
 
     @property
     def name(self) -> str:
@@ -82,6 +84,11 @@ class Run(Struct, array_like=True):
         elif log:
             failed = max(failed or 0, log.failed)
         return Counts(self.record_time, waiting, self.manager.tasks_sent, done, failed, workers)
+
+    @property
+    def news_time(self) -> int:
+        """When its counts were last known to hold."""
+        return max(self.counts.time, self.record_time, self.alive_at if self.manager.is_anonymous else 0)
 
     @property
     def unfinished(self) -> int | None:

@@ -1,4 +1,4 @@
-"""When a manager is stuck. Judged on new records only, and timed by the record's own clock."""
+"""When a manager is stuck. Judged on new records, by their own clock, and while its process is seen."""
 
 from collections.abc import Iterator, Mapping
 
@@ -19,9 +19,10 @@ _WASTED_DISPATCHES = 10
 _TASK_LENGTHS = 4
 
 
-def review(run: Run, previous: Figures, limits: StallLimits) -> Iterator[tuple[bool, str, ManagerStallTimer]]:
-    """Each stall that begins (True) or is recovered from (False) with the run's newest record."""
-    figures, now = run.manager.figures, run.record_time
+def review(
+    run: Run, figures: Figures, now: int, previous: Figures, limits: StallLimits
+) -> Iterator[tuple[bool, str, ManagerStallTimer]]:
+    """Each stall that begins (True) or is recovered from (False) with these figures."""
     for reason, counters in _FLAT.items():
         limit = _limit(reason, figures, limits)
         timer = run.timers.get(reason)

@@ -35,6 +35,10 @@ def _counters(manager: Manager) -> dict[str, int]:
     }
 
 
+def _timer_states(run: Run) -> list[tuple[str, int, bool]]:
+    return [(reason, timer.since, timer.announced) for reason, timer in run.timers.items()]
+
+
 class StatusChanges:
     def __init__(self, index: RunIndex, events: ManagerEvents, limits: StallLimits) -> None:
         self._runs, self._events, self.limits = index.runs, events, limits
@@ -124,9 +128,31 @@ class StatusChanges:
             self._events.manager("queue_drained", run, snapshot)
         self._review(run, old.figures, snapshot)
 
+    def review_waiting(self, run: Run, snapshot: Snapshot) -> bool:
+        """A manager that is alive and logs nothing stands as its log left it. True if a timer changed."""
+        if not (run.log and run.log.is_whole):
+            return False
+        log, before = run.log, _timer_states(run)
+        counts = {
+            "tasks_waiting": log.waiting,
+            "tasks_on_workers": log.running,
+            "workers_connected": log.workers,
+        }
+        # The performance log counts finished tasks in its own way, and its rows review the same timers.
+        figures = {"tasks_done": log.done} | run.manager.figures | counts
+        self._tell_stalls(run, figures, snapshot.time, figures, snapshot)
+        return _timer_states(run) != before
+
     def _review(self, run: Run, previous: stalls.Figures, snapshot: Snapshot) -> None:
-        for stalled, reason, timer in stalls.review(run, previous, self.limits):
-            event = self._events.manager("manager_stalled" if stalled else "manager_recovered", run, snapshot)
+        self._tell_stalls(run, run.manager.figures, run.record_time, previous, snapshot)
+
+    def _tell_stalls(
+        self, run: Run, figures: stalls.Figures, now: int, previous: stalls.Figures, snapshot: Snapshot
+    ) -> None:
+        for stalled, reason, timer in stalls.review(run, figures, now, previous, self.limits):
+            event = self._events.manager(
+                "manager_stalled" if stalled else "manager_recovered", run, snapshot, now
+            )
             event.reason, event.since = reason, iso(timer.since)
             if stalled and reason == "not_dispatching" and run.manager.figures.get("workers_able") == 0:
                 event.hint = "tasks too big"

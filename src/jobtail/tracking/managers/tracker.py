@@ -12,6 +12,7 @@ from jobtail.tracking.managers.history import Histories
 from jobtail.tracking.managers.index import Part, RunIndex
 from jobtail.tracking.managers.log_summary import LogSummary
 from jobtail.tracking.managers.presence import Presence
+from jobtail.tracking.managers.processes import Processes
 from jobtail.tracking.managers.run import Run
 from jobtail.tracking.managers.status import StatusChanges, record_time
 from jobtail.tracking.managers.tasks import Tasks
@@ -29,6 +30,7 @@ class ManagerTracker:
         self.factories = Factories(cluster, work)
         self.presence = Presence(self._index, events, limits)
         self._status = StatusChanges(self._index, events, limits)
+        self.processes = Processes(self._index, self._status, self.presence)
         self._tasks = Tasks(cluster, work, events)
         self._histories = Histories(cluster, work)
         self._polled = work.table(f"manager_poll/{cluster}", tuple[str, str])  # by source: address, run's key
@@ -94,7 +96,7 @@ class ManagerTracker:
         key, run = self._run_of_log(line, snapshot)
         if run is None:
             return
-        log = run.log = run.log or LogSummary(line.manager_pid)
+        log = run.log = run.log or LogSummary(line.manager_pid, source=snapshot.origin.name)
         if isinstance(line, TaskExit):
             self._tasks.observe_end(run, log, line, snapshot)
         elif line.microseconds < log.microseconds:
