@@ -9,7 +9,7 @@ import pytest
 
 from jobtail.machine import capture_zones
 from jobtail.model.policy import Origin
-from jobtail.outputs.web.api_jobs import jobs_reply
+from jobtail.outputs.pages.api_jobs import jobs_reply
 from jobtail.pipeline.capture import CaptureFeed
 from jobtail.queries.filters import read_filter
 from jobtail.queries.jobs import SORT_KEYS, count_states

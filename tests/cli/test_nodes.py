@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from jobtail.cli import main
 from jobtail.model.times import iso
-from jobtail.outputs.web.api_nodes import nodes_reply
+from jobtail.outputs.pages.api_nodes import nodes_reply
 from jobtail.store import Store, StoreReader
 from tests.support.cluster import node_record
 from tests.support.commands import json_lines

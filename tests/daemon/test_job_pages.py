@@ -48,8 +48,9 @@ def test_any_task_of_a_large_array_is_found(site, task):
 def test_a_page_that_leaves_events_out_leads_to_them(site):
     page = site.get("/job/5000")[1]
     assert "job 5000_1<" not in page
-    older = page.partition('only the newest events. <a href="')[2].partition('"')[0].replace("&amp;", "&")
-    assert "job 5000_1<" in site.get(f"/job/5000{older}")[1]
+    older = page.partition('only the newest events. <a href="')[2].partition("#")[0].replace("&amp;", "&")
+    assert (f"job 5000_{TASKS - 19}<" in page, f"job 5000_{TASKS - 20}<" in page) == (True, False)
+    assert f"job 5000_{TASKS - 20}<" in site.get(older)[1]
 
 
 def test_the_api_says_which_events_are_of_which_job(site):

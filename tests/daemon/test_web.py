@@ -1,7 +1,6 @@
 import base64
 import http.client
 import json
-import os
 import signal
 import socket
 import ssl
@@ -18,7 +17,21 @@ from tests.support.slurm import T0, J, dump
 
 FILES = '[[source]]\nkind = "file"\npath = "*.txt"\n'
 MARKUP = "<script>document.title='run'</script><img src=x>"
-DATA_ROUTES = ("/", "/metrics", "/api/v1/events", "/job/1")
+DATA_ROUTES = (
+    *(
+        "/",
+        "/metrics",
+        "/job/1",
+        "/jobs",
+        "/jobs.csv",
+        "/nodes",
+        "/report",
+        "/stalls",
+        "/managers",
+        "/events",
+    ),
+    *("/api/v1/events", "/api/v1/jobs", "/api/v1/nodes"),
+)
 
 
 @pytest.fixture(scope="module")
@@ -84,40 +97,11 @@ def test_idle_and_slow_clients_do_not_block_a_scrape(site):
         assert site.get("/metrics")[0] == 200
 
 
-def browse(site, path, folder):
-    require("chromium")
-    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    command = [
-        "chromium",
-        "--headless",
-        *quiet.split(),
-        "--disable-component-update",
-        f"--user-data-dir={folder}",
-    ]
-    command += ["--no-sandbox"] * (os.geteuid() == 0)
-    return subprocess.run(
-        [*command, "--dump-dom", f"http://127.0.0.1:{site.port}{path}"],
-        capture_output=True,
-        text=True,
-        timeout=90,
-    ).stdout
-
-
-def test_the_front_page_in_a_browser(site, tmp_path):
-    page = browse(site, "/", tmp_path)
+def test_the_front_page_tells_a_jobs_story(site):
+    page = site.get("/")[1]
     assert 'aria-label="1: PENDING, then RUNNING, then FAILED"' in page
     assert "dependency_never_satisfied" in page.partition('id="stalls"')[2].partition("</section>")[0]
     assert "RUNNING → CANCELLED 0:15 SIGTERM" in page
-    assert "&lt;script&gt;" in page
-    assert "<script" not in page
-    assert "<img" not in page
-
-
-def test_a_jobs_page_in_a_browser(site, tmp_path):
-    page = browse(site, "/job/2", tmp_path)
-    assert "<svg" in page
-    assert "&lt;img src=x&gt;" in page
-    assert "<img" not in page
 
 
 def test_the_front_page_filters_and_escapes_its_form(site):

@@ -9,6 +9,8 @@ import pytest
 from benchmarks.big_store import BIG_ARRAY_FAILURES, big_array_id, build_store
 from jobtail.model.times import iso
 from jobtail.model.tracked import NEVER
+from jobtail.queries.filters import Filter
+from jobtail.queries.jobs import job_condition
 from jobtail.queries.status import read_status
 from jobtail.store import EventFilter, Store, StoreReader, writer
 from jobtail.store.event_index import BLOCK
@@ -75,6 +77,14 @@ def test_events_by_time_agree_with_a_plain_sorting(folders):
         assert reader.by_time(wanted, None, 40) == expected[::-1][:40]
         assert reader.by_time(wanted, start["id"], 400) == older[::-1][:400]
         assert reader.by_time(wanted, start["id"], 400, backwards=False) == newer[:400]
+
+
+def test_failed_jobs_are_found_through_their_index(folders):
+    reader = StoreReader.open(folders[FEW])
+    where = job_condition(reader, Filter(failed=True), T0)
+    assert "jobs_by_failure" in str(
+        reader.rows(f"EXPLAIN QUERY PLAN SELECT * FROM jobs WHERE {where.sql}", where.values)
+    )
 
 
 def test_a_limit_counts_only_the_events_of_the_task_asked_for(folders):

@@ -1,78 +1,90 @@
-"""A job's events as stretches of time in each state."""
+"""A job's life as stretches of time in each state."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from jobtail.model.events import StoredEvent
-from jobtail.model.states import END_STATES
-from jobtail.model.tasks import TaskSet
-from jobtail.model.text import clip
+from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.model.times import unix_time
-
-_MOST_LANES = 40
+from jobtail.queries.job_parts import VANISHED
+from jobtail.queries.job_rows import JobRow
 
 
 class Stretch(Struct):
+    """An end, such as FAILED, takes no time."""
+
     state: str
     start: int
-    end: int | None = None  # None while it lasts
+    end: int
 
 
-class Lane(Struct):
-    """One job, or the tasks of an array that have shared a history."""
+class Timeline(Struct):
+    stretches: list[Stretch] = field(default_factory=list)
+    stalls: list[Stretch] = field(default_factory=list)
 
-    label: str
-    stretches: list[Stretch]
-    stalls: list[Stretch]
-    outcome: str | None
+    @property
+    def start(self) -> int:
+        return min(stretch.start for stretch in (*self.stretches, *self.stalls))
 
+    @property
+    def end(self) -> int:
+        return max(stretch.end for stretch in (*self.stretches, *self.stalls))
 
-def lanes(events: list[StoredEvent]) -> list[Lane]:
-    """From the events of one job or array, oldest first."""
-    return [_lane(label, history) for label, history in _histories(events)] if events else []
-
-
-def _histories(events: list[StoredEvent]) -> list[tuple[str, list[StoredEvent]]]:
-    tasks = [(TaskSet.parse(event["array_tasks"]), event) for event in events if "array_tasks" in event]
-    if not tasks:
-        return [(events[0]["job_id"], events)]
-    # The latest events name the finest groups: a range only ever splits.
-    groups: list[TaskSet] = []
-    covered = TaskSet()
-    for named, _ in reversed(tasks):
-        if len(groups) < _MOST_LANES and (group := named - covered):
-            groups.append(group)
-            covered |= group
-    groups.sort(key=lambda group: next(iter(group)))
-    array_id = tasks[0][1]["array_job_id"]
-    return [
-        (
-            f"{array_id}_{clip(str(group), 14)}",
-            [event for named, event in tasks if next(iter(group)) in named],
-        )
-        for group in groups
-    ]
+    def enter(self, state: str, at: int, seen_at: int) -> None:
+        """A state that is no end lasts until `seen_at`, unless another follows."""
+        if self.stretches:
+            last = self.stretches[-1]
+            if state == last.state and not _is_end(state):
+                return
+            at = max(at, last.start)
+            last.end = last.start if _is_end(last.state) else at
+        self.stretches.append(Stretch(state, at, at if _is_end(state) else max(at, seen_at)))
 
 
-def _lane(label: str, events: list[StoredEvent]) -> Lane:
-    lane = Lane(label, [], [], None)
-    latest = 0
+def _is_end(state: str) -> bool:
+    return state in END_STATES or state == VANISHED
+
+
+def of_events(events: list[StoredEvent], seen_at: int) -> Timeline:
+    """From the events of one job or task, oldest first. Nothing is known of it after `seen_at`."""
+    line, open_stalls = Timeline(), dict[str, Stretch]()
     for event in events:
-        kind = event["kind"]
-        latest = max(latest, unix_time(event["time"]))
+        kind, at = event["kind"], unix_time(event["time"])
+        over: list[str] = []
         if kind in ("job_state_changed", "job_vanished"):
-            state = event["to"] or "VANISHED"
-            is_end = state in END_STATES or kind == "job_vanished"
-            if lane.stretches and lane.stretches[-1].end is None:
-                lane.stretches[-1].end = latest
-            elif is_end and event["run_time_seconds"]:  # first seen at its end
-                lane.stretches.append(Stretch("RUNNING", latest - event["run_time_seconds"], latest))
-            lane.outcome = state if is_end else None
-            lane.stretches.append(Stretch(state, latest, latest if is_end else None))
+            state = event["to"] or VANISHED
+            if state in END_STATES:
+                _add_unseen_run(line, event, seen_at)
+            line.enter(state, at, seen_at)
+            over = list(open_stalls) if _is_end(state) else []
+        elif kind == "job_requeued":
+            _add_unseen_run(line, event, seen_at)
+            line.enter("PENDING", at, seen_at)
+            if event.get("state") == "RUNNING":  # it may have no change of state to show for that
+                line.enter("RUNNING", at, seen_at)
         elif kind == "job_stalled":
-            lane.stalls.append(Stretch(event["reason"], unix_time(event["since"])))
-        for stall in lane.stalls:
-            if stall.end is None and (
-                lane.outcome or (kind == "job_recovered" and event["reason"] == stall.state)
-            ):
-                stall.end = latest
-    return lane
+            since = unix_time(event["since"])
+            open_stalls[event["reason"]] = Stretch(event["reason"], since, max(at, seen_at))
+            line.stalls.append(open_stalls[event["reason"]])
+        elif kind == "job_recovered" and event["reason"] in open_stalls:
+            over = [event["reason"]]
+        for stall in map(open_stalls.pop, over):
+            stall.end = max(at, stall.start)
+    return line
+
+
+def _add_unseen_run(line: Timeline, end: StoredEvent, seen_at: int) -> None:
+    """An attempt may start and end between two polls."""
+    if end["run_time_seconds"] and (not line.stretches or line.stretches[-1].state in WAITING_STATES):
+        line.enter("RUNNING", unix_time(end["time"]) - end["run_time_seconds"], seen_at)
+
+
+def of_row(row: JobRow, seen_at: int) -> Timeline:
+    """Of the latest attempt, from the times in a job's row."""
+    line = Timeline()
+    if row.submit_time:
+        line.enter("PENDING", unix_time(row.submit_time), seen_at)
+    if row.start_time and (row.node_list or row.run_time_seconds):
+        line.enter("RUNNING", unix_time(row.start_time), seen_at)
+    if row.end_time:
+        line.enter(row.state, unix_time(row.end_time), seen_at)
+    return line

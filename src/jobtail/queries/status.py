@@ -70,15 +70,7 @@ def _read(store: StoreReader, only: str | None) -> Status:
     status = Status([], _job_stalls(store, only), {}, {}, [], store.has_daemon(), store.written_at())
     for name, health in sorted(store.space("source", Health).items()):
         if only in (None, health.cluster):
-            sweep = store.space(sweep_space(health.cluster), SweepState).get(name)
-            row = SourceRow(name, health.cluster, health.is_up, health.last_success, _note(health))
-            row.last_data, row.accounting_behind_seconds = health.last_data, seconds_behind(sweep, health)
-            # Between two passes it is behind by their interval, which is no news.
-            is_late = sweep and (sweep.cursor or not health.queries.get("sacct"))
-            if is_late and not health.error and (behind := row.accounting_behind_seconds or 0) > _FAR_BEHIND:
-                lag = f"accounting is {brief_duration(behind)} behind, so some ends have yet to be told"
-                row.note = f"{row.note}; {lag}" if row.note else lag
-            status.sources.append(row)
+            status.sources.append(source_row(store, name, health))
     totals = store.space(TOTALS_SPACE, dict[str, int])
     for cluster in sorted({source.cluster for source in status.sources}):
         if jobs := totals.get(cluster):
@@ -89,6 +81,18 @@ def _read(store: StoreReader, only: str | None) -> Status:
         _add_managers(status, cluster, store.space(f"manager/{cluster}", Run).values())
     status.stalls.sort(key=lambda row: row.since)
     return status
+
+
+def source_row(store: StoreReader, name: str, health: Health) -> SourceRow:
+    sweep = store.space(sweep_space(health.cluster), SweepState).get(name)
+    row = SourceRow(name, health.cluster, health.is_up, health.last_success, _note(health))
+    row.last_data, row.accounting_behind_seconds = health.last_data, seconds_behind(sweep, health)
+    # Between two passes it is behind by their interval, which is no news.
+    is_late = sweep and (sweep.cursor or not health.queries.get("sacct"))
+    if is_late and not health.error and (behind := row.accounting_behind_seconds or 0) > _FAR_BEHIND:
+        lag = f"accounting is {brief_duration(behind)} behind, so some ends have yet to be told"
+        row.note = f"{row.note}; {lag}" if row.note else lag
+    return row
 
 
 def _note(health: Health) -> str | None:

@@ -75,6 +75,10 @@ def _to_version_2(connection: sqlite3.Connection) -> None:
         CREATE INDEX jobs_by_time ON jobs (present_until);
         CREATE INDEX jobs_by_user ON jobs (user, present_until);
         CREATE INDEX jobs_by_cause ON jobs (cause, present_until) WHERE cause IS NOT NULL;
+        CREATE INDEX jobs_by_failure ON jobs (present_until) WHERE state IN (
+            'BOOT_FAIL', 'CANCELLED', 'DEADLINE', 'FAILED', 'NODE_FAIL',
+            'OUT_OF_MEMORY', 'PREEMPTED', 'TIMEOUT'
+        );
         CREATE INDEX jobs_by_stall ON jobs (stalled_since) WHERE stall IS NOT NULL;
         CREATE INDEX jobs_by_retirement ON jobs (retired_at) WHERE retired_at IS NOT NULL;
         CREATE TABLE attempts (

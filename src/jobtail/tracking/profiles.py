@@ -112,7 +112,8 @@ class ProfileTracker:
         self._last_seconds.retire(command, seconds, snapshot.time)
         self.runs.put(run, RecordedRun(profile, event.id, event.change_ratio))
         if len(self.runs.live) > RUNS_SHOWN:
-            self.runs.delete(min(self.runs.live, key=lambda key: self.runs.live[key].event_id))
+            oldest = min(self.runs.live, key=lambda key: self.runs.live[key].event_id)
+            self.runs.retire(oldest, self.runs.live[oldest], snapshot.time)  # its page still shows it
 
     def fill(self, page: Samples) -> None:
         for run, recorded in self.runs.live.items():

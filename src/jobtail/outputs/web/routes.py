@@ -1,13 +1,12 @@
 """What each address answers."""
 
-import importlib
 import re
+import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import closing, suppress
-from datetime import UTC, datetime
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
 
 import structlog
 from aiohttp import web
@@ -17,24 +16,36 @@ from msgspec import Struct, json
 from jobtail.model.errors import StoreError
 from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.times import iso
+from jobtail.outputs.pages.questions import Answer, Question, times_in_utc
 from jobtail.outputs.web.access import Access
-from jobtail.outputs.web.api_jobs import jobs_reply
-from jobtail.outputs.web.api_nodes import nodes_reply
+from jobtail.outputs.web.page_process import PageProcess
 from jobtail.queries.events import event_filter, split_by_job
 from jobtail.queries.filters import EVENT_FILTERS, Filter, read_filter
-from jobtail.queries.status import Status, read_status
 from jobtail.store import StoreReader
 from jobtail.threads import SerialExecutor
 
-T = TypeVar("T")
-
+# Each names a module in outputs/pages/.
+_PAGES = {
+    "/": "overview",
+    "/jobs": "jobs",
+    "/job/{subject}": "job",
+    "/stalls": "stalls",
+    "/managers": "managers",
+    "/manager/{subject}": "manager",
+    "/profiles": "profiles",
+    "/profile/{subject}": "profile",
+    "/events": "events",
+}
+# These read many rows. They have a process of their own, so that the others do not wait for them.
+_LARGE = {"/nodes": "nodes", "/report": "report", "/api/v1/jobs": "api_jobs", "/api/v1/nodes": "api_nodes"}
+_DOWNLOADS = ("jobs", "nodes", "report")
 _OPEN_ROUTES = ("/healthz", "/readyz")
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'"
+        "default-src 'none'; style-src 'self' 'unsafe-inline'; script-src 'self'; connect-src 'self'; "
+        "img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
 }
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _WANTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))")
@@ -46,7 +57,7 @@ class Readouts(Struct):
     """What the daemon lets the site see."""
 
     metrics: Callable[[], bytes]
-    status: Callable[[], Awaitable[Status]] | None  # with None, the front page reads it from the store
+    status: Callable[[], Awaitable[object]] | None  # accepted for compatibility: the pages read the store
     why_unhealthy: Callable[[], str | None]
     why_unready: Callable[[], str | None]
     gzipped_metrics: Callable[[], bytes] | None = None
@@ -57,6 +68,7 @@ class Site:
         self.access = access
         self._readouts, self._state_dir = readouts, state_dir
         self._reading, self._hashing = SerialExecutor("web reads"), SerialExecutor("web auth")
+        self._for_pages, self._for_large = PageProcess(state_dir), PageProcess(state_dir)
         self._quiet_until = 0.0
 
     def application(self) -> web.Application:
@@ -65,16 +77,20 @@ class Site:
         app.router.add_get("/healthz", self._probe(self._readouts.why_unhealthy))
         app.router.add_get("/readyz", self._probe(self._readouts.why_unready))
         app.router.add_get("/api/v1/events", self._events)
-        app.router.add_get("/api/v1/jobs", self._api(jobs_reply))
-        app.router.add_get("/api/v1/nodes", self._api(nodes_reply))
-        app.router.add_get("/", self._front_page)
-        app.router.add_get("/job/{job}", self._job_page)
+        for routes, process in ((_PAGES, self._for_pages), (_LARGE, self._for_large)):
+            for route, page in routes.items():
+                app.router.add_get(route, partial(self._page, process, page))
+        for page in _DOWNLOADS:
+            app.router.add_get(f"/{page}.csv", partial(self._download, page))
+        app.router.add_static("/static", Path(__file__).with_name("static"))
         app.on_cleanup.append(self._close)
         return app
 
     async def _close(self, _: web.Application) -> None:
         self._reading.shutdown()
         self._hashing.shutdown()
+        await self._for_pages.close()
+        await self._for_large.close()
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -84,12 +100,16 @@ class Site:
         try:
             response = await handler(request)
         except StoreError as error:
-            if time.monotonic() >= self._quiet_until:  # a client that keeps asking must not fill the log
-                self._quiet_until = time.monotonic() + _COMPLAINT_SECONDS
-                log.error("store_unreadable", route=request.path, error=str(error))
+            self._complain("store_unreadable", request, str(error))
             response = web.Response(status=503, text="the store cannot be read; see the daemon's log\n")
         response.headers.update(_HEADERS)
+        response.headers["Cache-Control"] = "no-cache" if request.path.startswith("/static/") else "no-store"
         return response
+
+    def _complain(self, what: str, request: web.Request, error: str) -> None:
+        if time.monotonic() >= self._quiet_until:  # a client that keeps asking must not fill the log
+            self._quiet_until = time.monotonic() + _COMPLAINT_SECONDS
+            log.error(what, route=request.path, error=error)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         headers, gzipped = (
@@ -108,25 +128,29 @@ class Site:
 
         return answer
 
-    async def _read(self, use: Callable[[StoreReader], T]) -> T:
-        def read() -> T:
-            with closing(StoreReader.open(self._state_dir)) as store:
-                return store.read(lambda: use(store))
+    async def _page(self, process: PageProcess, page: str, request: web.Request) -> web.Response:
+        return self._respond(request, await process.ask(_question(page, request)))
 
-        return await self._reading.run(read)
+    async def _download(self, page: str, request: web.Request) -> web.Response:
+        question = _question(page, request)
+        with tempfile.NamedTemporaryFile(prefix="jobtail-") as file:
+            question.csv_file = file.name
+            answer = await self._for_large.ask(question)
+            if answer.status != 200:
+                return self._respond(request, answer)
+            rows = open(file.name, "rb")  # noqa: SIM115 (aiohttp closes it once it is sent)
+        headers = {"Content-Disposition": f'attachment; filename="{page}.csv"'}
+        return web.Response(body=rows, headers=headers, content_type="text/csv", charset="utf-8")
 
-    def _api(self, reply: Callable[[StoreReader, list[tuple[str, str]]], object]) -> Handler:
-        """`reply` takes the address's parameters, and raises ValueError for one that it cannot use."""
-
-        async def answer(request: web.Request) -> web.Response:
-            pairs = list(request.query.items())
-            try:
-                body = await self._read(lambda store: json.encode(reply(store, pairs)))
-            except ValueError as error:
-                return web.json_response({"error": str(error)}, status=400)
-            return web.Response(body=body, content_type="application/json")
-
-        return answer
+    def _respond(self, request: web.Request, answer: Answer) -> web.Response:
+        if answer.status == 503:
+            raise StoreError(answer.fault)
+        if answer.fault:
+            self._complain("page_failed", request, answer.fault)
+        charset = "utf-8" if answer.content_type.startswith("text/") else None
+        return web.Response(
+            status=answer.status, body=answer.body, content_type=answer.content_type, charset=charset
+        )
 
     async def _events(self, request: web.Request) -> web.Response:
         try:
@@ -136,29 +160,12 @@ class Site:
                 raise ValueError(f"limit must be from 1 to {EVENTS_PER_PAGE}")
         except ValueError as error:
             return web.json_response({"error": str(error)}, status=400)
-        body = await self._read(lambda store: json.encode(_events_reply(store, wanted, after, limit or 100)))
-        return web.Response(body=body, content_type="application/json")
 
-    async def _front_page(self, request: web.Request) -> web.Response:
-        form = {key: _text(request, key) for key in request.query}
-        try:
-            wanted, before, complaint = _filter(request), _number(request, "before"), None
-        except ValueError as error:
-            wanted, before, complaint = Filter(), None, str(error)
-        status = await (self._readouts.status() if self._readouts.status else self._read(read_status))
-        page = await self._read(
-            lambda store: _pages().front_page(store, status, wanted, before, form, complaint)
-        )
-        return web.Response(text=page, content_type="text/html", status=400 if complaint else 200)
+        def read() -> bytes:
+            with closing(StoreReader.open(self._state_dir)) as store:
+                return json.encode(store.read(lambda: _events_reply(store, wanted, after, limit or 100)))
 
-    async def _job_page(self, request: web.Request) -> web.Response:
-        job, cluster = request.match_info["job"].encode(errors="replace").decode(), _text(request, "cluster")
-        try:
-            before = _number(request, "before")
-        except ValueError as error:
-            return web.Response(text=f"{error}\n", status=400)
-        page, found = await self._read(lambda store: _pages().job_page(store, job, cluster or None, before))
-        return web.Response(text=page, content_type="text/html", status=200 if found else 404)
+        return web.Response(body=await self._reading.run(read), content_type="application/json")
 
 
 def _events_reply(store: StoreReader, wanted: Filter, after: int, limit: int) -> dict[str, object]:
@@ -178,33 +185,26 @@ def _events_reply(store: StoreReader, wanted: Filter, after: int, limit: int) ->
     return reply
 
 
-def _pages() -> Any:
-    """Most daemons are only ever scraped, and need not hold Jinja in memory."""
-    return importlib.import_module("jobtail.outputs.web.pages")
+def _question(page: str, request: web.Request) -> Question:
+    pairs = [(_clean(name), _clean(text)) for name, text in request.query.items()]
+    return Question(
+        page, _clean(request.rel_url.raw_path), pairs, _clean(request.match_info.get("subject", ""))
+    )
 
 
-def _text(request: web.Request, key: str) -> str:
-    return request.query.get(key, "").strip().encode(errors="replace").decode()
+def _clean(text: str) -> str:
+    """An address may hold bytes that are not UTF-8."""
+    return text.encode(errors="replace").decode()
 
 
 def _filter(request: web.Request) -> Filter:
-    """These routes have always passed over parameters that they do not know."""
+    """This route has always passed over parameters that it does not know."""
     pairs = [(name, text) for name, text in request.query.items() if name in EVENT_FILTERS]
-    return read_filter(_times_in_utc(pairs), time.time(), EVENT_FILTERS)
-
-
-def _times_in_utc(pairs: Iterable[tuple[str, str]]) -> Iterable[tuple[str, str]]:
-    """Events are served in UTC, so that is what a date with no zone means here."""
-    for name, text in pairs:
-        moment = None
-        if name in ("since", "until") and "-" in text:
-            with suppress(ValueError):
-                moment = datetime.fromisoformat(text.strip())
-        yield name, moment.replace(tzinfo=UTC).isoformat() if moment and not moment.tzinfo else text
+    return read_filter(times_in_utc(pairs), time.time(), EVENT_FILTERS)
 
 
 def _number(request: web.Request, key: str) -> int | None:
-    text = _text(request, key)
+    text = request.query.get(key, "").strip()
     if text and not (text.isdecimal() and len(text) < 19):
         raise ValueError(f"{key} must be a whole number")
     return int(text) if text else None
