@@ -1,10 +1,11 @@
-"""What following a large queue costs, beside a plain parser that reads the same jobs in the same run.
+"""What following a large queue costs, beside the last release and a plain parser in the same run.
 
-python -m benchmarks.speed [--sizes 1000 10000 100000] [--skip slurm replay]
+python -m benchmarks.speed [--sizes 1000 10000 100000] [--kinds squeue] [--skip latency replay]
+
+The two releases take each snapshot in turn, so that a busy moment on the machine costs them alike.
 """
 
 import argparse
-import compileall
 import json
 import os
 import platform
@@ -16,15 +17,17 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from benchmarks.model_queue import Queue
-from tests.labs.slurm import SlurmLab
-from tests.support.process import RunningDaemon, peak_mib
+from benchmarks.releases import NOW, RELEASED, Sides, environments
+from tests.support.cluster import ONLY_JOBS
+from tests.support.process import RunningDaemon, cpu_seconds, peak_mib
 
-STEADY_POLLS = 5
+STEADY_POLLS = 7
 SAMPLE = Path(__file__).parents[1] / "src/jobtail/demo/job-page.txt"
 TRANSITIONS = "jobtail_job_transitions_total"
 # Stands in for the scheduler: says what it was asked, then prints what the benchmark prepares.
@@ -38,11 +41,9 @@ exec cat {folder}/reply
 
 @dataclass
 class Costs:
-    first: float
-    steady: float
-    peak_mib: float
-    scrape_p99: float
-    plain: float
+    polls: list[float] = field(default_factory=list)
+    scrapes: list[float] = field(default_factory=list)
+    peak_mib: float = 0
 
 
 def plain_parser_seconds(text: bytes) -> float:
@@ -76,26 +77,31 @@ def scraping(daemon: RunningDaemon, delays: list[float]) -> Iterator[None]:
 
 
 class Rig:
-    """Gives a daemon one snapshot at a time, by the road that its kind of source takes."""
+    """Gives one side's daemon a snapshot at a time, by the road that its kind of source takes."""
 
-    def __init__(self, kind: str, folder: Path) -> None:
-        self.kind, self.folder = kind, folder
-        self.config = f'[[source]]\nkind = "file"\npath = "{folder}/watched/capture.txt"\n'
+    def __init__(self, kind: str, side: str, environment: dict[str, str], stack: ExitStack) -> None:
+        self.kind, self.costs = kind, Costs()
+        folder = self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        config = f'[[source]]\nkind = "file"\npath = "{folder}/watched/capture.txt"\n'
         (folder / "watched").mkdir()
         if kind != "capture":
             os.mkfifo(folder / "go")
             (folder / kind).write_text(STAND_IN.format(folder=folder))
             (folder / kind).chmod(0o755)
-            self.config = (
-                f'[[source]]\nkind = "{kind}"\ninterval = "50ms"\ntimeout = "10m"\n'
-                "nodes = false\naccounting = false\n[stall]\nno_progress = false\n"
+            only_jobs = ONLY_JOBS if side == NOW else "nodes = false\n"
+            config = (
+                f'[[source]]\nkind = "{kind}"\ncluster = "lab"\ninterval = "50ms"\ntimeout = "30m"\n'
+                f"{only_jobs}accounting = false\n[stall]\nno_progress = false\n"
             )
+        path = f"{folder}:{os.environ['PATH']}"
+        self.daemon = stack.enter_context(RunningDaemon(folder, config, path, environment=environment))
+        self.daemon.wait_until_idle()
 
     def _await_question(self) -> None:
         while not (self.folder / "asked").exists():
             time.sleep(0.005)
 
-    def prepare(self, queue: Queue) -> None:
+    def _prepare(self, queue: Queue) -> None:
         if self.kind == "capture":
             self._dump = queue.capture().encode()
             return
@@ -106,12 +112,24 @@ class Rig:
         with open(self.folder / "reply", "w") as reply:
             reply.writelines(rows)
 
-    def deliver(self, daemon: RunningDaemon, is_scraped: bool) -> None:
+    def time_poll(self, queue: Queue) -> None:
+        self._prepare(queue)
+        before = self.daemon.cpu_seconds()
+        self._deliver()
+        self.costs.polls.append(self.daemon.cpu_seconds() - before)
+
+    def time_scrapes(self, queue: Queue) -> None:
+        self._prepare(queue)
+        with scraping(self.daemon, self.costs.scrapes):
+            self._deliver(is_scraped=True)
+
+    def _deliver(self, is_scraped: bool = False) -> None:
         if self.kind != "capture":
             (self.folder / "go").write_text("\n")
             self._await_question()
             return
-        before = daemon.total(TRANSITIONS) if is_scraped else 0
+        daemon = self.daemon
+        before, cpu = daemon.total(TRANSITIONS) if is_scraped else 0, daemon.cpu_seconds()
         with open(self.folder / "watched/capture.txt", "ab") as capture:
             capture.write(self._dump)
         if is_scraped:  # scrapes keep it from ever being idle
@@ -119,126 +137,120 @@ class Rig:
                 time.sleep(0.1)
             time.sleep(len(self._dump) / 3e8)
         else:
+            while daemon.cpu_seconds() - cpu < 0.005:
+                time.sleep(0.05)
             daemon.wait_until_idle()
 
 
-def measure(kind: str, size: int) -> Costs:
-    queue = Queue(size, int(time.time()) - 600)
-    cpu, plain, delays = [], [], []
-    with tempfile.TemporaryDirectory() as name:
-        rig = Rig(kind, Path(name))
-        with RunningDaemon(Path(name), rig.config, f"{name}:{os.environ['PATH']}") as daemon:
-            daemon.wait_until_idle()
-            for _ in range(1 + STEADY_POLLS):
-                plain.append(plain_parser_seconds(queue.capture().encode()))
-                rig.prepare(queue)
-                before = daemon.cpu_seconds()
-                rig.deliver(daemon, is_scraped=False)
-                cpu.append(daemon.cpu_seconds() - before)
-                queue.advance()
-            ends = daemon.total("jobtail_job_exits_total")
-            assert ends == queue.ends * STEADY_POLLS // (STEADY_POLLS + 1), "the daemon missed an end"
-            for _ in range(3):
-                rig.prepare(queue)
-                with scraping(daemon, delays):
-                    rig.deliver(daemon, is_scraped=True)
-                queue.advance()
-            peak = peak_mib(daemon.process.pid)
-    p99 = sorted(delays)[int(len(delays) * 0.99)] if delays else 0
-    return Costs(cpu[0], statistics.median(cpu[1:]), peak, p99, statistics.median(plain))
+def measure(kind: str, size: int, sides: Sides) -> tuple[float, list[Costs]]:
+    """The plain parser's time, and each side's costs."""
+    queue, plain = Queue(size, int(time.time()) - 600), []
+    with ExitStack() as stack:
+        rigs = [Rig(kind, *side, stack) for side in sides.items()]
+        for _ in range(1 + STEADY_POLLS):
+            plain.append(plain_parser_seconds(queue.capture().encode()))
+            for rig in rigs:
+                rig.time_poll(queue)
+            ends = queue.ends
+            queue.advance()
+        for rig in rigs:
+            assert rig.daemon.total("jobtail_job_exits_total") == ends, "the daemon missed an end"
+        for _ in range(3):
+            for rig in rigs:
+                rig.time_scrapes(queue)
+            queue.advance()
+        for rig in rigs:
+            rig.costs.peak_mib = peak_mib(rig.daemon.process.pid)
+    return statistics.median(plain), [rig.costs for rig in rigs]
 
 
-def latency_and_idle() -> None:
-    first_dump = SAMPLE.read_text().partition("UCT HPC clusterJOB")[0]
-    with tempfile.TemporaryDirectory() as name:
-        rig, delays = Rig("capture", Path(name)), []
-        with RunningDaemon(Path(name), rig.config) as daemon:
-            for number in range(1, 31):
-                time.sleep(0.31)
-                with open(rig.folder / "watched/capture.txt", "a") as capture:
-                    capture.write(first_dump.replace("94200", str(number)))
-                started = time.perf_counter()
-                while daemon.total(TRANSITIONS) < number:
-                    time.sleep(0.002)
-                delays.append(time.perf_counter() - started)
-            time.sleep(3)
-            before = daemon.cpu_seconds()
-            time.sleep(30)
-            idle = (daemon.cpu_seconds() - before) / 30
-    print(
-        f"Append to metric: median {statistics.median(delays) * 1e3:.0f} ms, worst {max(delays) * 1e3:.0f} ms"
+def print_row(kind: str, size: int, sides: Sides) -> None:
+    plain, both = measure(kind, size, sides)
+    old, new = (
+        (statistics.median(costs.polls[1:]), costs.polls[0], costs.peak_mib, p99(costs.scrapes))
+        for costs in both
     )
-    print(f"Idle, tailing a file: {idle:.2%} of a core")
+    steady, first, peak, scrape = new
+    figures = (
+        f"{steady * 1e3:,.0f} ms, 1/{plain / steady:.1f}",
+        f"{first * 1e3:,.0f} ms, {first / plain:.1f}x",
+        f"{peak:.0f} MiB",
+        f"{scrape * 1e3:.0f} ms",
+    )
+    cells = (f"{text} ({now / then:.2f})" for text, now, then in zip(figures, new, old, strict=True))
+    print(f"| {size:,} | {kind} | {plain * 1e3:,.0f} ms | {' | '.join(cells)} |", flush=True)
 
 
-def long_replay() -> None:
-    for gigabytes in (0.2, 2):
-        queue, written = Queue(10_000, 1_790_000_000), 0
-        command = [sys.executable, "-m", "jobtail", "replay", "--json", "-"]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as replay:
-            while written < gigabytes * 1e9:
-                written += replay.stdin.write(queue.capture().encode())
-                queue.advance(0.1)
-            peak = peak_mib(replay.pid)
-        print(f"Replay of {gigabytes} GB, 10,000 live jobs, {queue.ends:,} ends: {peak:.0f} MiB")
+def p99(delays: list[float]) -> float:
+    return sorted(delays)[int(len(delays) * 0.99)]
 
 
-def real_slurm(size: int = 10_000) -> None:
-    with tempfile.TemporaryDirectory() as name, SlurmLab(Path(name) / "lab") as lab:
-        submit = f"seq {size} | xargs -P4 -I@ sbatch -Q --hold -J job@ --wrap true"
-        lab.run("bash", "-c", submit, timeout=1800)
-        plain = statistics.median(
-            plain_parser_seconds(lab.run("scontrol", "show", "job").encode()) for _ in range(3)
-        )
-        first = 1
-        for kind in ("squeue", "scontrol"):
-            folder = Path(name) / kind
-            folder.mkdir()
-            config = f'[[source]]\nkind = "{kind}"\ninterval = "6s"\nnodes = false\naccounting = false\n'
-            with RunningDaemon(folder, config, lab.path) as daemon:
-                steady, commands = [], []
-                for _ in range(1 + STEADY_POLLS):
-                    last = daemon.total("jobtail_source_last_data")
-                    before = daemon.cpu_seconds(), daemon.children_cpu_seconds()
-                    time.sleep(5.5 if last else 0)
-                    while daemon.total("jobtail_source_last_data") == last:
-                        time.sleep(0.5)
-                    steady.append(daemon.cpu_seconds() - before[0])
-                    commands.append(daemon.children_cpu_seconds() - before[1])
-                    lab.run("scancel", *map(str, range(first, first + size // 100)))
-                    first += size // 100
-                cost, peak = statistics.median(steady[1:]), peak_mib(daemon.process.pid)
+def latency_and_idle(sides: Sides) -> None:
+    first_dump = SAMPLE.read_text().partition("UCT HPC clusterJOB")[0]
+    with ExitStack() as stack:
+        rigs = {side: Rig("capture", side, environment, stack) for side, environment in sides.items()}
+        delays = {side: [] for side in sides}
+        for number, (side, rig) in product(range(1, 31), rigs.items()):
+            time.sleep(0.31)
+            with open(rig.folder / "watched/capture.txt", "a") as capture:
+                capture.write(first_dump.replace("94200", str(number)))
+            started = time.perf_counter()
+            while rig.daemon.total(TRANSITIONS) < number:
+                time.sleep(0.002)
+            delays[side].append(time.perf_counter() - started)
+        time.sleep(3)
+        before = {side: rig.daemon.cpu_seconds() for side, rig in rigs.items()}
+        time.sleep(30)
+        for side, rig in rigs.items():
+            median, worst = statistics.median(delays[side]), max(delays[side])
+            idle = (rig.daemon.cpu_seconds() - before[side]) / 30
             print(
-                f"Real Slurm, {size:,} held jobs, {kind}: steady poll {cost * 1e3:.0f} ms "
-                f"(1/{plain / cost:.1f} of {plain:.2f} s), {peak:.0f} MiB; "
-                f"the command itself {statistics.median(commands[1:]) * 1e3:.0f} ms"
+                f"{side}: append to metric, median {median * 1e3:.0f} ms, worst {worst * 1e3:.0f} ms; "
+                f"idle, tailing a file, {idle:.2%} of a core and {peak_mib(rig.daemon.process.pid):.0f} MiB"
             )
+
+
+def long_replay(sides: Sides) -> None:
+    command = [sys.executable, "-m", "jobtail", "replay", "--json", "-"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+    queue, written = Queue(10_000, 1_790_000_000), 0
+    with ExitStack() as stack:
+        replays = {
+            side: stack.enter_context(subprocess.Popen(command, env=os.environ | environment, **pipes))
+            for side, environment in sides.items()
+        }
+        for gigabytes in (0.2, 2):
+            while written < gigabytes * 1e9:
+                dump = queue.capture().encode()
+                for replay in replays.values():
+                    replay.stdin.write(dump)
+                written += len(dump)
+                queue.advance(0.1)
+            for side, replay in replays.items():
+                print(
+                    f"{side}: replay of {gigabytes} GB, 10,000 live jobs, {queue.ends:,} ends: "
+                    f"{cpu_seconds(replay.pid):.1f} s, {peak_mib(replay.pid):.0f} MiB"
+                )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--sizes", type=int, nargs="*", default=[1_000, 10_000, 100_000])
     parser.add_argument("--kinds", nargs="*", default=["squeue", "scontrol", "capture"])
-    parser.add_argument("--skip", nargs="*", default=[], choices=["latency", "replay", "slurm"])
+    parser.add_argument("--skip", nargs="*", default=[], choices=["latency", "replay"])
     arguments = parser.parse_args()
-    compileall.compile_dir(SAMPLE.parents[1], quiet=1)  # as an installed package is
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(json.dumps([processor and processor[1], f"{os.cpu_count()} cores", platform.python_version()]))
+    print(f"In brackets: as a multiple of {RELEASED}'s figure.")
     print("| Jobs | Source | Plain parser | Steady poll | First poll | Peak memory | Scrape p99 |")
     print("|---|---|---|---|---|---|---|")
-    for size in arguments.sizes:
-        for kind in arguments.kinds:
-            costs = measure(kind, size)
-            print(
-                f"| {size:,} | {kind} | {costs.plain * 1e3:,.0f} ms "
-                f"| {costs.steady * 1e3:,.0f} ms (1/{costs.plain / costs.steady:.1f}) "
-                f"| {costs.first * 1e3:,.0f} ms ({costs.first / costs.plain:.2f}x) "
-                f"| {costs.peak_mib:.0f} MiB | {costs.scrape_p99 * 1e3:.0f} ms |",
-                flush=True,
-            )
-    for name, run in (("latency", latency_and_idle), ("replay", long_replay), ("slurm", real_slurm)):
-        if name not in arguments.skip:
-            run()
+    with tempfile.TemporaryDirectory() as folder:
+        sides = environments(Path(folder))
+        for size, kind in product(arguments.sizes, arguments.kinds):
+            print_row(kind, size, sides)
+        for name, run in (("latency", latency_and_idle), ("replay", long_replay)):
+            if name not in arguments.skip:
+                run(sides)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,11 @@ def peak_mib(pid: int, key: str = "VmHWM") -> float:
     return int(re.search(rf"{key}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, to the nanosecond; not of its children."""
+    return time.clock_gettime((~pid << 3) | 2)
+
+
 class RunningDaemon:
     """`wrapper` goes before the command, as nsenter would."""
 
@@ -109,8 +114,7 @@ class RunningDaemon:
         )
 
     def cpu_seconds(self) -> float:
-        """Of all its threads, to the nanosecond; not of its children."""
-        return time.clock_gettime((~self.process.pid << 3) | 2)
+        return cpu_seconds(self.process.pid)
 
     def children_cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(") ")[2].split()
@@ -120,5 +124,10 @@ class RunningDaemon:
         while True:
             before = self.cpu_seconds()
             time.sleep(0.3)
-            if self.cpu_seconds() - before < 0.004:
+            if self.cpu_seconds() - before < 0.004 and not self._waits_for_a_turn():
                 return
+
+    def _waits_for_a_turn(self) -> bool:
+        """On a busy machine, a thread can have work and get no processor or disk for a while."""
+        command = ["ps", "-L", "-o", "state=", "-p", str(self.process.pid)]
+        return not {"R", "D"}.isdisjoint(subprocess.check_output(command, text=True))

@@ -45,6 +45,9 @@ _CHANGE_THE_ANSWER = (
     "CATALOG_HOST",
     "CATALOG_PORT",
 )
+# The machine's zone, as with no TZ. But then glibc would look at that file again for each time that is
+# printed, which takes a sixth of a large query's CPU.
+_ZONE = {"TZ": ":/etc/localtime"}
 _STDERR_KEPT = 4096
 
 
@@ -118,7 +121,7 @@ class Commands:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=inherited | own,
+            env=_ZONE | inherited | own,
             start_new_session=True,
         )
         for pipe in filter(None, (child.stdout, child.stderr)):

@@ -8,7 +8,7 @@ blocks have both a given user and a failure, even if that user never had one.
 """
 
 import sqlite3
-from contextlib import suppress
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import Final
 
@@ -39,9 +39,6 @@ class _Indexed(Struct, gc=False):
 
 
 _decode = json.Decoder(_Indexed).decode
-_paired = attrgetter(
-    "user", "owner", "kind", "cluster", "account", "partition", "to", "attempt_state", "cause"
-)
 
 
 def term(field: str, value: str) -> str:
@@ -50,7 +47,7 @@ def term(field: str, value: str) -> str:
 
 
 def pair(user: str, other_term: str) -> str:
-    return term("with", f"{user}\t{other_term}")
+    return f"with {user}\t{other_term}"
 
 
 def first_unindexed(connection: sqlite3.Connection) -> int:
@@ -62,49 +59,56 @@ def first_unindexed(connection: sqlite3.Connection) -> int:
 def index_full_blocks(connection: sqlite3.Connection, last_id: int) -> None:
     oldest = connection.execute("SELECT min(id) FROM events").fetchone()[0] or last_id
     for number in range(max(first_unindexed(connection), oldest // BLOCK), (last_id + 1) // BLOCK):
-        ids = (number * BLOCK, (number + 1) * BLOCK)
-        events = []
-        for (body,) in connection.execute("SELECT body FROM events WHERE id >= ? AND id < ?", ids):
-            with suppress(DecodeError, TypeError, UnicodeError):  # a damaged event must not stop intake
-                events.append(_decode(body))
-        if events:
+        if events := list(_read_block(connection, number)):
             _index_block(connection, number, events)
 
 
-def _pairs(events: list[_Indexed]) -> set[str]:
-    found = set()
-    for user, owner, kind, cluster, account, partition, to, attempt_state, cause in set(map(_paired, events)):
-        partitions, states = (partition or "").split(","), (to or attempt_state or "").split("+")
-        values = ((kind,), (cluster,), (account,), partitions, states, (cause,))
-        for field, several in zip(PAIRED_WITH_USER, values, strict=True):
-            found.update([(user or owner or "", field, value) for value in several if value])
-    return {pair(user, term(field, value)) for user, field, value in found}
+def _read_block(connection: sqlite3.Connection, number: int) -> Iterator[_Indexed]:
+    ids = (number * BLOCK, (number + 1) * BLOCK)
+    for (body,) in connection.execute("SELECT body FROM events WHERE id >= ? AND id < ?", ids):
+        try:
+            yield _decode(body)
+        except (DecodeError, TypeError, UnicodeError):
+            continue  # a damaged event must not stop intake
+
+
+def _with_users(events: list[_Indexed]) -> dict[str, set[tuple[str, str]]]:
+    """For each field in PAIRED_WITH_USER, each user with each value that their events have."""
+    users = [event.user or event.owner or "" for event in events]
+
+    def found(field: str) -> set[tuple[str, str]]:
+        return {both for both in set(zip(users, map(attrgetter(field), events), strict=True)) if both[1]}
+
+    def listed(both: set[tuple[str, str]], separator: str) -> set[tuple[str, str]]:
+        return {(user, value) for user, text in both for value in text.split(separator)}
+
+    return {
+        **{field: found(field) for field in ("kind", "cluster", "account", "cause")},
+        "partition": listed(found("partition"), ","),
+        "state": listed(found("to") | found("attempt_state"), "+"),
+    }
 
 
 def _index_block(connection: sqlite3.Connection, number: int, events: list[_Indexed]) -> None:
-    def values(*fields: str) -> set[str]:
-        return {value for field in fields for value in set(map(attrgetter(field), events)) if value}
+    def values(field: str) -> set[str]:
+        return set(filter(None, map(attrgetter(field), events)))
 
     names, times, node_lists = values("name"), values("time"), values("node_list")
-    users_and_kinds = {(event.user or event.owner or "", event.kind) for event in events}
+    with_users = _with_users(events)
     several = {text for text in node_lists if "[" in text or "," in text}
     by_field = {
-        "kind": {kind for _, kind in users_and_kinds},
-        "cluster": values("cluster"),
-        "user": {user for user, _ in users_and_kinds},
-        "user-kind": {f"{user} {kind}" for user, kind in users_and_kinds},
-        "account": values("account"),
-        "partition": {name for text in values("partition") for name in text.split(",")},
+        **{field: {value for _, value in found} for field, found in with_users.items()},
+        "user": {user for user, _ in with_users["kind"]},
+        "user-kind": {f"{user} {kind}" for user, kind in with_users["kind"]},
         "name": {name[:NAME_START] for name in names},
         "node": (node_lists - several).union(
-            *map(hosts, several), (event.name or "" for event in events if event.kind in NODE_KINDS)
+            *map(hosts, several), [event.name or "" for event in events if event.kind in NODE_KINDS]
         ),
-        "state": {name for text in values("to", "attempt_state") for name in text.split("+")},
-        "cause": values("cause"),
         "run": values("manager_run"),
     }
-    terms = sorted(term(field, value) for field, found in by_field.items() for value in found)
-    vocabulary = json.encode([*terms, *_pairs(events)]).decode()
+    terms = sorted([term(field, value) for field, found in by_field.items() for value in found])
+    pairs = [pair(user, term(field, value)) for field, found in with_users.items() for user, value in found]
+    vocabulary = json.encode(terms + pairs).decode()
     connection.execute("INSERT OR IGNORE INTO event_terms SELECT value FROM json_each(?)", (vocabulary,))
     connection.execute(
         "INSERT INTO event_blocks VALUES (?, ?, ?, ?, ?)",

@@ -137,7 +137,7 @@ _SEPARATOR, _JOINER = "@%", "@+"
 _GROUPS = (
     "JobID ArrayJobID ArrayTaskID HetJobID SubmitTime EligibleTime StartTime EndTime NodeList UserName "
     "Partition TimeLimit tres-alloc,tres-per-job,tres-per-node State,exit_code,DerivedEC,RestartCnt,Reason "
-    "AllocSID,QOS,Dependency,Licenses Account WorkDir StdOut StdErr"
+    "AllocSID,QOS,Dependency,Licenses Account WorkDir,StdOut,StdErr"
 )
 # A scrontab job is submitted from no session. Before 25.05, squeue has no other mark for it.
 _NO_SESSION = ("-2", "4294967294")
@@ -166,6 +166,14 @@ def _terms(group: str) -> tuple[bool, str | None, str | None, str | None]:
     return session in _NO_SESSION, optional(qos), path(dependency), optional(licenses)
 
 
+@lru_cache(maxsize=1024)
+def _paths(group: str) -> tuple[str | None, str | None, str | None]:
+    """The working folder, standard output and standard error. A separator in the account cuts them short."""
+    work_dir, _, files = group.partition(_JOINER)
+    stdout, _, stderr = files.partition(_JOINER)
+    return path(work_dir), path(stdout), path(stderr) or path(stdout)
+
+
 class SqueueReader:
     program = "squeue"
 
@@ -173,7 +181,8 @@ class SqueueReader:
         fields = [f"{group.replace(',', f':{_JOINER},')}:{_SEPARATOR}" for group in _GROUPS.split()]
         # What moves at every poll stands apart, between two secrets, and is left out of the fingerprint.
         layout = ",".join([*fields, f"Name:@{secret}", f"TimeUsed:@{secret}"])
-        self.arguments = ["--all", "--noheader", "--states=all"]
+        # By default it sorts three times. In order of id, the store's writes are in order too.
+        self.arguments = ["--all", "--noheader", "--states=all", "--sort=i"]
         if users:
             self.arguments.append(f"--user={','.join(sorted(users))}")
         # Not an argument, as anyone on the node can read those.
@@ -203,7 +212,7 @@ class SqueueReader:
     def _job(self, row: bytes, used: bytes) -> Job:
         (
             job_id, array_id, tasks, het_id, submitted, eligible, started, ended, node_list, user,
-            partition, limit, resources, standing, terms, account, work_dir, stdout, stderr, name,
+            partition, limit, resources, standing, terms, account, paths, name,
         ) = row.decode(errors="replace").split(_SEPARATOR, _GROUP_COUNT)  # fmt: skip
         job_id = job_id.rpartition("\n")[2]
         if not job_id.isdecimal():
@@ -212,10 +221,9 @@ class SqueueReader:
         is_cron, qos, dependency, licenses = _terms(terms)
         cpus, gpus, memory = _resources(resources)
         submit_time, is_task = epoch(submitted), tasks != "N/A"
-        own_stderr = None if stderr == stdout else path(stderr)
-        if stdout == f"{work_dir}/slurm-{job_id}.out":  # old versions print this default for a task too
-            stdout = f"{work_dir}/slurm-%A_%a.out" if is_task else f"{work_dir}/slurm-%j.out"
-        stdout_path = path(stdout)
+        # Old versions spell out the default file, and give a task that of a plain job.
+        default = "/slurm-%A_%a.out" if is_task else "/slurm-%j.out"
+        work_dir, stdout, stderr = _paths(paths.replace(f"/slurm-{job_id}.out", default))
         return Job(
             job_id=job_id,
             state=state,
@@ -238,13 +246,13 @@ class SqueueReader:
             node_list=optional(node_list),
             array=values.array_part(array_id, tasks) if is_task else None,
             het_job_id=None if het_id == "N/A" else het_id,
-            stdout_path=stdout_path,
+            stdout_path=stdout,
             captured_at=self._now,
             qos=qos,
             dependency=dependency,
             licenses=licenses,
-            work_dir=path(work_dir),
-            stderr_path=own_stderr or stdout_path,
+            work_dir=work_dir,
+            stderr_path=stderr,
             derived_exit_code=derived_code,
             is_cron=is_cron,
         )
