@@ -4,7 +4,8 @@ python -m benchmarks.pages [--ended 1000000] [--queued 100000] [--large FOLDER]
 
 A page's figure is the least CPU time that making it took, with nothing kept from before ("first"), and with
 the results of a first visit kept ("again"). Then a daemon runs on a copy of the large store, and is scraped
-in turns while nobody and while several clients ask for the slowest pages. Its source fails, so its queue stays.
+in turns while nobody and while several clients ask for the slowest pages. Its source fails, so its
+queue stays.
 """
 
 import argparse

@@ -108,7 +108,10 @@ def start_sides(lab: SlurmLab, kind: str, folder: Path, stack: ExitStack) -> dic
     for name in CLIENTS:
         (folder / name).write_text(CLIENT.format(lab=init, name=name))
         (folder / name).chmod(0o755)
-    config, path = f'[[source]]\nkind = "{kind}"\ninterval = "{INTERVAL}s"\n', f"{folder}:{os.environ['PATH']}"
+    config, path = (
+        f'[[source]]\nkind = "{kind}"\ninterval = "{INTERVAL}s"\n',
+        f"{folder}:{os.environ['PATH']}",
+    )
     sides = {}
     for name, environment in environments(folder).items():
         (folder / name).mkdir()

@@ -15,8 +15,8 @@ from jobtail.config import Config
 from jobtail.model.errors import ConfigError
 from jobtail.outputs import systemd
 from jobtail.outputs.metrics.compression import HeadCompressor
-from jobtail.outputs.notify import DeliveryMetrics, Notifier
-from jobtail.outputs.outbox_places import load_places, save_places
+from jobtail.outputs.notify.metrics import DeliveryMetrics
+from jobtail.outputs.notify.notifier import Notifier
 from jobtail.outputs.publisher import Listener, Publisher
 from jobtail.outputs.self_metrics import SelfMetrics
 from jobtail.outputs.web import Access, Readouts, Server, Site
@@ -74,13 +74,7 @@ class Daemon:
         self._why_lost = await self.gate.call(lambda pipeline: pipeline.store.why_lost)  # any thread may ask
 
         deliveries = DeliveryMetrics(self._self_metrics.notifications, self._self_metrics.registry)
-        self._notifier = Notifier(
-            config.state_dir,
-            lambda: self.gate.call(load_places),
-            lambda changes: self.gate.call(save_places, changes),
-            deliveries,
-            self._crashed,
-        )
+        self._notifier = Notifier(self.gate, config.state_dir, deliveries, self._crashed)
         closing.push_async_callback(self._notifier.close)
         self._scheduler = Scheduler(self.gate, self._crashed)
         closing.push_async_callback(self._scheduler.close)

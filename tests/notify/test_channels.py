@@ -10,7 +10,8 @@ from jobtail.config import NotifyRule
 from jobtail.config.notify_rule import Header
 from jobtail.model.records import Job
 from jobtail.outputs.notify import log_lines
-from jobtail.outputs.notify.channels import DeliveryError, open_channels
+from jobtail.outputs.notify.channels import open_channels
+from jobtail.outputs.notify.channels.base import DeliveryError
 from jobtail.outputs.notify.message import Message
 from jobtail.outputs.notify.summary import Summary
 from tests.support import JOB_PAGE

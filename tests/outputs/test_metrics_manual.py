@@ -4,7 +4,7 @@ import re
 
 import jobtail.daemon  # noqa: F401 (metrics are declared as their modules are loaded)
 from jobtail.model.metrics import FAMILIES
-from jobtail.outputs.notify import DeliveryMetrics
+from jobtail.outputs.notify.metrics import DeliveryMetrics
 from jobtail.outputs.self_metrics import SelfMetrics
 from tests.support import ROOT
 

@@ -35,7 +35,7 @@ def browser():
 
 @pytest.fixture
 def open_tab(browser):
-    """Gives a tab on a daemon's pages. It fails the test if a script errs, or anything is asked of elsewhere."""
+    """Gives a tab on a daemon's pages. A script's error, or a request to elsewhere, fails the test."""
     contexts, faults = [], []
 
     def open_tab(daemon, **options):

@@ -8,7 +8,7 @@ import pytest
 
 from jobtail.machine import capture_zones
 from jobtail.model.policy import Origin
-from jobtail.outputs.notify import Place
+from jobtail.outputs.notify.place import Place
 from jobtail.pipeline.tail import Stat, Tail
 from jobtail.store import EventFilter, Store
 from jobtail.store.schema import FILE_NAME, VERSION

@@ -17,8 +17,8 @@ from jobtail.model.errors import SourceError
 from jobtail.model.metrics import Samples
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.pipeline.core import Pipeline
+from jobtail.tracking.tables import Table
 from jobtail.tracking.tracker import Tracker
-from jobtail.tracking.unit_of_work import Table
 
 Settings = TypeVar("Settings", bound=SourceSettings)
 Reading = TypeVar("Reading")

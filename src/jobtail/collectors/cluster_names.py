@@ -16,7 +16,7 @@ from jobtail.collectors.commands import CommandTimeoutError
 from jobtail.config import SlurmSettings, SourceSettings
 from jobtail.model.errors import SourceError
 from jobtail.pipeline.core import Pipeline
-from jobtail.tracking.unit_of_work import Table
+from jobtail.tracking.tables import Table
 
 DEFAULT = "default"
 _IN_USE = ""  # the key, among ClusterNames, which notes that DEFAULT has been used

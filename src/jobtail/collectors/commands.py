@@ -87,7 +87,8 @@ class Commands:
             raise SourceError(f"{program} was not started, as the last command cannot be killed")
         self._child, deadline = None, time.monotonic() + timeout
         try:
-            child = await asyncio.wait_for(self._thread.run(self._start, command, environment), timeout)
+            async with asyncio.timeout(timeout):
+                child = await self._thread.run(self._start, command, environment)
             complaints = await self._follow(child, program, take, limit, deadline)
         except TimeoutError:
             raise CommandTimeoutError(f"{program} gave no answer in {timeout:g} s") from None

@@ -16,10 +16,7 @@ from typing import Annotated, Any, Final, TypeAlias
 from msgspec import Struct
 
 from jobtail.model import text as words
-from jobtail.model.ratios import Share
 from jobtail.model.times import DAY, parse_duration
-
-__all__ = ["Duration", "DurationOrZero", "FilePath", "Name", "Names", "Share", "Size"]
 
 NOT_A_KEY: Final = "not a key"  # marks a field that the loader fills in itself
 

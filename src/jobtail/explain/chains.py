@@ -7,7 +7,7 @@ from jobtail.explain.reasons import waiting_meaning
 from jobtail.explain.words import amount, command_id, label, listed, when
 from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.queries.dependencies import MOST_JOBS_FOLLOWED, Link, follow
-from jobtail.store import StoredJob
+from jobtail.store.job_rows import StoredJob
 
 _LINKS_SHOWN = 4
 _MUST = {
@@ -28,7 +28,7 @@ def say_chain(asking: Asking, told: Explanation, stored: StoredJob) -> None:
             f"Its dependency is {job.dependency}." if job.dependency else "Which job it needs is not known."
         )
         if stored.state in END_STATES:
-            told.advise("Find the job that it waited for in `jobtail jobs --me --failed`, and mend that first.")
+            told.advise("Find the job that it waited for in `jobtail jobs --me --failed`. Mend that first.")
         return
     needs = "needed" if stored.state in END_STATES else "needs"
     waiters = ["It", *(f"Job {link.target}" for link in chain.links)]

@@ -7,7 +7,7 @@ from jobtail.explain.nodes import say_node_trouble
 from jobtail.explain.words import amount, span, title, when
 from jobtail.model.records import Job
 from jobtail.queries import why
-from jobtail.store import StoredJob
+from jobtail.store.job_rows import StoredJob
 
 _ATTEMPTS_SHOWN = 3
 _IN_THE_ANSWER = ("it exited with", "it was killed by")  # evidence that the first line has already given

@@ -14,7 +14,8 @@ from jobtail.queries import why
 from jobtail.queries.filters import JobId, read_job_id
 from jobtail.queries.job_lookup import NamedJob, find_named
 from jobtail.queries.job_parts import Submission
-from jobtail.store import StoredJob, StoreReader
+from jobtail.store import StoreReader
+from jobtail.store.job_rows import StoredJob
 
 _COMPONENTS_SHOWN = 3
 

@@ -99,7 +99,7 @@ def read_log_tail(job: Job, lines: int = LINES, owner: int | None = None) -> Log
 
 
 def find_log_tail(job: Job, lines: int) -> LogTail | None:
-    """The error file's end. If that is empty, the output file's; if neither is named, that of the usual name."""
+    """The error file's end, or else the output file's. If neither is named, Slurm's usual name is tried."""
     named = read_log_tail(job, lines)
     if named is None:  # accounting does not name the files
         other = structs.replace(job, stdout_path="slurm-%A_%a.out" if job.array else "slurm-%j.out")

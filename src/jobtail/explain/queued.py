@@ -12,7 +12,7 @@ from jobtail.explain.words import amount, command_id, label, listed, size, span,
 from jobtail.model.records import Job
 from jobtail.model.states import WAITING_STATES
 from jobtail.queries import resources
-from jobtail.store import StoredJob
+from jobtail.store.job_rows import StoredJob
 
 _HOLD = re.compile("held|JobHold", re.IGNORECASE)
 _DOING = {
@@ -73,7 +73,11 @@ def say_wait(asking: Asking, told: Explanation, stored: StoredJob) -> None:
 
 def _say_contention(asking: Asking, told: Explanation, cluster: str, job: Job) -> None:
     reason, store = reason_word(job.reason), asking.store
-    if job.licenses and reason in ("Licenses", "Resources", "Priority"):  # Slurm gives only the first obstacle
+    if job.licenses and reason in (
+        "Licenses",
+        "Resources",
+        "Priority",
+    ):  # Slurm gives only the first obstacle
         contention.say_licenses(told, job, resources.licenses(store, cluster) or ())
     if reason in ("ReqNodeNotAvail", "Resources", "Priority"):
         contention.say_reservation(told, job, resources.reservations(store, cluster) or (), asking.now)

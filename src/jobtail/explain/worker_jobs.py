@@ -12,7 +12,8 @@ from jobtail.explain.words import amount, label, listed
 from jobtail.model.states import END_STATES
 from jobtail.queries import managers
 from jobtail.queries.managers import StoredRun
-from jobtail.store import StoredJob, StoreReader
+from jobtail.store import StoreReader
+from jobtail.store.job_rows import StoredJob
 
 _GROUPS_SHOWN = 4
 _ORDER = ("waiting", "running", "failed", "ended")

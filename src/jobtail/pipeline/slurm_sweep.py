@@ -13,8 +13,8 @@ from jobtail.model.policy import Origin
 from jobtail.model.times import HOUR, MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.sweeps import SweepState, sweep_space
+from jobtail.tracking.tables import Table
 from jobtail.tracking.tracker import Tracker
-from jobtail.tracking.unit_of_work import Table
 
 # Ends reach accounting a little out of order, and a short job's first row is a stub.
 _DISORDER = 2 * MINUTE

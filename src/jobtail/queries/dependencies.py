@@ -14,7 +14,8 @@ from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.queries import why
 from jobtail.queries.filters import JobId
 from jobtail.queries.job_lookup import find_named
-from jobtail.store import StoredJob, StoreReader
+from jobtail.store import StoreReader
+from jobtail.store.job_rows import StoredJob
 
 MOST_JOBS_FOLLOWED = 2_000
 _CLAUSE = re.compile(r"([a-z]+)((?::\d+(?:_(?:\d+|\*))?(?:\+\d+)?(?:\([a-z]+\))?)*)(?:\([a-z]+\))?", re.ASCII)

@@ -8,7 +8,8 @@ from jobtail.model.events import StoredEvent
 from jobtail.model.records import Factory
 from jobtail.model.times import HOUR, LATEST, iso
 from jobtail.model.tracked import NEVER
-from jobtail.store import EventFilter, StoredJob, StoreReader
+from jobtail.store import EventFilter, StoreReader
+from jobtail.store.job_rows import StoredJob
 from jobtail.tracking.managers import factories, history, index
 from jobtail.tracking.managers.log_summary import FailureGroup
 from jobtail.tracking.managers.run import Counts, Run, run_id

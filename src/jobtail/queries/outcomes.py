@@ -7,7 +7,8 @@ from jobtail.queries.conditions import Where
 from jobtail.queries.dependencies import follow
 from jobtail.queries.job_lookup import NamedJob
 from jobtail.queries.job_parts import HAS_ENDED, Submission, with_tasks
-from jobtail.store import StoredJob, StoreReader
+from jobtail.store import StoreReader
+from jobtail.store.job_rows import StoredJob
 
 _HOPELESS = "DependencyNeverSatisfied"
 _LATEST_JOBS = 100

@@ -12,7 +12,8 @@ from jobtail.model.records import Job
 from jobtail.model.tasks import TaskSet
 from jobtail.model.times import MINUTE
 from jobtail.queries.job_parts import Submission, task_set
-from jobtail.store import StoredJob, StoreReader
+from jobtail.store import StoreReader
+from jobtail.store.job_rows import StoredJob
 from jobtail.tracking.suspects.tracker import Suspect, suspect_space
 
 MOST_LIKE_JOBS = 500

@@ -1,8 +1,7 @@
 """SQLite: events, jobs and attempts, and the state that they follow from."""
 
 from jobtail.store.event_search import EventFilter
-from jobtail.store.job_rows import StoredJob
 from jobtail.store.reader import StoreReader
 from jobtail.store.writer import Store
 
-__all__ = ["EventFilter", "Store", "StoreReader", "StoredJob"]
+__all__ = ["EventFilter", "Store", "StoreReader"]

@@ -12,8 +12,6 @@ from jobtail.model.metrics import counter
 from jobtail.tracking.counters import Counters, Series
 from jobtail.tracking.tables import JobTable, Table
 
-__all__ = ["EVENTS", "JobTable", "Table", "UnitOfWork"]
-
 T = TypeVar("T")
 
 _event_labels = attrgetter("cluster", "kind")

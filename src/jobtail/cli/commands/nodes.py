@@ -89,7 +89,7 @@ def command(
         click.echo("No node matches." if found.example else _NO_NODES)
     if found.unknown:
         unknown = clip(printable(", ".join(found.unknown)), 200)
-        example = f"; `jobtail nodes` lists names, such as {printable(found.example)}" if found.example else ""
+        example = f"; `jobtail nodes` lists names, like {printable(found.example)}" if found.example else ""
         click.echo(f"Error: no such node is known: {unknown}{example}", err=True)
         sys.exit(1)
 

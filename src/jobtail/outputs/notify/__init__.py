@@ -9,9 +9,6 @@ what is waiting into a message and retries it, so no recipient waits for another
 another's fault. All that is stored is the rule's Place: ranges of event ids, never a message's text.
 """
 
-from jobtail.outputs.notify.metrics import DeliveryMetrics
-from jobtail.outputs.notify.notifier import Notifier
 from jobtail.outputs.notify.outbox import Outbox
-from jobtail.outputs.notify.place import Place
 
-__all__ = ["DeliveryMetrics", "Notifier", "Outbox", "Place"]
+__all__ = ["Outbox"]

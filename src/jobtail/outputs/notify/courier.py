@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from jobtail.config import NotifyRule
 from jobtail.model.errors import StoreError
-from jobtail.outputs.notify.channels import Channel, DeliveryError
+from jobtail.outputs.notify.channels.base import Channel, DeliveryError
 from jobtail.outputs.notify.folding import form_batch, occasion_for
 from jobtail.outputs.notify.log_lines import with_log_lines
 from jobtail.outputs.notify.lookups import array_progress

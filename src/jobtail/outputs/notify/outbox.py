@@ -7,6 +7,7 @@ from pathlib import Path
 
 import structlog
 from msgspec import structs
+from prometheus_client import CollectorRegistry, Counter
 
 from jobtail.config import NotifyRule
 from jobtail.model.errors import StoreError
@@ -15,9 +16,12 @@ from jobtail.outputs.notify.channels import fingerprints, is_for_each_owner, ope
 from jobtail.outputs.notify.courier import STORE_RETRY_SECONDS, Courier, Depot
 from jobtail.outputs.notify.folding import form_batch
 from jobtail.outputs.notify.metrics import DeliveryMetrics
-from jobtail.outputs.notify.place import Backlog, HeldArray, LoadPlace, Place, SavePlace, Span, array_key
+from jobtail.outputs.notify.place import Backlog, HeldArray, Place, Span, array_key
 from jobtail.outputs.notify.reading import StoreThread
 from jobtail.outputs.notify.selection import Chooser, FormerSelection, Selection, owner_of
+from jobtail.outputs.notify.stored_places import load_places, save_places
+from jobtail.pipeline.core import Pipeline
+from jobtail.pipeline.gate import Gate
 from jobtail.store import EventFilter, StoreReader
 
 log = structlog.get_logger()
@@ -27,13 +31,16 @@ class Outbox:
     """Call `open`, then `run`, and set `wake` whenever events have been committed."""
 
     def __init__(
-        self, rule: NotifyRule, state_dir: Path, load: LoadPlace, save: SavePlace, metrics: DeliveryMetrics
+        self, rule: NotifyRule, intake: Gate[Pipeline], state_dir: Path, attempts: Counter | DeliveryMetrics
     ) -> None:
-        """Raises ConfigError if an address cannot work."""
+        """A bare counter is told only of tries, by rule and outcome. Raises ConfigError for a bad address."""
         self.rule = rule
         self.wake = asyncio.Event()
         self._channels = dict(zip(fingerprints(rule), open_channels(rule), strict=True))
-        self._state_dir, self._load_place, self._save_place, self._metrics = state_dir, load, save, metrics
+        self._gate, self._state_dir = intake, state_dir
+        self._metrics = (
+            DeliveryMetrics(attempts, CollectorRegistry()) if isinstance(attempts, Counter) else attempts
+        )
         self._chooser = Chooser(Selection.of(rule))
         self._read_up_to = 0
         self._backlogs: dict[tuple[str, str | None], Backlog] = {}  # by address and owner
@@ -52,7 +59,7 @@ class Outbox:
         self._metrics.start_at_zero(self.rule.name)
         self._store = StoreThread(f"notify {self.rule.name}", self._state_dir)
         present = await self._store.call(StoreReader.last_event_id)
-        stored = await self._load_place(self.rule.name)
+        stored = (await self._gate.call(load_places)).get(self.rule.name)
         place = stored.copy() if stored else Place(present, chooser=self._chooser)
         self._read_up_to = place.read_up_to
         self._take_backlogs(place)
@@ -94,7 +101,7 @@ class Outbox:
             backlogs = [backlog for backlog in self._backlogs.values() if not backlog.is_empty()]
             addresses = list(self._channels)
             place = Place(self._read_up_to, None, self._chooser, addresses, backlogs, self.rule.is_named)
-            await self._save_place(self.rule.name, place.copy())
+            await self._gate.call(save_places, {self.rule.name: place.copy()})
 
     async def run(self) -> None:
         depot = Depot(self.rule, self._chooser, self._store, self._metrics, self._save, self._read_new_events)

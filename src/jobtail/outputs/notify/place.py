@@ -1,6 +1,6 @@
 """How far a rule has come among the stored events. It is kept in the store's space "outbox"."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 from msgspec import Struct, msgpack
@@ -92,7 +92,3 @@ class Place(Struct, array_like=True):
 
     def copy(self) -> "Place":
         return msgpack.decode(msgpack.encode(self), type=Place)
-
-
-LoadPlace: TypeAlias = Callable[[str], Awaitable[Place | None]]
-SavePlace: TypeAlias = Callable[[str, Place], Awaitable[None]]  # returns once it is committed

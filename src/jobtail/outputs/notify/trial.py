@@ -10,7 +10,8 @@ from jobtail.checkup import Finding
 from jobtail.config import NotifyRule
 from jobtail.config.notify_rule import USER
 from jobtail.model.errors import ConfigError
-from jobtail.outputs.notify.channels import Channel, DeliveryError, open_channels
+from jobtail.outputs.notify.channels import open_channels
+from jobtail.outputs.notify.channels.base import Channel, DeliveryError
 from jobtail.outputs.notify.log_lines import daemon_user
 from jobtail.outputs.notify.message import Message
 

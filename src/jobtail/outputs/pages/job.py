@@ -21,8 +21,9 @@ from jobtail.queries.job_lookup import NamedJob, find_named, no_such_job
 from jobtail.queries.job_parts import Submission, queues_seen_at
 from jobtail.queries.job_rows import JobRow
 from jobtail.queries.jobs import row_of
-from jobtail.store import StoredJob, StoreReader
+from jobtail.store import StoreReader
 from jobtail.store.incarnations import incarnations_of
+from jobtail.store.job_rows import StoredJob
 
 _JOBS_PER_PAGE = 5
 _ATTEMPTS_SHOWN: Final = 50

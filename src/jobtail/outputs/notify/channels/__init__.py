@@ -10,8 +10,6 @@ from jobtail.outputs.notify.channels.base import Channel, DeliveryError
 from jobtail.outputs.notify.channels.command import CommandChannel
 from jobtail.outputs.notify.channels.webhook import WebhookChannel
 
-__all__ = ["Channel", "DeliveryError", "fingerprints", "is_for_each_owner", "open_channels"]
-
 
 def open_channels(rule: NotifyRule) -> list[Channel]:
     """One for each of the rule's addresses. Raises ConfigError for what cannot work."""

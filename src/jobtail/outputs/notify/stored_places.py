@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from jobtail.outputs.notify import Place
+from jobtail.outputs.notify.place import Place
 from jobtail.pipeline.core import Pipeline
 
 _SPACE = "outbox"
