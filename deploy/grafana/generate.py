@@ -1,6 +1,7 @@
 """Writes the dashboards with Grafana's Foundation SDK: python -m deploy.grafana.generate"""
 
 import json
+import re
 from pathlib import Path
 
 from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, table, timeseries
@@ -14,6 +15,52 @@ from deploy.grafana.panels import DASHBOARDS, Panel
 FOLDER = Path(__file__).parent / "dashboards"
 SOURCE = styles.DataSourceRef(type_val="prometheus", uid="${datasource}")
 GRID_COLUMNS = 24
+PAGES_ADDRESS = "http://127.0.0.1:19341"
+
+# Each variable's values are those of its label in these metrics.
+_CHOICES = {
+    "cluster": "source_up",
+    "partition": "jobs|partition_nodes|usage_attempts_total",
+    "account": "account_jobs|usage_attempts_total",
+    "user": "user_jobs|usage_attempts_total",
+}
+# The page that a cell of each column leads to.
+_CELL, _CLUSTER = "${__value.text:percentencode}", "cluster=${__data.fields.cluster:percentencode}"
+_PERIOD = "since=${__from:date:iso}&until=${__to:date:iso}"
+_PAGES = {
+    "job_id": f"/job/{_CELL}?{_CLUSTER}",
+    "user": f"/?user={_CELL}&{_CLUSTER}",
+    "account": f"/report?by=user&account={_CELL}&{_CLUSTER}&{_PERIOD}",
+    "node": f"/nodes?node={_CELL}&{_CLUSTER}",
+    "project": f"/manager/{_CELL}?{_CLUSTER}",
+}
+
+
+def _variables_in(query: str) -> list[str]:
+    return [name for name in _CHOICES if f'"${name}"' in query]
+
+
+def _description(panel: Panel, variables: list[str]) -> str:
+    """A metric that lacks a label cannot be narrowed by it, which nobody would guess."""
+    unused = [name for name in variables if name not in _variables_in(panel.query)]
+    return f"{panel.note} Not narrowed by {' or '.join(unused)}.".strip() if unused else panel.note
+
+
+def _table(panel: Panel) -> table.Panel:
+    columns = {"excludeByName": {"Time": True}, "renameByName": {"Value": panel.legend}}
+    order = common.TableSortByFieldState().display_name(panel.legend).desc(not panel.least_first)
+    shown = (
+        table.Panel()
+        .with_transformation(models.DataTransformerConfig(id_val="organize", options=columns))
+        .sort_by([order])
+        # Not the panel's unit: that would also format job ids and ports as seconds.
+        .override_by_name(panel.legend, [models.DynamicConfigValue(id_val="unit", value=panel.unit)])
+    )
+    for label in re.search(r" by \((.*?)\)", panel.query)[1].split(", "):
+        if label in _PAGES:
+            link = {"title": "Open in jobtail", "url": "${jobtail:raw}" + _PAGES[label], "targetBlank": True}
+            shown.override_by_name(label, [models.DynamicConfigValue(id_val="links", value=[link])])
+    return shown
 
 
 def _visualisation(panel: Panel) -> stat.Panel | table.Panel | timeseries.Panel:
@@ -21,13 +68,7 @@ def _visualisation(panel: Panel) -> stat.Panel | table.Panel | timeseries.Panel:
         last = common.ReduceDataOptions().calcs(["lastNotNull"])
         return stat.Panel().reduce_options(last).color_mode(styles.BigValueColorMode.NONE)
     if panel.kind == "table":
-        columns = {"excludeByName": {"Time": True}, "renameByName": {"Value": panel.legend}}
-        return (
-            table.Panel()
-            .with_transformation(models.DataTransformerConfig(id_val="organize", options=columns))
-            # Not the panel's unit: that would also format job ids and ports as seconds.
-            .override_by_name(panel.legend, [models.DynamicConfigValue(id_val="unit", value=panel.unit)])
-        )
+        return _table(panel)
     legend = (
         common.VizLegendOptions()
         .show_legend(True)
@@ -44,28 +85,33 @@ def _visualisation(panel: Panel) -> stat.Panel | table.Panel | timeseries.Panel:
 
 
 def _query(panel: Panel) -> prometheus.Dataquery:
-    query = (
-        prometheus.Dataquery()
-        .ref_id("A")
-        .datasource(SOURCE)
-        .expr(panel.query.replace("@", 'cluster=~"$cluster"'))
-    )
+    query = prometheus.Dataquery().ref_id("A").datasource(SOURCE).expr(panel.query)
     if panel.kind == "table":
         return query.instant().format(PromQueryFormat.TABLE)
     return query.instant() if panel.kind == "stat" else query.range().legend_format(panel.legend)
 
 
-def render(name: str) -> str:
-    title, panels = DASHBOARDS[name]
-    clusters = (
-        dashboard.QueryVariable("cluster")
-        .label("Cluster")
+def _variable(name: str) -> dashboard.QueryVariable:
+    within = "" if name == "cluster" else ',cluster=~"$cluster"'
+    return (
+        dashboard.QueryVariable(name)
+        .label(name.title())
         .datasource(SOURCE)
-        .query("label_values(jobtail_source_up, cluster)")
+        .query(f'label_values({{__name__=~"jobtail_({_CHOICES[name]})"{within}}}, {name})')
         .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(models.VariableSort.ALPHABETICAL_ASC)
         .multi(True)
         .include_all(True)
+        .all_value(".*")  # or All would spell out thousands of users in every query
         .current(models.VariableOption(text="All", value="$__all"))
+    )
+
+
+def render(name: str) -> str:
+    title, panels = DASHBOARDS[name]
+    variables = _variables_in(" ".join(panel.query for panel in panels))
+    pages = (
+        dashboard.DashboardLink("jobtail's pages").type(models.DashboardLinkType.LINK).url("${jobtail:raw}/")
     )
     links = dashboard.DashboardLink("jobtail").type(models.DashboardLinkType.DASHBOARDS).tags(["jobtail"])
     board = (
@@ -76,13 +122,28 @@ def render(name: str) -> str:
         .time("now-6h", "now")
         .tooltip(models.DashboardCursorSync.CROSSHAIR)
         .link(links.include_vars(True).keep_time(True))
+        .link(pages.target_blank(True))
         .with_variable(dashboard.DatasourceVariable("datasource").label("Datasource").type("prometheus"))
-        .with_variable(clusters)
+    )
+    for variable in variables:
+        board.with_variable(_variable(variable))
+    address = models.VariableOption(text=PAGES_ADDRESS, value=PAGES_ADDRESS)
+    board.with_variable(
+        dashboard.TextBoxVariable("jobtail")
+        .label("jobtail's address")
+        .default_value(PAGES_ADDRESS)
+        .current(address)
     )
     x = y = 0
     for number, panel in enumerate(panels, 1):
         width, height = (6, 4) if panel.kind == "stat" else (12, 8)
-        shown = _visualisation(panel).id(number).title(panel.title).description(panel.note).datasource(SOURCE)
+        shown = (
+            _visualisation(panel)
+            .id(number)
+            .title(panel.title)
+            .description(_description(panel, variables))
+            .datasource(SOURCE)
+        )
         shown.unit("none" if panel.kind == "table" else panel.unit).with_target(_query(panel))
         board.with_panel(shown.grid_pos(models.GridPos(h=height, w=width, x=x, y=y)))
         x, y = (0, y + height) if x + width == GRID_COLUMNS else (x + width, y)

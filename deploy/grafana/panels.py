@@ -1,113 +1,265 @@
-"""What each dashboard shows. `@` in a query stands for the chosen clusters' label matcher."""
+"""What each dashboard shows."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-BAD = 'state=~"FAILED|CANCELLED|TIMEOUT|OUT_OF_MEMORY|NODE_FAIL|BOOT_FAIL|DEADLINE|PREEMPTED|REQUEUED"'
+from deploy.grafana.promql import age, by, growth, of_daemon, or_zero, quantile, rate, series, share, top
+from jobtail.model.states import END_STATES
+
 WAITING, RUNNING = 'state="PENDING"', 'state="RUNNING"'
+# Slurm lists a job for minutes after its end, and one cancelled array would dwarf all that runs.
+LIVE = f'state!~"{"|".join(sorted(END_STATES))}"'
+UNSUCCESSFUL = 'outcome="unsuccessful"'
+ATTEMPTS = "usage_attempts_total"
+ALLOCATED = 'state="allocated"'
 
 
 @dataclass(frozen=True)
 class Panel:
-    kind: str  # stat, lines, stack or table
+    """A table's `legend` names its column of values, by which it is sorted."""
+
+    kind: Literal["stat", "lines", "stack", "table"]
     title: str
     query: str
     legend: str = ""
     unit: str = "short"
     note: str = ""
+    least_first: bool = False
 
 
-def by(labels: str, metric: str, matcher: str = "") -> str:
-    return f"sum by ({labels}) (jobtail_{metric}{{@{matcher and ','}{matcher}}})"
+def allocated(metric: str, labels: str = "") -> str:
+    return share(by(labels, metric, ALLOCATED), by(labels, metric))
 
 
-def rate(labels: str, metric: str, matcher: str = "", per: int = 1) -> str:
-    change = f"rate(jobtail_{metric}{{@{matcher and ','}{matcher}}}[$__rate_interval])"
-    return f"sum by ({labels}) ({change})" + (f" * {per}" if per > 1 else "")
+def hours(labels: str, resource: str, matcher: str = "", period: str = "$__range") -> str:
+    return f"{growth(labels, f'usage_{resource}_seconds_total', matcher, period)} / 3600"
 
 
-def in_range(metric: str, matcher: str = "") -> str:
-    return f"sum(increase(jobtail_{metric}{{@{matcher and ','}{matcher}}}[$__range]))"
+def cpu_efficiency(labels: str = "", period: str = "$__range") -> str:
+    used, measured = (f"usage_{name}_cpu_seconds_total" for name in ("used", "measured"))
+    return share(growth(labels, used, period=period), growth(labels, measured, period=period))
 
 
-def quantile(share: float, metric: str) -> str:
-    buckets = f"increase(jobtail_{metric}_bucket{{@}}[1h])"
-    return f"histogram_quantile({share}, sum by (le, partition) ({buckets}))"
+def memory_efficiency(labels: str = "", period: str = "$__range") -> str:
+    peak, measured = (f"usage_{name}_memory_bytes_total" for name in ("peak", "measured"))
+    return share(growth(labels, peak, period=period), growth(labels, measured, period=period))
 
 
-def share_allocated(metric: str) -> str:
-    return f'sum(jobtail_{metric}{{@,state="allocated"}}) / sum(jobtail_{metric}{{@}})'
-
-
-def age(labels: str, metric: str) -> str:
-    return f"time() - max by ({labels}) (jobtail_{metric}_timestamp_seconds{{@}})"
-
-
-def own(metric: str) -> str:
-    """The daemon's own metrics have no cluster: take those of the daemons that serve the chosen ones."""
-    return f"{metric} and on (instance) jobtail_source_up{{@}}"
+def idle_cpu_hours(labels: str = "") -> str:
+    return f"clamp_min({hours(labels, 'measured_cpu')} - {hours(labels, 'used_cpu')}, 0)"
 
 
 OVERVIEW = [
-    Panel("stat", "Running", f"sum(jobtail_jobs{{@,{RUNNING}}}) or vector(0)"),
-    Panel("stat", "Pending", f"sum(jobtail_jobs{{@,{WAITING}}}) or vector(0)"),
-    Panel("stat", "CPUs allocated", share_allocated("node_cpus"), unit="percentunit"),
-    Panel("stat", "GPUs allocated", share_allocated("node_gpus"), unit="percentunit"),
-    Panel("stack", "Jobs by state", by("state", "jobs"), "{{state}}"),
+    Panel("stat", "Running", or_zero(by("", "jobs", RUNNING))),
+    Panel("stat", "Pending", or_zero(by("", "jobs", WAITING))),
+    Panel("stat", "CPUs allocated", allocated("node_cpus"), unit="percentunit"),
+    Panel("stat", "GPUs allocated", allocated("node_gpus"), unit="percentunit"),
+    Panel("stack", "Jobs in the queue by state", by("state", "jobs", LIVE), "{{state}}"),
     Panel("stack", "Pending jobs by reason", by("reason", "pending_jobs"), "{{reason}}"),
     Panel("stack", "Running CPUs by partition", by("partition", "job_cpus", RUNNING), "{{partition}}"),
     Panel("stack", "CPUs asked for by partition", by("partition", "job_cpus", WAITING), "{{partition}}"),
     Panel("stack", "Running GPUs by partition", by("partition", "job_gpus", RUNNING), "{{partition}}"),
     Panel("stack", "Running memory", by("partition", "job_memory_bytes", RUNNING), "{{partition}}", "bytes"),
-    Panel("stack", "Nodes by state", by("state", "nodes"), "{{state}}"),
-    Panel("stack", "Node CPUs", by("state", "node_cpus"), "{{state}}"),
-    Panel("lines", "Top users by CPUs", f"topk(10, {by('user', 'user_job_cpus', RUNNING)})", "{{user}}"),
-    Panel(
-        "lines",
-        "Top accounts by CPUs",
-        f"topk(10, {by('account', 'account_job_cpus', RUNNING)})",
-        "{{account}}",
-    ),
+    Panel("lines", "Top users by CPUs", top(by("user", "user_job_cpus", RUNNING)), "{{user}}"),
+    Panel("lines", "Top accounts by CPUs", top(by("account", "account_job_cpus", RUNNING)), "{{account}}"),
+    Panel("table", "Each user's jobs", by("cluster, user, state", "user_jobs", LIVE), "Jobs"),
+    Panel("lines", "Wait, 90th percentile", quantile(0.9, "job_wait_seconds"), "{{partition}}", "s"),
 ]
 
-OUTCOMES = [
-    Panel("stat", "Jobs ended", in_range("job_ends_total")),
-    Panel("stat", "Ended badly", in_range("job_ends_total", BAD)),
+NODES = [
+    Panel("stat", "Nodes", by("", "nodes")),
     Panel(
         "stat",
-        "CPU-hours lost",
-        f"{in_range('job_cpu_seconds_total', BAD)} / 3600",
-        note="Allocated to jobs, and to requeued attempts, that did not complete.",
+        "Out of service",
+        or_zero(f"count({series('node_unavailable_since_timestamp_seconds')})", "nodes"),
     ),
-    Panel("stat", "Stalled now", "count(jobtail_job_stalled_since_timestamp_seconds{@}) or vector(0)"),
-    Panel("table", "Stalled jobs", age("cluster, job_id, user, reason", "job_stalled_since"), "For", "s"),
+    Panel("stat", "Suspect", or_zero(f"count({series('node_suspect_since_timestamp_seconds')})")),
+    Panel("stat", "Outages", or_zero(growth("", "node_outages_total"), "nodes")),
+    Panel(
+        "table",
+        "Nodes out of service",
+        age("cluster, node, state", "node_unavailable_since"),
+        "For",
+        "s",
+        least_first=True,
+    ),
+    Panel(
+        "table",
+        "Suspect nodes",
+        age("cluster, node", "node_suspect_since"),
+        "For",
+        "s",
+        note="Several users' jobs fail on these, and not elsewhere.",
+    ),
+    Panel("table", "Nodes that flap", by("cluster, node", "node_flapping_outages"), "Outages in a day"),
+    Panel("stack", "Nodes by state", by("state", "nodes"), "{{state}}"),
+    Panel("stack", "CPUs", by("state", "node_cpus"), "{{state}}"),
+    Panel("stack", "Memory", by("state", "node_memory_bytes"), "{{state}}", "bytes"),
+    Panel("stack", "GPUs by type", by("type, state", "gpus"), "{{type}} {{state}}"),
+    Panel(
+        "lines",
+        "CPUs allocated in each partition",
+        allocated("partition_cpus", "partition"),
+        "{{partition}}",
+        "percentunit",
+        note="A node counts in each of its partitions.",
+    ),
+    Panel("lines", "Idle CPUs", by("partition", "partition_cpus", 'state="idle"'), "{{partition}}"),
+    Panel("lines", "CPUs waited for", by("partition", "partition_waiting_cpus"), "{{partition}}"),
+    Panel(
+        "lines",
+        "Idle GPUs",
+        by("partition, type", "partition_gpus", 'state="idle"'),
+        "{{partition}} {{type}}",
+    ),
+    Panel("lines", "GPUs waited for", by("partition", "partition_waiting_gpus"), "{{partition}}"),
+    Panel("lines", "Licences", by("license, state", "licenses"), "{{license}} {{state}}"),
+    Panel("table", "Reservations", by("cluster, reservation", "reservation_nodes"), "Nodes"),
+]
+
+SCHEDULER = [
+    Panel("stat", "Threads", f"max({series('scheduler_threads')})", note="Of at most 256."),
+    Panel("stat", "Messages waiting for nodes", by("", "scheduler_agent_queue_size")),
+    Panel("stat", "Messages waiting for accounting", by("", "scheduler_accounting_queue_size")),
+    Panel(
+        "stat",
+        "jobtail's share of the load",
+        f"max({series('scheduler_own_load_ratio')})",
+        unit="percentunit",
+        note="All calls by the user that jobtail runs as.",
+    ),
+    Panel("lines", "Threads", by("cluster", "scheduler_threads"), "{{cluster}}"),
+    Panel("lines", "Accounting queue", by("cluster", "scheduler_accounting_queue_size"), "{{cluster}}"),
+    Panel(
+        "lines",
+        "Last cycle",
+        by("cluster, scheduler", "scheduler_cycle_seconds", 'statistic="last"'),
+        "{{cluster}} {{scheduler}}",
+        "s",
+    ),
+    Panel(
+        "lines",
+        "Jobs that a cycle considers",
+        by("cluster, scheduler", "scheduler_cycle_depth", 'statistic="mean"'),
+        "{{cluster}} {{scheduler}}",
+    ),
+    Panel("lines", "Jobs an hour", rate("action", "scheduler_jobs_total", per=3600), "{{action}}"),
+    Panel(
+        "lines",
+        "Backfilled jobs an hour",
+        rate("cluster", "scheduler_backfilled_jobs_total", per=3600),
+        "{{cluster}}",
+    ),
+    Panel(
+        "lines",
+        "Controller time by call",
+        top(rate("call", "scheduler_call_seconds_total")),
+        "{{call}}",
+        "percentunit",
+    ),
+    Panel(
+        "lines",
+        "Controller time by user",
+        top(rate("user", "scheduler_user_call_seconds_total")),
+        "{{user}}",
+        "percentunit",
+    ),
+    Panel(
+        "table",
+        "Fair share",
+        share(
+            by("cluster, account", "fairshare_usage_ratio"), by("cluster, account", "fairshare_shares_ratio")
+        ),
+        "Used of its share",
+        "percentunit",
+    ),
+    Panel("lines", "Agent queue", by("cluster", "scheduler_agent_queue_size"), "{{cluster}}"),
+]
+
+_WASTE = "Allocated to attempts that did not complete."
+OUTCOMES = [
+    Panel("stat", "Attempts ended", growth("", ATTEMPTS)),
+    Panel("stat", "Unsuccessful", or_zero(growth("", ATTEMPTS, UNSUCCESSFUL), ATTEMPTS)),
+    Panel("stat", "CPU-hours lost", or_zero(hours("", "cpu", UNSUCCESSFUL), ATTEMPTS), note=_WASTE),
+    Panel("stat", "GPU-hours lost", or_zero(hours("", "gpu", UNSUCCESSFUL), ATTEMPTS), note=_WASTE),
+    Panel(
+        "table",
+        "Stalled jobs",
+        f"{age('cluster, job_id, user, reason', 'job_stalled_since')} "
+        f"and on (cluster, job_id, user) {series('stalled_jobs')}",
+        "For",
+        "s",
+        note="Jobs that wait on their owners' own limits are left out.",
+    ),
     Panel(
         "table",
         "Unsuccessful ends of the last hour",
-        age("cluster, job_id, user, state, exit_code", "job_end_recorded"),
+        f"0 * {by('cluster, job_id, user, state, exit_code, cause', 'recently_ended_jobs')} "
+        "+ on (cluster, job_id, user, state, exit_code) group_left () "
+        f"({age('cluster, job_id, user, state, exit_code', 'job_end_recorded')})",
         "Ago",
         "s",
+        note="A job id of (other) stands for the rest of that user's like ends.",
+        least_first=True,
     ),
-    Panel("stack", "Ends an hour", rate("state", "job_ends_total", per=3600), "{{state}}"),
+    Panel(
+        "table",
+        "Unsuccessful attempts by cause",
+        f"{growth('cause', ATTEMPTS, UNSUCCESSFUL)} > 0",
+        "Attempts",
+    ),
+    Panel("table", "CPU-hours lost by cause", f"{hours('cause', 'cpu', UNSUCCESSFUL)} > 0", "CPU-hours"),
+    Panel(
+        "stack",
+        "Unsuccessful in the hour before, by cause",
+        f"{growth('cause', ATTEMPTS, UNSUCCESSFUL, '1h')} > 0",
+        "{{cause}}",
+    ),
     Panel(
         "lines",
-        "Bad ends an hour by exit code",
-        f"topk(10, {rate('state, exit_code', 'job_exits_total', BAD, 3600)})",
+        "Bad ends in the hour before, by exit code",
+        top(growth("state, exit_code", "job_exits_total", 'state!="COMPLETED"', "1h") + " > 0"),
         "{{state}} {{exit_code}}",
     ),
-    Panel("stack", "CPU-hours an hour by outcome", rate("state", "job_cpu_seconds_total"), "{{state}}"),
-    Panel("stack", "GPU-hours an hour by outcome", rate("state", "job_gpu_seconds_total"), "{{state}}"),
-    Panel("lines", "Wait, 90th percentile", quantile(0.9, "job_wait_seconds"), "{{partition}}", "s"),
+    Panel("stack", "CPU-hours in the hour before", hours("outcome", "cpu", period="1h"), "{{outcome}}"),
+    Panel("stack", "GPU-hours in the hour before", hours("outcome", "gpu", period="1h"), "{{outcome}}"),
     Panel("lines", "Run time, median", quantile(0.5, "job_run_seconds"), "{{partition}}", "s"),
     Panel("stack", "Requeues an hour", rate("partition", "job_requeues_total", per=3600), "{{partition}}"),
-    Panel("lines", "Peak memory in captures", by("job_id", "job_max_rss_bytes"), "job {{job_id}}", "bytes"),
+]
+
+_MEASURED = "Of the attempts whose use accounting has measured."
+EFFICIENCY = [
+    Panel("stat", "CPU-hours allocated", hours("", "cpu")),
+    Panel("stat", "CPU-hours left idle", idle_cpu_hours(), note=_MEASURED),
+    Panel("stat", "CPU efficiency", cpu_efficiency(), unit="percentunit", note=_MEASURED),
+    Panel("stat", "Memory efficiency", memory_efficiency(), unit="percentunit", note=_MEASURED),
+    Panel("table", "CPU-hours left idle by user", idle_cpu_hours("cluster, user"), "CPU-hours"),
+    Panel(
+        "table", "CPU-hours lost by user", f"{hours('cluster, user', 'cpu', UNSUCCESSFUL)} > 0", "CPU-hours"
+    ),
+    *(
+        Panel("table", f"{name} by {key}", query(f"cluster, {key}"), "Used", "percentunit", least_first=True)
+        for key in ("user", "account")
+        for name, query in (("CPU efficiency", cpu_efficiency), ("Memory efficiency", memory_efficiency))
+    ),
+    Panel(
+        "lines",
+        "CPU efficiency in the day before",
+        cpu_efficiency("partition", "1d"),
+        "{{partition}}",
+        "percentunit",
+    ),
+    Panel(
+        "table", "Peak memory in captures", by("cluster, job_id, user", "job_max_rss_bytes"), "Peak", "bytes"
+    ),
 ]
 
 _PROJECT = "{{project}} "
 MANAGERS = [
-    Panel("stat", "Managers", "count(jobtail_manager_info{@}) or vector(0)"),
-    Panel("stat", "Workers", 'sum(jobtail_manager_workers{@,state="connected"})'),
-    Panel("stat", "Tasks waiting", 'sum(jobtail_manager_tasks{@,state="waiting"})'),
-    Panel("stat", "Stalled now", "count(jobtail_manager_stalled_since_timestamp_seconds{@}) or vector(0)"),
+    Panel("stat", "Managers", or_zero(f"count({series('manager_info')})")),
+    Panel("stat", "Workers", by("", "manager_workers", 'state="connected"')),
+    Panel("stat", "Tasks waiting", by("", "manager_tasks", 'state="waiting"')),
+    Panel("stat", "Stalled now", or_zero(f"count({series('manager_stalled_since_timestamp_seconds')})")),
     Panel(
         "lines",
         "Tasks",
@@ -148,40 +300,61 @@ MANAGERS = [
         by("project, category", "manager_category_tasks", 'state="waiting"'),
         _PROJECT + "{{category}}",
     ),
-    Panel("table", "Stalled managers", age("project, owner, reason", "manager_stalled_since"), "For", "s"),
-    Panel("table", "Age of each record", age("project, owner, host, port", "manager_record"), "Age", "s"),
+    Panel(
+        "table",
+        "Stalled managers",
+        age("cluster, project, owner, reason", "manager_stalled_since"),
+        "For",
+        "s",
+    ),
+    Panel(
+        "table",
+        "Age of each record",
+        age("cluster, project, owner, host, port", "manager_record"),
+        "Age",
+        "s",
+    ),
+    Panel(
+        "table", "Task failures by cause", growth("cause, outcome", "task_failures_total") + " > 0", "Tasks"
+    ),
+    Panel("table", "Factories' workers", by("cluster, owner, host, state", "factory_workers"), "Workers"),
     Panel("table", "MAQAO runs", by("run", "profile_seconds"), "Wall time", "s"),
     Panel("table", "MAQAO imbalance", by("run, level", "profile_imbalance_ratio"), "Slowest over mean"),
 ]
 
 HEALTH = [
-    Panel("stat", "Sources up", "sum(jobtail_source_up{@})"),
-    Panel("stat", "Sources down", "sum(1 - jobtail_source_up{@})"),
-    Panel("stat", "Store size", f"sum({own('jobtail_store_bytes')})", unit="bytes"),
-    Panel("stat", "Uptime", f"min(time() - ({own('process_start_time_seconds')}))", unit="s"),
+    Panel("stat", "Sources up", by("", "source_up")),
+    Panel("stat", "Sources down", f"sum(1 - {series('source_up')})"),
+    Panel("stat", "Store size", f"sum({of_daemon('jobtail_store_bytes')})", unit="bytes"),
+    Panel("stat", "Uptime", f"min(time() - ({of_daemon('process_start_time_seconds')}))", unit="s"),
     Panel("lines", "Source up", by("source", "source_up"), "{{source}}"),
     Panel("lines", "Time since new data", age("source", "source_last_data"), "{{source}}", "s"),
     Panel("lines", "Poll duration", by("source", "source_poll_duration_seconds"), "{{source}}", "s"),
     Panel("lines", "Failed polls an hour", rate("source", "source_failures_total", per=3600), "{{source}}"),
     Panel("lines", "Other queries up", by("source, query", "source_query_up"), "{{source}} {{query}}"),
-    Panel("stack", "Events an hour", f"{rate('kind', 'events_total', per=3600)} > 0", "{{kind}}"),
+    Panel(
+        "stack", "Events in the hour before", growth("kind", "events_total", period="1h") + " > 0", "{{kind}}"
+    ),
     Panel(
         "lines", "Records left out", by("source, reason", "records_rejected_total"), "{{source}} {{reason}}"
     ),
-    Panel("lines", "Store writable", own("jobtail_store_writable"), "{{instance}}"),
+    Panel("lines", "Store writable", of_daemon("jobtail_store_writable"), "{{instance}}"),
     Panel(
         "lines",
         "CPU",
-        own("rate(process_cpu_seconds_total[$__rate_interval])"),
+        of_daemon("rate(process_cpu_seconds_total[$__rate_interval])"),
         "{{instance}}",
         "percentunit",
     ),
-    Panel("lines", "Memory", own("process_resident_memory_bytes"), "{{instance}}", "bytes"),
+    Panel("lines", "Memory", of_daemon("process_resident_memory_bytes"), "{{instance}}", "bytes"),
 ]
 
 DASHBOARDS = {
     "overview": ("Cluster overview", OVERVIEW),
-    "outcomes": ("Job outcomes, waste and stalls", OUTCOMES),
+    "nodes": ("Nodes and capacity", NODES),
+    "scheduler": ("Scheduler health", SCHEDULER),
+    "outcomes": ("Job outcomes, causes and stalls", OUTCOMES),
+    "efficiency": ("Efficiency", EFFICIENCY),
     "managers": ("Work Queue and profiles", MANAGERS),
     "health": ("jobtail's own health", HEALTH),
 }

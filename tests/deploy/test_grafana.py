@@ -1,23 +1,41 @@
+"""The dashboards against Grafana's schema package, and their queries on real Prometheus."""
+
 import json
+import re
 import time
 from itertools import product
+from types import SimpleNamespace
+from urllib.parse import quote
 
 import pytest
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.cog.plugins import register_default_plugins
+from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from deploy.grafana.generate import FOLDER, GRID_COLUMNS, render
 from deploy.grafana.panels import DASHBOARDS
+from jobtail.model.times import iso
+from tests.deploy.eventful_cluster import USERS, EventfulCluster
 from tests.labs.monitoring import prometheus
-from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, until
-from tests.support.managers import listing, status
+from tests.support import until
+from tests.support.commands import jobtail, json_lines
 from tests.support.process import RunningDaemon
-from tests.support.slurm import T0, J, dump, node
 
 UNITS = {"short", "none", "s", "bytes", "Bps", "percentunit"}
-VARIABLES = {"$cluster": "default", "$__rate_interval": "1m", "$__range": "1h"}
+CHOICES = ("cluster", "partition", "account", "user")
+VARIABLES = dict.fromkeys(CHOICES, ".*") | {"__rate_interval": "1m", "__range": "1h"}
 
 
 def board(name):
     return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+def panels():
+    return [panel for name in DASHBOARDS for panel in board(name)["panels"]]
+
+
+def expression(panel, **chosen):
+    return re.sub(r"\$(\w+)", lambda name: (VARIABLES | chosen)[name[1]], panel["targets"][0]["expr"])
 
 
 def test_the_committed_json_is_what_the_generator_writes():
@@ -27,65 +45,134 @@ def test_the_committed_json_is_what_the_generator_writes():
 
 
 @pytest.mark.parametrize("name", DASHBOARDS)
+def test_grafanas_schema_knows_every_key(name):
+    """Reading a dashboard into the schema's classes drops whatever they do not have."""
+    register_default_plugins()
+    assert json.loads(json.dumps(Dashboard.from_json(board(name)), cls=JSONEncoder)) == board(name)
+
+
+@pytest.mark.parametrize("name", DASHBOARDS)
 def test_panels_are_well_formed(name):
-    panels = board(name)["panels"]
-    assert [variable["name"] for variable in board(name)["templating"]["list"]] == ["datasource", "cluster"]
-    assert len({panel["id"] for panel in panels}) == len(panels)
+    own, variables = board(name)["panels"], {one["name"] for one in board(name)["templating"]["list"]}
+    assert len({panel["id"] for panel in own}) == len(own)
+    assert {*re.findall(r"\$\{?([a-z]\w*)", json.dumps(own))} | {"jobtail"} == variables
     cells = []
-    for panel in panels:
+    for panel in own:
         x, y, width, height = (panel["gridPos"][key] for key in "xywh")
         cells += product(range(x, x + width), range(y, y + height))
         (target,) = panel["targets"]
         assert x + width <= GRID_COLUMNS
         assert panel["datasource"]["uid"] == target["datasource"]["uid"] == "${datasource}"
         assert panel["fieldConfig"]["defaults"]["unit"] in UNITS
-        assert target["refId"]
         assert "$cluster" in target["expr"]
+        for choice in variables.intersection(CHOICES):
+            assert (f"${choice}" in target["expr"]) != (
+                choice in panel["description"].partition("Not narrowed")[2]
+            )
+        if panel["type"] == "table":
+            (order,) = panel["options"]["sortBy"]
+            assert order["displayName"] == panel["transformations"][0]["options"]["renameByName"]["Value"]
     assert len(cells) == len(set(cells))
 
 
-def activity(turn):
-    """A moment of a cluster on which everything that a panel shows is going on."""
-    now = int(time.time())
-    job = J(0, submit=now - 90, start=now - 60, tres="cpu=4,mem=8G,node=1,gres/gpu=1")
-    jobs = [job.but(id=1, restarts=turn), job.but(id=2, state="PENDING", reason="DependencyNeverSatisfied")]
-    jobs += [
-        job.but(id=3, state="???"),
-        job.but(id=100 + turn, state="FAILED", code="1:0", end=now),
-        job.but(id=4),
-    ]
-    categories = [{"category": "align", "tasks_waiting": 5}]
-    manager = status(turn * 31, tasks_waiting=5, categories=categories, bytes_sent=turn)
-    return {"busy": dump((now - T0) / 60, *jobs) + node("n1", "MIXED"), "manager": listing(manager)}
-
-
-def test_every_panel_has_data_on_real_prometheus(tmp_path, scheduler):
-    running_page = JOB_PAGE[: JOB_PAGE.index("UCT HPC cluster", 100)]
-    for name, text in (("page", running_page), ("status", STATUS_PAGE), ("profile", TOPOLOGY)):
-        (tmp_path / f"{name}.txt").write_text(text, "utf-8")
-    config = "".join(
-        f'[[source]]\nname = "{name}"\nkind = "file"\npath = "{name}.txt"\n'
-        for name in ("page", "status", "profile", "busy", "manager")
-    )
-    config += '[[source]]\nkind = "squeue"\nnodes = false\n'
-    queries = {}
-    for panel in (panel for name in DASHBOARDS for panel in board(name)["panels"]):
-        expression = panel["targets"][0]["expr"].removesuffix(" or vector(0)")
-        for variable, value in VARIABLES.items():
-            expression = expression.replace(variable, value)
-        queries[expression] = panel["title"]
-
-    with RunningDaemon(tmp_path, config) as daemon, prometheus(tmp_path, daemon.port) as query:
-        until(lambda: query("jobtail_source_up"))
-        for turn in range(15):
-            for name, text in activity(turn).items():
-                with open(tmp_path / f"{name}.txt", "a") as capture:
-                    capture.write(f"\n{text}")
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Prometheus has seen a cluster go through everything that a panel shows. Then all is still."""
+    folder = tmp_path_factory.mktemp("dashboards")
+    cluster = EventfulCluster(folder)
+    with (
+        RunningDaemon(folder, cluster.sources, cluster.path) as daemon,
+        prometheus(folder, daemon.port) as query,
+    ):
+        until(lambda: len(query("jobtail_scheduler_threads or jobtail_events_total")) > 1, 60)
+        time.sleep(1.1)
+        for turn in range(cluster.TURNS):
+            cluster.move_on(turn)
             time.sleep(1.1)
-            for expression in list(queries):
-                if any(series["value"][1] != "NaN" for series in query(expression)):
-                    del queries[expression]
-            if not queries:
-                break
-        assert {series["metric"]["cluster"] for series in query("jobtail_source_up")} == {"default"}
-    assert list(queries.values()) == []
+        until(lambda: daemon.total('jobtail_usage_attempts_total{cluster="lab"') == cluster.attempts, 60)
+        until(lambda: daemon.total("jobtail_usage_used_cpu_seconds_total") == cluster.used_seconds, 60)
+        settled_at = time.time()
+        until(lambda: query(f"timestamp(up) > {settled_at}"))
+        yield SimpleNamespace(daemon=daemon, query=query)
+
+
+def test_every_panel_has_data(site):
+    def has_data(panel):
+        found = site.query(expression(panel).partition(" or 0 * ")[0])
+        return any(series["value"][1] != "NaN" for series in found)
+
+    assert [panel["title"] for panel in panels() if not has_data(panel)] == []
+
+
+def test_each_variable_has_choices(site):
+    found = {}
+    for variable in board("outcomes")["templating"]["list"][1:-1]:
+        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        found[label] = {series["metric"][label] for series in site.query(selector.replace("$cluster", "lab"))}
+    assert found == {
+        "cluster": {"lab", "default"},
+        "partition": {"batch", "gpu"},
+        "account": {"physics", "biology"},
+        "user": set(USERS),
+    }
+
+
+def shown(site, title, **chosen):
+    (panel,) = (panel for panel in panels() if panel["title"] == title)
+    return site.query(expression(panel, **chosen))
+
+
+@pytest.mark.parametrize(
+    "chosen", [{}, {"user": "bob"}, {"account": "biology"}, {"partition": "gpu", "user": "alice"}], ids=str
+)
+def test_totals_agree_with_the_report(site, chosen):
+    chosen = chosen | {"cluster": "lab"}
+    options = [f"--state-dir={site.daemon.state_dir}", *(f"--{name}={one}" for name, one in chosen.items())]
+    by_cause, by_user = (
+        json_lines(jobtail("report", "--json", "--by", key, *options).stdout) for key in ("cause", "user")
+    )
+    for title, field, unit in (
+        ("Attempts ended", "attempts", 1),
+        ("Unsuccessful", "unsuccessful", 1),
+        ("CPU-hours allocated", "cpu_seconds", 3600),
+        ("CPU-hours lost", "wasted_cpu_seconds", 3600),
+        ("GPU-hours lost", "wasted_gpu_seconds", 3600),
+    ):
+        (series,) = shown(site, title, **chosen)
+        assert float(series["value"][1]) * unit == pytest.approx(sum(row[field] for row in by_cause)), title
+
+    def table(title, label):
+        return {series["metric"][label]: float(series["value"][1]) for series in shown(site, title, **chosen)}
+
+    failures = {row["cause"]: row["unsuccessful"] for row in by_cause if row["unsuccessful"]}
+    assert table("Unsuccessful attempts by cause", "cause") == failures != {}
+    efficiency = {row["user"]: pytest.approx(row["cpu_efficiency"], abs=0.001) for row in by_user}
+    assert table("CPU efficiency by user", "user") == efficiency
+
+
+def test_ended_jobs_do_not_bury_live_ones(site):
+    assert site.query('jobtail_jobs{cluster="lab",state="FAILED"} > 0')
+    states = {
+        series["metric"]["state"] for series in shown(site, "Jobs in the queue by state", cluster="lab")
+    }
+    assert states == {"PENDING", "RUNNING"}
+
+
+def followed(link, labels, column):
+    """The address that Grafana makes of a cell's link."""
+    now = int(time.time())
+    values = {"jobtail": "", "__value.text": labels[column], "__data.fields.cluster": labels["cluster"]}
+    values |= {"__from": iso(now - 3600).replace("Z", ".000Z"), "__to": iso(now).replace("Z", ".000Z")}
+    return re.sub(r"\$\{([\w.]+).*?\}", lambda name: quote(values[name[1]]), link)
+
+
+def test_every_link_in_a_table_leads_to_a_page_about_its_cell(site):
+    linked = set()
+    for panel in (panel for panel in panels() if panel["type"] == "table"):
+        labels = max((series["metric"] for series in site.query(expression(panel))), key=len)
+        for override in panel["fieldConfig"]["overrides"][1:]:
+            column, link = override["matcher"]["options"], override["properties"][0]["value"][0]["url"]
+            status, page = site.daemon.get(followed(link, labels, column))
+            assert (status, labels[column] in page) == (200, True), link
+            linked.add(column)
+    assert linked == {"job_id", "user", "account", "node", "project"}
