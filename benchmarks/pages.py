@@ -34,7 +34,7 @@ PAGES = (
     *("/stalls", "/nodes", "/report", "/managers", "/profiles", "/events"),
 )
 SLOWEST = ("/jobs.csv", "/report?since=7d", "/jobs?sort=name&until=1m", "/job/{array}?before={now}")
-CONFIG = f'[[source]]\nname = "{SOURCE}"\ncluster = "{CLUSTER}"\nkind = "slurm"\n'
+CONFIG = f'[[source]]\nname = "{SOURCE}"\ncluster = "{CLUSTER}"\nkind = "squeue"\n'
 
 
 def ids_in(store: Path, ended: int) -> dict[str, int]:

@@ -17,9 +17,9 @@ def page(name):
 
 
 def test_every_kind_of_event_and_stall_is_described():
-    assert [
-        name for name in (*KINDS, *StallLimits.__struct_fields__) if f"`{name}`" not in page("events.md")
-    ] == []
+    assert [name for name in KINDS if f"`{name}`" not in page("events.md")] == []
+    described = page("events.md") + page("configuration.md")
+    assert [name for name in StallLimits.__struct_fields__ if f"`{name}`" not in described] == []
 
 
 def test_every_key_is_described():

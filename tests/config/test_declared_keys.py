@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from jobtail.config.loading import every_key
 from jobtail.config.table import Table
-from jobtail.config.types import Duration, FilePath, Share
+from jobtail.config.types import Duration, FilePath
 from jobtail.model.errors import ConfigError
 from jobtail.model.policy import Threshold
+from jobtail.model.ratios import Share
 
 
 class Options(Struct, frozen=True):

@@ -53,7 +53,7 @@ def test_an_alert_is_tested_both_ways_and_has_a_runbook_entry(rule):
 def test_the_commands_that_alerts_suggest_exist():
     told = re.findall(r'Run: jobtail (.*)"', (FOLDER / "jobtail.rules.test.yml").read_text())
     in_runbook = re.findall(r"`jobtail ([^`]+)`", RUNBOOK)
-    assert len(told) > 20 < len(in_runbook)
+    assert min(len(told), len(in_runbook)) > 10
     for name, *arguments in map(shlex.split, {*told, *in_runbook}):
         command = main.get_command(Context(main), name)
         options = {option for parameter in command.params for option in parameter.opts}

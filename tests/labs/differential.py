@@ -28,6 +28,8 @@ class Row:
     node: str | None
     run_time: int
     has_end: bool = True  # without one, no window of time holds it
+    start: str = ""
+    is_overwritten: bool = False  # its batch step began before it did, so that was an earlier attempt's
 
     def agrees_with(self, job):
         told = (job.state, job.node_list, job.run_time_seconds or 0)
@@ -47,15 +49,17 @@ def accounted_attempts(lab, submitted):
     (lab.folder / "log/sacct.txt").write_text(reply)  # for whoever looks into a difference
     attempts, of_ranges, by_index = defaultdict(list), defaultdict(list), {}
     for line in reply.splitlines():
-        name, raw_id, index, state, exit_code, node, elapsed, _, _, end = line.split("|")
+        name, raw_id, index, state, exit_code, node, elapsed, _, start, end = line.split("|")
         if name.endswith(".batch"):
             by_index[index].exit_codes.add(exit_code)
+            by_index[index].is_overwritten |= start < by_index[index].start
         elif "." not in name and index not in by_index:
             row = Row(state.split()[0], {exit_code}, None if "None" in node else node, int(elapsed))
             if (row.state, row.node, end) == ("CANCELLED", None, "Unknown"):
                 # 24.11 sends the end of a job that it cancels at submission before the job itself, and so
                 # loses it. For a row with no end, Elapsed is the time until now (_cluster_get_jobs).
                 row.run_time, row.has_end = 0, False
+            row.start = start if row.node else ""
             by_index[index] = row
             array_id, tasks = re.fullmatch(r"(?:(\d+)_\[?([\d,:-]+).*|.*)", name).groups()
             for one in _names(raw_id, array_id, tasks):
@@ -127,6 +131,9 @@ def _is_explained(jobs, rows, requeues):
         ran, cancelled = jobs[-2:]
         if ran.state in RETRIED and ran.node_list == rows[-1].node and cancelled.node_list is None:
             jobs, rows = jobs[:-2], rows[:-1]
+    for place, row in enumerate(rows):
+        if row.is_overwritten and len(jobs) > len(rows) and jobs[place].state in RETRIED:
+            del jobs[place]
     if len(rows) < len(jobs) <= requeues.count + 1:
         jobs = [job for job in jobs if any(row.agrees_with(job) for row in rows) or job.run_time_seconds]
     return len(jobs) == len(rows) and all(map(Row.agrees_with, rows, jobs))

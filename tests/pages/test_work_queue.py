@@ -24,10 +24,10 @@ def test_a_live_managers_page_names_its_failed_tasks(tmp_path, browser):
         front = Reading(daemon, "/")
         page, style = front.follow("demo"), daemon.get("/static/pages.css")[1]
     (end,) = [row for row in front.rows("events") if row[1] == "task 1"]
-    assert end[2] == "failed: killed by signal 9 (SIGKILL)"
+    assert end[2] == "failed: exit 9, or signal 9 (SIGKILL)"
     assert end[3].startswith("category fit, manager demo of root")
     assert page.rows("failures") == [
-        ["fit", "killed by a signal", "1", "0", "task 1: killed by signal 9 (SIGKILL)"]
+        ["fit", "exited with an error", "1", "0", "task 1: exit 9, or signal 9 (SIGKILL)"]
     ]
 
     # The browser is outside the lab's network, so it is handed the page.

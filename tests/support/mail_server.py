@@ -33,6 +33,7 @@ class MailServer:
             tls_context=context,
             require_starttls=True,
             auth_required=True,
+            auth_exclude_mechanism=["LOGIN"],  # Alertmanager does not know this server's prompts for it
             authenticator=self._authenticate,
         )
 

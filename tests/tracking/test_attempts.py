@@ -381,3 +381,32 @@ def test_a_name_keeps_the_quotes_that_accounting_changes(is_listed):
     bench, failed = begun(FIRST.but(name='a"b')), FIRST.but(state="FAILED", name='a"b', end=T0 + 9)
     (event,) = bench.poll(1, *[failed] * is_listed, accounts=accounts(failed.but(name="a`b")))
     assert [(event["name"],)] == rows(bench, "name") == [('a"b',)]
+
+
+# A node that is set down during a requeue's cleanup leaves the submit time as it was. Accounting then writes
+# the next attempt over the last one's row.
+KEEPS_ITS_TIME = SECOND.but(submit=FIRST.submit)
+FAILED_NEXT = KEEPS_ITS_TIME.but(state="FAILED", code="1:0", end=T0 + 100)
+HALF_OVERWRITTEN = NODE_FAILED.but(node="node02", start=NODE_FAILED.end)
+
+
+@pytest.mark.parametrize(
+    "polls",
+    [
+        [([FAILED_NEXT], FAILED_NEXT)],
+        [([KEEPS_ITS_TIME], NODE_FAILED), ([], FAILED_NEXT)],
+        [([KEEPS_ITS_TIME], HALF_OVERWRITTEN), ([], FAILED_NEXT)],
+        [([KEEPS_ITS_TIME], KEEPS_ITS_TIME), ([FAILED_NEXT], FAILED_NEXT)],
+        [([KEEPS_ITS_TIME.but(state="PENDING")], NODE_FAILED), ([], FAILED_NEXT)],
+    ],
+)
+def test_two_attempts_that_share_a_row_each_end_once_on_their_own_node(polls):
+    bench = begun(FIRST)
+    for minute, (queue, row) in zip((0.4, 2), polls, strict=False):
+        bench.poll(minute if len(polls) > 1 else 2, *queue, accounts=accounts(row))
+    bench.poll(3, accounts=accounts(FAILED_NEXT))
+    assert rows(bench, "node_list") == [("node01",), ("node02",)]
+    assert [state == "FAILED" for (state,) in rows(bench, "state")] == [False, True]
+    assert [event["to"] for event in of_kind(bench.events, "job_state_changed")][-1] == "FAILED"
+    assert (len(of_kind(bench.events, "job_requeued")), of_kind(bench.events, "job_vanished")) == (1, [])
+    assert sum(counted(bench, "attempt_ends", "cause").values()) == 2

@@ -1,6 +1,8 @@
 """`/job/ID`: a job, a task or an array. Each of the jobs that have had the id is told of by itself."""
 
+import re
 from typing import Final
+from urllib.parse import unquote
 
 from msgspec import Struct, field
 
@@ -25,6 +27,8 @@ from jobtail.store import StoreReader
 from jobtail.store.incarnations import incarnations_of
 from jobtail.store.job_rows import StoredJob
 
+# In "1_[1-100%20]", as pasted from squeue, the %20 is no escaped space.
+_THROTTLE = re.compile(r"%\d+(?=\]|%5[Dd])")
 _JOBS_PER_PAGE = 5
 _ATTEMPTS_SHOWN: Final = 50
 _EVENTS_OF_A_JOB, _EVENTS_OF_AN_ARRAY = 200, 20
@@ -52,7 +56,7 @@ class _EventChoice(Struct):
 
 def _gather(visit: Visit) -> Facts:
     try:
-        job = read_job_id(visit.subject)
+        job = read_job_id(unquote(_THROTTLE.sub("", visit.address.path.removeprefix("/job/"))))
     except ValueError as error:
         raise NotFoundError(str(error)) from None
     cluster, before, submitted = visit.wanted.cluster, *map(visit.address.number, ("before", "submitted"))

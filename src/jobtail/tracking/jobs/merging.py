@@ -72,6 +72,8 @@ def is_cancelled_in_cleanup(known: Job, job: Job, rows: JobRows) -> bool:
     """
     if job.state != "CANCELLED" or not (job.restarts and job.node_list and job.submit_time):
         return False
+    if known.restarts == job.restarts and stage(known.state) == 1 and known.state not in PHASES:
+        return False  # it was seen to run again
     earlier = [row.job for row in rows if row.job.state in RETRIED]
     if known.restarts is not None and known.restarts < job.restarts:
         earlier.append(known)

@@ -3,15 +3,20 @@
 The queue numbers attempts by its restart count. Accounting does not number them, and lacks a row for some, so
 counting rows is not enough. But each attempt has a submit time of its own, which both give. Rows with a known
 submit time take that attempt's number, and the others fill the gaps between them in order.
+
+Now and then Slurm runs a job again under its old submit time, as when its node is set down during the
+requeue. Accounting then writes the new attempt over the old row, so the start time says whose the row is.
 """
 
 from bisect import bisect_left
 from typing import TypeAlias
 
+from msgspec import structs
+
 from jobtail.model.attempts import AccountingRow, JobRows
 from jobtail.model.records import Job
-from jobtail.model.states import PHASES, RETRIED
-from jobtail.model.tracked import TrackedJob
+from jobtail.model.states import END_STATES, PHASES, RETRIED, stage
+from jobtail.model.tracked import NEVER, TrackedJob
 
 NumberedRows: TypeAlias = dict[int, AccountingRow]
 
@@ -49,8 +54,33 @@ def number_rows(entry: TrackedJob, rows: JobRows, newer: Job | None = None) -> N
                     number = max(number, ceiling - (bisect_left(times, known_times[0]) - position))
                 if number >= ceiling:
                     continue
+        elif (current.restarts or 0) >= number and time == current.submit_time:
+            number, row = _of_shared_row(number, row, current, entry.job)
         numbered[number], previous = row, number
     return numbered
+
+
+def _of_shared_row(number: int, row: AccountingRow, later: Job, known: Job) -> tuple[int, AccountingRow]:
+    """`later` is the queue's record of an attempt after `number`, with the same submit time."""
+    written, has_ended = row.job, later.state in END_STATES
+    if later.state in PHASES | RETRIED or written.start_time is None:
+        return number, row
+    if stage(later.state) == 0:
+        is_overwritten = written.start_time > (later.captured_at or NEVER)
+    else:
+        is_overwritten = written.start_time == later.start_time and not (
+            has_ended and written.state in RETRIED
+        )
+    if is_overwritten:
+        return (later.restarts or 0) + 1, row
+    if written.start_time == written.end_time and written.node_list == later.node_list:
+        # The new start and node have come, and the state is still the old attempt's.
+        job = structs.replace(written, start_time=None, node_list=None, run_time_seconds=None)
+        if known.restarts == number - 1 and stage(known.state) == 1 and known.start_time and job.end_time:
+            job.start_time, job.node_list = known.start_time, known.node_list
+            job.run_time_seconds = max(0, job.end_time - known.start_time)
+        return number, structs.replace(row, job=job)
+    return number, row
 
 
 def _known_numbers(entry: TrackedJob, newer: Job | None) -> dict[int, int]:
