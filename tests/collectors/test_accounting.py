@@ -282,3 +282,14 @@ async def test_a_requeue_has_its_cause_at_the_first_poll_after_accounting_is_bac
     again = RUNNING.but(restarts=1, submit=START + 70, start=START + 80)
     scheduler.hold(again, accounts=[RUNNING.but(state="PREEMPTED", end=START + 70)])
     assert [event["cause"] for event in await source.poll(90)] == ["preempted"]
+
+
+async def test_a_start_that_reaches_accounting_after_the_end_mends_the_run_time(following, scheduler):
+    source, job = following(), ended(1, 30)
+    await source.poll(0)
+    scheduler.hold(job, accounts=[job.but(start=None)])
+    await source.poll(31)
+    scheduler.hold(accounts=[job])
+    assert await source.poll(2 * MINUTE) == []
+    assert [attempt.job.run_time_seconds for attempt in source.pipeline.store.attempts("1")] == [10]
+    assert samples(source.metrics(), "jobtail_job_cpu_seconds_total", state="FAILED") == [40]

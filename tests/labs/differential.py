@@ -18,6 +18,9 @@ _SOURCE = '[[source]]\nkind = "{}"\ninterval = "{}s"\naccounting_interval = "3s"
 # At the longest, most jobs come and go between two polls.
 _INTERVALS = (1, 3, 12)
 _REQUEUE = re.compile(r"(?i)(9 of )?requeu(?:ing|e job|e) JobId=(?:(\d+(?:_\d+)?)\b(?!\+)|\d+\+\d+\((\d+)\))")
+_REQUEUE_AFTER_END = re.compile(
+    r"(?s)(?:9 of running|_job_complete:) JobId=(\d+(?:_\d+)?)\b(?=.*?Requeuing JobId=\1\b)"
+)
 _SACCT = "JobID,JobIDRaw,DBIndex,State,ExitCode,NodeList,ElapsedRaw,Submit,Start,End"
 
 
@@ -74,6 +77,7 @@ def accounted_attempts(lab, submitted):
 class Requeues:
     count: int = 0
     was_cancelled: bool = False  # before the last one was over
+    follows_end: bool = False  # one of them was of a job that had just ended
 
 
 def logged_requeues(lab):
@@ -82,6 +86,8 @@ def logged_requeues(lab):
     for cancellation, name, component in _REQUEUE.findall(log):
         requeues[name or component].count += 1
         requeues[name or component].was_cancelled |= bool(cancellation)
+    for name in _REQUEUE_AFTER_END.findall(log):
+        requeues[name].follows_end = True
     return requeues
 
 
@@ -131,6 +137,15 @@ def _is_explained(jobs, rows, requeues):
         ran, cancelled = jobs[-2:]
         if ran.state in RETRIED and ran.node_list == rows[-1].node and cancelled.node_list is None:
             jobs, rows = jobs[:-2], rows[:-1]
+    if requeues.follows_end and len(jobs) == len(rows):
+        # A requeue in an end's cleanup writes REQUEUED over that row. jobtail keeps the end that it saw.
+        pairs = list(zip(jobs, rows, strict=True))
+        pairs = [
+            (j, r)
+            for j, r in pairs
+            if (r.state, r.node, j.state in END_STATES) != ("REQUEUED", j.node_list, True)
+        ]
+        jobs, rows = [job for job, _ in pairs], [row for _, row in pairs]
     for place, row in enumerate(rows):
         if row.is_overwritten and len(jobs) > len(rows) and jobs[place].state in RETRIED:
             del jobs[place]

@@ -190,6 +190,14 @@ class Workload:
             self._try("scontrol", "requeue", job_id)
             self._try("scancel", job_id)
 
+    def _upset_fold_a_task(self):
+        """squeue prints a waiting task apart from its array only while their reasons differ."""
+        job_id, _ = self._submit("--array=1-6", "--hold", script="true")
+        if job_id:
+            self.submitted.update(f"{job_id}_{task}" for task in range(1, 7))
+            self._try("scontrol", "hold", f"{job_id}_2")
+            self._later(lambda: self._try("scontrol", "uhold", f"{job_id}_2"))
+
     def _upset_requeue_itself(self):
         self._job(
             script='[ "${SLURM_RESTART_COUNT:-0}" -ge 2 ] || { scontrol requeue $SLURM_JOB_ID; sleep 9; }'

@@ -1,8 +1,10 @@
 import tracemalloc
 
+import pytest
+
 from tests.support import samples, story
-from tests.support.replaying import Bench, accounts
-from tests.support.slurm import T0, J
+from tests.support.replaying import Bench, accounts, replay
+from tests.support.slurm import T0, J, date_line
 
 
 def tasks(text, state="PENDING", job_id=10, **fields):
@@ -83,3 +85,33 @@ def test_accountings_stub_of_a_short_task_is_no_second_job():
     bench.poll(0, task)
     assert bench.poll(1, task, accounts=accounts(task.but(array=None, partition="", name="allocation"))) == []
     assert bench.poll(2, accounts=accounts(task)) == []
+
+
+WAITING = J(10, "PENDING", reason="Priority", array=(10, "6-9"))
+FOLDED = WAITING.but(array=(10, "5-9"))
+FIFTH = J(11, array=(10, "5"))
+
+
+@pytest.mark.parametrize("rows", [None, accounts()])
+def test_a_waiting_task_that_squeue_folds_into_its_arrays_row_has_not_left(rows):
+    bench = Bench()
+    bench.poll(0, WAITING, FIFTH.but(state="PENDING", reason="Resources"), accounts=rows)
+    assert [event for minute in (1, 2, 30) for event in bench.poll(minute, FOLDED, accounts=rows)] == []
+    assert samples(bench.metrics(), "jobtail_pending_jobs", reason="Priority") == [5]
+    assert story(bench.poll(31, WAITING, FIFTH, accounts=rows)) == ["10_5 PENDING>RUNNING"]
+
+
+def test_a_requeued_task_that_squeue_folds_is_told_once_with_its_cause():
+    bench, lost = Bench(), FIFTH.but(state="NODE_FAIL", end=T0 + 20)
+    bench.poll(0, WAITING, FIFTH, accounts=accounts())
+    events = [event for minute in (1, 2, 30) for event in bench.poll(minute, FOLDED, accounts=accounts(lost))]
+    assert (story(events), events[0]["cause"]) == (["10_5 requeued", "10_5 RUNNING>PENDING"], "node_failure")
+    done = FIFTH.but(state="COMPLETED", restarts=1, submit=T0 + 21, start=T0 + 1830, end=T0 + 1850)
+    assert story(bench.poll(31, WAITING, done, accounts=accounts(lost, done))) == ["10_5 PENDING>COMPLETED"]
+    assert [attempt.job.state for attempt in bench.attempts()] == ["NODE_FAIL", "COMPLETED"]
+
+
+def test_a_folded_task_in_a_captured_table():
+    tables = ("10_5 PD\n10_[6-9] PD\n", "10_[5-9] PD\n", "10_5 R\n10_[6-9] PD\n", *["10_[5-9] PD\n"] * 3)
+    text = "".join(f"{date_line(T0 + 60 * minute)}JOBID ST\n{rows}" for minute, rows in enumerate(tables))
+    assert story(replay(text))[2:] == ["10_5 PENDING>RUNNING", "10_5 RUNNING>PENDING"]

@@ -410,3 +410,10 @@ def test_two_attempts_that_share_a_row_each_end_once_on_their_own_node(polls):
     assert [event["to"] for event in of_kind(bench.events, "job_state_changed")][-1] == "FAILED"
     assert (len(of_kind(bench.events, "job_requeued")), of_kind(bench.events, "job_vanished")) == (1, [])
     assert sum(counted(bench, "attempt_ends", "cause").values()) == 2
+
+
+def test_a_hidden_jobs_next_attempt_may_be_submitted_a_moment_after_the_last_ended():
+    bench, requeued = begun(FIRST), FIRST.but(state="REQUEUED", end=T0 + 19)
+    bench.poll(1, accounts=accounts(requeued))
+    bench.poll(2, accounts=accounts(requeued, SECOND.but(state="COMPLETED", end=T0 + 90)))
+    assert rows(bench, "state") == [("REQUEUED",), ("COMPLETED",)]

@@ -83,6 +83,10 @@ class SlurmPoll:
                 if job.state == "CANCELLED" and not (job.array or job.node_list):
                     self._taken_last.append((job, item.fingerprint))
                 else:
+                    if job.array:  # accounting must be asked about those that were requeued
+                        folded = self._jobs.arrays.folded_tasks(job, self._snapshot)
+                        self._news.extend(folded)
+                        self._fingerprints.extend([None] * len(folded))
                     self._news.append(job)
                     self._fingerprints.append(item.fingerprint)
         if len(self._news) + len(self._taken_last) + len(self._problems) > JOBS_PER_SNAPSHOT:

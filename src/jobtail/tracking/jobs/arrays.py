@@ -73,6 +73,25 @@ def may_be_an_array(job: Job, accounts: Accounts, now: int) -> bool:
     return accounts.has_shown_ends and now - (job.end_time or 0) < _WAIT_FOR_A_ROW
 
 
+def _as_folded(entry: TrackedJob, row: Job, is_live: bool) -> Job | None:
+    """The row's restart count and times are the array's, not the task's."""
+    task = structs.replace(
+        entry.job,
+        state=row.state,
+        reason=row.reason,
+        start_time=None,
+        end_time=None,
+        node_list=None,
+        run_time_seconds=row.run_time_seconds,
+        captured_at=row.captured_at,
+    )
+    if entry.job.state in WAITING_STATES or entry.state is None or row.restarts is None:
+        return task
+    if not is_live:  # a capture may be older than the start
+        return None
+    return structs.replace(task, restarts=entry.attempt_number, submit_time=None, eligible_time=None)
+
+
 class Arrays:
     def __init__(self, cluster: str, work: UnitOfWork, index: JobIndex) -> None:
         self._cluster, self._work, self._index = cluster, work, index
@@ -158,6 +177,21 @@ class Arrays:
         tasks, ranges = TaskSet.parse(array.tasks), self._task_map(array.job_id).ranges
         entries = (self._index.entries.get(key) for key, held in ranges.items() if held & tasks)
         return [entry for entry in entries if entry and entry.state in END_STATES]
+
+    def folded_tasks(self, job: Job, snapshot: Snapshot) -> list[Job]:
+        """A record for each task that has its own entry, and that this row of waiting tasks lists.
+
+        squeue folds a waiting task into its array's row whenever the two have the same reason.
+        """
+        array = job.array
+        if not (
+            array and is_range(array) and job.state == "PENDING" and array.job_id in self._index.array_entries
+        ):
+            return []
+        tasks = TaskSet.parse(array.tasks) & self._task_map(array.job_id).singles
+        entries = filter(None, (self._index.entries.live.get(f"{array.job_id}_{task}") for task in tasks))
+        listed = (e for e in entries if snapshot.lister in e.listers and e.job.state not in END_STATES)
+        return [task for entry in listed if (task := _as_folded(entry, job, snapshot.origin.live))]
 
     def single(self, job: Job, array: ArrayPart, snapshot: Snapshot) -> TrackedJob | None:
         """The entry for a task with its own record, carved from its range if it was in one."""

@@ -29,7 +29,7 @@ def number_rows(entry: TrackedJob, rows: JobRows, newer: Job | None = None) -> N
     rows = [row for row in rows if (row.job.submit_time or 0) >= entry.accounted_submit_time]
     if not rows:
         return {}
-    known = _known_numbers(entry, newer)
+    known = _known_numbers(entry, rows, newer)
     times = [row.job.submit_time or 0 for row in rows]
     is_cron = entry.job.is_cron or any(row.job.is_cron for row in rows)
     current = newer or entry.job
@@ -83,12 +83,21 @@ def _of_shared_row(number: int, row: AccountingRow, later: Job, known: Job) -> t
     return number, row
 
 
-def _known_numbers(entry: TrackedJob, newer: Job | None) -> dict[int, int]:
+def _submit_time(job: Job, rows: JobRows) -> int | None:
+    """A wait that no queue has shown is dated by the last attempt's end. Slurm dates it after the cleanup."""
+    if job.state != "PENDING" or job.captured_at or not (job.restarts and job.submit_time):
+        return job.submit_time
+    later = (row.job for row in rows if (row.job.submit_time or 0) > job.submit_time)
+    is_exact = any(row.job.submit_time == job.submit_time != row.job.end_time for row in rows)
+    return job.submit_time if is_exact else next(later, job).submit_time
+
+
+def _known_numbers(entry: TrackedJob, rows: JobRows, newer: Job | None) -> dict[int, int]:
     """Numbers by submit time. Slurm raises the count first, so of two with one time the first wins."""
     pairs: list[tuple[int | None, int]] = [(entry.accounted_submit_time, entry.accounted_number)]
     pairs += [(end.job.submit_time, end.number) for end in entry.open_ends]
     if entry.state is not None:
-        pairs.append((entry.job.submit_time, entry.attempt_number))
+        pairs.append((_submit_time(entry.job, rows), entry.attempt_number))
     if newer is not None:
         pairs.append((newer.submit_time, (newer.restarts or 0) + 1))
     return {time: number for time, number in reversed(pairs) if time}

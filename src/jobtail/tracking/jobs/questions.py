@@ -34,6 +34,13 @@ def _awaits_rows(entry: TrackedJob) -> bool:
     return bool(entry.open_ends) or (has_ended and entry.accounted_number < entry.attempt_number)
 
 
+def _is_rewritten(row: Job, known: Job) -> bool:
+    """A restarted controller may write an end again, and a short job's start can come after its end."""
+    if row.exit_code is not None and whole_exit_code(row.exit_code, known.exit_code) != known.exit_code:
+        return True
+    return (row.run_time_seconds or 0) > (known.run_time_seconds or 0)
+
+
 class Questions:
     def __init__(self, index: JobIndex, arrays: Arrays, finder: EntryFinder) -> None:
         self._index, self._arrays, self._finder = index, arrays, finder
@@ -95,10 +102,7 @@ class Questions:
         if entry is None:
             return not self._finder.is_wanted(job, snapshot, is_queued_now=False)
         if (job.submit_time or 0) == entry.accounted_submit_time and not _awaits_rows(entry):
-            # A controller that restarts may write an end again, with another exit code.
-            known = entry.job.exit_code
-            is_last = entry.accounted_number == entry.attempt_number
-            return not is_last or job.exit_code is None or whole_exit_code(job.exit_code, known) == known
+            return entry.accounted_number != entry.attempt_number or not _is_rewritten(job, entry.job)
         return (job.submit_time or 0) <= entry.accounted_submit_time
 
     def follow_up(self, entry: TrackedJob, snapshot: Snapshot) -> None:

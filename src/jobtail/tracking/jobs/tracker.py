@@ -83,6 +83,9 @@ class JobTracker:
             return
         if array and (is_range(array) or (job.job_id == array.job_id and job.state == "PENDING")):
             snapshot.arrays.add(array.job_id)
+            for task in self.arrays.folded_tasks(job, snapshot):
+                self.observe(task, snapshot, None, accounts)
+                fingerprint = None  # a row that is skipped would not speak for the task
         parts = self._finder.find(job, snapshot)
         if len(parts) > 1:
             fingerprint = None
