@@ -417,3 +417,12 @@ def test_a_hidden_jobs_next_attempt_may_be_submitted_a_moment_after_the_last_end
     bench.poll(1, accounts=accounts(requeued))
     bench.poll(2, accounts=accounts(requeued, SECOND.but(state="COMPLETED", end=T0 + 90)))
     assert rows(bench, "state") == [("REQUEUED",), ("COMPLETED",)]
+
+
+def test_tasks_wait_for_accounting_where_other_jobs_came_to_an_end_unseen():
+    bench = begun(J(10, "PENDING", array=(10, "3-5")), FIRST)
+    lost_list = J(10, "CANCELLED", end=T0 + 50, node="")
+    assert bench.poll(1, lost_list, answered=False) == []
+    ran = J(11, "FAILED", "1:0", array=(10, "3"), start=T0 + 10, end=T0 + 20)
+    events = bench.poll(2, lost_list, accounts=accounts(NODE_FAILED, ran))
+    assert sorted(story(events)) == ["1 RUNNING>NODE_FAIL", "10_3 PENDING>FAILED", "10_4-5 PENDING>CANCELLED"]

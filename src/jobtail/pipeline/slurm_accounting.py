@@ -134,8 +134,8 @@ class AccountingRound:
         snapshot, health = self._snapshot(), self._pipeline.tracker.health.edit(self._origin)
         self._sweep.note_answer(False, snapshot.time)
         health.accounting_works &= not is_absent
-        gone = [] if health.accounting_works else self._still_missing()
-        gone += [entry for entry in self._still_missing() if self._sweep.needs_no_answer(entry)]
+        missing = self._still_missing()
+        gone = self._sweep.need_no_answer(missing) if health.accounting_works else missing
         self._jobs.departures.vanish(gone, snapshot)
 
     def next_window(self, longest: int) -> Window:

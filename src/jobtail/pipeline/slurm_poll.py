@@ -164,12 +164,13 @@ class SlurmPoll:
         health = self._pipeline.tracker.health.edit(self._origin)
         health.polled_at = self.started
         missing = departures.close_queue(snapshot, is_whole=not self._problems)
-        sweep, is_failing = self._sweep(), not health.queries.get("sacct", True)
+        is_failing = not health.queries.get("sacct", True)
+        known = {entry.key for entry in self._sweep().need_no_answer(missing)} if is_failing else ()
         gone = [
             entry
             for entry in missing
             if self._accounts is None
-            or (is_failing and sweep.needs_no_answer(entry))
+            or entry.key in known
             or snapshot.time - (entry.missing_since or 0) >= ACCOUNTING_PATIENCE
         ]
         departures.vanish(gone, snapshot)

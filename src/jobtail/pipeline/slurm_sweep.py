@@ -80,9 +80,16 @@ class Sweep:
         state.reached = max(state.reached, until)
         self.save()
 
-    def needs_no_answer(self, missing: TrackedJob) -> bool:
-        """Its end is known but for who caused it, and no poll was missed in which it could have run."""
-        return missing.presumed_end is not None and missing.missing_since != self.state.resumed_at
+    def need_no_answer(self, missing: list[TrackedJob]) -> list[TrackedJob]:
+        """Those whose end is known but for who caused it, and which cannot have run unseen.
+
+        They could have if a poll was missed, or if Slurm has dropped another job's end between the same polls.
+        """
+        unsure = {
+            self.state.resumed_at,
+            *(entry.missing_since for entry in missing if not entry.presumed_end),
+        }
+        return [entry for entry in missing if entry.missing_since not in unsure]
 
     def note_answer(self, has_answered: bool, now: int) -> None:
         self.state.answering_since = (self.state.answering_since or now) if has_answered else None
