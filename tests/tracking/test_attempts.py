@@ -408,7 +408,8 @@ def test_two_attempts_that_share_a_row_each_end_once_on_their_own_node(polls):
     assert rows(bench, "node_list") == [("node01",), ("node02",)]
     assert [state == "FAILED" for (state,) in rows(bench, "state")] == [False, True]
     assert [event["to"] for event in of_kind(bench.events, "job_state_changed")][-1] == "FAILED"
-    assert (len(of_kind(bench.events, "job_requeued")), of_kind(bench.events, "job_vanished")) == (1, [])
+    (requeue,) = of_kind(bench.events, "job_requeued")
+    assert (requeue["time"] > utc(FIRST.start), of_kind(bench.events, "job_vanished")) == (True, [])
     assert sum(counted(bench, "attempt_ends", "cause").values()) == 2
 
 

@@ -83,7 +83,7 @@ class Sweep:
     def need_no_answer(self, missing: list[TrackedJob]) -> list[TrackedJob]:
         """Those whose end is known but for who caused it, and which cannot have run unseen.
 
-        They could have if a poll was missed, or if Slurm has dropped another job's end between the same polls.
+        They could have if a poll was missed, or if Slurm dropped another end between the same polls.
         """
         unsure = {
             self.state.resumed_at,

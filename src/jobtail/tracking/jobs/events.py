@@ -79,6 +79,8 @@ class JobEvents:
         """
         restarts = (ended.restarts or 0) + 1
         time = now.submit_time if restarts == now.restarts else ended.end_time
+        if time and time < (ended.start_time or 0):  # Slurm has kept the old submit time
+            time = ended.end_time
         event = self._emit("job_requeued", ended, snapshot, time)
         event.count *= times
         event.restarts, event.state, event.reason, event.via = restarts, now.state, now.reason, via
