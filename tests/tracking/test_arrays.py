@@ -115,3 +115,9 @@ def test_a_folded_task_in_a_captured_table():
     tables = ("10_5 PD\n10_[6-9] PD\n", "10_[5-9] PD\n", "10_5 R\n10_[6-9] PD\n", *["10_[5-9] PD\n"] * 3)
     text = "".join(f"{date_line(T0 + 60 * minute)}JOBID ST\n{rows}" for minute, rows in enumerate(tables))
     assert story(replay(text))[2:] == ["10_5 PENDING>RUNNING", "10_5 RUNNING>PENDING"]
+
+
+def test_a_held_task_that_is_cancelled_with_no_row_in_accounting_ends():
+    bench = Bench()
+    bench.poll(0, WAITING, FIFTH.but(state="PENDING", reason="JobHeldUser"), accounts=accounts())
+    assert story(bench.poll(10, WAITING, accounts=accounts())) == ["10_5 PENDING>CANCELLED"]

@@ -119,7 +119,8 @@ class AccountingRound:
                 continue
             # PrivateData can hide an array's rows, and then tasks may have run unseen during an outage.
             is_sure = entry.public_id in self._arrays or entry.missing_since != self._sweep.state.resumed_at
-            if is_shared and is_sure and not entry.presumed_end:
+            is_unstarted_task = entry.job.array and entry.job.state == "PENDING" and not entry.job.restarts
+            if (is_shared or is_unstarted_task) and is_sure and not entry.presumed_end:
                 self._jobs.accountant.presume_cancelled(entry)
             gone.append(entry)
         self._jobs.departures.vanish(gone, snapshot)
