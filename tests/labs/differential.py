@@ -35,7 +35,8 @@ class Row:
     is_overwritten: bool = False  # its batch step began before it did, so that was an earlier attempt's
 
     def agrees_with(self, job):
-        told = (job.state, job.node_list, job.run_time_seconds or 0)
+        lacks_start = self.node and not self.start  # so its run time is 0, whatever the queue showed
+        told = (job.state, job.node_list, 0 if lacks_start else job.run_time_seconds or 0)
         status, signal = map(int, (job.exit_code or "0:0").split(":"))
         printed = f"{status % 128}:{signal}"  # sacct takes 128 off a high exit status
         return told == (self.state, self.node, self.run_time) and printed in self.exit_codes
@@ -62,7 +63,7 @@ def accounted_attempts(lab, submitted):
                 # 24.11 sends the end of a job that it cancels at submission before the job itself, and so
                 # loses it. For a row with no end, Elapsed is the time until now (_cluster_get_jobs).
                 row.run_time, row.has_end = 0, False
-            row.start = start if row.node else ""
+            row.start = start if row.node and start != "None" else ""
             by_index[index] = row
             array_id, tasks = re.fullmatch(r"(?:(\d+)_\[?([\d,:-]+).*|.*)", name).groups()
             for one in _names(raw_id, array_id, tasks):
