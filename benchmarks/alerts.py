@@ -1,10 +1,11 @@
 """Counts the messages that incidents cause, on real Slurm, Prometheus and Alertmanager. Needs root.
 
-    python -m benchmarks.alerts
+python -m benchmarks.alerts [jobs] [node] [controller]
 
 Every interval is the shipped one, so it takes about half an hour, nearly all of it waiting.
 """
 
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -54,7 +55,7 @@ def failure_in_a_flood(lab):
 
 def dead_node(lab):
     for user in ON_THE_NODE:
-        submit_many(lab, user, 10, "-p shared --no-requeue")
+        submit_many(lab, user, 10, "-p shared --no-requeue --mem=100M")
     until(lambda: time.sleep(2) or len(lab.run("squeue", "-h", "-t", "R", "-o", "%i").split()) == 50, 300)
     time.sleep(40)
     lab.stop("node01")
@@ -71,6 +72,13 @@ def controller_outage(lab):
     lab.start("ctld")
 
 
+ROUNDS = {
+    "jobs": (cancelled_array, broken_array, failure_in_a_flood),
+    "node": (dead_node,),
+    "controller": (controller_outage,),
+}
+
+
 def main():
     with (
         tempfile.TemporaryDirectory() as name,
@@ -81,11 +89,7 @@ def main():
         prometheus(folder, daemon.port, port, hurried=False),
     ):
         add_users(lab)
-        for incidents in (
-            (cancelled_array, broken_array, failure_in_a_flood),
-            (dead_node,),
-            (controller_outage,),
-        ):
+        for incidents in (ROUNDS[name] for name in sys.argv[1:] or ROUNDS):
             before = len(webhook.posts)
             for incident in incidents:
                 incident(lab)

@@ -5,6 +5,7 @@ python -m benchmarks.exposition
 
 import time
 from collections.abc import Callable, Iterator
+from itertools import count
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -15,6 +16,7 @@ from jobtail.outputs.metrics.exposition import Exposition
 
 FAMILY = gauge("example", "user partition state", "An example.")
 VALUES = {("lab", f"user{number}", "batch", "RUNNING"): number for number in range(SERIES_PER_METRIC)}
+RISES = count()
 
 
 class LibraryCollector:
@@ -26,9 +28,10 @@ class LibraryCollector:
 
 
 def own_page(writer: Exposition) -> bytes:
-    page = Samples()
+    """The worst case, in which every value has changed."""
+    page, rise = Samples(), next(RISES)
     for labels, value in VALUES.items():
-        page.set(FAMILY, labels, value)
+        page.set(FAMILY, labels, value + rise)
     return writer.write(page)
 
 

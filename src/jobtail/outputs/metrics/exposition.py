@@ -2,7 +2,8 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Mapping
+from functools import lru_cache
 from itertools import accumulate
 from operator import attrgetter
 
@@ -11,6 +12,7 @@ from jobtail.model.metrics import OVERFLOW, Family, Labels, Samples
 from jobtail.model.text import printable
 
 
+@lru_cache(maxsize=4096)
 def _label_value(value: str) -> str:
     shown = printable(value)
     if shown != value or len(shown) > LABEL_CHARACTERS:
@@ -25,13 +27,63 @@ def _label_text(family: Family, labels: Labels) -> str:
     )
 
 
+class _FamilyText:
+    """One family's lines. Between two pages few values change, so only those are spelt again."""
+
+    def __init__(self, family: Family) -> None:
+        self._family = family
+        self._heading = f"# HELP {family.name} {family.help}\n# TYPE {family.name} {family.kind}\n"
+        self._values: Mapping[Labels, object] = {}
+        self._lines: dict[Labels, str] = {}
+        self._text = b""
+
+    def of_values(self, values: dict[Labels, float]) -> bytes:
+        if values != self._values:
+            lines, name = self._lines, self._family.name
+            for labels in self._changed(values):
+                line = lines.get(labels)
+                series = line.rpartition(" ")[0] if line else f"{name}{{{_label_text(self._family, labels)}}}"
+                lines[labels] = f"{series} {values[labels]}\n"
+            self._join(values)
+        return self._text
+
+    def of_histograms(self, series: dict[Labels, list[int]]) -> bytes:
+        if series != self._values:
+            for labels in self._changed(series):
+                self._lines[labels] = _histogram(self._family, labels, series[labels])
+            self._join(
+                {labels: list(counts) for labels, counts in series.items()}
+            )  # the lists go on counting
+        return self._text
+
+    def _changed(self, values: Mapping[Labels, object]) -> list[Labels]:
+        before = self._values.get
+        return [labels for labels, value in values.items() if before(labels) != value]
+
+    def _join(self, values: Mapping[Labels, object]) -> None:
+        if len(self._lines) > len(values):
+            for labels in self._lines.keys() - values.keys():
+                del self._lines[labels]
+        self._values, self._text = values, "".join([self._heading, *sorted(self._lines.values())]).encode()
+
+
+def _histogram(family: Family, labels: Labels, counts: list[int]) -> str:
+    name, text, (*buckets, total) = family.name, _label_text(family, labels), counts
+    bounds = [*(str(float(bound)) for bound in family.bounds), "+Inf"]
+    lines = (
+        f'{name}_bucket{{{text},le="{bound}"}} {count}\n'
+        for bound, count in zip(bounds, accumulate(buckets), strict=True)
+    )
+    return f"{''.join(lines)}{name}_sum{{{text}}} {total}\n{name}_count{{{text}}} {sum(buckets)}\n"
+
+
 class Exposition:
-    """Writes samples as text. It remembers each series' spelling from one page to the next."""
+    """Writes samples as text. It keeps what it is given, so that must not be changed afterwards."""
 
     def __init__(self) -> None:
         self._left_out_before: Counter[tuple[str, str]] = Counter()
         self._overflow: Counter[tuple[str, str]] = Counter()
-        self._spellings: dict[Family, dict[Labels, str]] = {}
+        self._texts: dict[Family, _FamilyText] = {}
 
     def write(self, page: Samples) -> bytes:
         self._overflow += page.left_out - self._left_out_before
@@ -39,35 +91,11 @@ class Exposition:
         for labels, count in self._overflow.items():
             page.values[OVERFLOW][labels] = page.values[OVERFLOW].get(labels, 0) + count
         filled = [family for table in (page.values, page.histograms) for family in table if table[family]]
-        self._spellings = {family: self._spellings.get(family, {}) for family in filled}
-        lines: list[str] = []
-        for family in sorted(filled, key=attrgetter("name")):
-            lines.append(f"# HELP {family.name} {family.help}\n# TYPE {family.name} {family.kind}\n")
-            if family.kind == "histogram":
-                lines += self._histogram(family, page.histograms[family])
-            else:
-                lines += self._plain(family, page.values[family])
-        return "".join(lines).encode()
-
-    def _spell(self, family: Family, series: Collection[Labels]) -> dict[Labels, str]:
-        """Each series' labels as text, in order."""
-        known = self._spellings[family]
-        if known.keys() != series:
-            known = self._spellings[family] = {
-                labels: known.get(labels) or _label_text(family, labels) for labels in sorted(series)
-            }
-        return known
-
-    def _plain(self, family: Family, values: dict[Labels, float]) -> list[str]:
-        name, spelt = family.name, self._spell(family, values.keys())
-        return [f"{name}{{{text}}} {values[labels]}\n" for labels, text in spelt.items()]
-
-    def _histogram(self, family: Family, series: dict[Labels, list[int]]) -> list[str]:
-        lines, name = [], family.name
-        bounds = [*(str(float(bound)) for bound in family.bounds), "+Inf"]
-        for labels, text in self._spell(family, series.keys()).items():
-            *buckets, total = series[labels]
-            for bound, count in zip(bounds, accumulate(buckets), strict=True):
-                lines.append(f'{name}_bucket{{{text},le="{bound}"}} {count}\n')
-            lines.append(f"{name}_sum{{{text}}} {total}\n{name}_count{{{text}}} {sum(buckets)}\n")
-        return lines
+        filled.sort(key=attrgetter("name"))
+        self._texts = {family: self._texts.get(family) or _FamilyText(family) for family in filled}
+        return b"".join(
+            text.of_histograms(page.histograms[family])
+            if family.kind == "histogram"
+            else text.of_values(page.values[family])
+            for family, text in self._texts.items()
+        )

@@ -52,6 +52,8 @@ class UsageCounters:
     def _index(self) -> None:
         self._keys = {usage.owner: key for key, usage in self._table.live.items()}
         self._series = sum(len(usage.ends) for usage in self._table.live.values())
+        self._samples = Samples()
+        self._unshown = set(self._table.live)  # the keys whose samples are out of date
 
     def add(self, job: Job, succeeded: bool, cause: str, attempts: int) -> None:
         self._add(job, succeeded, cause, [attempts, *_amounts(job)])
@@ -69,6 +71,7 @@ class UsageCounters:
         usage.use = _plus(usage.use, amounts[len(BY_END) :])
         usage.moved_at = int(self._work.now)
         self._table.put(key, usage)
+        self._unshown.add(key)
 
     def _place(self, job: Job, end: str) -> tuple[str, _Usage]:
         partition = home_partition(job.partition)
@@ -97,19 +100,24 @@ class UsageCounters:
             self._index()
 
     def fill(self, page: Samples) -> None:
+        while self._unshown:
+            self._show(self._table.live[self._unshown.pop()])
+        for family, values in self._samples.values.items():
+            page.values[family].update(values)
+
+    def _show(self, usage: _Usage) -> None:
         """Most jobs have no GPU, and many sites measure no use, so a sum of 0 has no series."""
-        for usage in self._table.live.values():
-            owner = (self._cluster, *usage.owner)
-            for end, amounts in usage.ends.items():
-                series = (*owner, *end.split())
-                for family, amount in zip(BY_END, amounts, strict=True):
-                    page.set(family, series, amount or None)
-            used, measured, peak, memory = usage.use
-            pairs = (round(used, 3), measured), (peak, memory)
-            for (part, whole), families in zip(pairs, (BY_OWNER[:2], BY_OWNER[2:]), strict=True):
-                if whole:
-                    page.set(families[0], owner, part)
-                    page.set(families[1], owner, whole)
+        owner, page = (self._cluster, *usage.owner), self._samples
+        for end, amounts in usage.ends.items():
+            series = (*owner, *end.split())
+            for family, amount in zip(BY_END, amounts, strict=True):
+                page.set(family, series, amount or None)
+        used, measured, peak, memory = usage.use
+        pairs = (round(used, 3), measured), (peak, memory)
+        for (part, whole), families in zip(pairs, (BY_OWNER[:2], BY_OWNER[2:]), strict=True):
+            if whole:
+                page.set(families[0], owner, part)
+                page.set(families[1], owner, whole)
 
 
 def _amounts(job: Job) -> list[float]:
