@@ -16,7 +16,12 @@ from tests.support import until
 from tests.support.process import RunningDaemon
 from tests.support.web_server import WebServer
 
-SETTINGS = "SlurmdTimeout=120\nPartitionName=shared Nodes=node01 OverSubscribe=FORCE:2 PreemptMode=OFF"
+SETTINGS = """
+SlurmdTimeout=120
+PreemptType=preempt/none
+PreemptMode=OFF
+PartitionName=shared Nodes=node01 OverSubscribe=FORCE:2
+"""
 ON_THE_NODE = ["ann", "ben", "cy", "dee", "eve"]
 USERS = ["canceller", "breaker", "flooder", "victim", "stalled", "unlucky", *ON_THE_NODE]
 # A poll, a scrape, an evaluation and a group's interval: by then, a further message would have come.
@@ -55,7 +60,7 @@ def failure_in_a_flood(lab):
 
 def dead_node(lab):
     for user in ON_THE_NODE:
-        submit_many(lab, user, 10, "-p shared --no-requeue --mem=100M")
+        submit_many(lab, user, 10, "-p shared --no-requeue")
     until(lambda: time.sleep(2) or len(lab.run("squeue", "-h", "-t", "R", "-o", "%i").split()) == 50, 300)
     time.sleep(40)
     lab.stop("node01")
