@@ -15,14 +15,20 @@ from jobtail.cli import commands
 from jobtail.model.errors import JobtailError
 from jobtail.model.text import printable
 
+_ABSENT: Any = None  # in sys.modules, it makes an import fail
+
 
 @contextmanager
 def _loading() -> Iterator[None]:
     """Modules are never garbage. Searching them for it, now and at exit, takes a tenth of a short command."""
     gc.disable()
+    # structlog would load rich, which takes 7 MiB, for tracebacks that jobtail never draws.
+    hides_rich = sys.modules.setdefault("rich", _ABSENT) is _ABSENT
     try:
         yield
     finally:
+        if hides_rich:
+            del sys.modules["rich"]
         gc.freeze()
         gc.enable()
 
