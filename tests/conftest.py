@@ -34,6 +34,13 @@ def _own_surroundings(monkeypatch, tmp_path_factory):
     time.tzset()
 
 
+@pytest.fixture(autouse=True)
+def _as_in_a_large_queue(monkeypatch):
+    """Daemons in processes of their own keep the real limits, so the tests take both ways."""
+    monkeypatch.setattr("jobtail.tracking.queued_jobs.PACKED_ABOVE", 0)
+    monkeypatch.setattr("jobtail.pipeline.staged_jobs.PACKED_ABOVE", 0)
+
+
 @pytest.fixture
 def scheduler(tmp_path, monkeypatch):
     stand_in = Scheduler(tmp_path / "bin")

@@ -1,6 +1,5 @@
 """One poll of a live Slurm queue. No job changes until the whole reply has arrived."""
 
-from collections import deque
 from collections.abc import Iterable
 
 from jobtail.formats.items import Problem, Sighting
@@ -16,9 +15,9 @@ from jobtail.model.states import END_STATES
 from jobtail.pipeline.core import Pipeline
 from jobtail.pipeline.slurm_accounting import ACCOUNTING_PATIENCE
 from jobtail.pipeline.slurm_sweep import Sweep
+from jobtail.pipeline.staged_jobs import StagedJobs
 from jobtail.tracking.snapshot import Snapshot
 
-_SLICE = 1000  # jobs at a time, so that other collectors are not held up
 _MOST_ASKED_AT_ONCE = 500  # events wait for this answer, so it must be quick
 
 
@@ -40,8 +39,8 @@ class SlurmPoll:
         self._jobs = pipeline.tracker.cluster(origin.cluster).jobs
         self.started = pipeline.tick()
         self._snapshot = Snapshot(origin, origin.name, self.started)
-        self._news: deque[Job] = deque()
-        self._fingerprints: deque[int | None] = deque()
+        self._news = StagedJobs()
+        self._past_an_attempt: list[Job] = []  # the news that shows an end or a requeue
         self._taken_last: list[tuple[Job, int | None]] = []
         self._problems: list[Problem] = []
         self._skipped = 0
@@ -83,20 +82,23 @@ class SlurmPoll:
                 if job.state == "CANCELLED" and not (job.array or job.node_list):
                     self._taken_last.append((job, item.fingerprint))
                 else:
-                    if job.array:  # accounting must be asked about those that were requeued
-                        folded = self._jobs.arrays.folded_tasks(job, self._snapshot)
-                        self._news.extend(folded)
-                        self._fingerprints.extend([None] * len(folded))
-                    self._news.append(job)
-                    self._fingerprints.append(item.fingerprint)
-        if len(self._news) + len(self._taken_last) + len(self._problems) > JOBS_PER_SNAPSHOT:
+                    # Accounting must be asked about the folded tasks that were requeued.
+                    for task in self._jobs.arrays.folded_tasks(job, self._snapshot) if job.array else ():
+                        self._add_news(task, None)
+                    self._add_news(job, item.fingerprint)
+        if self._news.count + len(self._taken_last) + len(self._problems) > JOBS_PER_SNAPSHOT:
             raise SourceError(f"the reply holds over {JOBS_PER_SNAPSHOT:,} jobs")
+
+    def _add_news(self, job: Job, fingerprint: int | None) -> None:
+        self._news.add(job, fingerprint)
+        if job.restarts or job.state in END_STATES:
+            self._past_an_attempt.append(job)
 
     def finish(self) -> None:
         """The command has succeeded. Raises if its reply cannot be trusted."""
         self._stage(self._reader.finish())
-        self._news.extend(job for job, _ in self._taken_last)
-        self._fingerprints.extend(fingerprint for _, fingerprint in self._taken_last)
+        for job, fingerprint in self._taken_last:
+            self._add_news(job, fingerprint)
         if self._problems and not (self._news or self._snapshot.seen or self._skipped):
             raise SourceError(f"no record in the reply can be read: {self._problems[0].message}")
 
@@ -130,7 +132,8 @@ class SlurmPoll:
     def _ended_attempts(self, news_since: int) -> Question:
         """Accounting says most about a requeue, and least about a job that completed."""
         questions, holds = self._jobs.questions, self._origin.scope.holds_job
-        jobs = [job for job in self._news if (job.restarts or job.state in END_STATES) and holds(job)]
+        jobs = list(filter(holds, self._past_an_attempt))
+        self._past_an_attempt.clear()
         self._requeued = [job for job in jobs if questions.is_requeued(job, news_since)][:_MOST_ASKED_AT_ONCE]
         ended = sorted(filter(questions.has_just_ended, jobs), key=lambda job: job.state == "COMPLETED")
         return questions.about([*self._requeued, *ended][:_MOST_ASKED_AT_ONCE])
@@ -152,8 +155,8 @@ class SlurmPoll:
         """Is there more?"""
         self._pipeline.tick()
         observe, snapshot, accounts = self._jobs.observe, self._snapshot, self._accounts
-        for _ in range(min(_SLICE, len(self._news))):
-            observe(self._news.popleft(), snapshot, self._fingerprints.popleft(), accounts)
+        for job, fingerprint in self._news.take_batch():
+            observe(job, snapshot, fingerprint, accounts)
         if self._news:
             self._pipeline.checkpoint()
         return bool(self._news)

@@ -12,6 +12,7 @@ from msgspec import DecodeError, msgpack, structs
 from jobtail.model.changes import JOB_SPACE, TOTALS_SPACE, Changes, JobChanges, StoredState
 from jobtail.model.states import END_STATES
 from jobtail.model.tracked import TrackedJob
+from jobtail.tracking.queued_jobs import QueuedJobs
 
 T = TypeVar("T")
 
@@ -86,7 +87,7 @@ class JobTable:
     def __init__(
         self, cluster: str, stored: StoredState, count_states: Callable[[], Mapping[str, int]]
     ) -> None:
-        self.live: dict[str, TrackedJob] = {}
+        self.live = QueuedJobs()
         self._cluster, self._stored, self._count_states = cluster, stored, count_states
         self._queued: dict[str, TrackedJob] = {}
         # By key and incarnation.
@@ -126,7 +127,7 @@ class JobTable:
         if old is not None and (old.incarnation == entry.incarnation or not old.listers):
             if old.incarnation != entry.incarnation:
                 self._displace(old)
-            del self.live[key]
+            self.live.discard(key)
             self._queued.pop(key, None)
         entry.observed_at = last_seen
         self._retired.setdefault(key, {})[entry.incarnation] = entry
@@ -139,7 +140,7 @@ class JobTable:
 
     def delete(self, key: str) -> None:
         if (entry := self.get(key)) is not None:
-            self.live.pop(key, None)
+            self.live.discard(key)
             self._queued.pop(key, None)
             self._retired.get(key, {}).pop(entry.incarnation, None)
             self._deleted[key, entry.incarnation] = entry
@@ -149,6 +150,7 @@ class JobTable:
         return len(self._queued) + len(self._retired) + len(self._deleted)
 
     def drain_into(self, changes: Changes) -> None:
+        self.live.pack()
         if not len(self):
             return
         retired = [entry for entries in self._retired.values() for entry in entries.values()]

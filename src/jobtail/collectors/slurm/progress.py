@@ -84,12 +84,11 @@ class ProgressCollector(Collector[SlurmSettings]):
         return Snapshot(self.origin, self.origin.name, pipeline.tick())
 
     def _next_jobs(self, pipeline: Pipeline, last_key: str) -> tuple[StallLimits, dict[str, Job]]:
-        running = pipeline.tracker.cluster(self.origin.cluster).jobs.watcher.running(self.origin.name)
-        if os.geteuid() != 0 and not self.settings.command_prefix:  # Slurm refuses everyone else's
-            own = getpass.getuser()
-            running = [entry for entry in running if entry.job.user == own]
-        running.sort(key=lambda entry: (entry.key <= last_key, entry.key))
-        chosen = running[: self.settings.progress_jobs]
+        jobs = pipeline.tracker.cluster(self.origin.cluster).jobs
+        sees_all = os.geteuid() == 0 or self.settings.command_prefix  # Slurm refuses everyone else's
+        running = jobs.watcher.running(self.origin.name, None if sees_all else getpass.getuser())
+        running.sort(key=lambda key: (key <= last_key, key))
+        chosen = (jobs.index.entries.live[key] for key in running[: self.settings.progress_jobs])
         return pipeline.tracker.limits, {entry.key: structs.replace(entry.job) for entry in chosen}
 
     def _still_running(self, pipeline: Pipeline, keys: list[str]) -> dict[str, str]:

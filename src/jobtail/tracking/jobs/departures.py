@@ -32,7 +32,7 @@ class Departures:
     def missing(self, lister: str) -> list[TrackedJob]:
         """The jobs that have left this lister's queue with no end, and wait for accounting."""
         live, keys = self._index.entries.live, self._index.listing(lister).unfingerprinted
-        return self._in_order(key for key in keys if live[key].missing_since)
+        return self._in_order(key for key in keys if (entry := live.peek(key)) and entry.missing_since)
 
     def _absent(self, snapshot: Snapshot, keys: Iterable[str]) -> list[TrackedJob]:
         entries = self._in_order(keys)

@@ -12,6 +12,7 @@ from jobtail.model.records import Job
 from jobtail.model.times import MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.jobs.totals import QueueTotals
+from jobtail.tracking.queued_jobs import PACKED_ABOVE
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
@@ -72,15 +73,17 @@ class JobIndex:
         self.with_gauges: dict[str, TrackedJob] = {}  # watched for a stall, or with a usage block
         self.array_entries: dict[str, int] = {}  # how many live entries each array has
         self.emptied_arrays: set[str] = set()
-        self._due_soon: set[str] = set()
+        self._due_soon: dict[str, int] = {}  # by key
         self._soon = 0  # every entry that is due before then is in _due_soon
         self._lister_sets: dict[tuple[str, ...], tuple[str, ...]] = {}
         for _, entry in self.entries.load():
-            self._share_text(entry)
+            if len(self.entries.live) < PACKED_ABOVE:
+                self._share_text(entry)
             self.entries.live[entry.key] = entry
             self._count(entry)
             for lister in entry.listers:
                 self.listing(lister).add(entry.key, None)
+            self.entries.live.pack()
 
     def _share_text(self, entry: TrackedJob) -> None:
         """Decoding gives every entry its own copy of text that thousands have in common."""
@@ -123,11 +126,10 @@ class JobIndex:
         live = self.entries.live
         if now >= self._soon:
             self._soon = now + _LOOK_AHEAD
-            self._due_soon = {key for key, entry in live.items() if entry.due < self._soon}
-        self._due_soon = {key for key in self._due_soon if key in live and live[key].due < self._soon}
-        for key in self._due_soon:
-            if live[key].due <= now:
-                self.forget_fingerprints(live[key])
+            self._due_soon = {entry.key: entry.due for entry in live.peek_all() if entry.due < self._soon}
+        for key, due in self._due_soon.items():
+            if due <= now and (entry := live.peek(key)):
+                self.forget_fingerprints(entry)
 
     def retimed(self) -> None:
         """Call after changing `due` without placing the entry."""
@@ -137,6 +139,7 @@ class JobIndex:
         if entry.listers:
             self.totals.add(entry, -1)
             self.with_gauges.pop(entry.key, None)
+            self._due_soon.pop(entry.key, None)
             if array := entry.job.array:
                 self.array_entries[array.job_id] -= 1
                 if not self.array_entries[array.job_id]:
@@ -155,7 +158,7 @@ class JobIndex:
         self.totals.add(entry, 1)
         job = entry.job
         if entry.due < self._soon:
-            self._due_soon.add(entry.key)
+            self._due_soon[entry.key] = entry.due
         if entry.timers or job.usage:
             self.with_gauges[entry.key] = entry
         if job.array:

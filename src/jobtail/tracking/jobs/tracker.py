@@ -64,7 +64,7 @@ class JobTracker:
 
     def confirm(self, job: Job, snapshot: Snapshot, fingerprint: int | None) -> bool:
         """If a record holds no news, count it as seen and say so. A poll then need not keep it."""
-        entry = self.index.entries.live.get(key_of(job))
+        entry = self.index.entries.live.peek(key_of(job))
         if entry is None or snapshot.lister not in entry.listers or entry.due <= snapshot.time:
             return False
         if entry.phase or entry.missing_since or not adds_nothing(entry.job, job):

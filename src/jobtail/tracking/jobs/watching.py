@@ -24,7 +24,7 @@ class JobWatcher:
 
     def set_limits(self, limits: StallLimits) -> None:
         self._rules.limits = limits
-        for entry in self._index.entries.live.values():
+        for entry in self._index.entries.live.each_to_change():
             self._rules.retime(entry)
             if (warning_due := self._time_warning_due(entry)) is not None:
                 entry.due = min(entry.due, warning_due)
@@ -72,13 +72,11 @@ class JobWatcher:
             entry.near_limits += ("memory",)
             self._events.near_limit(entry.job, snapshot, "memory", limit, used)
 
-    def running(self, source: str) -> list[TrackedJob]:
-        """The jobs worth measuring."""
+    def running(self, source: str, user: str | None = None) -> list[str]:
+        """The keys of the jobs worth measuring."""
         listers = {name for name in self._index.listings if source_of(name) == source}
-        entries = self._index.entries.live.values()
-        return [
-            e for e in entries if e.state == "RUNNING" and not e.phase and not listers.isdisjoint(e.listers)
-        ]
+        entries = (e for e in self._index.entries.live.peek_all() if e.state == "RUNNING" and not e.phase)
+        return [e.key for e in entries if user in (None, e.job.user) and not listers.isdisjoint(e.listers)]
 
     def measure(self, reason: str, readings: Mapping[str, tuple[int, ...]], snapshot: Snapshot) -> None:
         """Take readings of progress, by entry key."""
@@ -99,13 +97,19 @@ class JobWatcher:
 
     def set_silent_nodes(self, names: frozenset[str], snapshot: Snapshot) -> None:
         self._rules.silent_nodes = names
-        for entry in [entry for entry in self._index.entries.live.values() if entry.state == "RUNNING"]:
-            has_timer = any(timer.reason == "node_not_responding" for timer in entry.timers)
-            if self._rules.is_on_silent_node(entry.job) != has_timer:
-                self._index.lift(entry)
-                self._events.stall_changes(entry, snapshot, self._rules.review(entry, snapshot.time))
-                self._check_time(entry, snapshot)
-                self._index.place(entry)
+        live = self._index.entries.live
+        for key in [entry.key for entry in live.peek_all() if self._has_node_news(entry)]:
+            entry = live[key]
+            self._index.lift(entry)
+            self._events.stall_changes(entry, snapshot, self._rules.review(entry, snapshot.time))
+            self._check_time(entry, snapshot)
+            self._index.place(entry)
+
+    def _has_node_news(self, entry: TrackedJob) -> bool:
+        if entry.state != "RUNNING":
+            return False
+        has_timer = any(timer.reason == "node_not_responding" for timer in entry.timers)
+        return self._rules.is_on_silent_node(entry.job) != has_timer
 
     def forget_silent_nodes(self, still_silent: frozenset[str]) -> None:
         """Drop the stalls of nodes that are not followed. Nothing has recovered, so nothing is told."""
@@ -119,9 +123,8 @@ class JobWatcher:
 
     def postpone(self, lister: str, blind_seconds: int, clock_step: int) -> None:
         """Stop a lister's timers for an outage, and carry them over a jump of the clock."""
-        entries = self._index.entries.live
-        affected = entries if clock_step else self._index.with_gauges
-        for key in self._index.listing(lister).members.keys() & affected:
+        entries, members = self._index.entries.live, self._index.listing(lister).members
+        for key in list(members) if clock_step else members.keys() & self._index.with_gauges:
             if self._rules.postpone(entries[key], blind_seconds, clock_step):
                 self._index.entries.put(key, entries[key])
                 entries[key].due = 0

@@ -1,0 +1,76 @@
+"""The jobs in one cluster's queue, by key.
+
+Few jobs change between two polls, and a packed one takes a third of the memory. So in a large queue a job is
+unpacked when it is asked for, and packed again at the next commit. Hold no job across a commit.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import msgpack
+
+from jobtail.model.tracked import TrackedJob
+
+PACKED_ABOVE = 20_000  # jobs; in a smaller queue the memory is not worth the time
+
+_encode_into, _decode = msgpack.Encoder().encode_into, msgpack.Decoder(TrackedJob).decode
+
+
+class QueuedJobs:
+    def __init__(self) -> None:
+        self._jobs: dict[str, TrackedJob | bytes] = {}
+        self._unpacked: list[str] = []  # since the last commit
+        self._buffer = bytearray()  # the encoder's own result has room to spare
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._jobs
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def __getitem__(self, key: str) -> TrackedJob:
+        if (entry := self.get(key)) is None:
+            raise KeyError(key)
+        return entry
+
+    def __setitem__(self, key: str, entry: TrackedJob) -> None:
+        self._jobs[key] = entry
+        self._unpacked.append(key)
+
+    def discard(self, key: str) -> None:
+        self._jobs.pop(key, None)
+
+    def get(self, key: str) -> TrackedJob | None:
+        found = self._jobs.get(key)
+        if isinstance(found, bytes):
+            found = self[key] = _decode(found)
+        return found
+
+    def peek(self, key: str) -> TrackedJob | None:
+        """Only to read, as it may be a copy. So a pass over the whole queue unpacks none of it for good."""
+        found = self._jobs.get(key)
+        return _decode(found) if isinstance(found, bytes) else found
+
+    def peek_all(self) -> Iterator[TrackedJob]:
+        return (_decode(found) if isinstance(found, bytes) else found for found in self._jobs.values())
+
+    def each_to_change(self) -> Iterator[TrackedJob]:
+        """A job's changes are kept when the next is asked for."""
+        for key, found in self._jobs.items():
+            if isinstance(found, bytes):
+                yield (entry := _decode(found))
+                self._pack(key, entry)
+            else:
+                yield found
+
+    def pack(self) -> None:
+        for key in self._unpacked if len(self._jobs) > PACKED_ABOVE else ():
+            if isinstance(entry := self._jobs.get(key), TrackedJob):
+                self._pack(key, entry)
+        self._unpacked.clear()
+
+    def _pack(self, key: str, entry: TrackedJob) -> None:
+        if entry.timers or entry.job.usage:  # the gauges hold on to these
+            self._jobs[key] = entry
+        else:
+            _encode_into(entry, self._buffer)
+            self._jobs[key] = bytes(self._buffer)
