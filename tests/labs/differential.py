@@ -78,6 +78,7 @@ def accounted_attempts(lab, submitted):
 class Requeues:
     count: int = 0
     was_cancelled: bool = False  # before the last one was over
+    is_unrecorded: bool = False  # its node went down as it was launched, and accounting was not told
     follows_end: bool = False  # one of them was of a job that had just ended
 
 
@@ -89,6 +90,8 @@ def logged_requeues(lab):
         requeues[name or component].was_cancelled |= bool(cancellation)
     for name in _REQUEUE_AFTER_END.findall(log):
         requeues[name].follows_end = True
+    for name in re.findall(r"Registered PENDING JobId=(\d+(?:_\d+)?)\b", log):
+        requeues[name].is_unrecorded = True
     return requeues
 
 
@@ -138,6 +141,9 @@ def _is_explained(jobs, rows, requeues):
         ran, cancelled = jobs[-2:]
         if ran.state in RETRIED and ran.node_list == rows[-1].node and cancelled.node_list is None:
             jobs, rows = jobs[:-2], rows[:-1]
+    has_spare = requeues.is_unrecorded and len(jobs) > len(rows) > 0 and jobs[-2].state in RETRIED
+    if has_spare and rows[-1].node and rows[-1].state == jobs[-1].state == "CANCELLED":
+        jobs, rows = jobs[:-2], rows[:-1]  # the cancellation is written over the launched attempt's row
     if requeues.follows_end and len(jobs) == len(rows):
         # A requeue in an end's cleanup writes REQUEUED over that row. jobtail keeps the end that it saw.
         pairs = list(zip(jobs, rows, strict=True))
