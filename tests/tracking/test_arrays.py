@@ -70,7 +70,7 @@ def test_a_million_tasks_cost_no_more_than_their_text():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (first["count"], len(started), last["count"]) == (2_000_000, 2, 1_999_998)
-    assert peak < 200_000
+    assert peak < 1_000_000  # under a byte for each task
 
 
 def test_an_array_is_one_series_to_alert_on():

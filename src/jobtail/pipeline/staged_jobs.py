@@ -1,5 +1,6 @@
 """The records of a poll that wait for its reply to be whole. A first poll has the whole queue here."""
 
+import zlib
 from collections import deque
 from collections.abc import Iterator
 
@@ -31,7 +32,7 @@ class StagedJobs:
             self._close_batch()
 
     def _close_batch(self) -> None:
-        jobs = _encode(self._jobs) if len(self._batches) >= PACKED_ABOVE else self._jobs
+        jobs = zlib.compress(_encode(self._jobs), 1) if len(self._batches) >= PACKED_ABOVE else self._jobs
         self._batches.append((jobs, self._fingerprints))
         self._jobs, self._fingerprints = [], []
 
@@ -40,4 +41,6 @@ class StagedJobs:
         if not self._batches:
             self._close_batch()
         jobs, fingerprints = self._batches.popleft()
-        return zip(_decode(jobs) if isinstance(jobs, bytes) else jobs, fingerprints, strict=True)
+        return zip(
+            _decode(zlib.decompress(jobs)) if isinstance(jobs, bytes) else jobs, fingerprints, strict=True
+        )

@@ -10,7 +10,7 @@ from msgspec import msgpack
 
 from jobtail.model.tracked import TrackedJob
 
-PACKED_ABOVE = 20_000  # jobs; in a smaller queue the memory is not worth the time
+PACKED_ABOVE = 15_000  # jobs; in a smaller queue the memory is not worth the time
 
 _encode_into, _decode = msgpack.Encoder().encode_into, msgpack.Decoder(TrackedJob).decode
 
@@ -18,7 +18,7 @@ _encode_into, _decode = msgpack.Encoder().encode_into, msgpack.Decoder(TrackedJo
 class QueuedJobs:
     def __init__(self) -> None:
         self._jobs: dict[str, TrackedJob | bytes] = {}
-        self._unpacked: list[str] = []  # since the last commit
+        self._unpacked: set[str] = set()
         self._buffer = bytearray()  # the encoder's own result has room to spare
 
     def __contains__(self, key: str) -> bool:
@@ -34,10 +34,11 @@ class QueuedJobs:
 
     def __setitem__(self, key: str, entry: TrackedJob) -> None:
         self._jobs[key] = entry
-        self._unpacked.append(key)
+        self._unpacked.add(key)
 
     def discard(self, key: str) -> None:
         self._jobs.pop(key, None)
+        self._unpacked.discard(key)
 
     def get(self, key: str) -> TrackedJob | None:
         found = self._jobs.get(key)
@@ -63,10 +64,11 @@ class QueuedJobs:
                 yield found
 
     def pack(self) -> None:
-        for key in self._unpacked if len(self._jobs) > PACKED_ABOVE else ():
-            if isinstance(entry := self._jobs.get(key), TrackedJob):
-                self._pack(key, entry)
-        self._unpacked.clear()
+        if len(self._jobs) > PACKED_ABOVE:
+            for key in self._unpacked:
+                if isinstance(entry := self._jobs[key], TrackedJob):
+                    self._pack(key, entry)
+            self._unpacked.clear()
 
     def _pack(self, key: str, entry: TrackedJob) -> None:
         if entry.timers or entry.job.usage:  # the gauges hold on to these
