@@ -41,6 +41,6 @@ def test_links_lead_somewhere(path):
 
 def test_ci_runs_the_readmes_test_command():
     (command,) = [
-        line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if line.endswith("pytest")
+        line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if "bin/pytest" in line
     ]
     assert command in (ROOT / ".ci/run").read_text().splitlines()
