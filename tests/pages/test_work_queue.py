@@ -1,5 +1,7 @@
 """The pages, fed by a real Work Queue manager."""
 
+import time
+
 from tests.labs.work_queue import MANAGER_PORT, WorkQueueLab
 from tests.pages.reading import Reading
 from tests.support import of_kind, until
@@ -17,6 +19,7 @@ def test_a_live_managers_page_names_its_failed_tasks(tmp_path, browser):
         RunningDaemon(tmp_path, SOURCES, lab.path, lab.wrapper) as daemon,
     ):
         until(lambda: "2 workers" in Reading(daemon, "/manager/demo").text)
+        time.sleep(1)  # a chart needs readings from two seconds
         lab.do("send", "m1", "submit 1 category=fit -- kill -9 $$")
         lab.do("send", "m1", "submit 3 -- sleep 600")
         until(lambda: of_kind(daemon.events(), "task_exited"))
