@@ -201,3 +201,11 @@ async def test_a_stuck_pipeline_stops_feeding_the_watchdog(tmp_path, monkeypatch
         release.set()
         await stuck
         await asyncio.to_thread(until, lambda: "WATCHDOG=1" in beats)
+
+
+def test_the_daemon_does_not_load_the_library_that_draws_tables(tmp_path):
+    config = '[[source]]\nkind = "file"\npath = "*.txt"\n'
+    with RunningDaemon(tmp_path, config, environment={"PYTHONPROFILEIMPORTTIME": "1"}) as daemon:
+        loaded = {line.rpartition("|")[2].strip() for line in daemon.log().splitlines()}
+    assert "structlog" in loaded
+    assert "rich.table" not in loaded

@@ -1,6 +1,13 @@
-"""Short runs of the long benchmarks."""
+"""Short runs of the long benchmarks, and what else must not grow."""
+
+import gc
+
+import pytest
 
 from benchmarks import crashes, soak
+from jobtail.tracking.snapshot import Snapshot
+from tests.support.replaying import Bench
+from tests.support.slurm import J
 
 
 def test_kill_9_loses_and_repeats_nothing(tmp_path):
@@ -15,3 +22,19 @@ def test_nothing_grows_with_the_jobs_that_have_passed(tmp_path):
     assert last.store_mib < 1.15 * warm.store_mib
     assert last.jobs_in_memory < 200
     assert last.open_files == warm.open_files
+
+
+@pytest.mark.parametrize("kind", ["squeue", "scontrol"])
+def test_a_poll_is_freed_without_the_garbage_collector(kind):
+    def snapshots():
+        return sum(type(held) is Snapshot for held in gc.get_objects())
+
+    bench = Bench()
+    gc.disable()
+    try:
+        before = snapshots()
+        for minute in range(3):
+            bench.poll(minute, J(1, "RUNNING"), kind=kind)
+        assert snapshots() == before
+    finally:
+        gc.enable()

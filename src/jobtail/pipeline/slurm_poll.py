@@ -1,6 +1,7 @@
 """One poll of a live Slurm queue. No job changes until the whole reply has arrived."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from jobtail.formats.items import Problem, Sighting
 from jobtail.formats.slurm.accounting import SacctReply
@@ -43,17 +44,19 @@ class SlurmPoll:
         self._past_an_attempt: list[Job] = []  # the news that shows an end or a requeue
         self._taken_last: list[tuple[Job, int | None]] = []
         self._problems: list[Problem] = []
-        self._skipped = 0
         self._is_first = not self._jobs.index.listing(origin.name).members
-        self._jobs.index.begin_snapshot(self._snapshot)
+        self._awaited = self._jobs.index.begin_snapshot(self._snapshot)
+        self._awaited_at_first = len(self._awaited)
         has_accounting &= "sacct" not in pipeline.tracker.health.of(origin).turned_off
         self._accounts = Accounts() if has_accounting else None
         self._requeued: list[Job] = []
+        # Not a method: a cycle would keep each poll's copy of the fingerprints until a rare full collection.
+        changed = partial(self._jobs.unknown, snapshot=self._snapshot)
         # Without accounting, only scontrol's details say that a step failed.
         self._reader: QueueReader = (
-            ScontrolReader(secret, self._changed, machine_zone(), self.started, is_fresh, not has_accounting)
+            ScontrolReader(secret, changed, machine_zone(), self.started, is_fresh, not has_accounting)
             if program == "scontrol"
-            else SqueueReader(secret, self._changed, self.started, users)
+            else SqueueReader(secret, changed, self.started, users)
         )
 
     def question(self) -> tuple[list[str], dict[str, str]]:
@@ -62,11 +65,6 @@ class SlurmPoll:
 
     def is_unauthenticated(self) -> bool:
         return isinstance(self._reader, ScontrolReader) and self._reader.unmarked > 0
-
-    def _changed(self, fingerprints: list[int]) -> list[int]:
-        unknown = self._jobs.unknown(fingerprints, self._snapshot)
-        self._skipped += len(fingerprints) - len(unknown)
-        return unknown
 
     def feed(self, chunk: bytes) -> None:
         self._stage(self._reader.feed(chunk))
@@ -99,7 +97,8 @@ class SlurmPoll:
         self._stage(self._reader.finish())
         for job, fingerprint in self._taken_last:
             self._add_news(job, fingerprint)
-        if self._problems and not (self._news or self._snapshot.seen or self._skipped):
+        has_skipped = len(self._awaited) < self._awaited_at_first
+        if self._problems and not (self._news or self._snapshot.seen or has_skipped):
             raise SourceError(f"no record in the reply can be read: {self._problems[0].message}")
 
     def accept(self, follows_gap: bool, clock_step: int) -> Question:
