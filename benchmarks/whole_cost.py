@@ -1,6 +1,6 @@
 """The whole cost of a poll on real Slurm: jobtail, the commands that it starts, and the controller.
 
-python -m benchmarks.whole_cost [--jobs 10000] [--polls 20] [--kind squeue] [--debian13 /opt/debian13]
+python -m benchmarks.whole_cost [--jobs 10000] [--polls 20] [--kind squeue] [--debian13 FOLDER]
 
 It needs root. The last release and this checkout follow one queue, each with every query at its default.
 Before each poll 1% of the jobs are submitted, started or cancelled, in equal parts. The daemons are
