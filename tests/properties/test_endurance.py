@@ -1,10 +1,12 @@
 """Short runs of the long benchmarks, and what else must not grow."""
 
 import gc
+import tracemalloc
 
 import pytest
 
 from benchmarks import crashes, soak
+from jobtail.model.policy import Scope
 from jobtail.tracking.snapshot import Snapshot
 from tests.support.replaying import Bench
 from tests.support.slurm import J
@@ -38,3 +40,15 @@ def test_a_poll_is_freed_without_the_garbage_collector(kind):
         assert snapshots() == before
     finally:
         gc.enable()
+
+
+def test_new_filters_unpack_only_the_jobs_that_they_leave_out():
+    bench = Bench()
+    bench.poll(0, *(J(number, "PENDING", user="ann" if number == 1 else "bob") for number in range(1, 2001)))
+    jobs = bench.pipeline.tracker.cluster("default").jobs
+    tracemalloc.start()
+    jobs.departures.narrow("live", Scope(users=frozenset({"bob"})))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(jobs.index.entries.live) == 1999
+    assert peak < 200_000

@@ -4,7 +4,7 @@ Few jobs change between two polls, and a packed one takes a third of the memory.
 unpacked when it is asked for, and packed again at the next commit. Hold no job across a commit.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import msgpack
 
@@ -53,6 +53,10 @@ class QueuedJobs:
 
     def peek_all(self) -> Iterator[TrackedJob]:
         return (_decode(found) if isinstance(found, bytes) else found for found in self._jobs.values())
+
+    def picked(self, keys: Iterable[str], is_wanted: Callable[[TrackedJob], bool]) -> list[TrackedJob]:
+        """Only the wanted jobs stay unpacked."""
+        return [self[key] for key in keys if (entry := self.peek(key)) and is_wanted(entry)]
 
     def each_to_change(self) -> Iterator[TrackedJob]:
         """A job's changes are kept when the next is asked for."""

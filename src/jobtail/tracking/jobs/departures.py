@@ -108,16 +108,20 @@ class Departures:
             return
         self._swept_at[snapshot.origin.name] = snapshot.time
         index = self._index
+
+        def is_stale(entry: TrackedJob) -> bool:
+            stays = _ENDED_STAYS if entry.state in END_STATES else _UNHEARD_STAYS
+            return snapshot.time - index.known_until(entry) > stays
+
         for lister, listing in list(index.listings.items()):
             last_queue = index.last_queues.live.get(lister)
             if source_of(lister) != snapshot.origin.name or (
                 last_queue and snapshot.time - last_queue.time < _ENDED_STAYS
             ):
                 continue
-            for entry in [index.entries.live[key] for key in listing.members if key not in snapshot.seen]:
-                stays = _ENDED_STAYS if entry.state in END_STATES else _UNHEARD_STAYS
-                if snapshot.time - index.known_until(entry) > stays:
-                    self._release(entry, entry.observed_at, lister)
+            unseen = (key for key in listing.members if key not in snapshot.seen)
+            for entry in index.entries.live.picked(unseen, is_stale):
+                self._release(entry, entry.observed_at, lister)
             if not listing.members and lister != snapshot.lister:
                 del index.listings[lister]
 
@@ -132,11 +136,11 @@ class Departures:
 
     def narrow(self, source: str, scope: Scope) -> None:
         """Drop, with no event, the jobs that a source's new filters leave out."""
+        live = self._index.entries.live
         for lister, listing in self._index.listings.items():
             if source_of(lister) == source:
-                for entry in [self._index.entries.live[key] for key in listing.members]:
-                    if not scope.holds_job(entry.job):
-                        self._release(entry, entry.observed_at, lister)
+                for entry in live.picked(listing.members, lambda entry: not scope.holds_job(entry.job)):
+                    self._release(entry, entry.observed_at, lister)
 
     def rewind(self, lister: str, clock_step: int) -> None:
         """After the clock is put back, what this lister saw must not seem to come from the future."""
