@@ -239,3 +239,10 @@ def test_sdiag_among_other_output():
     assert fields(records, "type") == [("job",), ("scheduler",), ("job",)]
     assert records[1]["threads"] > 0
     assert not problems
+
+
+def test_a_table_that_a_spreadsheet_saved_with_quotes():
+    header, row = "JobID,JobName,State,AllocTRES\n", '7,"fit, again",FAILED,"cpu=8,gres/gpu=2,node=1"\n'
+    records, problems = read(date(0) + header + row)
+    assert fields(records, "name", "cpus", "gpus") == [("fit, again", 8, 2)]
+    assert not problems

@@ -6,6 +6,7 @@ which the readings disagree is AMBIGUOUS. Rows that line up with the header are 
 others by their words.
 """
 
+import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -51,7 +52,8 @@ def split_row(header: Header, row: str, spans: Sequence[tuple[int, int]] = ()) -
     if header.literals:
         return _between_literals(header, row)
     if header.delimiter:
-        return _from_pieces(header, row.split(header.delimiter), header.delimiter)
+        cells = _from_pieces(header, row.split(header.delimiter), header.delimiter)
+        return cells or _from_quoted(header, row, header.delimiter)
     if spans:
         return _from_spans(header, row, spans) or _from_words(header, row)
     return _by_position(header, row, False) or _by_position(header, row, True) or _from_words(header, row)
@@ -158,6 +160,17 @@ def _between_literals(header: Header, row: str) -> Cells | None:
             yield row[start : found.start()].strip(), found.end()
 
     return _readings(header, choices, len(row)) if len(row) <= _LONGEST_ROW_WITH_LITERALS else None
+
+
+def _from_quoted(header: Header, row: str, delimiter: str) -> Cells | None:
+    """A spreadsheet saves a cell that holds the delimiter in quotes, which Slurm never does."""
+    if '"' not in row or delimiter not in (",", ";"):
+        return None
+    try:
+        (cells,) = csv.reader([row], delimiter=delimiter, strict=True)
+    except csv.Error:
+        return None
+    return _if_accepted(header, tuple(map(str.strip, cells))) if len(cells) == len(header.columns) else None
 
 
 def _from_pieces(header: Header, pieces: list[str], delimiter: str) -> Cells | None:
