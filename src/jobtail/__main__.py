@@ -1,3 +1,4 @@
 from jobtail.cli import main
 
-main()
+# The packages start it this way, and shell completion goes by this name.
+main(prog_name="jobtail")

@@ -2,6 +2,9 @@
 
 import getpass
 import os
+import shlex
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -88,6 +91,21 @@ def test_init_follows_ones_own_jobs_and_replaces_nothing(scheduler):
     (home / "jobtail/config.toml").write_text("# mine")
     assert "--force" in jobtail("init").stderr
     assert (home / "jobtail/config.toml").read_text() == "# mine"
+
+
+def test_the_users_unit_imports_nothing_from_their_home_folder(scheduler, tmp_path):
+    jobtail("init")
+    unit = Path(os.environ["XDG_CONFIG_HOME"], "systemd/user/jobtail.service").read_text()
+    command = shlex.split(unit.partition("ExecStart=")[2].partition("\n")[0])
+    (tmp_path / "click.py").write_text("raise SystemExit('my own script')")
+    done = subprocess.run([*command, "--help"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.startswith("Usage: jobtail run"), done.stderr
+
+
+def test_the_shell_completes_commands_as_the_packages_start_them():
+    asked = {"_JOBTAIL_COMPLETE": "bash_complete", "COMP_WORDS": "jobtail wh", "COMP_CWORD": "1"}
+    done = subprocess.run([sys.executable, "-m", "jobtail"], env=os.environ | asked, capture_output=True)
+    assert done.stdout.split() == [b"plain,why"]
 
 
 @pytest.mark.parametrize(("named", "catalogs"), [("", []), ("127.0.0.1", ["127.0.0.1:9097"])])

@@ -97,7 +97,9 @@ def user_unit(config: Path) -> str:
     packaged = resources.files("jobtail") / "user.service"
     in_checkout = Path(__file__).parents[3] / "systemd/user/jobtail.service"
     unit = (packaged if packaged.is_file() else in_checkout).read_text()
-    words = (sys.executable, "-m", "jobtail", "run", "--config", config)
+    # A user's unit starts in their home folder, from which no module must be imported.
+    isolation = "-I" if sys.flags.isolated else "-P"
+    words = (sys.executable, isolation, "-m", "jobtail", "run", "--config", config)
     lines = ["ExecStart=" + " ".join(_quoted(word).replace("$", "$$") for word in words)]
     lines += [
         f"Environment={_quoted(f'{key}={os.environ[key]}')}"
