@@ -21,6 +21,10 @@ _REQUEUE = re.compile(r"(?i)(9 of )?requeu(?:ing|e job|e) JobId=(?:(\d+(?:_\d+)?
 _REQUEUE_AFTER_END = re.compile(
     r"(?s)(?:9 of running|_job_complete:) JobId=(\d+(?:_\d+)?)\b(?=.*?Requeuing JobId=\1\b)"
 )
+_LAUNCH = re.compile(
+    r"(?:Allocate|Started) JobId=(?:(\d+(?:_\d+)?)(?:\(\d+\))?|\d+\+\d+\((\d+)\)) "
+    r"(?:NodeList=|in \S+ on )(\S+)"
+)
 _SACCT = "JobID,JobIDRaw,DBIndex,State,ExitCode,NodeList,ElapsedRaw,Submit,Start,End"
 
 
@@ -33,13 +37,15 @@ class Row:
     has_end: bool = True  # without one, no window of time holds it
     start: str = ""
     is_overwritten: bool = False  # its batch step began before it did, so that was an earlier attempt's
+    lost_node: str | None = None  # only a poll can know of it
 
     def agrees_with(self, job):
-        lacks_start = self.node and not self.start  # so its run time is 0, whatever the queue showed
+        node = self.lost_node if self.lost_node and job.node_list else self.node
+        lacks_start = node and not self.start  # so its run time is 0, whatever the queue showed
         told = (job.state, job.node_list, 0 if lacks_start else job.run_time_seconds or 0)
         status, signal = map(int, (job.exit_code or "0:0").split(":"))
         printed = f"{status % 128}:{signal}"  # sacct takes 128 off a high exit status
-        return told == (self.state, self.node, self.run_time) and printed in self.exit_codes
+        return told == (self.state, node, self.run_time) and printed in self.exit_codes
 
 
 def _names(job_id, array_id, tasks):
@@ -93,6 +99,16 @@ def logged_requeues(lab):
     for name in re.findall(r"Registered PENDING JobId=(\d+(?:_\d+)?)\b", log):
         requeues[name].is_unrecorded = True
     return requeues
+
+
+def add_lost_starts(lab, accounted):
+    """A start that is sent as slurmdbd comes back can be lost. The controller's log has its node."""
+    launches = defaultdict(list)
+    for name, component, node in _LAUNCH.findall((lab.folder / "log/ctld.log").read_text(errors="replace")):
+        launches[name or component].append(node)
+    for name, rows in accounted.items():
+        if len(rows) == len(launches[name]) == 1 and (rows[0].state, rows[0].node) == ("CANCELLED", None):
+            rows[0].lost_node = launches[name][0]
 
 
 def stored_attempts(daemon):
@@ -209,6 +225,7 @@ def compare(lab, folder, seed, rounds, patience=60):
         deadline = time.monotonic() + patience
         while True:
             accounted, requeues = accounted_attempts(lab, workload.submitted), logged_requeues(lab)
+            add_lost_starts(lab, accounted)
             found = [
                 f"{kind}: {difference}"
                 for kind, daemon in daemons.items()

@@ -2,6 +2,8 @@ import tracemalloc
 
 import pytest
 
+from jobtail.model.policy import Origin
+from jobtail.pipeline.slurm_accounting import AccountingRound
 from tests.support import samples, story
 from tests.support.replaying import Bench, accounts, replay
 from tests.support.slurm import T0, J, date_line
@@ -121,3 +123,11 @@ def test_a_held_task_that_is_cancelled_with_no_row_in_accounting_ends():
     bench = Bench()
     bench.poll(0, WAITING, FIFTH.but(state="PENDING", reason="JobHeldUser"), accounts=accounts())
     assert story(bench.poll(10, WAITING, accounts=accounts())) == ["10_5 PENDING>CANCELLED"]
+
+
+def test_a_held_task_that_left_during_an_outage_has_its_array_asked_about():
+    bench = Bench()
+    bench.poll(0, WAITING, FIFTH.but(state="PENDING", reason="JobHeldUser"), accounts=accounts())
+    bench.restart()
+    assert bench.poll(5, WAITING, accounts=accounts()) == []
+    assert AccountingRound(bench.pipeline, Origin("live", live=True)).open_question().arrays == {"10"}

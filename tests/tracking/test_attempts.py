@@ -427,3 +427,18 @@ def test_tasks_wait_for_accounting_where_other_jobs_came_to_an_end_unseen():
     ran = J(11, "FAILED", "1:0", array=(10, "3"), start=T0 + 10, end=T0 + 20)
     events = bench.poll(2, lost_list, accounts=accounts(NODE_FAILED, ran))
     assert sorted(story(events)) == ["1 RUNNING>NODE_FAIL", "10_3 PENDING>FAILED", "10_4-5 PENDING>CANCELLED"]
+
+
+def test_a_new_jobs_requeue_is_told_while_accounting_has_that_attempt_running():
+    bench = begun()
+    first = FIRST.but(submit=T0 + 5, start=T0 + 10)
+    events = bench.poll(1, WAITS_AGAIN, accounts=accounts(first, WAITS_AGAIN))
+    assert len(of_kind(events, "job_requeued")) == 1
+    assert bench.poll(2, WAITS_AGAIN, accounts=accounts(first.but(state="NODE_FAIL", end=T0 + 20))) == []
+    assert counted(bench, "attempt_ends", "cause") == {"node_failure": 1}
+
+
+def test_a_run_time_is_kept_where_accounting_lost_the_start():
+    bench, ended = begun(FIRST), FIRST.but(state="CANCELLED", end=T0 + 20)
+    bench.poll(1, ended, accounts=accounts(ended.but(node="")))
+    assert rows(bench, "node_list", "run_time_seconds") == [("node01", 50)]

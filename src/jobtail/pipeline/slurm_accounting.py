@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from jobtail.formats.slurm.accounting import SacctReply
 from jobtail.model.attempts import JobRows, Question
 from jobtail.model.policy import Origin
+from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, REVOKED
 from jobtail.model.times import MINUTE
 from jobtail.model.tracked import TrackedJob
@@ -23,6 +24,10 @@ Window = tuple[int, int]
 def has_been_polled(pipeline: Pipeline, origin: Origin) -> bool:
     """Until then, a job that is still in the queue could not be told from one that has left."""
     return pipeline.tracker.health.of(origin).polled_at is not None
+
+
+def _is_unstarted_task(job: Job) -> bool:
+    return job.array is not None and job.state == "PENDING" and not job.restarts
 
 
 class AccountingRound:
@@ -48,7 +53,11 @@ class AccountingRound:
         missing = self._jobs.departures.missing(self._origin.name)
         self._asked = {(entry.job.job_id, entry.missing_since) for entry in missing}
         follow_ups, self._given_up = self._jobs.questions.take_follow_ups(self._snapshot())
-        return self._jobs.questions.about(entry.job for entry in (*missing, *follow_ups))
+        question = self._jobs.questions.about(entry.job for entry in (*missing, *follow_ups))
+        # Only its array's other rows show that such a task has none, and is not merely hidden.
+        after_outage = (entry for entry in missing if entry.missing_since == self._sweep.state.resumed_at)
+        question.arrays.update(entry.public_id for entry in after_outage if _is_unstarted_task(entry.job))
+        return question
 
     def sift(self, reply: SacctReply, is_of_arrays: bool) -> Question:
         """Take rows that came without steps, and give the jobs that are worth asking about in full.
@@ -119,8 +128,7 @@ class AccountingRound:
                 continue
             # PrivateData can hide an array's rows, and then tasks may have run unseen during an outage.
             is_sure = entry.public_id in self._arrays or entry.missing_since != self._sweep.state.resumed_at
-            is_unstarted_task = entry.job.array and entry.job.state == "PENDING" and not entry.job.restarts
-            if (is_shared or is_unstarted_task) and is_sure and not entry.presumed_end:
+            if (is_shared or _is_unstarted_task(entry.job)) and is_sure and not entry.presumed_end:
                 self._jobs.accountant.presume_cancelled(entry)
             gone.append(entry)
         self._jobs.departures.vanish(gone, snapshot)

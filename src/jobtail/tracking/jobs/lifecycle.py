@@ -9,7 +9,7 @@ from msgspec import structs
 from jobtail.model.attempts import Accounts, JobRows
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, REVOKED
-from jobtail.model.tracked import TrackedJob
+from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.tracking.jobs.attempts import AttemptLog, as_announced
 from jobtail.tracking.jobs.causes import find_cause
 from jobtail.tracking.jobs.events import JobEvents
@@ -168,6 +168,7 @@ def _requeued_since(entry: TrackedJob, job: Job, rows: NumberedRows, accounts: A
     # The job is new, or has only been heard of. Its requeues are news if they came while jobtail followed it.
     if accounts is None or (job.submit_time or 0) < accounts.news_since:
         return range(0)
-    past = [n for n, row in rows.items() if n < current and (row.job.end_time or 0) < accounts.news_since]
+    # A row with no end is one on which accounting is behind.
+    past = [n for n, row in rows.items() if n < current and (row.job.end_time or NEVER) < accounts.news_since]
     first = min(rows, default=current) if job.is_cron else 1
     return range(max(first, entry.accounted_number + 1, max(past, default=0) + 1), current)

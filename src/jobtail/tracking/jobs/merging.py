@@ -41,6 +41,12 @@ def _fill_identity(job: Job, known: Job) -> None:
                 setattr(job, field, text)
 
 
+def _drop_run_time_of_lost_start(row: Job, known: Job) -> None:
+    """Accounting that was never told of a start gives a run time of 0."""
+    if known.node_list and not (row.start_time or row.run_time_seconds):
+        row.run_time_seconds = None
+
+
 def drop_empty_reason(job: Job) -> None:
     """Slurm prints "None" where there is no reason."""
     if job.reason == "None":
@@ -115,6 +121,8 @@ def same_end(known: Job, job: Job, is_accounted: bool) -> Job:
 def with_known(row: AccountingRow, known: Job) -> AccountingRow:
     """A row, with what it lacks taken from an earlier record of the same attempt."""
     job = structs.replace(row.job)
+    if known.state in END_STATES:
+        _drop_run_time_of_lost_start(job, known)
     _fill(job, known, ("time_limit_seconds", "submit_time", "eligible_time"))
     if known.node_list:  # a waiting job's start is a forecast
         _fill(job, known, _OF_RUN)
@@ -139,6 +147,7 @@ def from_row(known: Job, row: AccountingRow, number: int) -> Job:
         _fill(job, known, ("time_limit_seconds",))
     is_same_end = known.state in END_STATES and job.restarts == (known.restarts or 0)
     if is_same_end:
+        _drop_run_time_of_lost_start(job, known)
         _fill(job, known, (*_OF_END, "reason"))
     if job.restarts == (known.restarts or 0):  # a captured table may lack these columns
         _fill(job, known, (*_OF_SUBMISSION, *_OF_RUN) if known.node_list else _OF_SUBMISSION)
