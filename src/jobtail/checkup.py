@@ -79,7 +79,8 @@ async def _check_source(config: Config, settings: SourceSettings) -> list[Findin
     await asyncio.gather(*map(_try_once, others))
     await gate.call(Pipeline.commit)
     lacks = [f"{runner.error}; {runner.collector.without_it}" for runner in others if runner.error]
-    notes = [Finding("note", subject, text) for text in (*problems[:_PROBLEMS_SHOWN], *lacks)]
+    cautions = [runner.collector.caution for runner in (main, *others) if runner.collector.caution]
+    notes = [Finding("note", subject, text) for text in (*cautions, *problems[:_PROBLEMS_SHOWN], *lacks)]
     if len(problems) > _PROBLEMS_SHOWN:
         notes.append(Finding("note", subject, f"{len(problems):,} records in all were left out or doubted"))
     if isinstance(settings, FileSettings):

@@ -14,6 +14,7 @@ from jobtail.config import load_config
 from jobtail.model.errors import ConfigError
 from tests.support import JOB_PAGE, ROOT
 from tests.support.commands import jobtail
+from tests.support.managers import listing, status
 
 SLURM, WORK_QUEUE = '[[source]]\nkind = "squeue"\n', '[[source]]\nkind = "work_queue"\n'
 
@@ -62,6 +63,14 @@ def test_the_example_reads_the_same_as_windows_saves_it(config):
 def test_a_name_is_the_same_however_its_accents_were_typed(config):
     config.write_text(SLURM + 'cluster = "Zu\N{COMBINING DIAERESIS}rich"', "utf-8")
     assert load_config(config).sources[0].origin.cluster == "Zürich"
+
+
+def test_check_warns_of_a_manager_that_its_polls_can_crash(config, scheduler):
+    scheduler.script("work_queue_status", f"echo '{listing(status(0, version='7.16.4 FINAL'))}'")
+    config.write_text(WORK_QUEUE + 'manager = "127.0.0.1:9123"\n')
+    done = jobtail("check", "--config", config)
+    assert done.returncode == 0
+    assert 'note  source "work_queue": a manager of CCTools 7.16.4 can crash' in done.stdout
 
 
 def test_check_tries_each_source(config, scheduler, tmp_path):

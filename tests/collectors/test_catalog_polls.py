@@ -1,6 +1,7 @@
 import time
 
 import pytest
+from structlog.testing import capture_logs
 
 from jobtail.collectors import tools
 from tests.support import story
@@ -61,3 +62,24 @@ async def test_a_busy_manager_is_left_alone_for_longer_and_longer(stepping, sche
         await source.step()
         pauses.append(source.pause)
     assert pauses == [300, 900, 2700]
+
+
+@pytest.mark.parametrize(
+    ("version", "key", "warnings"),
+    [
+        ("7.16.0 FINAL", "manager", 1),
+        ("7.17.0", "manager", 1),
+        ("7.15.14 FINAL", "manager", 0),
+        ("7.17.1 FINAL", "manager", 0),
+        ("7.16.4 FINAL", "catalog", 0),
+    ],
+)
+async def test_a_version_that_a_direct_poll_can_crash_is_named_once(
+    stepping, scheduler, version, key, warnings
+):
+    scheduler.script("work_queue_status", f"echo '{listing(RECORD | {'version': version})}'")
+    source = stepping(f'kind = "work_queue"\n{key} = "127.0.0.1:9123"')
+    with capture_logs() as logs:
+        assert story(await source.step() + await source.step()) == ["manager_started"]
+    named = [line["mend"] for line in logs if line["event"] == "manager_can_crash"]
+    assert [version.split()[0] in text for text in named] == [True] * warnings

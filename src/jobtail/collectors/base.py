@@ -54,6 +54,7 @@ class Collector(ABC, Generic[Settings]):
     def __init__(self, settings: Settings, tools: Tools) -> None:
         self.settings, self.tools = settings, tools
         self.origin: Origin = settings.origin
+        self.caution: str | None = None  # what `check` should say even though the collection works
 
     @classmethod
     def interval(cls, settings: Settings, limits: StallLimits) -> float | None:

@@ -1,7 +1,10 @@
 """Polls a catalog, or one manager. It connects only to the address in the configuration."""
 
+import re
 import time
 from urllib.parse import urlsplit
+
+import structlog
 
 from jobtail.collectors.base import BusyError, Collector, Outcome
 from jobtail.collectors.commands import CommandTimeoutError
@@ -12,6 +15,10 @@ from jobtail.pipeline.manager_poll import take_refusal, take_status
 from jobtail.tracking.tracker import Tracker
 
 _PROGRAMS = {"work_queue": "work_queue_status", "taskvine": "vine_status"}
+# Such a manager crashes if it is asked for its status just after it starts its last but one waiting task.
+_FRAGILE_VERSION = re.compile(r"7\.16\.\d+|7\.17\.0\b")
+
+log = structlog.get_logger()
 
 
 class ManagerCollector(Collector[ManagerSettings]):
@@ -35,9 +42,20 @@ class ManagerCollector(Collector[ManagerSettings]):
             raise
         host, port = settings.manager or (None, None)
         timing = (tools.follows_gap, tools.clock.step())
-        await tools.gate.call(take_status, self.origin, reply, settings.kind, host, *timing, port)
+        versions = await tools.gate.call(take_status, self.origin, reply, settings.kind, host, *timing, port)
         tools.clock.settle()
+        if settings.manager:
+            self._warn_if_fragile(versions)
         return Outcome()
+
+    def _warn_if_fragile(self, versions: set[str]) -> None:
+        fragile = next(filter(None, map(_FRAGILE_VERSION.match, versions)), None)
+        if fragile and not self.caution:
+            self.caution = (
+                f"a manager of CCTools {fragile[0]} can crash when it is asked for its status; "
+                "upgrade it to 7.17.1, or follow its logs or its catalog in place of `manager`"
+            )
+            log.warning("manager_can_crash", source=self.origin.name, mend=self.caution)
 
     @classmethod
     def forget(cls, tracker: Tracker, origin: Origin) -> None:

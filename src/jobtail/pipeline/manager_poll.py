@@ -18,7 +18,8 @@ def take_status(
     is_first: bool,
     clock_step: int,
     direct_port: int | None = None,
-) -> None:
+) -> set[str]:
+    """Returns the versions that the managers gave."""
     now = pipeline.tick()
     found = parse_reply(reply, now)
     if direct_host and not any(isinstance(item, Manager) for item in found):
@@ -43,6 +44,7 @@ def take_status(
         is_whole = not any(isinstance(item, Problem) for item in found)
         health.frozen = cluster.managers.close_catalog(snapshot, is_whole)
     cluster.managers.sweep(snapshot)
+    return {item.version for item in found if isinstance(item, Manager) and item.version}
 
 
 def take_refusal(pipeline: Pipeline, origin: Origin, host: str, port: int) -> bool:
