@@ -48,6 +48,12 @@ def test_an_unreadable_row_costs_only_its_own_job():
     assert [problem.message[:16] for problem in reply.problems] == ["a row of job '6'", "a row of job '8'"]
 
 
+def test_the_steps_of_an_unreadable_row_go_with_it():
+    reply = accounts(J(6, "?", end=T0, steps=[("batch", "COMPLETED", "0:0", "00:01", 1000)]), DONE)
+    assert list(reply.jobs) == ["7"]
+    assert [problem.message[:16] for problem in reply.problems] == ["a row of job '6'"]
+
+
 def test_cpu_time_is_summed_over_steps_and_memory_is_the_largest_steps():
     steps = [("batch", "COMPLETED", "0:0", "00:01.250", 1000), ("0", "COMPLETED", "0:0", "1-00:00:01", 3000)]
     (job,) = only_job(DONE.but(steps=steps))
