@@ -61,8 +61,9 @@ def parse_sacct(reply: bytes, secret: str, names: dict[str, str]) -> SacctReply:
             if len(fields) <= _FIXED_COUNT or not job_id.isdecimal():
                 raise ValueError("it is cut short, or has no job id")
             if not is_step:
-                rows[job_id].append(_attempt(fields, names))
-            elif rows.get(job_id):  # steps follow their attempt's row
+                attempt = _attempt(fields, names)  # first, so that an unreadable row leaves no empty list
+                rows[job_id].append(attempt)
+            elif job_id in rows:  # steps follow their attempt's row
                 rows[job_id][-1].steps.append(_step(step, fields))
         except ValueError as error:
             problems.append(Problem.of(ValueError(f"a row of job {job_id[:20]!r}: {error}")))
