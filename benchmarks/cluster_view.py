@@ -21,14 +21,14 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.model_queue import PARTITIONS, POLL_SECONDS, Queue
-from jobtail.collectors.files.watcher import Watcher
-from jobtail.collectors.runner import Runner
-from jobtail.collectors.scheduler import assignments, configure
+from jobtail import logs
 from jobtail.config import load_config
-from jobtail.outputs import logs
-from jobtail.outputs.publisher import Listener, Publisher
-from jobtail.pipeline.gate import Gate
-from jobtail.pipeline.slurm_poll import SlurmPoll
+from jobtail.intake.files.watcher import Watcher
+from jobtail.intake.gate import Gate
+from jobtail.intake.publisher import Listener, Publisher
+from jobtail.intake.runner import Runner
+from jobtail.intake.scheduler import assignments, configure
+from jobtail.intake.slurm.poll import SlurmPoll
 from jobtail.threads import SerialExecutor
 from jobtail.tracking.suspects.tracker import SuspectTracker
 from tests.support import CAPTURES, samples

@@ -10,9 +10,9 @@ from itertools import count
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
+from jobtail.metrics.exposition import Exposition
 from jobtail.model.limits import SERIES_PER_METRIC
 from jobtail.model.metrics import Samples, gauge
-from jobtail.outputs.metrics.exposition import Exposition
 
 FAMILY = gauge("example", "user partition state", "An example.")
 VALUES = {("lab", f"user{number}", "batch", "RUNNING"): number for number in range(SERIES_PER_METRIC)}

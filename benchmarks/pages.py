@@ -19,10 +19,10 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from benchmarks.big_store import CLUSTER, FIRST_ID, SOURCE, big_array_id, build_store
-from jobtail.outputs.pages.answering import answer
-from jobtail.outputs.pages.kept import KeptResults
-from jobtail.outputs.pages.questions import Question
 from jobtail.store import StoreReader
+from jobtail.web.pages.answering import answer
+from jobtail.web.pages.kept import KeptResults
+from jobtail.web.pages.questions import Question
 from tests.support.process import RunningDaemon, peak_mib
 from tests.support.scheduler import Scheduler
 

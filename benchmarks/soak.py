@@ -13,11 +13,11 @@ from pathlib import Path
 
 from benchmarks.model_queue import Queue
 from jobtail.config import MetricSettings
+from jobtail.intake.pipeline import Pipeline
+from jobtail.intake.slurm.poll import SlurmPoll
+from jobtail.metrics import MetricsPage
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.model.times import HOUR
-from jobtail.outputs.metrics import MetricsPage
-from jobtail.pipeline.core import Pipeline
-from jobtail.pipeline.slurm_poll import SlurmPoll
 from jobtail.store import Store
 from tests.support.process import peak_mib
 from tests.support.slurm import T0

@@ -16,11 +16,11 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.big_store import build_store
+from jobtail.api.status import read_status
+from jobtail.intake.pipeline import Pipeline
 from jobtail.model.limits import MIB
 from jobtail.model.policy import StallLimits
 from jobtail.model.times import iso
-from jobtail.pipeline.core import Pipeline
-from jobtail.queries.status import read_status
 from jobtail.store import EventFilter, Store, StoreReader
 from jobtail.store.backup import back_up
 from jobtail.store.schema import FILE_NAME

@@ -9,17 +9,17 @@ from typing import Literal
 import structlog
 from msgspec import Struct
 
-from jobtail.collectors.files.watcher import Watcher
-from jobtail.collectors.runner import Runner
-from jobtail.collectors.scheduler import assignments
 from jobtail.config import Config, FileSettings, SourceSettings
+from jobtail.intake.files.watcher import Watcher
+from jobtail.intake.gate import Gate
+from jobtail.intake.pipeline import Pipeline
+from jobtail.intake.runner import Runner
+from jobtail.intake.scheduler import assignments
 from jobtail.model.errors import JobtailError
-from jobtail.outputs.web import Access
-from jobtail.pipeline.core import Pipeline
-from jobtail.pipeline.gate import Gate
 from jobtail.store import Store, StoreReader
 from jobtail.store.schema import FILE_NAME
 from jobtail.threads import SerialExecutor
+from jobtail.web import Access
 
 _PROBLEMS_SHOWN = 5
 

@@ -10,18 +10,18 @@ from contextlib import AsyncExitStack
 
 import structlog
 
-from jobtail.collectors.scheduler import Scheduler
+from jobtail import systemd
 from jobtail.config import Config
+from jobtail.intake.gate import Gate
+from jobtail.intake.publisher import Listener, Publisher
+from jobtail.intake.scheduler import Scheduler
+from jobtail.metrics.compression import HeadCompressor
+from jobtail.metrics.self_metrics import SelfMetrics
 from jobtail.model.errors import ConfigError
-from jobtail.outputs import systemd
-from jobtail.outputs.metrics.compression import HeadCompressor
-from jobtail.outputs.notify.metrics import DeliveryMetrics
-from jobtail.outputs.notify.notifier import Notifier
-from jobtail.outputs.publisher import Listener, Publisher
-from jobtail.outputs.self_metrics import SelfMetrics
-from jobtail.outputs.web import Access, Readouts, Server, Site
-from jobtail.pipeline.gate import Gate
+from jobtail.notify.metrics import DeliveryMetrics
+from jobtail.notify.notifier import Notifier
 from jobtail.threads import SerialExecutor, Tasks
+from jobtail.web import Access, Readouts, Server, Site
 
 _HOUSEKEEPING_SECONDS = 10
 _STUCK_SECONDS = 120

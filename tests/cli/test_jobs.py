@@ -7,12 +7,12 @@ import time
 
 import pytest
 
+from jobtail.api.filters import read_filter
+from jobtail.api.jobs import SORT_KEYS, count_states
+from jobtail.intake.files.capture import CaptureFeed
 from jobtail.machine import capture_zones
 from jobtail.model.policy import Origin
-from jobtail.outputs.pages.api_jobs import jobs_reply
-from jobtail.pipeline.capture import CaptureFeed
-from jobtail.queries.filters import read_filter
-from jobtail.queries.jobs import SORT_KEYS, count_states
+from jobtail.web.pages.api_jobs import jobs_reply
 from tests.support.commands import json_lines
 from tests.support.slurm import T0, J, dump
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from jobtail.queries import managers
+from jobtail.api import managers
 from jobtail.tracking.managers.history import MOST_POINTS
 from tests.support.manager_logs import TransactionLog
 from tests.support.managers import listing, status

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 from jobtail.cli import main
 from jobtail.model.times import iso
-from jobtail.outputs.pages.api_nodes import nodes_reply
 from jobtail.store import Store, StoreReader
+from jobtail.web.pages.api_nodes import nodes_reply
 from tests.support.cluster import node_record
 from tests.support.commands import json_lines
 from tests.support.replaying import Bench

@@ -9,10 +9,10 @@ import bcrypt
 import pytest
 from structlog.testing import capture_logs
 
+from jobtail import log_sink
 from jobtail.config import WebSettings
-from jobtail.outputs import log_sink
-from jobtail.outputs.web import Access
 from jobtail.threads import SerialExecutor
+from jobtail.web import Access
 from tests.support import until
 from tests.support.process import RunningDaemon
 from tests.support.slurm import T0, J, dump

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from jobtail.model.limits import HTTP_CONNECTIONS
-from jobtail.outputs.web.access import hash_password
+from jobtail.web.access import hash_password
 from tests.support import JOB_PAGE, STATUS_PAGE, require, until
 from tests.support.process import RunningDaemon
 from tests.support.slurm import T0, J, dump

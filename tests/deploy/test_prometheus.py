@@ -7,7 +7,7 @@ import yaml
 from click import Context
 
 from jobtail.cli.root import main
-from tests.outputs.test_metrics_manual import shipped_metrics
+from tests.metrics.test_metrics_manual import shipped_metrics
 from tests.support import ROOT, require
 
 FOLDER = ROOT / "deploy/prometheus"

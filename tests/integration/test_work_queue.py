@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from jobtail.outputs.manager_wording import is_trouble
+from jobtail.words.manager_events import is_trouble
 from tests.labs.work_queue import CATALOG, MANAGER_PORT, VINE_RUN, WorkQueueLab
 from tests.support import of_kind, samples, story, until
 from tests.support.process import RunningDaemon

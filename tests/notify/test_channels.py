@@ -9,11 +9,11 @@ import pytest
 from jobtail.config import NotifyRule
 from jobtail.config.notify_rule import Header
 from jobtail.model.records import Job
-from jobtail.outputs.notify import log_lines
-from jobtail.outputs.notify.channels import open_channels
-from jobtail.outputs.notify.channels.base import DeliveryError
-from jobtail.outputs.notify.message import Message
-from jobtail.outputs.notify.summary import Summary
+from jobtail.notify import log_lines
+from jobtail.notify.channels import open_channels
+from jobtail.notify.channels.base import DeliveryError
+from jobtail.notify.message import Message
+from jobtail.notify.summary import Summary
 from tests.support import JOB_PAGE
 from tests.support.commands import jobtail
 from tests.support.mail_server import MailServer

@@ -5,7 +5,7 @@ import pytest
 from jobtail.config import load_config
 from jobtail.model.errors import ConfigError
 from jobtail.model.times import iso
-from jobtail.outputs.notify.selection import Selection
+from jobtail.notify.selection import Selection
 
 HOOK = 'webhook = "https://hooks.test/SECRET"\n'
 FAILURE = {

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
+from jobtail.api.managers import all_runs
 from jobtail.explain.managers import explain_run
 from jobtail.model.errors import SourceError
-from jobtail.outputs import wording
-from jobtail.queries.managers import all_runs
+from jobtail.words import events as wording
 from tests.support import CAPTURES
 from tests.support.manager_logs import TransactionLog, performance_log
 from tests.support.managers import listing, status

@@ -4,18 +4,19 @@ import json
 import zlib
 from contextlib import suppress
 
+from jobtail.api import timeline
 from jobtail.formats.capture.guessing import HEAD_BYTES, what_it_seems
 from jobtail.formats.items import ForgedError
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct, parse_sstat
 from jobtail.formats.slurm.live_queue import SqueueReader
 from jobtail.formats.slurm.node_text import fingerprinted, parse_live_node
 from jobtail.formats.slurm.resources import parse_licenses, parse_reservations, parse_shares
+from jobtail.intake.manager_poll import take_status
+from jobtail.intake.slurm.accounting_round import AccountingRound
+from jobtail.intake.slurm.poll import SlurmPoll
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin
-from jobtail.outputs import timeline, wording
-from jobtail.pipeline.manager_poll import take_status
-from jobtail.pipeline.slurm_accounting import AccountingRound
-from jobtail.pipeline.slurm_poll import SlurmPoll
+from jobtail.words import events as wording
 from tests.properties.manager_log_targets import LOG_TARGETS
 from tests.support import CAPTURES
 from tests.support.captures import content, read

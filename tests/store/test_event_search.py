@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 
 from benchmarks.big_store import BIG_ARRAY_FAILURES, big_array_id, build_store
+from jobtail.api.filters import Filter
+from jobtail.api.jobs import job_condition
+from jobtail.api.status import read_status
 from jobtail.model.times import iso
 from jobtail.model.tracked import NEVER
-from jobtail.queries.filters import Filter
-from jobtail.queries.jobs import job_condition
-from jobtail.queries.status import read_status
 from jobtail.store import EventFilter, Store, StoreReader, writer
 from jobtail.store.event_index import BLOCK
 from tests.support import story

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from jobtail.intake.files.tail import Stat, Tail
 from jobtail.machine import capture_zones
 from jobtail.model.policy import Origin
-from jobtail.outputs.notify.place import Place
-from jobtail.pipeline.tail import Stat, Tail
+from jobtail.notify.place import Place
 from jobtail.store import EventFilter, Store
 from jobtail.store.schema import FILE_NAME, VERSION
 from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, samples, story

@@ -4,11 +4,11 @@ import pytest
 from structlog.testing import capture_logs
 
 from benchmarks.big_store import build_store
+from jobtail.intake.pruning import Pruner
 from jobtail.model.attempts import Attempt
 from jobtail.model.changes import Changes
 from jobtail.model.records import Job
 from jobtail.model.times import DAY
-from jobtail.outputs.pruning import Pruner
 from jobtail.store import EventFilter, Store, retention
 from jobtail.store.event_index import BLOCK
 from tests.store.conftest import day_of_jobs

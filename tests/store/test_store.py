@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 
 from jobtail.filesystems import filesystem_type
+from jobtail.intake.pipeline import Pipeline
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
-from jobtail.pipeline.core import Pipeline
 from jobtail.store import EventFilter, Store, StoreReader, writer
 from jobtail.store.event_index import BLOCK
 from tests.store.conftest import day_of_jobs

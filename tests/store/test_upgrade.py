@@ -12,9 +12,9 @@ from contextlib import closing
 import pytest
 from msgspec import to_builtins
 
-from jobtail.queries.events import job_histories
-from jobtail.queries.filters import JobId
-from jobtail.queries.status import read_status
+from jobtail.api.events import job_histories
+from jobtail.api.filters import JobId
+from jobtail.api.status import read_status
 from jobtail.store import EventFilter, Store, StoreReader, copies
 from tests.store.busy_day import CROWD, RELEASED, north, settings, south
 from tests.support import require, story, until

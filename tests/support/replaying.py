@@ -4,17 +4,17 @@ from jobtail.config import MetricSettings
 from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct
+from jobtail.intake.files.capture import CaptureFeed
+from jobtail.intake.manager_poll import take_status
+from jobtail.intake.pipeline import Pipeline
+from jobtail.intake.slurm.accounting_round import AccountingRound
+from jobtail.intake.slurm.poll import SlurmPoll
 from jobtail.machine import capture_zones
+from jobtail.metrics import MetricsPage
 from jobtail.model.policy import Origin, Scope, StallLimits
 from jobtail.model.records import describe
-from jobtail.outputs.metrics import MetricsPage
-from jobtail.outputs.wording import as_stored
-from jobtail.pipeline.capture import CaptureFeed
-from jobtail.pipeline.core import Pipeline
-from jobtail.pipeline.manager_poll import take_status
-from jobtail.pipeline.slurm_accounting import AccountingRound
-from jobtail.pipeline.slurm_poll import SlurmPoll
 from jobtail.store import Store
+from jobtail.words.events import as_stored
 from tests.support.slurm import T0
 
 

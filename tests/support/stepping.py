@@ -2,14 +2,14 @@
 
 from unittest.mock import patch
 
-from jobtail.collectors.files.watcher import Watcher
-from jobtail.collectors.runner import Runner
-from jobtail.collectors.scheduler import assignments, configure
 from jobtail.config import MetricSettings
+from jobtail.intake.files.watcher import Watcher
+from jobtail.intake.gate import Gate
+from jobtail.intake.pipeline import Pipeline
+from jobtail.intake.runner import Runner
+from jobtail.intake.scheduler import assignments, configure
+from jobtail.metrics import MetricsPage
 from jobtail.model.policy import StallLimits
-from jobtail.outputs.metrics import MetricsPage
-from jobtail.pipeline.core import Pipeline
-from jobtail.pipeline.gate import Gate
 from jobtail.store import EventFilter, Store
 from jobtail.threads import SerialExecutor
 
@@ -55,7 +55,7 @@ class Stepper:
     async def step(self, seconds=0.0):
         """Let time pass, poll once, and give the new events."""
         self._seconds += seconds
-        with patch("jobtail.collectors.files.collector.monotonic", lambda: self._seconds):
+        with patch("jobtail.intake.files.collector.monotonic", lambda: self._seconds):
             self.pause = await self.runners[self._main].collect_once()
         for name, runner in self.runners.items():
             is_due = self._woken.get(name) or self._seconds >= self._due_at.get(name, 0)

@@ -2,8 +2,8 @@ import tracemalloc
 
 import pytest
 
+from jobtail.intake.slurm.accounting_round import AccountingRound
 from jobtail.model.policy import Origin
-from jobtail.pipeline.slurm_accounting import AccountingRound
 from tests.support import samples, story
 from tests.support.replaying import Bench, accounts, replay
 from tests.support.slurm import T0, J, date_line

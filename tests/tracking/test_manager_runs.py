@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
+from jobtail.intake.manager_poll import take_refusal, take_status
 from jobtail.model.policy import Origin
-from jobtail.outputs import manager_wording
-from jobtail.pipeline.manager_poll import take_refusal, take_status
+from jobtail.words import manager_events as manager_wording
 from tests.support import of_kind, samples, story
 from tests.support.manager_logs import TransactionLog, performance_log
 from tests.support.managers import listing, status

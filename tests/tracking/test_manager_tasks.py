@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobtail.outputs import manager_wording
+from jobtail.words import manager_events as manager_wording
 from tests.support import CAPTURES, of_kind, samples
 from tests.support.manager_logs import TransactionLog
 from tests.support.replaying import Bench, replay

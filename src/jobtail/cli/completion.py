@@ -4,10 +4,10 @@ import time
 
 import click
 
+from jobtail.api.filters import choices
 from jobtail.locations import configured_state_dir
 from jobtail.model.errors import JobtailError
 from jobtail.model.times import DAY
-from jobtail.queries.filters import choices
 from jobtail.store import StoreReader
 
 _MOST_JOBS = 100

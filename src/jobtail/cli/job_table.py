@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 import click
 
+from jobtail.api.job_parts import VANISHED
+from jobtail.api.job_rows import JobRow
 from jobtail.cli.tables import print_table
 from jobtail.model.states import UNSUCCESSFUL_ENDS, WAITING_STATES
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, unix_time
-from jobtail.queries.job_parts import VANISHED
-from jobtail.queries.job_rows import JobRow
 
 _HALF_A_YEAR = 183 * 86400
 # In the order in which a narrow terminal does without them.

@@ -4,13 +4,13 @@ import time
 
 import click
 
+from jobtail.api import managers
+from jobtail.api.managers import StoredRun
 from jobtail.cli import terminal
 from jobtail.cli.explanations import print_explanation
 from jobtail.cli.filter_options import own_name
 from jobtail.cli.tables import print_table
 from jobtail.explain.managers import explain_run
-from jobtail.queries import managers
-from jobtail.queries.managers import StoredRun
 from jobtail.store import EventFilter, StoreReader
 
 _EVENTS_SHOWN = 20

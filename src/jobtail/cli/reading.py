@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from jobtail.api.job_lookup import check_cluster
 from jobtail.locations import configured_state_dir
 from jobtail.model.times import brief_duration, local_time
-from jobtail.queries.job_lookup import check_cluster
 from jobtail.store import StoreReader
 
 

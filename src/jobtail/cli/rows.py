@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import click
 
-from jobtail.outputs.json_lines import json_line
+from jobtail.words.json_lines import json_line
 
 
 def is_for_programs(as_json: bool, as_csv: bool) -> bool:
@@ -21,7 +21,7 @@ def print_json(rows: Iterable[object]) -> None:
 
 
 def print_csv(fields: Sequence[str], rows: Iterable[Mapping[str, object]], header: bool = True) -> None:
-    from jobtail.outputs.csv_rows import write_csv
+    from jobtail.words.csv_rows import write_csv
 
     write_csv(sys.stdout, fields, rows, header)
     sys.stdout.flush()

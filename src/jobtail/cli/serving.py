@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import structs
 
+from jobtail import logs
 from jobtail.config import Config, FileSettings, SlurmSettings
 from jobtail.model.errors import ConfigError
 from jobtail.model.policy import Origin
-from jobtail.outputs import logs
 
 _LONGEST_STOP = 1.7
 

@@ -9,7 +9,7 @@ from jobtail.cli.tables import fit_line, note_shortening, terminal_width
 from jobtail.model.events import StoredEvent
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, local_time, unix_time
-from jobtail.outputs import wording
+from jobtail.words import events as wording
 
 
 def _subject(event: StoredEvent, room: int | None) -> str:

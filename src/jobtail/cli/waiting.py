@@ -7,11 +7,11 @@ has had an answer from well after the wait began is the id taken to be wrong.
 import time
 from collections.abc import Callable, Sequence
 
+from jobtail.api.filters import JobId
+from jobtail.api.job_lookup import NamedJob, find_newest, no_such_job
+from jobtail.api.outcomes import Outcome, may_be_reused, outcome
 from jobtail.model.errors import JobtailError
 from jobtail.model.text import clip
-from jobtail.queries.filters import JobId
-from jobtail.queries.job_lookup import NamedJob, find_newest, no_such_job
-from jobtail.queries.outcomes import Outcome, may_be_reused, outcome
 from jobtail.store import StoreReader
 from jobtail.tracking.health import FAILURES_BEFORE_DOWN, Health
 

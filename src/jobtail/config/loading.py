@@ -96,7 +96,7 @@ def every_key() -> dict[str, list[str]]:
 
 
 def _collector_options(kind: str) -> list[type[Struct]]:
-    from jobtail.collectors.registry import options_for  # collectors import this package
+    from jobtail.intake.registry import options_for  # collectors import this package
 
     return options_for(kind)
 

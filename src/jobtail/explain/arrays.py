@@ -2,6 +2,9 @@
 
 from collections import Counter, defaultdict
 
+from jobtail.api import why
+from jobtail.api.job_parts import Submission
+from jobtail.api.why import TaskGroup
 from jobtail.explain import causes
 from jobtail.explain.asking import Asking
 from jobtail.explain.ended import advise_on_end
@@ -12,9 +15,6 @@ from jobtail.explain.reasons import waiting_meaning
 from jobtail.explain.stalls import say_stall
 from jobtail.explain.words import amount, label, listed, owned
 from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS, WAITING_STATES
-from jobtail.queries import why
-from jobtail.queries.job_parts import Submission
-from jobtail.queries.why import TaskGroup
 
 _GROUPS_SHOWN = 6
 _GROUPS_ADVISED = 3

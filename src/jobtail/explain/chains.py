@@ -1,12 +1,12 @@
 """A chain of dependencies in words, down to the job at its root."""
 
+from jobtail.api.dependencies import MOST_JOBS_FOLLOWED, Link, follow
 from jobtail.explain import causes
 from jobtail.explain.asking import Asking
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.reasons import waiting_meaning
 from jobtail.explain.words import amount, command_id, label, listed, when
 from jobtail.model.states import END_STATES, WAITING_STATES
-from jobtail.queries.dependencies import MOST_JOBS_FOLLOWED, Link, follow
 from jobtail.store.job_rows import StoredJob
 
 _LINKS_SHOWN = 4

@@ -1,12 +1,12 @@
 """Why a job ended, and what its attempts before that came to."""
 
+from jobtail.api import why
 from jobtail.explain import causes, chains, resources
 from jobtail.explain.asking import Asking
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.nodes import say_node_trouble
 from jobtail.explain.words import amount, span, title, when
 from jobtail.model.records import Job
-from jobtail.queries import why
 from jobtail.store.job_rows import StoredJob
 
 _ATTEMPTS_SHOWN = 3

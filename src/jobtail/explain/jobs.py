@@ -2,6 +2,10 @@
 
 from msgspec import structs
 
+from jobtail.api import why
+from jobtail.api.filters import JobId, read_job_id
+from jobtail.api.job_lookup import NamedJob, find_named
+from jobtail.api.job_parts import Submission
 from jobtail.explain.arrays import explain_array
 from jobtail.explain.asking import Asking
 from jobtail.explain.ended import explain_end
@@ -10,10 +14,6 @@ from jobtail.explain.queued import explain_queued
 from jobtail.model.records import ArrayPart
 from jobtail.model.states import END_STATES
 from jobtail.model.tasks import TaskSet
-from jobtail.queries import why
-from jobtail.queries.filters import JobId, read_job_id
-from jobtail.queries.job_lookup import NamedJob, find_named
-from jobtail.queries.job_parts import Submission
 from jobtail.store import StoreReader
 from jobtail.store.job_rows import StoredJob
 

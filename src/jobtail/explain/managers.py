@@ -1,11 +1,11 @@
 """How a Work Queue or TaskVine manager is getting on, and why it is stuck."""
 
+from jobtail.api import managers
+from jobtail.api.managers import ManagerRow, Pace, StoredRun
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.words import amount, listed, when
 from jobtail.explain.worker_jobs import explain_no_workers
 from jobtail.model.times import HOUR, MINUTE, brief_duration
-from jobtail.queries import managers
-from jobtail.queries.managers import ManagerRow, Pace, StoredRun
 from jobtail.store import StoreReader
 from jobtail.tracking.managers.log_summary import FailureGroup, LogSummary
 from jobtail.tracking.managers.run import Run

@@ -1,11 +1,11 @@
 """Signs that a job's node, and not the job, was at fault. They are told as signs, never as the cause."""
 
+from jobtail.api import why
 from jobtail.explain.asking import Asking
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.words import amount
 from jobtail.model.records import Job
 from jobtail.model.times import MINUTE
-from jobtail.queries import why
 
 _NEARLY_ALL = 0.75
 _NO_OUTPUT_FILE = "0:53"

@@ -2,6 +2,7 @@
 
 import re
 
+from jobtail.api import resources
 from jobtail.explain import chains, contention
 from jobtail.explain.asking import Asking
 from jobtail.explain.ended import say_earlier_attempts
@@ -11,7 +12,6 @@ from jobtail.explain.stalls import WHEN_SUSPENDED, say_stall
 from jobtail.explain.words import amount, command_id, label, listed, size, span, title, when
 from jobtail.model.records import Job
 from jobtail.model.states import WAITING_STATES
-from jobtail.queries import resources
 from jobtail.store.job_rows import StoredJob
 
 _HOLD = re.compile("held|JobHold", re.IGNORECASE)

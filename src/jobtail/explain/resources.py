@@ -1,11 +1,11 @@
 """Time, memory and CPUs: what a job used against what it asked for, and what to ask for next time."""
 
+from jobtail.api.why import Needs
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.words import GIB, memory_option, percent, size, span, time_option
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Job
 from jobtail.model.times import MINUTE
-from jobtail.queries.why import Needs
 
 _MARGIN = 1.25  # over the most that a like job has needed
 _NEARLY_ALL = 0.9

@@ -6,12 +6,12 @@ the words say so.
 
 from collections import defaultdict
 
+from jobtail.api import managers
+from jobtail.api.managers import StoredRun
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.reasons import waiting_meaning
 from jobtail.explain.words import amount, label, listed
 from jobtail.model.states import END_STATES
-from jobtail.queries import managers
-from jobtail.queries.managers import StoredRun
 from jobtail.store import StoreReader
 from jobtail.store.job_rows import StoredJob
 

@@ -1,4 +1,4 @@
-"""How far each live source has searched accounting's record of time. pipeline/slurm_sweep.py moves it."""
+"""How far each live source has searched accounting's record of time. intake/slurm/sweep.py moves it."""
 
 from msgspec import Struct
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from jobtail import logs
 from jobtail.cli.options import listen_option
 from jobtail.cli.serving import serve
-from jobtail.outputs import logs
 
 
 @click.command()

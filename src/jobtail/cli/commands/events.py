@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
+from jobtail.api.events import event_filter
+from jobtail.api.filters import EVENT_FILTERS
 from jobtail.cli import rows as output
 from jobtail.cli import terminal
 from jobtail.cli.filter_options import chosen_filter, filter_options
 from jobtail.cli.options import config_option, csv_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.model.events import Event, StoredEvent
-from jobtail.queries.events import event_filter
-from jobtail.queries.filters import EVENT_FILTERS
 from jobtail.store import EventFilter, StoreReader
 
 _FOLLOW_SECONDS = 0.25

@@ -7,6 +7,6 @@ import click
 @click.password_option(help="Asked for if not given, which keeps it out of the shell's history.")
 def command(password: str) -> None:
     """Print a bcrypt hash for web.basic_auth_users."""
-    from jobtail.outputs.web import access
+    from jobtail.web import access
 
     click.echo(access.hash_password(password))

@@ -8,6 +8,10 @@ from typing import Any
 import click
 from msgspec import structs
 
+from jobtail.api.filters import JOB_FILTERS, Filter
+from jobtail.api.job_lookup import is_known, no_such_job
+from jobtail.api.job_rows import JobRow
+from jobtail.api.jobs import SORT_KEYS, JobPage, find_jobs
 from jobtail.cli import rows as output
 from jobtail.cli.completion import complete_job
 from jobtail.cli.filter_options import chosen_filter, filter_options
@@ -16,10 +20,6 @@ from jobtail.cli.options import config_option, csv_option, json_option, state_op
 from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.cli.tables import terminal_width
 from jobtail.model.text import printable
-from jobtail.queries.filters import JOB_FILTERS, Filter
-from jobtail.queries.job_lookup import is_known, no_such_job
-from jobtail.queries.job_rows import JobRow
-from jobtail.queries.jobs import SORT_KEYS, JobPage, find_jobs
 from jobtail.store import StoreReader
 
 _ROWS_ON_A_TERMINAL = 1_000

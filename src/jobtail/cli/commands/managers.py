@@ -6,13 +6,13 @@ from typing import Any
 import click
 from msgspec import structs
 
+from jobtail.api import managers
+from jobtail.api.managers import ManagerRow
 from jobtail.cli import rows as output
 from jobtail.cli.options import cluster_option, config_option, csv_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.cli.tables import print_table
 from jobtail.model.times import local_time, unix_time
-from jobtail.queries import managers
-from jobtail.queries.managers import ManagerRow
 
 _COUNTS = ("WAITING", "RUNNING", "DONE", "FAILED", "WORKERS")
 

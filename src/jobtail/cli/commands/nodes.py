@@ -9,16 +9,7 @@ from typing import Any
 import click
 from msgspec import structs
 
-from jobtail.cli import rows as output
-from jobtail.cli.filter_options import chosen_filter, filter_options
-from jobtail.cli.options import config_option, csv_option, json_option, state_option
-from jobtail.cli.reading import open_store, say_if_stale
-from jobtail.cli.tables import print_table
-from jobtail.model.node_states import summary_state
-from jobtail.model.text import clip, printable
-from jobtail.model.times import local_time, unix_time
-from jobtail.outputs.wording import change
-from jobtail.queries.nodes import (
+from jobtail.api.nodes import (
     NODE_FLAGS,
     NodeFilter,
     NodeList,
@@ -27,6 +18,15 @@ from jobtail.queries.nodes import (
     read_states,
     whole_state,
 )
+from jobtail.cli import rows as output
+from jobtail.cli.filter_options import chosen_filter, filter_options
+from jobtail.cli.options import config_option, csv_option, json_option, state_option
+from jobtail.cli.reading import open_store, say_if_stale
+from jobtail.cli.tables import print_table
+from jobtail.model.node_states import summary_state
+from jobtail.model.text import clip, printable
+from jobtail.model.times import local_time, unix_time
+from jobtail.words.events import change
 
 _NO_NODES = "No node is known. Add a Slurm source, or a capture of `scontrol show node` or `sinfo`."
 

@@ -11,7 +11,7 @@ from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
 from jobtail.machine import capture_zones
 from jobtail.model.records import describe
-from jobtail.outputs import wording
+from jobtail.words import events as wording
 
 
 @click.command()

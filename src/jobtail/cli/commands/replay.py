@@ -10,21 +10,21 @@ from jobtail.cli import terminal
 from jobtail.cli.capture_files import FileReport, file_chunks, nothing_recognised, written_at
 from jobtail.cli.options import json_option, timezone_option
 from jobtail.config import load_config
+from jobtail.intake.files.capture import CaptureFeed
+from jobtail.intake.pipeline import Pipeline
 from jobtail.machine import capture_zones
+from jobtail.metrics import MetricsPage
 from jobtail.model.changes import Changes
 from jobtail.model.policy import Origin
-from jobtail.outputs import wording
-from jobtail.outputs.metrics import MetricsPage
-from jobtail.pipeline.capture import CaptureFeed
-from jobtail.pipeline.core import Pipeline
 from jobtail.store import Store
+from jobtail.words import events as wording
 
 _LONG_REPLAY = 32 * 2**20
 
 
 def _expand(names: tuple[str, ...]) -> list[str]:
     """A folder stands for its files, in the order in which the daemon would read them."""
-    from jobtail.collectors.files.scanning import in_order, scan
+    from jobtail.intake.files.scanning import in_order, scan
 
     return [
         path for name in names for path in (os.path.isdir(name) and in_order(scan(name, ()).files)) or [name]

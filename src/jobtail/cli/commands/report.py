@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from jobtail.api.report import GROUPINGS, REPORT_FILTERS, Report, report
 from jobtail.cli import rows as output
 from jobtail.cli.filter_options import chosen_filter, filter_options
 from jobtail.cli.job_table import percent
@@ -12,7 +13,6 @@ from jobtail.cli.options import config_option, csv_option, json_option, state_op
 from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.cli.tables import print_table
 from jobtail.model.times import HOUR, brief_duration, local_time
-from jobtail.queries.report import GROUPINGS, REPORT_FILTERS, Report, report
 
 
 @click.command()

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
+from jobtail import logs
 from jobtail.cli.options import config_option, listen_option, settings, state_option
 from jobtail.cli.serving import serve, with_sources
 from jobtail.config import Config
-from jobtail.outputs import logs
 
 
 @click.command()

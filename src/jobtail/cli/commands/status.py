@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
+from jobtail.api.status import SourceRow, Status, read_status
 from jobtail.cli.options import cluster_option, config_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.cli.rows import print_json
 from jobtail.cli.tables import note_shortening, print_table, terminal_width
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration
-from jobtail.queries.status import SourceRow, Status, read_status
 
 _ROWS_ON_A_TERMINAL = 40  # of stalls, and of managers
 

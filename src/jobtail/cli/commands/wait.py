@@ -7,6 +7,9 @@ from pathlib import Path
 import click
 from msgspec import structs
 
+from jobtail.api.job_rows import JobRow
+from jobtail.api.jobs import row_of
+from jobtail.api.outcomes import Outcome
 from jobtail.cli import rows as output
 from jobtail.cli.completion import complete_job
 from jobtail.cli.filter_options import chosen_filter
@@ -17,9 +20,6 @@ from jobtail.cli.waiting import Waiter
 from jobtail.model.errors import JobtailError
 from jobtail.model.text import printable
 from jobtail.model.times import parse_duration
-from jobtail.queries.job_rows import JobRow
-from jobtail.queries.jobs import row_of
-from jobtail.queries.outcomes import Outcome
 
 # As timeout(1) has them.
 _TIMED_OUT, _CANNOT_TELL, _INTERRUPTED = 124, 125, 130

@@ -8,6 +8,10 @@ from typing import Any, TypeAlias
 import click
 from msgspec import Struct, to_builtins
 
+from jobtail.api.filters import JobId, read_job_id
+from jobtail.api.job_lookup import find_newest, no_such_job
+from jobtail.api.job_rows import JobRow
+from jobtail.api.jobs import row_of
 from jobtail.cli import rows as output
 from jobtail.cli.completion import complete_job
 from jobtail.cli.explanations import print_explanation
@@ -19,10 +23,6 @@ from jobtail.explain.explanation import Explanation
 from jobtail.explain.jobs import explain_named
 from jobtail.explain.log_tail import LINES, MOST_LINES
 from jobtail.model.text import clip, printable, suggest
-from jobtail.queries.filters import JobId, read_job_id
-from jobtail.queries.job_lookup import find_newest, no_such_job
-from jobtail.queries.job_rows import JobRow
-from jobtail.queries.jobs import row_of
 from jobtail.store import StoreReader
 
 Answer: TypeAlias = tuple[Struct | None, Explanation]
@@ -96,7 +96,7 @@ def _manager_answers(asking: Asking, name: str, cluster: str | None) -> Sequence
 
 
 def _about_projects(store: StoreReader, typed: str, cluster: str | None) -> str:
-    from jobtail.queries.managers import all_runs
+    from jobtail.api.managers import all_runs
 
     names = list(dict.fromkeys(printable(stored.run.name) for stored in all_runs(store, cluster)))
     if not names:

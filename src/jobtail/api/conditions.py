@@ -1,0 +1,63 @@
+"""A filter as SQL, over the columns that the `jobs` and `attempts` tables share."""
+
+from collections.abc import Collection
+from typing import Self
+
+from msgspec import Struct, json
+
+from jobtail.api.filters import Filter
+from jobtail.model.hostlist import hosts
+from jobtail.model.states import UNSUCCESSFUL_ENDS
+from jobtail.store import StoreReader
+
+
+class Where(Struct, frozen=True):
+    """Tests that must all hold, with the values for their question marks."""
+
+    sql: str = "1"
+    values: tuple[object, ...] = ()
+
+    def also(self, test: str, *values: object) -> Self:
+        return type(self)(f"{self.sql} AND ({test})", (*self.values, *values))
+
+    def among(self, column: str, values: Collection[str]) -> Self:
+        if len(values) == 1:
+            return self.also(f"{column} = ?", *values)
+        return self.also(f"{column} IN (SELECT value FROM json_each(?))", _as_json(values))
+
+
+def matching(wanted: Filter) -> Where:
+    """All of a filter but its job ids, nodes and times, which each query treats in its own way."""
+    where = Where() if wanted.cluster is None else Where().also("cluster = ?", wanted.cluster)
+    lists = {"user": wanted.users, "account": wanted.accounts, "state": wanted.states, "cause": wanted.causes}
+    for column, values in lists.items():
+        if values:
+            where = where.among(column, values)
+    if wanted.partitions:
+        # A waiting job may name several, as "short,long".
+        test = "instr(',' || \"partition\" || ',', ',' || value || ',')"
+        where = where.also(f"EXISTS (SELECT 1 FROM json_each(?) WHERE {test})", _as_json(wanted.partitions))
+    if wanted.names:
+        test = "name = value OR name GLOB replace(value, '[!', '[^')"
+        where = where.also(f"EXISTS (SELECT 1 FROM json_each(?) WHERE {test})", _as_json(wanted.names))
+    return where
+
+
+def unsuccessful(where: Where) -> Where:
+    return where.also(f"state IN ({quoted(UNSUCCESSFUL_ENDS)})")
+
+
+def node_lists(store: StoreReader, table: str, where: Where, nodes: Collection[str]) -> list[str]:
+    """The node lists in these rows that hold any of the nodes. Each is spelled out only once."""
+    wanted = set(nodes)
+    lists = store.rows(f"SELECT DISTINCT node_list FROM {table} WHERE {where.sql}", where.values)
+    return [text for (text,) in lists if text and not wanted.isdisjoint(hosts(text))]
+
+
+def quoted(states: Collection[str]) -> str:
+    """For jobtail's own constants only."""
+    return ", ".join(f"'{state}'" for state in sorted(states))
+
+
+def _as_json(values: Collection[str]) -> str:
+    return json.encode(list(values)).decode()

@@ -1,0 +1,77 @@
+"""MAQAO runs, and the jobs in which they may have run.
+
+A profile names no job. It has its hosts, its length and its folder, and those are matched against the jobs.
+"""
+
+import re
+from pathlib import PurePosixPath
+
+from msgspec import Struct, json, msgpack
+
+from jobtail.api.conditions import Where
+from jobtail.model.events import StoredEvent
+from jobtail.model.hostlist import hosts
+from jobtail.model.records import Profile
+from jobtail.model.times import DAY, unix_time
+from jobtail.store import EventFilter, StoreReader
+from jobtail.store.job_rows import StoredJob
+from jobtail.tracking.profiles import RecordedRun
+
+_STAMPED_FOLDER = re.compile(r"oneview_run_([0-9]{10})\b")
+
+
+class ProfileJobs(Struct):
+    """Each of the jobs held all of the profile's hosts for long enough."""
+
+    jobs: list[StoredJob]
+    ran_at: int | None  # from the folder's name. Without it, they ran in the day before the profile was read
+    shares_folder: bool  # the profile's folder is in each job's own
+
+
+def profile_events(store: StoreReader, cluster: str | None) -> list[StoredEvent]:
+    """The newest first."""
+    events = store.events(EventFilter(kinds=("profile_recorded",), cluster=cluster))
+    return sorted(events, key=lambda event: (event["time"], event["id"]), reverse=True)
+
+
+def profile_of(store: StoreReader, event: StoredEvent) -> Profile | None:
+    data = store.recall(f"profile/{event['cluster']}", event["run"])
+    return msgpack.decode(data, type=RecordedRun).profile if data else None
+
+
+def jobs_of(store: StoreReader, event: StoredEvent, profile: Profile) -> ProfileJobs:
+    folder = PurePosixPath(profile.run_directory or "")
+    stamp = _STAMPED_FOLDER.search(str(folder))
+    ran_at, read_at = int(stamp[1]) if stamp else None, unix_time(event["time"])
+    # Slurm mostly knows a node by its short name.
+    spellings = [{host, host.partition(".")[0]} for host in {process.host for process in profile.processes}]
+    names = json.encode(sorted(set().union(*spellings))).decode()
+    where = Where().also("+cluster = ? AND start_time <= ?", event["cluster"], ran_at or read_at)
+    where = where.also("present_until >= ?", ran_at or read_at - DAY)
+    where = where.also("min(coalesce(end_time, present_until), present_until) >= ?", ran_at or read_at - DAY)
+    where = where.also("min(present_until, ?) - start_time >= ?", read_at + DAY, int(event["seconds"]))
+    where = where.also(
+        "node_list IN (SELECT value FROM json_each(?)) "
+        "OR (node_list GLOB '*[[,]*' AND on_any_node(node_list, ?))",
+        *(names, names),
+    )
+
+    def holding_every_host(among: Where) -> list[StoredJob]:
+        found = store.jobs(f"{among.sql} ORDER BY start_time DESC", among.values)
+        held = (set(hosts(stored.entry.job.node_list or "")) for stored in found)
+        return [
+            job for job, nodes in zip(found, held, strict=True) if all(nodes & host for host in spellings)
+        ]
+
+    def in_folder(jobs: list[StoredJob]) -> list[StoredJob]:
+        return [
+            job
+            for job in jobs
+            if (own := job.entry.job.work_dir) and own != "/" and folder.is_relative_to(own)
+        ]
+
+    # A folder is nearly always under its owner's name, and users have an index.
+    if folder.parts and (jobs := in_folder(holding_every_host(where.among("user", folder.parts)))):
+        return ProfileJobs(jobs, ran_at, True)
+    jobs = holding_every_host(where)
+    return ProfileJobs(in_folder(jobs) or jobs, ran_at, bool(in_folder(jobs)))

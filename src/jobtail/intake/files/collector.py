@@ -1,0 +1,340 @@
+"""Tails files, folders and globs: appended to, rewritten, rotated, or one new file per snapshot."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from time import monotonic
+from typing import Concatenate, ParamSpec, TypeVar
+
+import aiofiles
+import structlog
+
+from jobtail.config import FileSettings
+from jobtail.formats.capture.binary import HEAD_BYTES, why_not_text
+from jobtail.intake.base import Collector, Outcome
+from jobtail.intake.files import scanning
+from jobtail.intake.files.log_writers import check_writers
+from jobtail.intake.files.tail import SAMPLE_BYTES, Cursor, Stat, Tail
+from jobtail.intake.gate import Gate
+from jobtail.intake.pipeline import Pipeline
+from jobtail.intake.tools import Tools
+from jobtail.machine import capture_zones
+from jobtail.model.errors import SourceError
+from jobtail.model.limits import CHUNK_BYTES
+from jobtail.model.policy import Origin
+from jobtail.model.text import printable
+from jobtail.tracking.managers.processes import ProcessCheck
+from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.tracker import Tracker
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+SETTLE_SECONDS = 0.2  # unchanged for this long, a file's writer has finished its dump
+QUIET_SECONDS = 2.0  # and for this long, a last record that may lack its final lines is read as it is
+_ABANDONED_SECONDS = 60
+_GRACE_SECONDS = 5  # a rotation leaves no file for a moment, and a first dump takes a while to begin
+_SCAN_SHARE = 0.003  # of a core, however many files there are
+_CHEAP_SCAN = 0.002
+_LONGEST_PAUSE = 30
+log = structlog.get_logger()
+
+
+class FileCollector(Collector[FileSettings]):
+    name = "files"
+    kinds = ("file",)
+    is_main = True
+
+    def __init__(self, settings: FileSettings, tools: Tools) -> None:
+        super().__init__(settings, tools)
+        self._shown = printable(settings.path)
+        self._tail_gate: Gate[Tail] | None = None
+        self._cursors: dict[str, Cursor] = {}  # a copy of the Tail's, brought up to date by each call
+        self._read_at: dict[str, float] = {}  # files that changed lately, and are still to be looked at again
+        self._skipped: dict[str, Stat | None] = {}
+        self._scan_cost = 0.0
+        self._file_count: int | None = None
+        self._has_had_data = False
+        self._writer_pids: list[int] | None = None  # of the managers whose logs have not ended
+        self._useless_since: float | None = None
+
+    @classmethod
+    def forget(cls, tracker: Tracker, origin: Origin) -> None:
+        tracker.cluster(origin.cluster).forget(origin.name)
+
+    def close(self) -> None:
+        self.tools.watcher.watch(self._wake, frozenset())
+
+    def _wake(self) -> None:
+        self.tools.wake(self.name, True)
+
+    async def _tail(
+        self, method: Callable[Concatenate[Tail, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        if self._tail_gate is None:
+            zones = capture_zones(self.settings.timezone)
+            self._tail_gate = await self.tools.gate.create(Tail, self.origin, zones)
+        result, moved = await self._tail_gate.call(
+            lambda tail: (method(tail, *args, **kwargs), tail.moved_cursors())
+        )
+        for path, cursor in moved.items():
+            if cursor:
+                self._cursors[path] = cursor
+            else:
+                self._cursors.pop(path, None)
+        return result
+
+    async def _patiently(self, operation: Awaitable[T]) -> T:
+        return await self.tools.patiently(self._shown, operation)
+
+    async def _blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        # A future, since waiting on a coroutine would make a task at every idle poll.
+        return await self._patiently(asyncio.wrap_future(self.tools.thread.submit(function, *args, **kwargs)))
+
+    async def _scan(self) -> scanning.Scan:
+        found, self._scan_cost = await self._blocking(_timed_scan, self.settings.path, list(self._cursors))
+        return found
+
+    async def _resume(self) -> None:
+        """Take up the stored positions, but for those of files that the path no longer names."""
+        self._has_had_data = await self._tail(lambda tail: tail.has_had_data)
+        found = await self._scan() if self._cursors else scanning.Scan()
+        if not found.faults and any(not self._cursors[path].rotated for path in found.unmatched):
+            await self._tail(Tail.abandon, sorted(found.unmatched))
+            self._has_had_data = bool(self._cursors)
+        unconcluded = (path for path, cursor in self._cursors.items() if not cursor.concluded)
+        self._read_at = dict.fromkeys(unconcluded, monotonic())
+
+    async def collect(self) -> Outcome:
+        if self._tail_gate is None:
+            await self._resume()
+        writers = await self._check_writers()
+        found = await self._scan()
+        self.tools.watcher.watch(self._wake, found.folders)
+        await self._take_stock(found)
+        has_data = await self._read_changes(found)
+        if writers or has_data or self._writer_pids is None:
+            self._writer_pids = await self.tools.gate.call(_take_writers, self.origin, writers)
+        self._check_usefulness(found)
+        cost = self._scan_cost
+        pause = max(self.settings.interval, min(cost / _SCAN_SHARE, _LONGEST_PAUSE))
+        if self._read_at:
+            pause = min(self.settings.interval, SETTLE_SECONDS) + 10 * cost
+        return Outcome(
+            has_data=has_data,
+            data_time=max((c.stat.mtime_ns // 10**9 for c in self._cursors.values()), default=None)
+            if has_data
+            else None,
+            again_in=pause,
+            rest=min(pause, 10 * cost)
+            if cost > _CHEAP_SCAN
+            else 0,  # a busy folder must not keep a long scan going
+        )
+
+    async def _check_writers(self) -> ProcessCheck | None:
+        if not self._writer_pids:
+            return None
+        inodes = {cursor.stat.inode for cursor in self._cursors.values()}
+        return await self._blocking(check_writers, self._writer_pids, inodes)
+
+    def _check_usefulness(self, found: scanning.Scan) -> None:
+        """A source whose files are gone, or hold nothing that can be read, is not up."""
+        if any(cursor.recognised for cursor in self._cursors.values()):
+            self._has_had_data, why = True, None
+        elif found.special or any(stat.size for stat in found.files.values()):
+            why = f"nothing in {self._shown} can be read; `jobtail parse FILE` says why"
+        else:
+            why = (
+                f"no file matches {self._shown} any more" if self._has_had_data and not found.files else None
+            )
+        if why is None:
+            self._useless_since = None
+        elif self._useless_since is None:
+            self._useless_since = monotonic()
+        elif monotonic() - self._useless_since >= _GRACE_SECONDS:
+            raise SourceError(why)
+
+    async def _read_changes(self, found: scanning.Scan) -> bool:
+        cursors = self._cursors
+        changed = {
+            path: stat
+            for path, stat in found.files.items()
+            if path in self._read_at
+            or (stat != self._skipped.get(path) and not _is_read(cursors.get(path), stat))
+        }
+        has_data = await self._relocate(found, changed)
+        for path in scanning.in_order(changed):
+            try:
+                has_data |= await self._read(path, changed[path])
+            except (OSError, SourceError) as error:
+                await self._tail(Tail.drop_feed, path)
+                self._read_at.pop(path, None)
+                if isinstance(error, SourceError):
+                    found.faults[path] = f"{printable(path)}: {error}"
+                elif not isinstance(error, FileNotFoundError):
+                    found.faults[path] = scanning.fault(path, error)
+        if found.faults:
+            raise SourceError(min(found.faults.values()))
+        if changed and not has_data:
+            await self.tools.gate.call(Pipeline.commit)
+        return has_data
+
+    async def _take_stock(self, found: scanning.Scan) -> None:
+        self._skipped = {
+            p: stat for p, stat in self._skipped.items() if p in found.files or p in found.special
+        }
+        for path in found.special - self._skipped.keys():
+            self._skip(path, None, "it is not a regular file")
+        if self._file_count != len(found.files):
+            if not found.files:
+                log.info("waiting_for_files", source=self.origin.name, path=printable(self.settings.path))
+            self._file_count = len(found.files)
+            await self.tools.gate.call(_note_file_count, self.origin, self._file_count)
+
+    def _skip(self, path: str, stat: Stat | None, why: str) -> None:
+        if path not in self._skipped:
+            log.warning("file_skipped", source=self.origin.name, path=printable(path), reason=why)
+        self._skipped[path] = stat
+
+    async def _relocate(self, found: scanning.Scan, changed: dict[str, Stat]) -> bool:
+        """Deal with the paths that no longer hold what was read from them."""
+        cursors = self._cursors
+        lost = {
+            path: cursor
+            for path, cursor in cursors.items()
+            if path not in found.files and path not in found.faults
+        }
+        heads: dict[str, bytes] = {}
+        for path in [path for path in changed if path in cursors]:
+            try:
+                if await self._blocking(_is_replaced, path, changed[path], cursors[path]):
+                    lost[path] = cursors[path]
+                    heads[path] = (await self._blocking(scanning.samples, path, HEAD_BYTES))[0]
+            except OSError as error:
+                found.faults[path] = scanning.fault(path, error)
+                del changed[path]
+                lost.pop(path, None)
+        if not lost:
+            return False
+        matched = {p: stat for p, stat in found.files.items() if not (p in cursors and cursors[p].rotated)}
+        heirs = await self._blocking(scanning.find_heirs, lost, matched, cursors.keys() - lost.keys())
+        moves = {
+            path: (heirs[path][0][0], heirs[path][0][0] in matched) if path in heirs else None
+            for path in lost
+        }
+        await self._tail(Tail.relocate, moves, heads)
+        for (heir, _), *later in heirs.values():
+            for path, stat in later if heir in cursors else ():
+                await self._tail(Tail.adopt, path, stat, heir)
+        for path in lost:
+            self._read_at.pop(path, None)
+            if lost[path].rotated:
+                changed.pop(path, None)
+        changed.update(item for chain in heirs.values() for item in chain if item[0] in cursors)
+        return True
+
+    async def _read(self, path: str, stat: Stat) -> bool:
+        """Read what is new in a file; or if nothing is, take its silence as the end of what it holds."""
+        cursor = self._cursors.get(path)
+        if cursor and cursor.read_to == stat.size:
+            return await self._look_again(path, stat, cursor)
+        if not (cursor and cursor.read_to):
+            head = (await self._blocking(scanning.samples, path, HEAD_BYTES))[0] if stat.size else b""
+            if not head or (why := why_not_text(head)):
+                if head:
+                    self._skip(path, stat, str(why))
+                self._skipped[path] = stat
+                return False
+            self._skipped.pop(path, None)
+            await self._conclude_predecessors(path, head)
+        await self._catch_up(path, stat)
+        await self._tail(Tail.pause, path, False)
+        self._read_at[path] = monotonic()
+        return True
+
+    async def _look_again(self, path: str, stat: Stat, cursor: Cursor) -> bool:
+        silence = monotonic() - self._read_at.get(path, float("-inf"))
+        if silence >= SETTLE_SECONDS and not (cursor.settled and cursor.stat == stat):
+            await self._tail(Tail.settle, path, stat)
+        if silence >= QUIET_SECONDS or cursor.concluded:
+            self._read_at.pop(path, None)
+            if not cursor.concluded:
+                await self._catch_up(path, stat)
+                await self._tail(Tail.pause, path, True)
+        return False
+
+    async def _conclude_predecessors(self, path: str, head: bytes) -> None:
+        for earlier in await self._tail(Tail.predecessors, path):
+            if not self._cursors[earlier].read_to:
+                continue  # it is still to be read
+            is_old = False
+            with suppress(OSError, SourceError):
+                stat = Stat.of(await self._blocking(os.stat, earlier))
+                if await self._blocking(scanning.holds, earlier, stat.size, self._cursors[earlier]):
+                    await self._catch_up(earlier, stat)
+                is_old = time.time() - stat.mtime_ns / 1e9 > _ABANDONED_SECONDS
+            await self._tail(Tail.conclude, earlier, head, is_old)
+            self._read_at.pop(earlier, None)
+
+    async def _catch_up(self, path: str, stat: Stat) -> None:
+        read_to = position = self._cursors[path].read_to if path in self._cursors else 0
+        if not await self._tail(Tail.is_open, path):
+            sample = await self._blocking(scanning.samples, path, read_to) if read_to else (b"", b"")
+            position = await self._tail(Tail.begin, path, stat, *sample)
+        if position >= stat.size:
+            return
+        opening = aiofiles.open(
+            path, "rb", buffering=0, opener=scanning.open_without_blocking, executor=self.tools.thread
+        )
+        file = await self._patiently(opening)
+        try:
+            await self._patiently(file.seek(position))
+            while position < stat.size:
+                end = read_to if position < read_to else stat.size
+                if not (chunk := await self._patiently(file.read(min(CHUNK_BYTES, end - position)))):
+                    break
+                if position < read_to:
+                    await self._tail(Tail.reread, path, chunk)
+                else:
+                    await self._tail(Tail.feed, path, chunk, stat)
+                position += len(chunk)
+        except Exception:
+            await self._tail(Tail.drop_feed, path)  # it may have taken part of a chunk
+            await self._patiently(file.close())
+            raise
+        await self._patiently(file.close())
+
+
+def _is_read(cursor: Cursor | None, stat: Stat) -> bool:
+    return cursor is not None and cursor.stat == stat and cursor.read_to == stat.size
+
+
+def _is_replaced(path: str, stat: Stat, cursor: Cursor) -> bool:
+    if not scanning.holds(path, stat.size, cursor):
+        return True
+    if stat.size != cursor.read_to or stat == cursor.stat or stat.size <= 2 * SAMPLE_BYTES:
+        return False
+    # Written to but no longer, and the samples do not cover it all. An append in progress looks the same.
+    time.sleep(0.05)
+    return os.stat(path).st_size == stat.size
+
+
+def _timed_scan(pattern: str, followed: list[str]) -> tuple[scanning.Scan, float]:
+    started = time.thread_time()
+    return scanning.scan(pattern, followed), time.thread_time() - started
+
+
+def _take_writers(pipeline: Pipeline, origin: Origin, check: ProcessCheck | None) -> list[int]:
+    """Gives the processes to look for next time."""
+    processes = pipeline.tracker.cluster(origin.cluster).managers.processes
+    if check:
+        processes.take(check, Snapshot(origin, origin.name, pipeline.tick()))
+        if pipeline.tracker.work.pending:
+            pipeline.commit()
+    return processes.pids(origin.name)
+
+
+def _note_file_count(pipeline: Pipeline, origin: Origin, count: int) -> None:
+    pipeline.tracker.health.edit(origin).files = count

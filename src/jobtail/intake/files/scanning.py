@@ -1,0 +1,174 @@
+"""Looks at the files of a file source. All of this can block, so it runs on the collector's own thread."""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+
+from msgspec import Struct, field
+
+from jobtail.filesystems import is_local
+from jobtail.intake.files.tail import SAMPLE_BYTES, Cursor, Stat, checksum
+from jobtail.intake.files.vine_runs import files_of
+from jobtail.intake.files.watcher import Folder
+from jobtail.model.text import printable
+from jobtail.store.schema import FILE_NAME
+
+_MOST_WATCHED = 64
+_SAME_MOMENT_NS = 10**9
+_ROTATED = re.compile(r"(.+)\.(\d{1,4})")
+
+
+class Scan(Struct):
+    files: dict[str, Stat] = field(default_factory=dict)
+    unmatched: set[str] = field(default_factory=set)  # of those, the ones that only were followed
+    special: set[str] = field(default_factory=set)  # pipes and devices, which could block for ever
+    faults: dict[str, str] = field(default_factory=dict)  # paths that cannot be looked at just now
+    folders: frozenset[Folder] = frozenset()
+
+
+def fault(path: str, error: OSError) -> str:
+    return f"cannot read {printable(path)}: {error.strerror}"
+
+
+def open_without_blocking(path: str, flags: int) -> int:
+    """In case the file has been replaced by a pipe since it was looked at."""
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
+def scan(pattern: str, followed: Iterable[str]) -> Scan:
+    """`followed` are looked at too: glob hides a refusal, and a rotated file no longer matches."""
+    found = Scan()
+    is_glob = glob.has_magic(pattern) and not os.path.lexists(pattern)
+    root = os.path.dirname(re.split(r"[*?\[]", pattern)[0]) if is_glob else pattern
+    paths = glob.glob(pattern, recursive=True) if is_glob else [pattern]
+    try:
+        if is_glob:
+            os.scandir(root).close()
+        else:
+            paths = files_of(root)
+    except (FileNotFoundError, NotADirectoryError):
+        root = os.path.dirname(root)
+    except OSError as error:
+        found.faults[root] = fault(root, error)
+    for path in {*paths, *followed}:
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            found.faults[path] = fault(path, error)
+            continue
+        if stat.S_ISREG(status.st_mode):
+            if not os.path.basename(path).startswith(FILE_NAME):
+                found.files[path] = Stat.of(status)
+        elif not stat.S_ISDIR(status.st_mode):
+            found.special.add(path)
+    found.unmatched = found.files.keys() - paths
+    folders = [root, *sorted({os.path.dirname(path) for path in found.files}, reverse=True)[:_MOST_WATCHED]]
+    found.folders = frozenset(filter(None, map(_watchable, folders)))
+    return found
+
+
+def _watchable(folder: str) -> Folder | None:
+    with suppress(OSError):
+        status = os.stat(folder)
+        real = _local_path(folder, status.st_dev, status.st_ino)
+        return (real, status.st_ino) if real else None
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _local_path(folder: str, device: int, inode: int) -> str | None:
+    return os.path.realpath(folder) if is_local(folder) else None
+
+
+def samples(path: str, end: int) -> tuple[bytes, bytes]:
+    """The first and the last bytes before `end`."""
+    with open(path, "rb", buffering=0, opener=open_without_blocking) as file:
+        length = min(end, SAMPLE_BYTES)
+        return os.pread(file.fileno(), length, 0), os.pread(file.fileno(), length, end - length)
+
+
+def holds(path: str, size: int, cursor: Cursor) -> bool:
+    """Whether the file begins with the bytes that the cursor has read."""
+    try:
+        return size >= cursor.read_to and checksum(*samples(path, cursor.read_to)) == cursor.checksum
+    except FileNotFoundError:
+        return False
+
+
+def find_heirs(
+    lost: dict[str, Cursor], matched: dict[str, Stat], taken: set[str]
+) -> dict[str, list[tuple[str, Stat]]]:
+    """For each cursor: the file that now holds its bytes, if any, then any later rotations of its path."""
+    heirs: dict[str, list[tuple[str, Stat]]] = {}
+    by_inode = {found.inode: path for path, found in matched.items()}
+    listings: dict[str, dict[str, int]] = {}
+    for path, cursor in lost.items():
+        folder, name = os.path.split(os.path.realpath(path))
+        if folder not in listings:
+            listings[folder] = _inodes(folder)
+            by_inode = {inode: f"{folder}/{entry}" for entry, inode in listings[folder].items()} | by_inode
+        # A rewritten file is not a rotated one, but a deleted snapshot has no copies to look for.
+        names = (
+            [entry for entry in listings[folder] if entry.startswith(name) and entry != name]
+            if len(lost) < 50
+            else []
+        )
+        rotations = [
+            os.path.join(os.path.dirname(path), entry) for entry in names if not entry.endswith(".gz")
+        ]
+        candidates: dict[str, Stat] = {}
+        for candidate in filter(None, [by_inode.get(cursor.stat.inode), *rotations]):
+            with suppress(OSError):
+                if (
+                    candidate != path
+                    and candidate not in taken
+                    and stat.S_ISREG((status := os.stat(candidate)).st_mode)
+                ):
+                    candidates[candidate] = Stat.of(status)
+        for candidate, found in candidates.items():
+            if (
+                cursor.read_to
+                and found.mtime_ns >= cursor.stat.mtime_ns
+                and holds(candidate, found.size, cursor)
+            ):
+                later = {
+                    other: seen
+                    for other, seen in candidates.items()
+                    if other != candidate and other not in matched and seen.mtime_ns >= found.mtime_ns
+                    if _ROTATED.fullmatch(other) or seen.mtime_ns > found.mtime_ns
+                }
+                ordered = in_order({candidate: found, **later, path: found})
+                heirs[path] = [(p, candidates[p]) for p in ordered[ordered.index(candidate) :] if p != path]
+                taken.add(candidate)
+                break
+    return heirs
+
+
+def _inodes(folder: str) -> dict[str, int]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return {entry.name: entry.inode() for entry in entries}
+    return {}
+
+
+def in_order(files: dict[str, Stat]) -> list[str]:
+    """By when they were written; and files written together, as a copied folder's are, by name."""
+
+    def by_name(path: str) -> tuple[list[str], int]:
+        rotated = _ROTATED.fullmatch(path)
+        base, age = (rotated[1], int(rotated[2])) if rotated and rotated[1] in files else (path, 0)
+        return [piece.zfill(24) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", base)], -age
+
+    groups: list[list[str]] = []
+    previous = None
+    for path in sorted(files, key=lambda path: files[path].mtime_ns):
+        if previous is None or files[path].mtime_ns - previous > _SAME_MOMENT_NS:
+            groups.append([])
+        groups[-1].append(path)
+        previous = files[path].mtime_ns
+    return [path for group in groups for path in sorted(group, key=by_name)]

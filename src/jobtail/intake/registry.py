@@ -1,0 +1,41 @@
+"""Every collector. To add one, write its module and list it here."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from jobtail.intake.base import Collector
+from jobtail.intake.files.collector import FileCollector
+from jobtail.intake.managers import ManagerCollector
+from jobtail.intake.slurm.accounting import AccountingCollector
+from jobtail.intake.slurm.history import HistoryCollector
+from jobtail.intake.slurm.licenses import LicenseCollector
+from jobtail.intake.slurm.nodes import NodeCollector
+from jobtail.intake.slurm.progress import ProgressCollector
+from jobtail.intake.slurm.queue import QueueCollector
+from jobtail.intake.slurm.reservations import ReservationCollector
+from jobtail.intake.slurm.sdiag import SdiagCollector
+from jobtail.intake.slurm.shares import ShareCollector
+
+COLLECTORS: list[type[Collector[Any]]] = [
+    FileCollector,
+    ManagerCollector,
+    QueueCollector,
+    AccountingCollector,
+    HistoryCollector,
+    NodeCollector,
+    ProgressCollector,
+    SdiagCollector,
+    ShareCollector,
+    LicenseCollector,
+    ReservationCollector,
+]
+
+
+def collectors_for(kind: str) -> list[type[Collector[Any]]]:
+    return [collector for collector in COLLECTORS if kind in collector.kinds]
+
+
+def options_for(kind: str) -> list[type[Struct]]:
+    """The settings that collectors add to a source of this kind."""
+    return [collector.options for collector in collectors_for(kind) if collector.options]

@@ -1,0 +1,44 @@
+"""Asks for the licences that Slurm counts."""
+
+from msgspec import Struct
+
+from jobtail.config import SlurmSettings
+from jobtail.config.types import Duration
+from jobtail.formats.slurm.resources import parse_licenses
+from jobtail.intake.base import ReadingCollector
+from jobtail.intake.slurm.side_queries import ask_and_read
+from jobtail.model.metrics import Samples, gauge
+from jobtail.model.policy import StallLimits
+from jobtail.model.records import License
+
+LICENSES = gauge("licenses", "license state", "Licences that are used or free.")
+RESERVED = gauge(
+    "licenses_reserved", "license", "Licences that reservations hold. Slurm counts them as free."
+)
+
+
+class LicenseOptions(Struct, frozen=True):
+    licenses: bool = True
+    licenses_interval: Duration | None = None
+
+
+class LicenseCollector(ReadingCollector[list[License]]):
+    name = "licenses"
+    options = LicenseOptions
+    reading_type = list[License]
+    without_it = "there will be no licence metrics"
+
+    @classmethod
+    def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
+        own = settings.option(LicenseOptions)
+        return (own.licenses_interval or 2 * settings.interval) if own.licenses else None
+
+    async def fetch(self) -> list[License]:
+        return await ask_and_read(self.tools, parse_licenses, "scontrol", "show", "licenses")
+
+    @classmethod
+    def fill_reading(cls, page: Samples, cluster: str, reading: list[License]) -> None:
+        for one in reading:
+            page.set(LICENSES, (cluster, one.name, "used"), one.used)
+            page.set(LICENSES, (cluster, one.name, "free"), one.free)
+            page.set(RESERVED, (cluster, one.name), one.reserved)

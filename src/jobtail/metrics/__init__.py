@@ -1,0 +1,5 @@
+"""The /metrics page."""
+
+from jobtail.metrics.page import MetricsPage
+
+__all__ = ["MetricsPage"]

@@ -1,0 +1,41 @@
+"""The daemon's metrics about itself. They are few, so they are rendered at each scrape."""
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Info,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+
+from jobtail import __version__
+from jobtail.log_sink import DROPPED_LINES
+
+
+class SelfMetrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        registry = self.registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(DROPPED_LINES)
+        Info("jobtail_build", "The running version.", registry=registry).info({"version": __version__})
+        self.store_writable = Gauge(
+            "jobtail_store_writable", "0 while a write fails and intake is paused.", registry=registry
+        )
+        self.store_writable.set(1)
+        self.store_bytes = Gauge("jobtail_store_bytes", "The size of the store.", registry=registry)
+        self.config_loaded = Gauge(
+            "jobtail_config_last_reload_successful", "0 if the last reload was refused.", registry=registry
+        )
+        self.config_loaded.set(1)
+        self.notifications = Counter(
+            "jobtail_notifications",
+            "Attempts to send, since the start.",
+            ["rule", "outcome"],
+            registry=registry,
+        )
+
+    def render(self) -> bytes:
+        return generate_latest(self.registry)

@@ -1,0 +1,71 @@
+"""Cuts a batch into messages of bounded size."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec import json
+
+from jobtail.model.events import StoredEvent
+from jobtail.notify.message import MESSAGE_BYTES, TEXT_BYTES, Message, fit
+from jobtail.notify.place import Batch
+from jobtail.notify.summary import part_text
+
+_READ_AT_A_TIME = 500
+_ENVELOPE_BYTES = 600  # the id, the title and the keys
+_SMALLEST_BYTES = 500
+_FIELD_CHARACTERS = 4_000
+
+
+def smaller_size(refused: Message, limit: int | None) -> int | None:
+    """The size to try after a message was found too large. None if it cannot be made smaller."""
+    size = len(json.encode(refused))
+    half = min(size, limit or size) // 2
+    can_shrink = len(refused.events) > 1 or len(json.encode(refused.events)) < half
+    return half if can_shrink and half >= _SMALLEST_BYTES else None
+
+
+def _bounded(event: StoredEvent) -> StoredEvent:
+    """A name or a list of tasks can be of any length. `cut` names the fields that were shortened."""
+    long = [key for key, value in event.items() if isinstance(value, str) and len(value) > _FIELD_CHARACTERS]
+    return (
+        event | {key: event[key][:_FIELD_CHARACTERS] + "…" for key in long} | {"cut": long} if long else event
+    )
+
+
+class Pieces:
+    """`next` gives the piece after those that the batch has done with. It reads the store."""
+
+    def __init__(self, batch: Batch, events: Iterator[StoredEvent], summary: str) -> None:
+        self._batch, self._events, self._summary = batch, events, summary
+        self._ahead: list[StoredEvent] = []
+
+    def next(self) -> Message:
+        batch = self._batch
+        self._ahead = [event for event in self._ahead if event["id"] > batch.sent_up_to]
+        self._ahead += map(_bounded, islice(self._events, _READ_AT_A_TIME - len(self._ahead)))
+        most = batch.piece_bytes or MESSAGE_BYTES
+        text_bytes = min(TEXT_BYTES, most // 3 if batch.part == 1 else most // 20)
+        # A fixed share is kept for the text, so that a piece has the same events however its text turns out.
+        room, count = most - text_bytes - _ENVELOPE_BYTES, 0
+        for event in self._ahead[: _READ_AT_A_TIME - 1]:
+            room -= len(json.encode(event)) + 1
+            if room < 0 and count:
+                break
+            count += 1
+        events = self._ahead[:count]
+        text = self._summary if batch.part == 1 else part_text(events)
+        return Message(
+            self._id(events),
+            batch.title if batch.part == 1 else f"{batch.title} (part {batch.part})",
+            fit(text, lambda shown: len(json.encode(shown)) <= text_bytes),
+            events,
+            batch.part,
+            count < len(self._ahead),
+        )
+
+    def _id(self, events: list[StoredEvent]) -> str:
+        if events:
+            return f"{self._batch.label}-{events[0]['id']}-{events[-1]['id']}"
+        # An array that has had its early word can end with no more failures.
+        after = max((held.span.after for held, _ in self._batch.arrays), default=0)
+        return f"{self._batch.label}-{after}-end"

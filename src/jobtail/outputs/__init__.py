@@ -1,1 +1,0 @@
-"""What jobtail shows and sends. Outputs see only what has been committed."""

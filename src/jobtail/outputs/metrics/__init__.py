@@ -1,5 +1,0 @@
-"""The /metrics page."""
-
-from jobtail.outputs.metrics.page import MetricsPage
-
-__all__ = ["MetricsPage"]

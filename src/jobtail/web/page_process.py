@@ -1,0 +1,78 @@
+"""A child process that makes pages.
+
+A page may take seconds and much memory. On a thread, it would share the interpreter with scrapes and with
+tracking, and slow both. So a child makes it, which starts with the first request and ends when nobody has
+asked for a while. The child ends when its input does, so it never outlives the daemon.
+"""
+
+import asyncio
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import msgpack
+
+from jobtail.model.times import MINUTE
+from jobtail.web.pages.questions import LENGTH, Answer, Question, failure, framed
+
+_IDLE_SECONDS = 5 * MINUTE
+_PIPE_BYTES = 2**20
+
+
+class PageProcess:
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
+        self._child: asyncio.subprocess.Process | None = None
+        self._turn = asyncio.Lock()
+        self._exchange: asyncio.Task[Answer] | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
+
+    async def ask(self, question: Question) -> Answer:
+        """A client that gives up leaves the line. If its turn has come, the child's answer is still read."""
+        await self._turn.acquire()
+        self._exchange = asyncio.create_task(self._ask(question))
+        self._exchange.add_done_callback(lambda _: self._turn.release())
+        return await asyncio.shield(self._exchange)
+
+    async def _ask(self, question: Question) -> Answer:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        try:
+            if self._child is None or self._child.returncode is not None:
+                self._child = await self._start()
+            assert self._child.stdin and self._child.stdout
+            self._child.stdin.write(framed(question))
+            (length,) = LENGTH.unpack(await self._child.stdout.readexactly(LENGTH.size))
+            answer = msgpack.decode(await self._child.stdout.readexactly(length), type=Answer)
+        except (OSError, asyncio.IncompleteReadError) as error:
+            self._stop()
+            return failure(str(error) if isinstance(error, OSError) else "its process ended")
+        self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._stop)
+        return answer
+
+    async def _start(self) -> asyncio.subprocess.Process:
+        # Both options keep it from importing whatever is in the working folder.
+        isolation = "-I" if sys.flags.isolated else "-P"
+        return await asyncio.create_subprocess_exec(
+            *(sys.executable, isolation, "-m", "jobtail.web.pages", self._state_dir),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            limit=_PIPE_BYTES,
+            start_new_session=True,  # a terminal's signals are for the daemon
+        )
+
+    def _stop(self) -> None:
+        """It only reads, so it may be ended at any point."""
+        if self._child:
+            with suppress(ProcessLookupError):
+                self._child.kill()
+        self._child = None
+
+    async def close(self) -> None:
+        if self._exchange:
+            self._exchange.cancel()
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if child := self._child:
+            self._stop()
+            await child.wait()

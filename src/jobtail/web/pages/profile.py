@@ -1,0 +1,26 @@
+"""`/profile/RUN`: one MAQAO run, its processes, and its job."""
+
+from jobtail.api.profiles import jobs_of, profile_events, profile_of
+from jobtail.explain.words import label
+from jobtail.store import StoreReader
+from jobtail.web.pages.address import Form
+from jobtail.web.pages.visit import Facts, NotFoundError, Page, Visit
+
+
+def _gather(visit: Visit) -> Facts:
+    run, cluster = visit.subject, visit.wanted.cluster
+
+    def describe(store: StoreReader, _: int) -> Facts:
+        event = next((event for event in profile_events(store, cluster) if event["run"] == run), None)
+        if event is None:
+            raise NotFoundError(f"no profile {run} is known; it may be too new, or too old")
+        profile = profile_of(store, event)
+        return {"run": event, "profile": profile, "match": profile and jobs_of(store, event, profile)}
+
+    facts = visit.read("run", describe)
+    processes = facts["profile"].processes if facts["profile"] else ()
+    slowest_first = sorted(processes, key=lambda process: -process.seconds)
+    return facts | {"processes": visit.page_of(slowest_first), "label": label}
+
+
+PAGE = Page(Form(("cluster",), {"page": None}), _gather)

@@ -1,0 +1,76 @@
+"""Fills a template. Every value is escaped, and its control characters are spelled out."""
+
+import time
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from jobtail import __version__
+from jobtail.api.filters import choices
+from jobtail.api.freshness import source_ages
+from jobtail.api.nodes import whole_state
+from jobtail.explain.words import amount, percent, size
+from jobtail.model.node_states import STATE_WORDS, summary_state
+from jobtail.model.text import printable
+from jobtail.model.times import brief_duration, iso, local_time
+from jobtail.web.pages import address, words
+from jobtail.web.pages.visit import Facts, Visit
+from jobtail.words import events as wording
+
+
+def _as_text(value: object) -> object:
+    if value is None:
+        return ""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _link(path: str, subject: str = "", **parameters: object) -> str:
+    pairs = [(name, str(value)) for name, value in parameters.items() if value is not None]
+    return address.url(path + quote(subject, safe=""), pairs)
+
+
+_templates = Environment(
+    loader=PackageLoader("jobtail.web.pages"),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters.update(
+    {
+        function.__name__: function
+        for function in (
+            *(words.age, words.cause_words, words.clock, words.hours, words.node_tone, words.number),
+            *(words.seconds_of, words.spaced, words.tone, words.when, words.with_commands),
+            *(amount, iso, local_time, percent, size, summary_state, whole_state),
+        )
+    },
+    duration=brief_duration,
+)
+_templates.globals.update(
+    link=_link,
+    wording=wording,
+    version=__version__,
+    choices=choices,
+    node_states=sorted(STATE_WORDS),
+    FLAGS=address.FLAGS,
+    TIMES=address.TIMES,
+    PAGING=address.PAGING,
+)
+
+
+def render(template: str, visit: Visit, facts: Facts) -> str:
+    store, cluster = visit.store, visit.address.get("cluster")
+    clusters, sources = store.read(lambda: (store.clusters(), source_ages(store, visit.now, cluster)))
+    return _templates.get_template(f"{template}.html").render(
+        facts,
+        address=visit.address,
+        now=visit.now,
+        as_of=visit.as_of,
+        zone=time.strftime("%Z"),
+        clusters=clusters,
+        sources=sources,
+    )

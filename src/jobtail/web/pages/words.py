@@ -1,0 +1,83 @@
+"""States, times and amounts as the pages spell them. Times are local to the daemon, as on its terminals."""
+
+import re
+import time
+from typing import Final
+
+from markupsafe import Markup
+
+from jobtail.api.job_parts import VANISHED
+from jobtail.model.node_states import FAULTY_STATES, USABLE_STATES
+from jobtail.model.states import UNSUCCESSFUL_ENDS, stage
+from jobtail.model.text import printable
+from jobtail.model.times import HOUR, brief_duration, iso, local_time, unix_time
+from jobtail.words.events import CAUSE_WORDS
+
+TONES: Final = ("bad", "paused", "running", "waiting", "done")  # what most needs to be seen comes first
+_COMMAND = re.compile(r"`([^`]+)`|(?<!\S)(--[a-z-]+=[^\s$]*[^\s$.,])")
+
+
+def tone(state: str) -> str:
+    if state in UNSUCCESSFUL_ENDS or state == VANISHED:
+        return "bad"
+    if state in ("SUSPENDED", "STOPPED"):
+        return "paused"
+    return ("waiting", "running", "done")[stage(state)]
+
+
+def node_tone(state: str) -> str:
+    """Of a state as nodes are counted under it."""
+    if state in USABLE_STATES:
+        return "done" if state == "IDLE" else "running"
+    return "paused" if state in ("DRAIN", "MAINTENANCE") else "bad" if state in FAULTY_STATES else "waiting"
+
+
+def cause_words(cause: str | None) -> str:
+    special = {None: "cause not known", "requeued": "requeued on request"}
+    return special.get(cause) or CAUSE_WORDS.get(cause or "") or spaced(cause or "")
+
+
+def spaced(name: str) -> str:
+    return name.lower().replace("_", " ")
+
+
+def number(value: float | None) -> str:
+    return "?" if value is None else f"{value:,.0f}"
+
+
+def hours(seconds: float) -> str:
+    amount = seconds / HOUR
+    return f"{amount:,.0f}" if amount >= 100 or not amount else f"{amount:.1f}" if amount >= 0.1 else "<0.1"
+
+
+def seconds_of(moment: int | str) -> int:
+    return unix_time(moment) if isinstance(moment, str) else moment
+
+
+def clock(moment: int | str, exact: bool = False) -> str:
+    """As short as it can be and not mislead."""
+    then, today = time.localtime(seconds_of(moment)), time.localtime()
+    day = "" if then[:3] == today[:3] else "%b %d " if then.tm_year == today.tm_year else "%Y-%m-%d "
+    return time.strftime(day + ("%H:%M:%S" if exact else "%H:%M"), then)
+
+
+def when(moment: int | str, exact: bool = False) -> Markup:
+    seconds = seconds_of(moment)
+    tag = Markup('<time datetime="{}" title="{}">{}</time>')
+    return tag.format(iso(seconds), local_time(seconds), clock(seconds, exact))
+
+
+def age(moment: int | str) -> Markup:
+    """The page's script keeps it counting."""
+    seconds = seconds_of(moment)
+    return Markup('<span data-since="{}">{}</span>').format(
+        seconds, brief_duration(max(0, time.time() - seconds))
+    )
+
+
+def with_commands(sentence: str) -> Markup:
+    """What an explanation sets in backticks is set as code, and so are sbatch's options."""
+    pieces = enumerate(_COMMAND.split(printable(sentence)))
+    return Markup().join(
+        Markup("<code>{}</code>").format(piece) if at % 3 else piece for at, piece in pieces if piece
+    )

@@ -1,0 +1,1 @@
+"""Labels, causes, advice and units. Each is worded once, for terminals, pages and messages alike."""

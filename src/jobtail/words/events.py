@@ -1,0 +1,158 @@
+"""Events in words, for terminals, pages and messages."""
+
+from typing import Any
+
+import msgspec
+
+from jobtail.model.events import Event, StoredEvent
+from jobtail.model.states import UNSUCCESSFUL_ENDS
+from jobtail.model.text import clip, printable
+from jobtail.model.times import brief_duration
+from jobtail.words import manager_events as manager_wording
+from jobtail.words.json_lines import json_line as json_line
+
+CAUSE_WORDS = {
+    "cancelled_by_owner": "cancelled by its owner",
+    "cancelled_by_other": "cancelled by someone else",
+    "cancelled": "cancelled",
+    "dependency_failed": "a dependency failed",
+    "time_limit": "out of time",
+    "deadline": "missed its deadline",
+    "out_of_memory": "out of memory",
+    "node_failure": "a node failed",
+    "preempted": "preempted",
+    "launch_failed": "could not be launched",
+    "command_not_found": "command not found",
+    "not_executable": "command not executable",
+    "signal": "killed by a signal",
+    "step_failed": "a step failed",
+    "exit_status": "exited with an error",
+    "requeued": "on request",
+}
+_TROUBLE = frozenset({"job_stalled", "job_vanished", "job_near_limit", "node_suspect", "source_down"})
+# After these Slurm runs the job again, and its owner has nothing to mend.
+_ROUTINE_REQUEUES = (None, "requeued", "preempted", "node_failure")
+
+
+def as_stored(event: Event) -> StoredEvent:
+    stored: StoredEvent = msgspec.to_builtins(event)
+    return stored
+
+
+def is_trouble(event: StoredEvent) -> bool:
+    if manager_wording.is_manager_event(event):
+        return manager_wording.is_trouble(event)
+    kind = event["kind"]
+    if kind == "job_requeued":
+        return event.get("cause") not in _ROUTINE_REQUEUES
+    return kind in _TROUBLE or (kind == "job_state_changed" and event["to"] in UNSUCCESSFUL_ENDS)
+
+
+def job_label(event: StoredEvent, whole: bool = False) -> str:
+    """As squeue spells it. Unless `whole`, a long list of tasks ends in an ellipsis."""
+    if "array_job_id" not in event:
+        return str(event["job_id"])
+    tasks = event["array_tasks"]
+    shown = tasks if whole else clip(tasks, 16)
+    return f"{event['array_job_id']}_{tasks if tasks.isdecimal() else f'[{shown}]'}"
+
+
+def subject(event: StoredEvent, whole: bool = False) -> str:
+    """What the event is about. Unless `whole`, a long name ends in an ellipsis."""
+    if manager_wording.is_manager_event(event):
+        return manager_wording.subject(event, whole)
+    kind = event["kind"]
+    if kind.startswith("job_"):
+        return f"job {job_label(event, whole)}"
+    if kind == "profile_recorded":
+        name = f"run {event['run'][:6]}"
+    else:
+        name = f"node {event['name']}" if kind.startswith("node_") else f"source {event['source']}"
+    return printable(name) if whole else clip(printable(name), 24)
+
+
+def _cause(event: StoredEvent) -> str | None:
+    """The cause, where it says more than the state and the exit code beside it."""
+    cause = event.get("cause")
+    is_plain = cause in ("exit_status", "cancelled") or (cause or "").upper() == event["to"]
+    if not cause or is_plain or event.get("cancelled_by") or (cause == "signal" and event.get("signal")):
+        return None
+    return f"({CAUSE_WORDS.get(cause, cause)})"
+
+
+def _requeue(event: StoredEvent) -> str:
+    """Of the attempt that ended."""
+    cause, code = event.get("cause"), event.get("exit_code")
+    separator = " " if cause == "requeued" else ": "
+    why = f"{separator}{CAUSE_WORDS.get(cause, cause)}" if cause else ""
+    facts = (
+        code not in (None, "0:0") and f"exit {code}",
+        event.get("attempt_state") and event.get("node_list") and f"was on {event['node_list']}",
+    )
+    told = ", ".join(fact for fact in facts if fact)
+    return f"requeued{why} ({told})" if told else f"requeued{why}"
+
+
+def _nearness(event: StoredEvent) -> str:
+    if event["reason"] == "time":
+        used, limit = event.get("run_time_seconds"), event.get("time_limit_seconds")
+    else:
+        used, limit = event.get("max_rss_bytes"), event.get("memory_bytes")
+    return f"near its {event['reason']} limit" + (f" ({used / limit:.0%} used)" if used and limit else "")
+
+
+def _suspicion(event: StoredEvent) -> str:
+    if event["kind"] == "node_cleared":
+        has_recovered = event.get("reason") == "recovered"
+        return f"no longer suspect: {'its jobs succeed again' if has_recovered else 'no recent failures'}"
+    here = f"{event['failures']:,} of {event['attempts']:,} attempts by {event['users']:,} users failed on it"
+    elsewhere = f"{event['failures_elsewhere']:,} of {event['attempts_elsewhere']:,} elsewhere"
+    return f"suspect: {here}, against {elsewhere}"
+
+
+def change(event: StoredEvent) -> str:
+    """What happened to it."""
+    if manager_wording.is_manager_event(event):
+        return manager_wording.change(event)
+    kind = event["kind"]
+    ending = " ".join(filter(None, (event.get("exit_code"), event.get("signal"))))
+    if kind == "job_requeued":
+        words: list[Any] = [_requeue(event)]
+    elif kind == "job_near_limit":
+        words = [_nearness(event)]
+    elif kind in ("node_suspect", "node_cleared"):
+        words = [_suspicion(event)]
+    elif kind in ("job_state_changed", "node_state_changed"):
+        has_moved = event["from"] not in (None, event["to"])
+        words = [f"{event['from']} → {event['to']}" if has_moved else event["to"], ending, _cause(event)]
+        words.append(event.get("cancelled_by") and f"by {event['cancelled_by']}")
+        if kind == "node_state_changed" and event["reason"]:
+            words.append(f"({'now: ' if event['from'] == event['to'] else ''}{event['reason']})")
+    elif kind == "job_vanished":
+        words = ["vanished", event["from"] and f"while {event['from']}"]
+    elif kind == "profile_recorded":
+        words = [f"{event['seconds']:g} s, {event['threads']} threads,", f"imbalance {event['imbalance']}"]
+        words.append(event["change_seconds"] is not None and f"({event['change_seconds']:+g} s)")
+    else:
+        verb = kind.partition("_")[2]
+        words = [f"{verb}: {event['reason']}" if event.get("reason") else verb]
+    return printable(" ".join(word for word in words if word))
+
+
+def detail(event: StoredEvent) -> str:
+    """Whose it is, and what else helps to tell it from its like."""
+    if manager_wording.is_manager_event(event):
+        return manager_wording.detail(event)
+    ran = (event.get("exit_code") or event.get("attempt_state")) and event.get("run_time_seconds")
+    parts = (
+        event.get("user"),
+        event["kind"].startswith("job_") and event["name"],
+        event.get("command"),
+        ran and f"ran {brief_duration(ran)}",
+    )
+    return printable(", ".join(part for part in parts if part))
+
+
+def headline(event: StoredEvent) -> str:
+    extra = detail(event)
+    return f"{subject(event)} {change(event)}" + (f" ({clip(extra, 120)})" if extra else "")
