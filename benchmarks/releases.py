@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support import ROOT
 
-RELEASED = "e4b81cc"
+RELEASED = "e464d89"
 NOW = "now"
 
 Sides = dict[str, dict[str, str]]

@@ -1,3 +1,3 @@
 """jobtail turns snapshots of HPC schedulers into state-change events and Prometheus metrics."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
