@@ -43,16 +43,6 @@ def test_commits_in_the_middle_of_a_read_neither_wait_nor_show(bench, tmp_path, 
     assert sizes(reader) == (1 + commits - len(left),) * 3
 
 
-def test_a_snapshot_block_sees_one_state(bench, tmp_path):
-    add_job(bench)
-    reader = StoreReader.open(tmp_path)
-    with reader.snapshot():
-        assert sizes(reader) == (1, 1, 1)
-        add_job(bench)
-        assert sizes(reader) == (1, 1, 1)
-    assert sizes(reader) == (2, 2, 2)
-
-
 def test_a_reader_beside_a_busy_writer_always_sees_whole_commits(bench, tmp_path):
     def write():
         for size in range(20, 620, 20):

@@ -15,7 +15,7 @@ from msgspec import to_builtins
 from jobtail.api.events import job_histories
 from jobtail.api.filters import JobId
 from jobtail.api.status import read_status
-from jobtail.store import EventFilter, Store, StoreReader, copies
+from jobtail.store import EventFilter, Store, StoreReader
 from tests.store.busy_day import CROWD, RELEASED, north, settings, south
 from tests.support import require, story, until
 from tests.support.commands import jobtail, json_lines
@@ -146,8 +146,7 @@ def test_a_reader_sees_what_the_release_saw_and_changes_nothing(state, events):
     assert (state / "jobtail.db").read_bytes() == STORE
 
 
-def test_events_and_the_status_are_read_without_a_whole_copy(state, events, monkeypatch):
-    monkeypatch.delattr(copies, "whole_copy")
+def test_a_reader_knows_when_an_older_store_was_written(state):
     reader = StoreReader.open(state)
     assert reader.clusters() == ["north", "south"]
     assert read_status(reader).written_at == reader.written_at()

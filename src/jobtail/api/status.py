@@ -63,7 +63,7 @@ class Status(Struct):
 
 
 def read_status(store: StoreReader, cluster: str | None = None) -> Status:
-    return store.read_present(lambda: _read(store, cluster))
+    return store.read(lambda: _read(store, cluster))
 
 
 def _read(store: StoreReader, only: str | None) -> Status:

@@ -140,7 +140,7 @@ class Search:
 
     def _spans(self, after: int, before: int, direction: str) -> Iterator[tuple[int, int]]:
         """The first and last ids of each stretch that may hold a wanted event."""
-        if self._jobs or self._connection.execute("PRAGMA user_version").fetchone()[0] < 2:
+        if self._jobs:
             yield 0, NEVER
             return
         unfinished = first_unindexed(self._connection) * BLOCK  # the newest events are in no block yet

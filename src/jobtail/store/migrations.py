@@ -4,12 +4,11 @@ Each step is one transaction, so a crash or a full disk leaves the store at the 
 """
 
 import sqlite3
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import DecodeError
 
-from jobtail.store.schema import APPLICATION_ID, VERSION, damaged
+from jobtail.store.schema import APPLICATION_ID, damaged
 
 
 def _run(connection: sqlite3.Connection, script: str) -> None:
@@ -110,12 +109,16 @@ def _to_version_2(connection: sqlite3.Connection) -> None:
     connection.execute("CREATE INDEX live_state ON state (space) WHERE retired_at IS NULL")
 
 
+def _to_version_3(connection: sqlite3.Connection) -> None:
+    """Each change is a function of its own, which is called from here."""
+
+
 # Step N takes a store from version N to N + 1.
-MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (_to_version_1, _to_version_2)
+MIGRATIONS = (_to_version_1, _to_version_2, _to_version_3)
 
 
-def migrate(connection: sqlite3.Connection, path: Path, version: int, up_to: int = VERSION) -> None:
-    for number, step in enumerate(MIGRATIONS[version:up_to], version + 1):
+def migrate(connection: sqlite3.Connection, path: Path, version: int) -> None:
+    for number, step in enumerate(MIGRATIONS[version:], version + 1):
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             try:

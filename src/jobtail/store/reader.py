@@ -1,32 +1,31 @@
 """Reading the store, whether or not the daemon runs.
 
 Each call sees one committed state, and `read` gives several calls the same one. No read holds up the
-daemon: snapshots.py says how. A reader never upgrades a store. It reads an older one's events and state in
-place, and its jobs from a private copy that it upgrades.
+daemon: snapshots.py says how. A reader never changes a store. It reads an older one through a private
+copy, which it upgrades.
 """
 
 import sqlite3
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
 from msgspec import DecodeError, json, msgpack
 
 from jobtail.model.attempts import Attempt
-from jobtail.model.changes import JOB_SPACE, TOTALS_SPACE
+from jobtail.model.changes import TOTALS_SPACE
 from jobtail.model.errors import StoreError
 from jobtail.model.events import StoredEvent
 from jobtail.model.limits import EVENTS_PER_PAGE
+from jobtail.model.times import iso
 from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.store import job_rows
-from jobtail.store.claim import is_claimed
-from jobtail.store.copies import KeptCopy, copy_of_present, whole_copy
 from jobtail.store.event_search import EventFilter, Search
-from jobtail.store.incarnations import incarnations_of
 from jobtail.store.job_rows import OF_KEY, StoredJob, public_id
+from jobtail.store.lock import is_locked
 from jobtail.store.schema import FILE_NAME, VERSION, damaged, explain, explained, stored_version
-from jobtail.store.snapshots import logged_view, read_snapshot
+from jobtail.store.snapshots import UpgradedCopy, read_snapshot
 
 T = TypeVar("T")
 Parameters: TypeAlias = Sequence[object] | Mapping[str, object]
@@ -41,7 +40,7 @@ class StoreReader:
         self.path = path
         self._connection = connection  # without one, each read opens its own
         self._version = VERSION
-        self._copy = KeptCopy(path)
+        self._copy = UpgradedCopy(path)
 
     @classmethod
     def open(cls, state_dir: Path) -> Self:
@@ -67,7 +66,7 @@ class StoreReader:
             self._connection.close()
 
     def has_daemon(self) -> bool:
-        return is_claimed(self.path.parent)
+        return is_locked(self.path.parent)
 
     def damaged(self, cause: object) -> StoreError:
         return damaged(self.path, cause)
@@ -88,52 +87,26 @@ class StoreReader:
         except OSError as error:
             raise StoreError(f"cannot read {self.path}: {error.strerror}") from None
 
-    def _upgraded(self, use: Callable[[sqlite3.Connection], T]) -> T:
+    def _query(self, use: Callable[[sqlite3.Connection], T]) -> T:
         if not self._is_old():
             return self._in_place(use)
         with explained(self.path):
             return use(self._copy.get())
 
-    @contextmanager
-    def _pinned(self, connection: sqlite3.Connection) -> Iterator[None]:
-        outer, self._connection = self._connection, connection
-        try:
-            yield
-        finally:
-            self._connection = outer
-
     def read(self, use: Callable[[], T]) -> T:
         """Run several reads that must agree with each other. `use` may be run again, so it must only read."""
 
         def run(connection: sqlite3.Connection) -> T:
-            with self._pinned(connection):
+            outer, self._connection = self._connection, connection
+            try:
                 return use()
+            finally:
+                self._connection = outer
 
-        return self._upgraded(run)
-
-    def read_present(self, use: Callable[[], T]) -> T:
-        """As `read`, for reads that need no event and no job that has left the queue."""
-        if not self._is_old():
-            return self.read(use)
-        with closing(copy_of_present(self.path)) as copy, self._pinned(copy):
-            return use()
-
-    @contextmanager
-    def snapshot(self) -> Iterator[None]:
-        """As `read`. But a block cannot be run again, so with no write-ahead log this copies the store."""
-        with ExitStack() as stack:
-            if self._connection is None:
-                with explained(self.path):
-                    view = logged_view(self.path) if self._version == VERSION else None
-                stack.enter_context(self._pinned(stack.enter_context(closing(view or whole_copy(self.path)))))
-            yield
+        return self._query(run)
 
     def rows(self, query: str, parameters: Parameters = ()) -> list[Any]:
-        return self._upgraded(lambda connection: connection.execute(query, parameters).fetchall())
-
-    def _released_rows(self, query: str, parameters: Parameters = ()) -> list[Any]:
-        """For a query that every version of the store can answer."""
-        return self._in_place(lambda connection: connection.execute(query, parameters).fetchall())
+        return self._query(lambda connection: connection.execute(query, parameters).fetchall())
 
     def _decoded(self, decode: Callable[[Any], T], rows: Iterable[Any], table: str) -> Iterator[T]:
         for row in rows:
@@ -144,23 +117,13 @@ class StoreReader:
 
     def written_at(self) -> int | None:
         """The time of the last commit."""
-        if self._is_old():
-            from jobtail.store.version_1 import last_written  # it loads the tracking code
-
-            try:
-                return self._in_place(last_written) or None
-            except DecodeError as error:
-                raise self.damaged(f"a row of 'source' cannot be read: {error}") from None
         at: int | None = self.rows("SELECT written_at FROM writer")[0][0]
         return at
 
     def clusters(self) -> list[str]:
         """Every cluster that has a source, or has had jobs."""
         sources = self.space("source", list[Any]).values()
-        if self._is_old():
-            with_jobs = [space.removeprefix(JOB_SPACE) for space in self.spaces(JOB_SPACE)]
-        else:
-            with_jobs = [cluster for cluster, _ in self.load(TOTALS_SPACE)]
+        with_jobs = [cluster for cluster, _ in self.load(TOTALS_SPACE)]
         return sorted({*(health[0] for health in sources), *with_jobs})
 
     def jobs(self, where: str, parameters: Parameters = ()) -> list[StoredJob]:
@@ -195,30 +158,28 @@ class StoreReader:
             "SELECT (SELECT min(space) FROM state WHERE space > name) FROM found WHERE name IS NOT NULL) "
             "SELECT name FROM found"
         )
-        return [name for (name,) in self._released_rows(query, (prefix,)) if name and name.startswith(prefix)]
+        return [name for (name,) in self.rows(query, (prefix,)) if name and name.startswith(prefix)]
 
     def load(self, space: str) -> Iterator[tuple[str, bytes]]:
-        query = "SELECT key, data FROM state {} WHERE space = ? AND retired_at IS NULL"
-        if self._is_old() and space != TOTALS_SPACE:
-            return iter(self._released_rows(query.format(""), (space,)))
-        return iter(self.rows(query.format("INDEXED BY live_state"), (space,)))
+        query = "SELECT key, data FROM state INDEXED BY live_state WHERE space = ? AND retired_at IS NULL"
+        return iter(self.rows(query, (space,)))
 
     def recall(self, space: str, key: str) -> bytes | None:
-        rows = self._released_rows("SELECT data FROM state WHERE space = ? AND key = ?", (space, key))
+        rows = self.rows("SELECT data FROM state WHERE space = ? AND key = ?", (space, key))
         return rows[0][0] if rows else None
 
     def horizon(self, space: str) -> int:
-        rows = self._released_rows("SELECT time FROM horizons WHERE space = ?", (space,))
+        rows = self.rows("SELECT time FROM horizons WHERE space = ?", (space,))
         return rows[0][0] if rows else 0
 
     def last_event_id(self) -> int:
-        rows = self._released_rows("SELECT seq FROM sqlite_sequence WHERE name = 'events'")
+        rows = self.rows("SELECT seq FROM sqlite_sequence WHERE name = 'events'")
         return rows[0][0] if rows else 0
 
     def first_event_id(self) -> int:
         """The oldest event that is kept, or the next id if none is. Ids have no gaps."""
         query = "SELECT coalesce((SELECT min(id) FROM events), seq + 1) FROM sqlite_sequence"
-        rows = self._released_rows(f"{query} WHERE name = 'events'")
+        rows = self.rows(f"{query} WHERE name = 'events'")
         return rows[0][0] if rows else 1
 
     def page(
@@ -228,7 +189,7 @@ class StoreReader:
 
         Also gives the id to go on from, or None at the end.
         """
-        bodies = self._in_place(lambda connection: Search(connection, wanted).by_id(after, before, limit))
+        bodies = self._query(lambda connection: Search(connection, wanted).by_id(after, before, limit))
         events = self.decode_events(bodies)
         return events, events[-1]["id"] if events and len(events) == limit else None
 
@@ -236,9 +197,7 @@ class StoreReader:
         self, wanted: EventFilter, start: int | None, limit: int, backwards: bool = True
     ) -> list[StoredEvent]:
         """Events by their own times, not by their arrival: back or on from an event's id, or from the end."""
-        bodies = self._upgraded(
-            lambda connection: Search(connection, wanted).by_time(start, backwards, limit)
-        )
+        bodies = self._query(lambda connection: Search(connection, wanted).by_time(start, backwards, limit))
         return self.decode_events(bodies)
 
     def decode_events(self, bodies: Iterable[bytes]) -> list[StoredEvent]:
@@ -267,3 +226,19 @@ class StoreReader:
             for event, incarnation in zip(own, incarnations_of(own, known), strict=True):
                 found.setdefault((*job, incarnation), []).append(event)
         return found
+
+
+def incarnations_of(events: Sequence[StoredEvent], incarnations: Sequence[int]) -> list[int]:
+    """The incarnation of each event of one job id. Both lists are oldest first.
+
+    An incarnation is a job's first submit time, so an event belongs to the last one that is not after it.
+    The exception is a job that vanished, which may be noticed only when the next job has its id.
+    """
+    starts = [iso(incarnation) for incarnation in incarnations]
+    found: list[int] = []
+    for event in events:
+        if found and event["kind"] in ("job_vanished", "job_recovered"):
+            found.append(found[-1])
+        else:
+            found.append(incarnations[max(0, bisect_right(starts, event["time"]) - 1)])
+    return found

@@ -12,7 +12,7 @@ from jobtail.model.limits import MIB
 FILE_NAME = "jobtail.db"
 LOCK_NAME = "jobtail.db.lock"
 APPLICATION_ID = int.from_bytes(b"jbtl")
-VERSION = 2
+VERSION = 3
 
 _FREE_SPACE = "Free some space, or raise the quota."
 

@@ -10,13 +10,15 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from jobtail.model.errors import StoreError
-from jobtail.store.claim import is_claimed
 from jobtail.store.functions import add_functions
+from jobtail.store.lock import is_locked
+from jobtail.store.migrations import migrate
+from jobtail.store.schema import explained, stored_version
 
 T = TypeVar("T")
 
@@ -35,9 +37,9 @@ def temporary_database() -> sqlite3.Connection:
 def read_snapshot(path: Path, use: Callable[[sqlite3.Connection], T], may_copy: bool = True) -> T:
     """`use` may be called more than once."""
     deadline, tries = time.monotonic() + _PATIENCE_SECONDS, 0
-    while (view := logged_view(path)) is None:
+    while (view := _wal_snapshot(path)) is None:
         before = _last_commit(path)
-        if before is None and not is_claimed(path.parent):
+        if before is None and not is_locked(path.parent):
             with closing(_connect(path, "mode=rw")) as connection:  # rolls back what a crash left
                 connection.execute("SELECT 1 FROM sqlite_master")
         elif before is not None and may_copy and tries >= _TRIES_IN_PLACE:
@@ -65,7 +67,40 @@ def read_snapshot(path: Path, use: Callable[[sqlite3.Connection], T], may_copy: 
         return use(view)
 
 
-def logged_view(path: Path) -> sqlite3.Connection | None:
+class UpgradedCopy:
+    """A private copy of an older store. It is made at the first read, and again once the store changes."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._copy: sqlite3.Connection | None = None
+        self._stamps: object = None
+        self._expires = 0.0
+
+    def get(self) -> sqlite3.Connection:
+        started, stamps = time.monotonic(), _file_stamps(self._path)
+        if self._copy is None or (started > self._expires and stamps != self._stamps):
+            self.close()
+            self._copy, self._stamps = self._make(), stamps
+            # A reader that asks again and again spends at most a quarter of its time on copies.
+            self._expires = time.monotonic() + 3 * (time.monotonic() - started)
+        return self._copy
+
+    def _make(self) -> sqlite3.Connection:
+        path = self._path
+        with ExitStack() as undo, explained(Path(f"a temporary copy of {path} (in $TMPDIR or /var/tmp)")):
+            copy = undo.enter_context(closing(temporary_database()))
+            read_snapshot(path, lambda store: store.backup(copy), may_copy=False)
+            migrate(copy, path, stored_version(copy, path))
+            undo.pop_all()
+        return copy
+
+    def close(self) -> None:
+        if self._copy is not None:
+            self._copy.close()
+            self._copy = None
+
+
+def _wal_snapshot(path: Path) -> sqlite3.Connection | None:
     """A connection that sees one state until it is closed, if the store has a write-ahead log."""
     try:
         # A start on a full disk leaves an empty log, and no room for the index that reading it needs.
@@ -78,7 +113,7 @@ def logged_view(path: Path) -> sqlite3.Connection | None:
     return connection
 
 
-def file_stamps(path: Path) -> list[tuple[int, int]]:
+def _file_stamps(path: Path) -> list[tuple[int, int]]:
     """Sizes and times that change when the store does."""
     stamps = []
     for file in (path, Path(f"{path}-wal")):
@@ -107,10 +142,10 @@ def _is_in_commit(path: Path) -> bool:
 def _last_commit(path: Path) -> object:
     """Something that differs after each commit, or None while one is being written."""
     number = None
-    # A file's time may be as coarse as a second, so commits are numbered. Version 1 has only the time.
+    # A file's time may be as coarse as a second, so commits are numbered.
     with closing(_connect(path, "immutable=1")) as connection, suppress(sqlite3.DatabaseError):
         number = connection.execute("SELECT commits FROM writer").fetchone()
-    stamps = file_stamps(path)
+    stamps = _file_stamps(path)
     return None if _is_in_commit(path) else (number, stamps)
 
 

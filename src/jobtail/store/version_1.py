@@ -79,7 +79,7 @@ class _Rows:
         self._attempts.clear()
 
 
-def last_written(connection: sqlite3.Connection) -> int:
+def _last_written(connection: sqlite3.Connection) -> int:
     """Version 1 kept no time of its last commit, but each one had a poll or an event."""
     healths = connection.execute("SELECT data FROM state WHERE space = 'source'")
     times = [msgpack.decode(data, type=_SourceTimes).last_success or 0 for (data,) in healths]
@@ -88,7 +88,7 @@ def last_written(connection: sqlite3.Connection) -> int:
 
 
 def fill_new_tables(connection: sqlite3.Connection) -> None:
-    written_at = last_written(connection)
+    written_at = _last_written(connection)
     connection.execute("UPDATE writer SET written_at = nullif(?, 0)", (written_at,))
 
     rows = _Rows(connection)

@@ -18,9 +18,9 @@ from jobtail.model.limits import MIB
 from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.store import job_rows, retention
 from jobtail.store.bulk import upsert
-from jobtail.store.claim import Claim
 from jobtail.store.event_index import BLOCK, index_full_blocks
 from jobtail.store.functions import add_functions
+from jobtail.store.lock import StoreLock
 from jobtail.store.migrations import migrate
 from jobtail.store.reader import StoreReader
 from jobtail.store.schema import FILE_NAME, VERSION, NoRoomError, check_pages, explained, stored_version
@@ -39,9 +39,9 @@ _encode = json.Encoder().encode
 class Store(StoreReader):
     _connection: sqlite3.Connection
 
-    def __init__(self, connection: sqlite3.Connection, path: Path, lock: Claim | None = None) -> None:
+    def __init__(self, connection: sqlite3.Connection, path: Path, lock: StoreLock | None = None) -> None:
         super().__init__(connection, path)
-        self._claim = lock
+        self._lock = lock
         self._horizons: dict[str, int] = dict(connection.execute("SELECT space, time FROM horizons"))
         self._forgotten: retention.Forgotten = Counter()
         # These spare a look-up for each job of a first poll.
@@ -57,8 +57,8 @@ class Store(StoreReader):
         """`on_upgrade` is called before an older store is upgraded, which can take minutes."""
         path, on_local_disk = state_dir / FILE_NAME, is_local(state_dir)
         with ExitStack() as undo, explained(path):
-            claim = Claim(state_dir, on_local_disk)
-            undo.callback(claim.release)
+            lock = StoreLock(state_dir, on_local_disk)
+            undo.callback(lock.release)
             connection = sqlite3.connect(
                 path, isolation_level=None, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
             )
@@ -80,7 +80,7 @@ class Store(StoreReader):
             _upgrade(connection, path, version)
             # Or a statement that writes many rows would copy each page to a temporary file first.
             connection.execute("PRAGMA temp_store = MEMORY")
-            store = cls(connection, path, claim)
+            store = cls(connection, path, lock)
             with store._transaction():
                 index_full_blocks(connection, store.last_event_id())
             undo.pop_all()
@@ -95,12 +95,12 @@ class Store(StoreReader):
 
     def close(self) -> None:
         super().close()
-        if self._claim is not None:
-            self._claim.release()
+        if self._lock is not None:
+            self._lock.release()
 
     def why_lost(self) -> str | None:
         """Why this daemon's commits would be lost, if they would. Any thread may ask."""
-        return self._replaced or (self._claim.why_lost() if self._claim else None)
+        return self._replaced or (self._lock.why_lost() if self._lock else None)
 
     def load_jobs(self, cluster: str) -> Iterator[TrackedJob]:
         """One at a time, since a large queue's rows take several times the memory of its jobs."""
@@ -125,8 +125,8 @@ class Store(StoreReader):
     def _transaction(self, now: int | None = None) -> Iterator[sqlite3.Connection]:
         if reason := self.why_lost():
             raise StoreError(reason)
-        if self._claim:
-            self._claim.renew()
+        if self._lock:
+            self._lock.renew()
         with explained(self.path), self._connection as connection:
             connection.execute("BEGIN IMMEDIATE")
             query = f"{_COUNT_COMMIT}, written_at = coalesce(?, written_at) WHERE token = ?"

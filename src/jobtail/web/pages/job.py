@@ -20,8 +20,8 @@ from jobtail.explain.jobs import explain_named
 from jobtail.model.events import StoredEvent
 from jobtail.model.records import Job
 from jobtail.store import StoreReader
-from jobtail.store.incarnations import incarnations_of
 from jobtail.store.job_rows import StoredJob
+from jobtail.store.reader import incarnations_of
 from jobtail.web.pages.address import Form
 from jobtail.web.pages.task_map import TaskMap, task_map
 from jobtail.web.pages.visit import Facts, NotFoundError, Page, Visit

@@ -13,10 +13,10 @@ from pathlib import Path
 from jobtail.model.errors import StoreError
 from jobtail.store.schema import FILE_NAME, LOCK_NAME
 
-_READER_SECONDS = 0.1  # far longer than `is_claimed` holds a lock
+_READER_SECONDS = 0.1  # far longer than `is_locked` holds a lock
 
 
-class Claim:
+class StoreLock:
     def __init__(self, state_dir: Path, is_local: bool) -> None:
         """Lock the folder, and create the store's file so that it and SQLite's own are private."""
         self._state_dir, self._locks = state_dir, ExitStack()
@@ -72,7 +72,7 @@ class Claim:
         self._locks.close()
 
 
-def is_claimed(state_dir: Path) -> bool:
+def is_locked(state_dir: Path) -> bool:
     for path in (state_dir / LOCK_NAME, state_dir):
         with ExitStack() as undo:
             try:
