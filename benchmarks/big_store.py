@@ -24,10 +24,10 @@ from jobtail.model.attempts import Attempt
 from jobtail.model.changes import TOTALS_SPACE, Changes, JobChanges
 from jobtail.model.events import JobEvent
 from jobtail.model.records import ArrayPart, Job
+from jobtail.model.stored import Health
 from jobtail.model.times import DAY, HOUR, iso
 from jobtail.model.tracked import StallTimer, TrackedJob
 from jobtail.store import Store
-from jobtail.tracking.health import Health
 from jobtail.tracking.jobs.causes import find_cause
 
 CLUSTER, SOURCE = "default", "squeue"

@@ -1,6 +1,6 @@
 from jobtail.model.events.nodes import SuspectEvent
+from jobtail.model.stored import Suspect, suspect_space
 from jobtail.model.times import iso
-from jobtail.tracking.suspects.tracker import Suspect, suspect_space
 from tests.support.slurm import T0
 
 GIB = 2**30

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from jobtail.api.status import source_row
 from jobtail.model.changes import TOTALS_SPACE
+from jobtail.model.stored import Health
 from jobtail.model.times import DAY, MINUTE
 from jobtail.store import StoreReader
-from jobtail.tracking.health import Health
 
 # Down: its last poll failed. Late: its next answer is overdue. Quiet: its files hold nothing recent.
 Standing: TypeAlias = Literal["up", "down", "late", "quiet"]

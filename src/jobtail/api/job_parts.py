@@ -124,7 +124,7 @@ def _parts(store: StoreReader, query: str, values: tuple[object, ...]) -> list[J
 
 def queues_seen_at(store: StoreReader) -> dict[str, int]:
     """By cluster, the time of the latest poll or dump. Nothing is known of a job after that."""
-    from jobtail.tracking.health import Health
+    from jobtail.model.stored import Health
 
     seen: dict[str, int] = {}
     for health in store.space("source", Health).values():

@@ -20,13 +20,18 @@ from jobtail.model.node_states import (
     state_words,
     summary_state,
 )
+from jobtail.model.stored import (
+    EVIDENCE_SECONDS,
+    OUTAGES_OF_FLAPPING,
+    Health,
+    Suspect,
+    TrackedNode,
+    node_space,
+    suspect_space,
+)
 from jobtail.model.text import clip, printable, suggest
 from jobtail.model.times import iso
 from jobtail.store import StoreReader
-from jobtail.tracking.health import Health
-from jobtail.tracking.nodes import OUTAGES_OF_FLAPPING, TrackedNode, node_space
-from jobtail.tracking.suspects.outcomes import KEPT_SECONDS
-from jobtail.tracking.suspects.tracker import Suspect, suspect_space
 
 NODE_FLAGS: Final = ("unavailable", "suspect", "flapping")
 NODE_FILTERS: Final = (
@@ -132,7 +137,7 @@ def _first_counted(store: StoreReader, wanted: Filter) -> int | None:
     if wanted.since is not None:
         return wanted.since
     latest = wanted.until or store.rows("SELECT max(ended_at) FROM attempts")[0][0]
-    return None if latest is None else max(0, latest - KEPT_SECONDS)
+    return None if latest is None else max(0, latest - EVIDENCE_SECONDS)
 
 
 def _described(store: StoreReader, wanted: Filter, now: float) -> Iterator[NodeRow]:

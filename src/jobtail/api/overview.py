@@ -12,10 +12,9 @@ from jobtail.api.jobs import count_states, find_jobs
 from jobtail.model.changes import TOTALS_SPACE
 from jobtail.model.node_states import summary_state
 from jobtail.model.states import END_STATES, stage
+from jobtail.model.stored import Suspect, TrackedNode, node_space, suspect_space
 from jobtail.model.times import DAY, LATEST
 from jobtail.store import StoreReader
-from jobtail.tracking.nodes import TrackedNode, node_space
-from jobtail.tracking.suspects.tracker import Suspect, suspect_space
 
 _FAILURES_SEARCHED = 500
 

@@ -12,10 +12,10 @@ from jobtail.api.conditions import Where
 from jobtail.model.events import StoredEvent
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Profile
+from jobtail.model.stored import RecordedRun
 from jobtail.model.times import DAY, unix_time
 from jobtail.store import EventFilter, StoreReader
 from jobtail.store.job_rows import StoredJob
-from jobtail.tracking.profiles import RecordedRun
 
 _STAMPED_FOLDER = re.compile(r"oneview_run_([0-9]{10})\b")
 

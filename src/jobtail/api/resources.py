@@ -3,8 +3,8 @@
 from typing import TypeVar
 
 from jobtail.model.records import License, Reservation, Share
+from jobtail.model.stored import Health
 from jobtail.store import StoreReader
-from jobtail.tracking.health import Health
 
 T = TypeVar("T")
 

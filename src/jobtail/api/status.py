@@ -11,12 +11,10 @@ from msgspec import Struct
 from jobtail.model.changes import TOTALS_SPACE
 from jobtail.model.node_states import summary_state
 from jobtail.model.states import stage
+from jobtail.model.stored import Health, SweepState, TrackedNode, node_space, seconds_behind, sweep_space
 from jobtail.model.times import MINUTE, brief_duration
 from jobtail.store import StoreReader
-from jobtail.tracking.health import Health
 from jobtail.tracking.managers.run import Run
-from jobtail.tracking.nodes import TrackedNode, node_space
-from jobtail.tracking.sweeps import SweepState, seconds_behind, sweep_space
 
 _FAR_BEHIND = 10 * MINUTE
 

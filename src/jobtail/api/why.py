@@ -10,11 +10,11 @@ from jobtail.api.job_parts import Submission, task_set
 from jobtail.model.events.nodes import SuspectEvent
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Job
+from jobtail.model.stored import Suspect, suspect_space
 from jobtail.model.tasks import TaskSet
 from jobtail.model.times import MINUTE
 from jobtail.store import StoreReader
 from jobtail.store.job_rows import StoredJob
-from jobtail.tracking.suspects.tracker import Suspect, suspect_space
 
 MOST_LIKE_JOBS = 500
 NEIGHBOUR_WINDOW = 15 * MINUTE

@@ -11,9 +11,9 @@ from jobtail.api.filters import JobId
 from jobtail.api.job_lookup import NamedJob, find_newest, no_such_job
 from jobtail.api.outcomes import Outcome, may_be_reused, outcome
 from jobtail.model.errors import JobtailError
+from jobtail.model.stored import FAILURES_BEFORE_DOWN, Health
 from jobtail.model.text import clip
 from jobtail.store import StoreReader
-from jobtail.tracking.health import FAILURES_BEFORE_DOWN, Health
 
 RESTART_SECONDS = 15  # the shipped units start a daemon again within 10
 UNSEEN_SECONDS = 30

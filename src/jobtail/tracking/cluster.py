@@ -4,7 +4,7 @@ from jobtail.model.events import KINDS
 from jobtail.model.metrics import Samples
 from jobtail.model.policy import MetricSettings, StallLimits
 from jobtail.model.records import Factory, Job, Manager, Node, Record, SchedulerStats, TaskExit, Transaction
-from jobtail.tracking.health import Health
+from jobtail.model.stored import Health
 from jobtail.tracking.jobs.gauges import add_jobs
 from jobtail.tracking.jobs.stall_gauges import add_stalls
 from jobtail.tracking.jobs.tracker import JobTracker

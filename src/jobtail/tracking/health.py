@@ -1,18 +1,15 @@
 """Whether each source is answering."""
 
-from msgspec import Struct, field
-
 from jobtail.model.events import SourceEvent
 from jobtail.model.metrics import (
     Samples,
     counter,
     gauge,
 )
-from jobtail.model.policy import Origin, Scope
+from jobtail.model.policy import Origin
+from jobtail.model.stored import FAILURES_BEFORE_DOWN, SOURCE_SPACE, Health
 from jobtail.model.times import iso
 from jobtail.tracking.unit_of_work import UnitOfWork
-
-FAILURES_BEFORE_DOWN = 3
 
 SOURCE_UP = gauge("source_up", "source", "1 if the last poll or scan succeeded.")
 SOURCE_SUCCESS = gauge("source_last_success_timestamp_seconds", "source", "The last good poll or scan.")
@@ -29,40 +26,10 @@ QUERY_UP = gauge("source_query_up", "source query", "1 if the last query of this
 QUERY_OFF = gauge("source_query_off", "source query", "1 for a query that the site lacks or forbids.")
 
 
-class Health(Struct, array_like=True):
-    """Stored by position: add a field at the end."""
-
-    cluster: str
-    failures: int = 0  # in a row
-    error: str | None = None
-    announced_down: bool = False
-    last_success: int | None = None
-    last_data: int | None = None
-    # In captures: the time of the last good dump, and whether errors have stood in for dumps since.
-    last_dump: int | None = None
-    dump_failed: bool = False
-    accounting_works: bool = False
-    accounted_until: int | None = None
-    interval: float = 0.0
-    duration: float = 0.0
-    files: int | None = None
-    queries: dict[str, bool] = field(default_factory=dict)
-    frozen: bool = False  # it answers, but only with old records
-    main_collector: str | None = None
-    scope: Scope | None = None  # the filters that its jobs were taken in under
-    polled_at: int | None = None  # when the last whole poll of the queue began
-    turned_off: dict[str, str] = field(default_factory=dict)  # the queries that the site lacks, and why
-    named_clusters: tuple[str, ...] = ()  # the other clusters that its captures have named
-
-    @property
-    def is_up(self) -> bool:
-        return self.last_success is not None and not self.failures and not self.frozen
-
-
 class SourceHealth:
     def __init__(self, work: UnitOfWork) -> None:
         self._work = work
-        self.table = work.table("source", Health)
+        self.table = work.table(SOURCE_SPACE, Health)
 
     def of(self, origin: Origin) -> Health:
         health = self.table.live.get(origin.name)

@@ -6,7 +6,7 @@ sinfo prints only some fields, so what a record leaves unknown is taken from the
 
 from collections.abc import Collection
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from jobtail.model.attempts import Attempt
 from jobtail.model.events import NodeEvent
@@ -20,33 +20,14 @@ from jobtail.model.node_states import (
     summary_state,
 )
 from jobtail.model.records import GpuGroup, Node
+from jobtail.model.stored import TrackedNode, node_space
 from jobtail.model.times import DAY, iso
 from jobtail.tracking.capacity import Capacity
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.suspects.tracker import SuspectTracker
 from jobtail.tracking.unit_of_work import UnitOfWork
 
-OUTAGES_OF_FLAPPING = 3  # within a day
-
 OUTAGES = counter("node_outages_total", "state", "Times that a working node went down, silent or to drain.")
-
-
-def node_space(cluster: str) -> str:
-    return f"node/{cluster}"
-
-
-class TrackedNode(Struct, array_like=True, gc=False):
-    """Stored by position: add a field at the end."""
-
-    node: Node
-    observed_at: int
-    source: str
-    # Since when it has been unavailable, in whatever way; or else since when it has been in its state.
-    since: int | None = None
-    outages: tuple[int, ...] = ()  # when each of the latest began
-
-    def outages_in_day(self, now: float) -> int:
-        return sum(start > now - DAY for start in self.outages)
 
 
 class NodeTracker:

@@ -4,8 +4,6 @@ import hashlib
 import json
 from statistics import fmean
 
-from msgspec import Struct
-
 from jobtail.model.events import ProfileEvent
 from jobtail.model.metrics import (
     Labels,
@@ -13,6 +11,7 @@ from jobtail.model.metrics import (
     gauge,
 )
 from jobtail.model.records import Profile
+from jobtail.model.stored import RecordedRun, profile_space
 from jobtail.model.times import iso
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
@@ -27,12 +26,6 @@ PROFILE_IMBALANCE = gauge("profile_imbalance_ratio", "run level", "Slowest over 
 PROFILE_CHANGE = gauge("profile_change_ratio", "run", "Wall time over that of the command's last run.")
 PROCESS_SECONDS = gauge("profile_process_seconds", "run host pid", "Time of one process.")
 PROCESS_THREADS = gauge("profile_process_threads", "run host pid", "Threads of one process.")
-
-
-class RecordedRun(Struct, array_like=True):
-    profile: Profile
-    event_id: int
-    change_ratio: float | None
 
 
 def wall_seconds(profile: Profile) -> float:
@@ -64,7 +57,7 @@ def _digest(*parts: object) -> str:
 class ProfileTracker:
     def __init__(self, cluster: str, work: UnitOfWork) -> None:
         self._cluster, self._work = cluster, work
-        self.runs = work.table(f"profile/{cluster}", RecordedRun)
+        self.runs = work.table(profile_space(cluster), RecordedRun)
         # Never retired: a page has no date, so nothing else could tell that an old one is old.
         self._told = work.table(f"profile-id/{cluster}", bool)
         self._last_seconds = work.table(f"profile-command/{cluster}", float, preload=False)

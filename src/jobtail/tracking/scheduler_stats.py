@@ -12,8 +12,8 @@ from msgspec import Struct, field
 from jobtail.model.limits import LARGEST_NUMBER
 from jobtail.model.metrics import Family, Samples, counter, gauge
 from jobtail.model.records import CallLoad, SchedulerStats
+from jobtail.model.stored import Health
 from jobtail.model.times import HOUR
-from jobtail.tracking.health import Health
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 

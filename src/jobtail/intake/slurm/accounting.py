@@ -15,8 +15,8 @@ from jobtail.intake.slurm.windows import WindowCollector
 from jobtail.model.errors import SourceError
 from jobtail.model.metrics import Samples, gauge
 from jobtail.model.policy import StallLimits
+from jobtail.model.stored import seconds_behind
 from jobtail.model.times import HOUR
-from jobtail.tracking.sweeps import seconds_behind
 from jobtail.tracking.tracker import Tracker
 
 _POLLS_BETWEEN_SWEEPS = 10

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 
 from jobtail.model.attempts import JobRows
 from jobtail.model.policy import Origin
+from jobtail.model.stored import SweepState, sweep_space
 from jobtail.model.times import HOUR, MINUTE
 from jobtail.model.tracked import TrackedJob
-from jobtail.tracking.sweeps import SweepState, sweep_space
 from jobtail.tracking.tables import Table
 from jobtail.tracking.tracker import Tracker
 

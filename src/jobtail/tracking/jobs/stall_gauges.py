@@ -13,8 +13,8 @@ from msgspec import Struct
 from jobtail.model.hostlist import hosts
 from jobtail.model.limits import SERIES_PER_METRIC
 from jobtail.model.metrics import OTHER, Samples, gauge
+from jobtail.model.stored import Health
 from jobtail.model.tracked import TrackedJob
-from jobtail.tracking.health import Health
 from jobtail.tracking.jobs.recent_ends import NAMED_JOBS, known_as
 from jobtail.tracking.jobs.stalls import is_own_limit
 from jobtail.tracking.jobs.totals import UNKNOWN, home_partition, normalise_reason

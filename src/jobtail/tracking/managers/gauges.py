@@ -1,8 +1,8 @@
 """Gauges and counters for managers and factories."""
 
 from jobtail.model.metrics import Family, Labels, Samples, counter, gauge
+from jobtail.model.stored import Health
 from jobtail.model.times import HOUR
-from jobtail.tracking.health import Health
 from jobtail.tracking.managers.run import Run
 from jobtail.tracking.managers.tracker import ManagerTracker
 

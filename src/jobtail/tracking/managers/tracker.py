@@ -4,8 +4,8 @@ import math
 
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Factory, Manager, TaskExit, Transaction
+from jobtail.model.stored import Health
 from jobtail.model.times import DAY, MINUTE
-from jobtail.tracking.health import Health
 from jobtail.tracking.managers.events import ManagerEvents
 from jobtail.tracking.managers.factories import Factories
 from jobtail.tracking.managers.history import Histories

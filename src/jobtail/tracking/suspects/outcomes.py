@@ -16,10 +16,10 @@ from msgspec import Struct
 
 from jobtail.model.attempts import Attempt
 from jobtail.model.hostlist import hosts
-from jobtail.model.times import DAY, MINUTE
+from jobtail.model.stored import EVIDENCE_SECONDS
+from jobtail.model.times import MINUTE
 from jobtail.tracking.unit_of_work import UnitOfWork
 
-KEPT_SECONDS = 3 * DAY
 KEPT_OUTCOMES = 200_000
 WIDEST_JOB = 16  # nodes; a wider attempt says next to nothing about any one of them
 
@@ -104,11 +104,11 @@ class Outcomes:
 
     def expire(self) -> None:
         """Let the oldest go, a tenth at a time, as it takes a pass over every list."""
-        if self._size <= KEPT_OUTCOMES and self._oldest >= self.latest - KEPT_SECONDS:
+        if self._size <= KEPT_OUTCOMES and self._oldest >= self.latest - EVIDENCE_SECONDS:
             return
         for minute in sorted(map(int, self._minutes.live)):
             self._oldest = minute * MINUTE
-            if self._size <= 0.9 * KEPT_OUTCOMES and self._oldest >= self.latest - 0.9 * KEPT_SECONDS:
+            if self._size <= 0.9 * KEPT_OUTCOMES and self._oldest >= self.latest - 0.9 * EVIDENCE_SECONDS:
                 break
             self._size -= len(self.in_minute(minute))
             self._minutes.delete(str(minute))

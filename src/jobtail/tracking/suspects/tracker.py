@@ -8,34 +8,21 @@ stood at the end of each minute with news, so a long history gives the verdicts 
 from bisect import bisect_left
 from math import exp
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from jobtail.model.attempts import Attempt
 from jobtail.model.events import SuspectEvent
+from jobtail.model.stored import EVIDENCE_SECONDS, Suspect, suspect_space
 from jobtail.model.times import HOUR, MINUTE, iso
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.suspects.evidence import LONGEST_RUN, Run, Scales
-from jobtail.tracking.suspects.outcomes import KEPT_SECONDS, Outcome, Outcomes, end_time, outcome_of
+from jobtail.tracking.suspects.outcomes import Outcome, Outcomes, end_time, outcome_of
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 # Failures come fast and successes slowly, so a node that was nearly named is judged again for a while.
 _WATCHED_FOR = HOUR
 _JOBS_NAMED = 5
 _FEWEST_FAILURES, _LAST_FEW = 5, 10  # so many of its last few attempts, or a node is not weighed at all
-
-
-def suspect_space(cluster: str) -> str:
-    return f"suspect/{cluster}"
-
-
-class Suspect(Struct, array_like=True):
-    """Stored by position: add a field at the end."""
-
-    first_failure: int
-    named_at: int
-    last_failure: int
-    evidence: SuspectEvent  # the event that named it
-    cleared_at: int | None = None  # from then on the row only keeps old failures from counting again
 
 
 class SuspectTracker:
@@ -143,7 +130,7 @@ class SuspectTracker:
     def _expire(self, snapshot: Snapshot) -> None:
         now = self._outcomes.latest
         for node, suspect in list(self.table.live.items()):
-            if (suspect.cleared_at or suspect.last_failure) >= now - KEPT_SECONDS:
+            if (suspect.cleared_at or suspect.last_failure) >= now - EVIDENCE_SECONDS:
                 continue
             if suspect.cleared_at:
                 self.table.delete(node)
