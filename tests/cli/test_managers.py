@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from jobtail.api import managers
-from jobtail.tracking.managers.history import MOST_POINTS
+from jobtail.model.managers import HISTORY_POINTS
 from tests.support.manager_logs import TransactionLog
 from tests.support.managers import listing, status
 from tests.support.slurm import T0, J
@@ -96,5 +96,5 @@ def test_a_long_run_s_history_is_thinned_evenly(bench):
         bench.poll_catalog(minute, listing(status(minute, tasks_done=minute)))
     times = [point.time for point in managers.counts_over_time(bench.store, *managers.all_runs(bench.store))]
     assert (times[0], times[-1]) == (T0, T0 + 2998 * 60)
-    assert len(times) <= MOST_POINTS + 1
+    assert len(times) <= HISTORY_POINTS + 1
     assert max(later - earlier for earlier, later in pairwise(times)) <= 30 * 60

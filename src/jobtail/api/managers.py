@@ -5,17 +5,27 @@ from typing import NamedTuple
 from msgspec import DecodeError, Struct, msgpack
 
 from jobtail.model.events import StoredEvent
+from jobtail.model.managers import (
+    FACTORY_SILENT_AFTER,
+    FACTORY_SPACE,
+    HISTORY_SPACE,
+    RUN_SPACE,
+    Counts,
+    FailureGroup,
+    Run,
+    TrackedFactory,
+    run_id,
+)
 from jobtail.model.records import Factory
-from jobtail.model.times import HOUR, LATEST, iso
+from jobtail.model.times import HOUR, LATEST, MINUTE, iso
 from jobtail.model.tracked import NEVER
 from jobtail.store import EventFilter, StoreReader
 from jobtail.store.job_rows import StoredJob
-from jobtail.tracking.managers import factories, history, index
-from jobtail.tracking.managers.log_summary import FailureGroup
-from jobtail.tracking.managers.run import Counts, Run, run_id
 
 TASK_KINDS = ("task_exited", "task_retried", "task_looping")
 MOST_WORKER_JOBS = 5000
+_RATE_WINDOW = 15 * MINUTE
+_RATE_TASKS = 10
 
 
 class StoredRun(NamedTuple):
@@ -78,8 +88,8 @@ class Pace(NamedTuple):
 def all_runs(store: StoreReader, cluster: str | None = None) -> list[StoredRun]:
     """Every run that the store has: the active ones first, and then the last to start first."""
     found, decode = [], msgpack.Decoder(Run).decode
-    for space in store.spaces(index.SPACE):
-        if cluster in (None, name := space.removeprefix(index.SPACE)):
+    for space in store.spaces(RUN_SPACE):
+        if cluster in (None, name := space.removeprefix(RUN_SPACE)):
             query = "SELECT key, data, retired_at IS NULL FROM state WHERE space = ?"
             for key, data, is_followed in store.rows(query, (space,)):
                 try:
@@ -117,8 +127,8 @@ def current(runs: list[StoredRun], asker: str | None) -> list[StoredRun]:
 
 
 def counts_over_time(store: StoreReader, stored: StoredRun) -> list[Counts]:
-    """Oldest first, ending with the latest. A long run is thinned to about history.MOST_POINTS."""
-    data, last = store.recall(history.SPACE + stored.cluster, stored.run.id), stored.run.counts
+    """Oldest first, ending with the latest. A long run is thinned to about HISTORY_POINTS."""
+    data, last = store.recall(HISTORY_SPACE + stored.cluster, stored.run.id), stored.run.counts
     points = msgpack.decode(data, type=list[Counts]) if data else []
     return [point for point in points if point.time < last.time] + [last]
 
@@ -128,12 +138,29 @@ def pace(store: StoreReader, stored: StoredRun) -> Pace | None:
     start = stored.run.manager.start_time
     if start and (not points or points[0].time > start):  # it was first seen in mid-run
         points.insert(0, Counts(start, None, None, 0, None, None))
-    if (span := history.recent_span(points, last)) is None:
+    if (span := _recent_span(points, last)) is None:
         return None
     tasks, seconds = span
     is_moving = tasks and last.workers != 0 and stored.state == "active" and not stored.stalls
     end = last.time + round(last.unfinished * seconds / tasks) if is_moving and last.unfinished else None
     return Pace(tasks, seconds, end if end and end <= LATEST else None)
+
+
+def _recent_span(points: list[Counts], last: Counts) -> tuple[int, int] | None:
+    """The tasks done lately and the seconds that they took, or None if no rate is known.
+
+    It goes back a quarter of an hour, and further where tasks are long, until it holds ten of them.
+    """
+    span = None
+    for point in reversed(points):
+        if point.done is None or last.done is None or point.time >= last.time:
+            continue
+        span = max(0, last.done - point.done), last.time - point.time
+        if span[0] >= _RATE_TASKS and span[1] >= _RATE_WINDOW:
+            break
+        if span[0] and not point.running and point.done == 0:
+            break  # before this, it had not begun to work
+    return span
 
 
 def row_of(stored: StoredRun, its_pace: Pace | None = None) -> ManagerRow:
@@ -180,7 +207,7 @@ def run_events(
 def factories_of(store: StoreReader, stored: StoredRun) -> list[Factory]:
     """The owner's factories that were heard from lately and name this project."""
     manager = stored.run.manager
-    entries = store.space(factories.SPACE + stored.cluster, factories.TrackedFactory).values()
+    entries = store.space(FACTORY_SPACE + stored.cluster, TrackedFactory).values()
     return [
         entry.factory
         for entry in entries
@@ -188,7 +215,7 @@ def factories_of(store: StoreReader, stored: StoredRun) -> list[Factory]:
         if manager.project
         and (entry.factory.owner, (entry.factory.project or "").strip("^$"))
         == (manager.owner, manager.project)
-        and stored.run.heard_at - entry.heard_at < factories.SILENT_AFTER
+        and stored.run.heard_at - entry.heard_at < FACTORY_SILENT_AFTER
     ]
 
 

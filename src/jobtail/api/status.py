@@ -9,12 +9,12 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from jobtail.model.changes import TOTALS_SPACE
+from jobtail.model.managers import RUN_SPACE, Run
 from jobtail.model.node_states import summary_state
 from jobtail.model.states import stage
 from jobtail.model.stored import Health, SweepState, TrackedNode, node_space, seconds_behind, sweep_space
 from jobtail.model.times import MINUTE, brief_duration
 from jobtail.store import StoreReader
-from jobtail.tracking.managers.run import Run
 
 _FAR_BEHIND = 10 * MINUTE
 
@@ -76,7 +76,7 @@ def _read(store: StoreReader, only: str | None) -> Status:
         if nodes := store.space(node_space(cluster), TrackedNode).values():
             states = Counter(summary_state(entry.node.state) for entry in nodes)
             status.nodes[cluster] = dict(states.most_common())
-        _add_managers(status, cluster, store.space(f"manager/{cluster}", Run).values())
+        _add_managers(status, cluster, store.space(RUN_SPACE + cluster, Run).values())
     status.stalls.sort(key=lambda row: row.since)
     return status
 

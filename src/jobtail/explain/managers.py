@@ -5,10 +5,9 @@ from jobtail.api.managers import ManagerRow, Pace, StoredRun
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.words import amount, listed, when
 from jobtail.explain.worker_jobs import explain_no_workers
+from jobtail.model.managers import FailureGroup, LogSummary, Run
 from jobtail.model.times import HOUR, MINUTE, brief_duration
 from jobtail.store import StoreReader
-from jobtail.tracking.managers.log_summary import FailureGroup, LogSummary
-from jobtail.tracking.managers.run import Run
 
 _GROUPS_SHOWN = 5
 _NAMED = 3

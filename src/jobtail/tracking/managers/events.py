@@ -1,9 +1,8 @@
 """Makes the events of managers, tasks and workers."""
 
 from jobtail.model.events.managers import ManagerEvent, TaskEvent, WorkerEvent
+from jobtail.model.managers import FailingWorker, LogSummary, Run
 from jobtail.model.times import MINUTE, iso
-from jobtail.tracking.managers.log_summary import FailingWorker, LogSummary
-from jobtail.tracking.managers.run import Run
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 

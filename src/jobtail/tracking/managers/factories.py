@@ -2,27 +2,16 @@
 
 import json
 
-from msgspec import Struct
-
 from jobtail.model.limits import MANAGERS
+from jobtail.model.managers import FACTORY_SILENT_AFTER, FACTORY_SPACE, TrackedFactory
 from jobtail.model.records import Factory
-from jobtail.model.times import MINUTE
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
-
-SPACE = "factory/"
-SILENT_AFTER = 5 * MINUTE
-
-
-class TrackedFactory(Struct, array_like=True):
-    factory: Factory
-    source: str
-    heard_at: int
 
 
 class Factories:
     def __init__(self, cluster: str, work: UnitOfWork) -> None:
-        self._table = work.table(SPACE + cluster, TrackedFactory)
+        self._table = work.table(FACTORY_SPACE + cluster, TrackedFactory)
 
     def observe(self, factory: Factory, snapshot: Snapshot) -> None:
         key = json.dumps([factory.host, factory.pid, factory.owner])
@@ -38,7 +27,9 @@ class Factories:
     def working(self, now_by_source: dict[str, int]) -> list[Factory]:
         """A factory's record stays listed after it has stopped."""
         entries = self._table.live.values()
-        return [e.factory for e in entries if now_by_source.get(e.source, 0) - e.heard_at < SILENT_AFTER]
+        return [
+            e.factory for e in entries if now_by_source.get(e.source, 0) - e.heard_at < FACTORY_SILENT_AFTER
+        ]
 
     def forget(self, source: str, heard_before: float) -> None:
         for key, entry in list(self._table.live.items()):

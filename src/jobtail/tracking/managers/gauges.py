@@ -1,9 +1,9 @@
 """Gauges and counters for managers and factories."""
 
+from jobtail.model.managers import Run
 from jobtail.model.metrics import Family, Labels, Samples, counter, gauge
 from jobtail.model.stored import Health
 from jobtail.model.times import HOUR
-from jobtail.tracking.managers.run import Run
 from jobtail.tracking.managers.tracker import ManagerTracker
 
 _MANAGER = "project owner host port"

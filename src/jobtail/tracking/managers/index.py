@@ -9,13 +9,12 @@ import json
 from typing import Literal, TypeAlias
 
 from jobtail.model.limits import MANAGERS
+from jobtail.model.managers import RUN_SPACE, Run, run_id
 from jobtail.model.metrics import OVERFLOW
 from jobtail.model.records import Manager
-from jobtail.tracking.managers.run import Run, run_id
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
-SPACE = "manager/"
 Part: TypeAlias = Literal["status", "performance", "transactions"]
 
 # In microseconds. TaskVine opens its logs as it starts; Work Queue, when the application asks for them.
@@ -32,7 +31,7 @@ def are_apart(one: Manager, other: Manager) -> bool:
 class RunIndex:
     def __init__(self, cluster: str, work: UnitOfWork) -> None:
         self._cluster, self._work = cluster, work
-        self.runs = work.table(SPACE + cluster, Run)
+        self.runs = work.table(RUN_SPACE + cluster, Run)
         self._aliases = work.table(f"manager_alias/{cluster}", str, preload=False)
         self._last_alias = ("", "")  # saves a look-up for each line of a log
 

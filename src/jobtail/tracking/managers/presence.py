@@ -1,10 +1,10 @@
 """When a manager has stopped: it falls silent, leaves its catalog, closes its port, ends its log or dies."""
 
+from jobtail.model.managers import Run
 from jobtail.model.policy import StallLimits
 from jobtail.model.times import MINUTE, iso
 from jobtail.tracking.managers.events import ManagerEvents
 from jobtail.tracking.managers.index import RunIndex
-from jobtail.tracking.managers.run import Run
 from jobtail.tracking.snapshot import Snapshot
 
 _MISSES_BEFORE_GONE = 2

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from jobtail.model.managers import Run
 from jobtail.model.times import MINUTE
 from jobtail.tracking.managers.index import RunIndex
 from jobtail.tracking.managers.presence import Presence
-from jobtail.tracking.managers.run import Run
 from jobtail.tracking.managers.status import StatusChanges
 from jobtail.tracking.snapshot import Snapshot
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from jobtail.model.managers import ManagerStallTimer, Run
 from jobtail.model.policy import StallLimits
 from jobtail.model.times import DAY, HOUR
-from jobtail.tracking.managers.run import ManagerStallTimer, Run
 
 Figures = Mapping[str, int | float]
 

@@ -2,13 +2,13 @@
 
 from msgspec import structs
 
+from jobtail.model.managers import Run, run_id
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Manager
 from jobtail.model.times import DAY, MINUTE, iso
 from jobtail.tracking.managers import stalls
 from jobtail.tracking.managers.events import ManagerEvents
 from jobtail.tracking.managers.index import RunIndex, are_apart
-from jobtail.tracking.managers.run import Run, run_id
 from jobtail.tracking.snapshot import Snapshot
 
 _COUNTED = {

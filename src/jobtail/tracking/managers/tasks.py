@@ -8,13 +8,12 @@ than the last.
 from msgspec import Struct
 
 from jobtail.model.events import TaskEvent
+from jobtail.model.managers import LogSummary, LoopingTask, Run
 from jobtail.model.metrics import counter
 from jobtail.model.records import TaskExit, Transaction
 from jobtail.model.states import signal_name
 from jobtail.tracking.managers import task_causes
 from jobtail.tracking.managers.events import ManagerEvents
-from jobtail.tracking.managers.log_summary import LogSummary, LoopingTask
-from jobtail.tracking.managers.run import Run
 from jobtail.tracking.managers.task_causes import Failure
 from jobtail.tracking.managers.workers import Workers
 from jobtail.tracking.snapshot import Snapshot

@@ -2,6 +2,7 @@
 
 import math
 
+from jobtail.model.managers import LogSummary, Run
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Factory, Manager, TaskExit, Transaction
 from jobtail.model.stored import Health
@@ -10,10 +11,8 @@ from jobtail.tracking.managers.events import ManagerEvents
 from jobtail.tracking.managers.factories import Factories
 from jobtail.tracking.managers.history import Histories
 from jobtail.tracking.managers.index import Part, RunIndex
-from jobtail.tracking.managers.log_summary import LogSummary
 from jobtail.tracking.managers.presence import Presence
 from jobtail.tracking.managers.processes import Processes
-from jobtail.tracking.managers.run import Run
 from jobtail.tracking.managers.status import StatusChanges, record_time
 from jobtail.tracking.managers.tasks import Tasks
 from jobtail.tracking.snapshot import Snapshot

@@ -8,10 +8,9 @@ from math import prod
 
 from msgspec import Struct
 
+from jobtail.model.managers import FailingWorker, LogSummary, Run
 from jobtail.model.records import Transaction
 from jobtail.tracking.managers.events import ManagerEvents
-from jobtail.tracking.managers.log_summary import FailingWorker, LogSummary
-from jobtail.tracking.managers.run import Run
 from jobtail.tracking.managers.task_causes import Failure
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork

@@ -5,7 +5,7 @@ from itertools import count
 
 from msgspec import Struct
 
-from jobtail.tracking.managers.run import Counts
+from jobtail.model.managers import Counts
 
 
 class Line(Struct):
