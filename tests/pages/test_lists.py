@@ -112,9 +112,11 @@ def test_links_hold_a_moment_in_place_of_an_age(site):
     assert asked_at - 7201 <= unix_time(since) <= time.time() - 7200
 
 
-@pytest.mark.parametrize(("address", "moment"), [("/?", "T12"), ("/?zone=local&", "T17"), ("/jobs?", "T17")])
-def test_a_date_with_no_zone_is_local_but_in_the_front_pages_old_addresses(site, address, moment):
-    assert f"since=2025-03-11{moment}:00:00Z" in site.get(f"{address}since=2025-03-11+12:00")[1]
+@pytest.mark.parametrize("path", ["/", "/events", "/jobs", "/report"])
+def test_every_page_reads_a_time_with_no_zone_as_local(site, path):
+    page = site.get(f"{path}?since=2025-03-11T12:00&until=2025-03-11")[1]
+    assert "since=2025-03-11T17:00:00Z" in page
+    assert "until=2025-03-12T04:59:59Z" in page
 
 
 def test_every_stall_and_manager_can_be_reached(site):

@@ -104,7 +104,7 @@ def read_filter(pairs: Iterable[tuple[str, str]], now: float, known: Collection[
         elif name in _LIST_READERS:
             lists.setdefault(f"{name}s", []).extend(_LIST_READERS[name](text))
         else:
-            value = text.strip() if name == "cluster" else parse_time(text, now)
+            value = text.strip() if name == "cluster" else parse_time(text, now, is_end=name == "until")
             if single.setdefault(name, value) != value:
                 raise ValueError(f"{name} is given twice; give it once")
     for field, values in lists.items():

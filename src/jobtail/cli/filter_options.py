@@ -27,9 +27,9 @@ _OPTIONS = {
     "stalled": (None, "Only what is stalled."),
     "since": (
         "TIME",
-        "An age (2h, 7d), local time ('2025-03-11 12:00', yesterday) or UTC (2025-03-11T12:00Z).",
+        "An age (2h, now-7days), local time (2025-03-11T12:00, yesterday) or UTC (2025-03-11T12:00Z).",
     ),
-    "until": ("TIME", "Written like --since."),
+    "until": ("TIME", "Written like --since. A date alone includes that day."),
     "cluster": ("NAME", "Only this cluster."),
 }
 

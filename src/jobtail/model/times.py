@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import lru_cache
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -11,6 +11,15 @@ LATEST = 253_402_300_799  # the end of the year 9999
 _UNITS = {"ms": 0.001, "s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _TERM = r"(\d{1,12}(?:\.\d{1,9})?) ?(ms|s|m|h|d|w) ?"
 
+# The spellings of `sacct --starttime`.
+_NAMED_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_NAMED_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
+_FROM_NOW = r"now ?([+-]) ?(\d{1,12}) ?(?:(second|minute|hour|day|week)s?)?"
+_DAY_AND_CLOCK = (
+    rf"(?P<day>{'|'.join(_NAMED_DAYS)}|\d{{4}}-\d\d-\d\d?"
+    r"|\d\d?([./])\d\d?(?:\2\d\d)?|\d{4}(?:\d\d)?)??(?:(?:^|[ t-])"
+    rf"(?P<clock>{'|'.join(_NAMED_HOURS)}|\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?))?"
+)
 
 _SECONDS = tuple(f"{second:02}Z" for second in range(MINUTE))
 
@@ -51,30 +60,59 @@ def unix_time(text: str) -> int:
     return int(datetime.fromisoformat(text).timestamp())
 
 
-def parse_time(text: str, now: float) -> int:
-    """A moment as people type it: an age, a day, a clock time, a date and time, or Unix seconds.
+def parse_time(text: str, now: float, *, is_end: bool = False) -> int:
+    """A moment as people type it: an age, anything that sacct takes, ISO 8601, or Unix seconds.
 
-    With no zone, it means what it means where jobtail prints it. "2025-03-11T12:00" is UTC, as in JSON,
-    and "2025-03-11 12:00" is local, as on a terminal.
+    With no zone it is local. A day alone is its first second, or its last if it ends a period.
     """
-    word = text.strip().lower()
     try:
-        today = datetime.fromtimestamp(now).date()  # noqa: DTZ006
-        days = {"today": today, "yesterday": today - timedelta(1)}
-        if word == "now":
-            return int(now)
-        if word.isdecimal() and len(word) == 10:
-            return int(word)
-        if word.endswith(tuple(_UNITS)):
-            return max(0, int(now - parse_duration(word)))
-        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", word):
-            word = f"{today} {word.zfill(5 if word.count(':') == 1 else 8)}"
-        moment = datetime.fromisoformat(str(days.get(word, word)).upper())
-        if "t" in word and word not in days and not moment.tzinfo:
-            moment = moment.replace(tzinfo=UTC)
-        return min(max(0, int(moment.timestamp())), LATEST)
+        return min(max(0, int(_moment(" ".join(text.lower().split()), now, is_end))), LATEST)
     except (ValueError, OverflowError, OSError):
         raise ValueError(
-            f"{text[:60]!r} is not a time; write an age such as 2h or 7d, a local time such as "
-            "'2025-03-11 12:00' or yesterday, or UTC such as 2025-03-11T12:00Z"
+            f"{text[:60]!r} is not a time; write an age such as 2h or now-7days, a local time such as "
+            "2025-03-11T12:00 or yesterday, or UTC such as 2025-03-11T12:00Z"
         ) from None
+
+
+def _moment(word: str, now: float, is_end: bool) -> float:
+    if word == "now":
+        return now
+    if match := re.fullmatch(r"(\d{10})|uts(\d{7,12})", word):
+        return int(match[1] or match[2])
+    if match := re.fullmatch(_FROM_NOW, word):
+        return now + int(match[1] + match[2]) * _UNITS[(match[3] or "second")[0]]
+    if match := re.fullmatch(f"(?:now ?- ?)?((?:{_TERM})+)", word):
+        return now - parse_duration(match[1])
+    today = datetime.fromtimestamp(now).date()  # noqa: DTZ006
+    if word and (match := re.fullmatch(_DAY_AND_CLOCK, word)):
+        day = _day(match["day"] or "today", today)
+        if match["clock"]:
+            return datetime.fromisoformat(f"{day}T{_clock(match['clock'])}").timestamp()
+    else:
+        try:
+            day = date.fromisoformat(word.upper())
+        except ValueError:
+            return datetime.fromisoformat(word.upper()).timestamp()
+    # A day on which the clocks change is not 24 hours long, so its end is found from the next day's start.
+    return unix_time(str(day + timedelta(1))) - 1 if is_end else unix_time(str(day))
+
+
+def _day(word: str, today: date) -> date:
+    if word in _NAMED_DAYS:
+        return today + timedelta(_NAMED_DAYS[word])
+    if "-" in word:
+        return date(*map(int, word.split("-")))
+    month, day, *year = map(int, re.findall(r"\d\d?", word))
+    # As in sacct, a month that is still to come is last year's.
+    return date(2000 + year[0] if year else today.year - (month > today.month), month, day)
+
+
+def _clock(word: str) -> str:
+    if word in _NAMED_HOURS:
+        return f"{_NAMED_HOURS[word]:02}:00"
+    hour, rest = word.rstrip(" apm").split(":", 1)
+    if not word.endswith("m"):
+        return f"{int(hour):02}:{rest}"
+    if int(hour) > 12:
+        raise ValueError(word)
+    return f"{int(hour) % 12 + 12 * word.endswith('pm'):02}:{rest}"

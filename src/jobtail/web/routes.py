@@ -22,7 +22,7 @@ from jobtail.store import StoreReader
 from jobtail.threads import SerialExecutor
 from jobtail.web.access import Access
 from jobtail.web.page_process import PageProcess
-from jobtail.web.pages.questions import Answer, Question, times_in_utc
+from jobtail.web.pages.questions import Answer, Question
 
 # Each names a module in pages/.
 _PAGES = {
@@ -200,7 +200,7 @@ def _clean(text: str) -> str:
 def _filter(request: web.Request) -> Filter:
     """This route has always passed over parameters that it does not know."""
     pairs = [(name, text) for name, text in request.query.items() if name in EVENT_FILTERS]
-    return read_filter(times_in_utc(pairs), time.time(), EVENT_FILTERS)
+    return read_filter(pairs, time.time(), EVENT_FILTERS)
 
 
 def _number(request: web.Request, key: str) -> int | None:

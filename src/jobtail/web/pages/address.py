@@ -14,7 +14,6 @@ from msgspec import Struct, field
 from jobtail.api.filters import EVENT_FILTERS, Filter, read_filter, read_flag
 from jobtail.model.text import clip, printable, suggest
 from jobtail.model.times import iso, parse_time
-from jobtail.web.pages.questions import times_in_utc
 
 Pairs: TypeAlias = list[tuple[str, str]]
 
@@ -101,12 +100,9 @@ def url(path: str, pairs: Pairs) -> str:
 
 def read_address(path: str, pairs: Pairs, form: Form, now: int) -> Address:
     address = Address(path, form)
-    # The form shows local times, and says so. Other addresses of the front page go on meaning UTC.
-    if path == "/" and ("zone", "local") not in pairs:
-        pairs = list(times_in_utc(pairs))
     known = (*form.filters, *form.options)
     for name, typed in dict.fromkeys(pairs):
-        if name == "zone" or (not typed.strip() and name not in FLAGS):
+        if not typed.strip() and name not in FLAGS:
             continue
         if name not in known and form.is_lenient:
             address.ignored.append(name)
@@ -129,7 +125,7 @@ def _settled(name: str, typed: str, form: Form, now: int) -> str | None:
     if name in FLAGS:
         return "true" if read_flag(name, text) else None
     if name in TIMES:
-        return iso(parse_time(text, now))
+        return iso(parse_time(text, now, is_end=name == "until"))
     if name in form.options:
         choices = form.options[name]
         if choices is None and not re.fullmatch("[0-9]{1,15}", text):

@@ -1,9 +1,6 @@
 """What the daemon and its page processes say to each other: msgpack, each message after its length."""
 
 import struct
-from collections.abc import Iterable
-from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Final
 
 from msgspec import Struct, msgpack
@@ -33,13 +30,3 @@ def failure(cause: str) -> Answer:
 def framed(message: Question | Answer) -> bytes:
     data = msgpack.encode(message)
     return LENGTH.pack(len(data)) + data
-
-
-def times_in_utc(pairs: Iterable[tuple[str, str]]) -> Iterable[tuple[str, str]]:
-    """Events are served in UTC, so that is what a date with no zone has always meant on their routes."""
-    for name, text in pairs:
-        moment = None
-        if name in ("since", "until") and "-" in text:
-            with suppress(ValueError):
-                moment = datetime.fromisoformat(text.strip())
-        yield name, moment.replace(tzinfo=UTC).isoformat() if moment and not moment.tzinfo else text
