@@ -76,8 +76,8 @@ class Question(Struct):
         return len(self.jobs) + len(self.arrays) + len(self.cron_jobs)
 
 
-class Accounts(Struct):
-    """What accounting has just said. It is empty if accounting is kept but gave no answer."""
+class Accounting(Struct):
+    """What Slurm's accounting has just said. It has no rows if accounting is kept but gave no answer."""
 
     rows: dict[str, JobRows] = {}  # by raw job id
     news_since: int = 0  # an attempt that ended earlier is recorded, but gets no event and moves no counter

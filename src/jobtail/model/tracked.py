@@ -17,7 +17,7 @@ class StallTimer(Struct, array_like=True, gc=False):
 
 
 class OpenEnd(Struct, array_like=True, gc=False):
-    """A requeue that has been told, and is not counted until accounting has said how the attempt ended."""
+    """A requeue that has had its event, and is not counted until accounting says how the attempt ended."""
 
     number: int
     job: Job  # the little that the queue showed of the attempt
@@ -50,7 +50,7 @@ class TrackedJob(Struct, array_like=True, gc=False):
     is_end_presumed: bool = False  # no record names it in that end, so a row of its own overrules it
     # The end of a record that has lost its task list. It is this job's, unless one of its own turns up.
     presumed_end: Job | None = None
-    near_limits: tuple[str, ...] = ()  # those told in this attempt: "time", "memory"
+    near_limits: tuple[str, ...] = ()  # those announced in this attempt: "time", "memory"
 
     @property
     def attempt_number(self) -> int:

@@ -5,8 +5,7 @@ from jobtail.model.metrics import Samples
 from jobtail.model.policy import MetricSettings, StallLimits
 from jobtail.model.records import Factory, Job, Manager, Node, Record, SchedulerStats, TaskExit, Transaction
 from jobtail.model.stored import Health
-from jobtail.tracking.jobs.gauges import add_jobs
-from jobtail.tracking.jobs.stall_gauges import add_stalls
+from jobtail.tracking.jobs.alerts import add_stalls
 from jobtail.tracking.jobs.tracker import JobTracker
 from jobtail.tracking.managers.gauges import add_managers
 from jobtail.tracking.managers.tracker import ManagerTracker
@@ -52,7 +51,7 @@ class Cluster:
         """A job stalls when its node stops responding."""
         if self.nodes.silent != self._silent:
             self._silent = frozenset(self.nodes.silent)
-            self.jobs.set_silent_nodes(self._silent, snapshot)
+            self.jobs.watcher.set_silent_nodes(self._silent, snapshot)
 
     def forget(self, source: str) -> None:
         """What only this source knew leaves the gauges, with no event."""
@@ -64,16 +63,15 @@ class Cluster:
     def forget_nodes(self, source: str) -> None:
         self.nodes.keep_only(source, set())
         self._silent = frozenset(self.nodes.silent)
-        self.jobs.forget_silent_nodes(self._silent)
+        self.jobs.watcher.forget_silent_nodes(self._silent)
 
     def set_limits(self, limits: StallLimits) -> None:
-        self.jobs.set_limits(limits)
+        self.jobs.watcher.set_limits(limits)
         self.managers.limits = limits
 
     def expire(self) -> None:
         """Let go of what is shown only for a while."""
-        self.jobs.events.recent_ends.expire()
-        self.jobs.counters.usage.expire()
+        self.jobs.expire()
 
     def save(self, ends_collection: bool = True) -> None:
         """Put what is held in another form in memory into the unit of work, ahead of a commit."""
@@ -82,7 +80,7 @@ class Cluster:
             self.nodes.suspects.judge()
 
     def fill(self, page: Samples, settings: MetricSettings, sources: dict[str, Health]) -> None:
-        add_jobs(page, self.name, self.jobs, settings)
+        self.jobs.fill(page, settings)
         add_stalls(page, self.name, self.jobs.index.with_gauges.values(), self._silent, sources)
         add_nodes(page, self.name, self.nodes, self._work.now)
         add_demand(page, self.name, self.nodes, self.jobs.index.totals.waiting())

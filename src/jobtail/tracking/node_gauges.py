@@ -5,7 +5,7 @@ from collections import Counter
 from jobtail.model.metrics import Family, Labels, Samples, gauge
 from jobtail.model.node_states import FAULTY_STATES, UNAVAILABLE_STATES, summary_state
 from jobtail.model.stored import OUTAGES_OF_FLAPPING
-from jobtail.tracking.jobs.totals import Totals
+from jobtail.tracking.jobs.index import Totals
 from jobtail.tracking.nodes import NodeTracker
 
 _USES = "that are allocated, idle or unavailable"

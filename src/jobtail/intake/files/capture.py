@@ -12,7 +12,6 @@ from jobtail.intake.pipeline import Pipeline
 from jobtail.model.attempts import JobRows
 from jobtail.model.policy import Origin
 from jobtail.model.records import Factory, Job, Manager
-from jobtail.tracking.captured_accounts import take_captured_accounts
 from jobtail.tracking.cluster import Cluster
 from jobtail.tracking.jobs.tracker import JobTracker
 from jobtail.tracking.snapshot import Snapshot, file_lister
@@ -102,17 +101,17 @@ class CaptureFeed:
                 if item.accounts is None:
                     self._observe(item)
                 elif item.accounts:
-                    self._take_accounts(item, item.accounts)
+                    self._take_sacct_rows(item, item.accounts)
             elif isinstance(item, Problem):
                 self._pipeline.reject(self._origin, f"{self.path}:{item.line}", item)
             else:
                 self._end(item)
                 del self._snapshots[item.cluster]
 
-    def _take_accounts(self, last: Sighting, jobs: list[JobRows]) -> None:
+    def _take_sacct_rows(self, last: Sighting, jobs: list[JobRows]) -> None:
         snapshot = self._new_snapshot(last.cluster)
         self._date(snapshot, last)
-        take_captured_accounts(self._cluster(last.cluster).jobs, jobs, snapshot)
+        self._cluster(last.cluster).jobs.take_captured_rows(jobs, snapshot)
 
     def _date(self, snapshot: Snapshot, sighting: Sighting) -> None:
         snapshot.time = sighting.time or self._written_at

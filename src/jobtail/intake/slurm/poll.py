@@ -11,7 +11,7 @@ from jobtail.intake.slurm.accounting_round import ACCOUNTING_PATIENCE
 from jobtail.intake.slurm.staged_jobs import StagedJobs
 from jobtail.intake.slurm.sweep import Sweep
 from jobtail.machine import machine_zone
-from jobtail.model.attempts import Accounts, Question
+from jobtail.model.attempts import Accounting, Question
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import JOBS_PER_SNAPSHOT
 from jobtail.model.policy import Origin
@@ -48,7 +48,7 @@ class SlurmPoll:
         self._awaited = self._jobs.index.begin_snapshot(self._snapshot)
         self._awaited_at_first = len(self._awaited)
         has_accounting &= "sacct" not in pipeline.tracker.health.of(origin).turned_off
-        self._accounts = Accounts() if has_accounting else None
+        self._accounting = self._snapshot.accounting = Accounting() if has_accounting else None
         self._requeued: list[Job] = []
         # Not a method: a cycle would keep each poll's copy of the fingerprints until a rare full collection.
         changed = partial(self._jobs.unknown, snapshot=self._snapshot)
@@ -117,10 +117,10 @@ class SlurmPoll:
             sweep.save()
         for problem in self._problems:
             self._pipeline.reject(self._origin, self._reader.program, problem)
-        if self._accounts is None:
+        if self._accounting is None:
             return Question()
-        self._accounts.news_since = sweep.state.news_since
-        self._accounts.has_shown_ends = sweep.state.latest_end > 0
+        self._accounting.news_since = sweep.state.news_since
+        self._accounting.has_shown_ends = sweep.state.latest_end > 0
         question = self._ended_attempts(sweep.state.news_since)
         # Accounting may be back. Only a requeue, of which the queue says nothing, is worth the wait to see.
         return question if health.queries.get("sacct", True) else self.unexplained_requeues()
@@ -138,14 +138,14 @@ class SlurmPoll:
         return questions.about([*self._requeued, *ended][:_MOST_ASKED_AT_ONCE])
 
     def take_accounts(self, reply: SacctReply) -> None:
-        assert self._accounts is not None
-        self._accounts.rows.update(reply.jobs)
+        assert self._accounting is not None
+        self._accounting.rows.update(reply.jobs)
         self._sweep().note_ends(reply.jobs.values(), self._snapshot.time)
 
     def unexplained_requeues(self) -> Question:
         """The requeued jobs whose attempt has not reached accounting yet."""
-        assert self._accounts is not None
-        questions, rows = self._jobs.questions, self._accounts.rows
+        assert self._accounting is not None
+        questions, rows = self._jobs.questions, self._accounting.rows
         return questions.about(
             job for job in self._requeued if questions.lacks_row(job, rows.get(job.job_id, []))
         )
@@ -153,9 +153,9 @@ class SlurmPoll:
     def apply_some(self) -> bool:
         """Is there more?"""
         self._pipeline.tick()
-        observe, snapshot, accounts = self._jobs.observe, self._snapshot, self._accounts
+        observe, snapshot = self._jobs.observe, self._snapshot
         for job, fingerprint in self._news.take_batch():
-            observe(job, snapshot, fingerprint, accounts)
+            observe(job, snapshot, fingerprint)
         if self._news:
             self._pipeline.checkpoint()
         return bool(self._news)
@@ -171,7 +171,7 @@ class SlurmPoll:
         gone = [
             entry
             for entry in missing
-            if self._accounts is None
+            if self._accounting is None
             or entry.key in known
             or snapshot.time - (entry.missing_since or 0) >= ACCOUNTING_PATIENCE
         ]

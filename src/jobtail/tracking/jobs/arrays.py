@@ -9,7 +9,6 @@ import copy
 
 from msgspec import Struct, field, structs
 
-from jobtail.model.attempts import Accounts
 from jobtail.model.records import ArrayPart, Job
 from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.model.tasks import TaskSet
@@ -60,17 +59,19 @@ def with_tasks(job: Job, tasks: TaskSet) -> Job:
     return structs.replace(job, array=structs.replace(job.array, tasks=str(tasks), count=len(tasks)))
 
 
-def may_be_an_array(job: Job, accounts: Accounts, now: int) -> bool:
-    """For a cancelled job that is new to jobtail. If so, it is left for accounting to tell.
+def may_be_an_array(job: Job, snapshot: Snapshot) -> bool:
+    """For a cancelled job that is new to jobtail. If so, it is left to accounting.
 
     squeue prints an array that was cancelled by name before any task started as a plain job.
     """
+    if (accounting := snapshot.accounting) is None:
+        return False
     if job.array or job.node_list or job.het_job_id or job.reason == "DependencyNeverSatisfied":
         return False
-    if rows := accounts.rows.get(job.job_id):
+    if rows := accounting.rows.get(job.job_id):
         last = rows[-1].job
         return last.array is not None and last.submit_time == job.submit_time
-    return accounts.has_shown_ends and now - (job.end_time or 0) < _WAIT_FOR_A_ROW
+    return accounting.has_shown_ends and snapshot.time - (job.end_time or 0) < _WAIT_FOR_A_ROW
 
 
 def _as_folded(entry: TrackedJob, row: Job, is_live: bool) -> Job | None:

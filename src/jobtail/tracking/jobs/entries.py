@@ -51,7 +51,7 @@ class EntryFinder:
         """Filters apply at first sight only, so a job that moves out of scope still gets its end."""
         if not snapshot.origin.scope.holds_job(job):
             return False
-        # What is older than the store's memory may have been told already.
+        # What is older than the store's memory may have had its events already.
         last_seen = job.end_time or snapshot.time if job.state in END_STATES else snapshot.time
         return is_queued_now or last_seen > self._index.entries.horizon
 

@@ -4,20 +4,23 @@ from jobtail.model.events import JobEvent
 from jobtail.model.records import Job
 from jobtail.model.states import signal_name, stage
 from jobtail.model.times import MINUTE, iso
-from jobtail.model.tracked import TrackedJob
-from jobtail.tracking.jobs.counting import JobCounters
-from jobtail.tracking.jobs.recent_ends import RecentEnds
-from jobtail.tracking.jobs.stalls import StallChange
+from jobtail.model.tracked import StallTimer, TrackedJob
+from jobtail.tracking.jobs.alerts import RecentEnds
+from jobtail.tracking.jobs.metrics import JobCounters
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 # A date line is written before its dump, so a change may be dated a little after its snapshot.
 _FORECAST = MINUTE
 
+# A stall that began (True) or that the job has recovered from (False).
+StallChange = tuple[bool, StallTimer]
+
 
 class JobEvents:
-    def __init__(self, cluster: str, work: UnitOfWork, counters: JobCounters) -> None:
-        self._cluster, self._work, self._counters = cluster, work, counters
+    def __init__(self, cluster: str, work: UnitOfWork) -> None:
+        self._cluster, self._work = cluster, work
+        self.counters = JobCounters(cluster, work)
         self.recent_ends = RecentEnds(cluster, work)
 
     def _emit(self, kind: str, job: Job, snapshot: Snapshot, time: int | None = None) -> JobEvent:
@@ -52,27 +55,23 @@ class JobEvents:
         self._work.emit(event)
         return event
 
-    def state_change(
-        self, previous: str | None, job: Job, snapshot: Snapshot, requeued: bool, via: str | None
-    ) -> None:
+    def state_change(self, previous: str | None, job: Job, snapshot: Snapshot, requeued: bool) -> None:
         progress = stage(job.state)
         was_waiting = previous is None or requeued or stage(previous) == 0
         time = _change_time(job, progress, previous, was_waiting, requeued)
         event = self._emit("job_state_changed", job, snapshot, time)
-        event.previous, event.to, event.reason, event.via = previous, job.state, job.reason, via
+        event.previous, event.to, event.reason, event.via = previous, job.state, job.reason, snapshot.via
         event.run_time_seconds = job.run_time_seconds
-        self._counters.transition(previous, job, event.count)
+        self.counters.transition(previous, job, event.count)
         if progress and was_waiting:
-            self._counters.start(job, event.count)
+            self.counters.start(job, event.count)
         if progress == 2:
             event.exit_code, event.signal = job.exit_code, signal_name(job.exit_code)
             event.cancelled_by, event.cause = job.cancelled_by, job.cause
-            self._counters.end(job, event.count)
+            self.counters.end(job, event.count)
             self.recent_ends.record(job, event.count, job.end_time or snapshot.time)
 
-    def requeue(
-        self, ended: Job, now: Job, snapshot: Snapshot, via: str | None, *, is_known: bool, times: int = 1
-    ) -> None:
+    def requeue(self, ended: Job, now: Job, snapshot: Snapshot, *, is_known: bool, times: int = 1) -> None:
         """`ended` is the attempt that is over, and `now` is the job's latest record.
 
         Requeues of which nothing is known share one event, with `times` as its count.
@@ -83,11 +82,11 @@ class JobEvents:
             time = ended.end_time
         event = self._emit("job_requeued", ended, snapshot, time)
         event.count *= times
-        event.restarts, event.state, event.reason, event.via = restarts, now.state, now.reason, via
+        event.restarts, event.state, event.reason, event.via = restarts, now.state, now.reason, snapshot.via
         event.cause, event.attempt_state = ended.cause, ended.state if is_known else None
         event.run_time_seconds = ended.run_time_seconds
         event.exit_code, event.signal = ended.exit_code, signal_name(ended.exit_code)
-        self._counters.requeue(ended, event.count)
+        self.counters.requeue(ended, event.count)
 
     def vanish(self, entry: TrackedJob, snapshot: Snapshot) -> None:
         self._emit("job_vanished", entry.job, snapshot).previous = entry.state

@@ -1,34 +1,116 @@
-"""The jobs of one cluster, and which lister holds which.
+"""The jobs of one cluster: which lister holds which, and what they add up to.
 
 A lister is whatever lists a queue: a live source, or one series of capture files. For each of its jobs the
-index keeps a fingerprint of the last record, so that an unchanged record need not be read again.
+index keeps a fingerprint of the last record, so that an unchanged record need not be read again. The queue's
+totals are adjusted one job at a time, so that they too cost only as much as has changed.
 """
 
+import re
+from collections import Counter
+from functools import lru_cache
 from sys import intern
+from typing import Any
 
 from msgspec import Struct
 
-from jobtail.model.records import Job
 from jobtail.model.times import MINUTE
 from jobtail.model.tracked import TrackedJob
-from jobtail.tracking.jobs.totals import QueueTotals
 from jobtail.tracking.queued_jobs import PACKED_ABOVE
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
+UNKNOWN = "(none)"
+
+Totals = dict[tuple[str, str], list[int]]  # by state and name: jobs, CPUs, GPUs, memory
+
+_REASON_CODE = re.compile(r"[A-Z][A-Za-z]{2,59}(?=$|[,:(])")
+_REASON_PHRASES = (
+    ("nodes_required", "ReqNodeNotAvail"),
+    ("requeued_held", "RequeuedHeld"),
+    ("requeued_in_held", "RequeuedHeld"),
+)
 _LOOK_AHEAD = 30 * MINUTE
 _SHARED_TEXT = (
-    "state",
-    "name",
-    "user",
-    "account",
-    "partition",
-    "reason",
-    "exit_code",
-    "node_list",
-    "qos",
-    "work_dir",
-)
+    "state", "name", "user", "account", "partition", "reason", "exit_code", "node_list", "qos", "work_dir",
+)  # fmt: skip
+
+
+@lru_cache(maxsize=1024)
+def normalise_reason(reason: str | None) -> str:
+    """Slurm's code for a reason, without the node names or free text that may follow or replace it."""
+    if not reason:
+        return "None"  # as Slurm spells it
+    if code := _REASON_CODE.match(reason):
+        return code[0]
+    lowered = reason.lower().replace(" ", "_")
+    return next((name for phrase, name in _REASON_PHRASES if phrase in lowered), "Other")
+
+
+@lru_cache(maxsize=1024)
+def home_partition(partition: str | None) -> str:
+    """A job that may run in several counts once, under the first, so that sums stay true."""
+    return partition.partition(",")[0] if partition else UNKNOWN
+
+
+class QueueTotals:
+    def __init__(self) -> None:
+        self.by_state: dict[str, int] = {}
+        self._tables: tuple[Totals, Totals, Totals] = ({}, {}, {})
+        self._waiting: Totals = {}
+        # Jobs alike in every way are tallied first, and spread over the tables only when those are read.
+        self._tally: dict[tuple[Any, ...], int] = {}
+
+    def add(self, entry: TrackedJob, sign: int) -> None:
+        job = entry.job
+        state, jobs = entry.phase or job.state, sign * job.array.count if job.array else sign
+        kind = (state, job.partition, job.user, job.account, job.reason, job.cpus, job.gpus, job.memory_bytes)
+        self._tally[kind] = self._tally.get(kind, 0) + jobs
+        self.by_state[state] = self.by_state.get(state, 0) + jobs
+        if len(self._tally) > 8000:
+            self._settle()
+
+    def _settle(self) -> None:
+        by_partition, by_user, by_account = self._tables
+        for (state, partition, user, account, reason, cpus, gpus, memory), jobs in self._tally.items():
+            cpus, gpus, memory = jobs * (cpus or 0), jobs * (gpus or 0), jobs * (memory or 0)
+            places = [
+                (by_partition, (state, home_partition(partition))),
+                (by_user, (state, user or UNKNOWN)),
+                (by_account, (state, account or UNKNOWN)),
+            ]
+            if state == "PENDING":
+                places.append((self._waiting, (normalise_reason(reason), partition or UNKNOWN)))
+            for table, key in places:
+                totals = table.get(key)
+                if totals is None:
+                    table[key] = [jobs, cpus, gpus, memory]
+                else:
+                    totals[0] += jobs
+                    totals[1] += cpus
+                    totals[2] += gpus
+                    totals[3] += memory
+        self._tally.clear()
+        for table in (*self._tables, self._waiting):
+            for key in [key for key, totals in table.items() if not totals[0]]:
+                del table[key]
+
+    def by_group(self) -> tuple[Totals, Totals, Totals]:
+        """By partition, by user and by account."""
+        if self._tally:
+            self._settle()
+        return self._tables
+
+    def waiting(self) -> Totals:
+        """The pending jobs, by reason and by all the partitions that they may run in, as in "short,long"."""
+        self.by_group()
+        return self._waiting
+
+    def pending(self) -> Counter[tuple[str, str]]:
+        """How many wait, by reason and first partition."""
+        counts: Counter[tuple[str, str]] = Counter()
+        for (reason, partitions), (jobs, *_) in self.waiting().items():
+            counts[reason, home_partition(partitions)] += jobs
+        return counts
 
 
 class QueueSnapshot(Struct, array_like=True):
@@ -87,7 +169,7 @@ class JobIndex:
 
     def _share_text(self, entry: TrackedJob) -> None:
         """Decoding gives every entry its own copy of text that thousands have in common."""
-        job: Job = entry.job
+        job = entry.job
         for name in _SHARED_TEXT:
             if (text := getattr(job, name)) is not None:
                 setattr(job, name, intern(text))
@@ -105,12 +187,8 @@ class JobIndex:
     def known_until(self, entry: TrackedJob) -> int:
         """Unchanged records are skipped, so each whole snapshot confirms all that its lister holds."""
         last_queues = (self.last_queues.live.get(lister) for lister in entry.listers)
-        return max(
-            [
-                entry.observed_at,
-                *(queue.time for queue in last_queues if queue and not entry.missing_since),
-            ]
-        )
+        confirmed = (queue.time for queue in last_queues if queue and not entry.missing_since)
+        return max([entry.observed_at, *confirmed])
 
     def begin_snapshot(self, snapshot: Snapshot) -> dict[int, str]:
         """Begin to tick off a lister's jobs. Gives those, by fingerprint, whose records can be skipped."""

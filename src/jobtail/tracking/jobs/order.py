@@ -1,10 +1,15 @@
 """Decides whether a record is news, an older view of the same job, or another job with the same id.
 
-Slurm's restart count and the order of a job's states are trusted first, because clocks step and differ. The
-time of the snapshot settles only what they leave open. A field that a record lacks decides nothing.
+The decision is the table CASES, and the first case that holds gives the verdict. Slurm's restart count and
+the order of a job's states come first, because clocks step and differ. The time of the snapshot settles only
+what they leave open. A field that a record lacks decides nothing.
 """
 
+from collections.abc import Callable
 from enum import Enum, auto
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from jobtail.model.attempts import JobRows
 from jobtail.model.records import Job
@@ -20,57 +25,121 @@ class Verdict(Enum):
     NEW_JOB = auto()
 
 
-def restarts_rise(old: Job, job: Job) -> int:
-    return 0 if old.restarts is None or job.restarts is None else job.restarts - old.restarts
+NEWER, OLDER, NEW_JOB = Verdict
 
 
-def judge(entry: TrackedJob, job: Job, snapshot: Snapshot, known_until: int) -> Verdict:
+class Comparison(Struct, gc=False):
+    """A record beside the entry that has its id."""
+
+    entry: TrackedJob
+    job: Job
+    snapshot: Snapshot
+    known_until: Callable[[TrackedJob], int]  # few records get as far as the clock, so it is asked late
+    is_same_lister: bool
+    is_phase: bool
+    had_ended: bool
+    restarts: int  # by how much the count has risen
+    resubmitted: int  # by how many seconds the submit time has moved on
+    progress: int  # by how many stages the state has moved on
+
+    @property
+    def lead(self) -> int:
+        """By how many seconds the snapshot is later than all that is known of the job."""
+        return self.snapshot.time - self.known_until(self.entry)
+
+    @property
+    def has_other_owner(self) -> bool:
+        return _differ(self.job.user, self.entry.job.user)
+
+
+class Case(NamedTuple):
+    name: str
+    verdict: Verdict
+    holds: Callable[[Comparison], object]
+
+
+CASES = (
+    # A requeue after the clock was put back has an earlier submit time, so the count may overrule a day.
+    Case("submitted earlier", OLDER, lambda c: c.resubmitted < (-DAY if c.restarts > 0 else 0)),
+    # A phase leaves no mark on the entry, so only its time shows it to be old.
+    Case(
+        "a phase from before the job left",
+        OLDER,
+        lambda c: c.is_phase and not c.entry.listers and c.snapshot.exact and c.lead <= 0,
+    ),
+    Case("submitted later by another user", NEW_JOB, lambda c: c.resubmitted > 0 and c.has_other_owner),
+    Case("more restarts", NEWER, lambda c: c.restarts > 0),
+    # A requeue resets the submit time only once its cleanup is over, which is after the count has risen.
+    Case(
+        "the end of a requeue's cleanup",
+        NEWER,
+        lambda c: c.resubmitted > 0 and c.restarts == 0 and c.job.restarts != 0 and not c.had_ended,
+    ),
+    Case("submitted later", NEW_JOB, lambda c: c.resubmitted > 0),
+    Case("fewer restarts", OLDER, lambda c: c.restarts < 0),
+    Case("a phase after the end", OLDER, lambda c: c.had_ended and c.is_phase),
+    Case(
+        "a second end of one attempt",
+        OLDER,
+        lambda c: c.had_ended and c.job.state in END_STATES and c.job.state != c.entry.job.state,
+    ),
+    Case("a later stage", NEWER, lambda c: c.progress > 0),
+    Case("the next poll of a live source", NEWER, lambda c: c.is_same_lister and c.snapshot.origin.live),
+    Case(
+        "the first state of a job that only accounting has named",
+        NEWER,
+        lambda c: c.entry.state is None and not c.entry.listers and not c.is_phase,
+    ),
+    Case("a later dump of one series", NEWER, lambda c: c.is_same_lister and c.snapshot.exact and c.lead > 0),
+    Case("an earlier stage", OLDER, lambda c: c.progress < 0),
+    Case("a later snapshot", NEWER, lambda c: c.lead > 0),
+    Case("a job that has left since", OLDER, lambda c: not c.entry.listers),
+    Case("a snapshot of the same second", NEWER, lambda c: c.lead == 0),
+    Case(
+        "the same state, with no date",
+        NEWER,
+        lambda c: not c.snapshot.exact and c.job.state == c.entry.job.state,
+    ),
+)
+OTHERWISE = Case("an earlier snapshot", OLDER, lambda _: True)
+
+
+def judge(entry: TrackedJob, job: Job, snapshot: Snapshot, known_until: Callable[[TrackedJob], int]) -> Case:
     old = entry.job
     is_same_lister = entry.state_lister == snapshot.lister
-    had_ended, has_ended = old.state in END_STATES, job.state in END_STATES
-    rise, resubmitted = restarts_rise(old, job), _submit_shift(old, job, is_same_lister)
+    is_phase, had_ended = job.state in PHASES, old.state in END_STATES
+    restarts, resubmitted = restarts_rise(old, job), _submit_shift(old, job, is_same_lister)
     if had_ended and job.state == old.state and job.end_time == old.end_time and not resubmitted:
-        rise = min(rise, 0)  # accounting may have counted fewer attempts than the queue did
-    if resubmitted < (-DAY if rise > 0 else 0):
-        return Verdict.OLDER
-    if job.state in PHASES and not entry.listers and snapshot.exact and snapshot.time <= known_until:
-        return Verdict.OLDER  # a phase leaves no mark on the entry, so only its time shows it to be old
-    if rise > 0:
-        return Verdict.NEWER
-    if resubmitted > 0:
-        # A requeue resets SubmitTime only once its cleanup is over, which is after Restarts has risen.
-        requeued = rise == 0 and job.restarts != 0 and not had_ended and not _differ(job.user, old.user)
-        return Verdict.NEWER if requeued else Verdict.NEW_JOB
-    if rise < 0 or (had_ended and (job.state in PHASES or (has_ended and job.state != old.state))):
-        return Verdict.OLDER
-    if entry.state is None and not entry.listers and job.state not in PHASES:  # only accounting has named it
-        return Verdict.NEWER
-    in_sequence = is_same_lister and snapshot.origin.live
-    progress = 0 if job.state in PHASES or entry.state is None else stage(job.state) - stage(old.state)
-    if progress > 0 or in_sequence:
-        return Verdict.NEWER
-    if progress < 0:
-        return (
-            Verdict.NEWER
-            if is_same_lister and snapshot.exact and snapshot.time > known_until
-            else Verdict.OLDER
-        )
-    if not entry.listers:
-        return Verdict.NEWER if snapshot.time > known_until else Verdict.OLDER
-    undatable = not snapshot.exact and job.state == old.state
-    return Verdict.NEWER if snapshot.time >= known_until or undatable else Verdict.OLDER
+        restarts = min(restarts, 0)  # accounting may have counted fewer attempts than the queue did
+    progress = 0 if is_phase or entry.state is None else stage(job.state) - stage(old.state)
+    comparison = Comparison(
+        entry,
+        job,
+        snapshot,
+        known_until,
+        is_same_lister,
+        is_phase,
+        had_ended,
+        restarts,
+        resubmitted,
+        progress,
+    )
+    for case in CASES:
+        if case.holds(comparison):
+            return case
+    return OTHERWISE
 
 
 def judge_rows(entry: TrackedJob, rows: JobRows) -> Verdict:
     """For accounting's rows of one job. NEWER means only that they are this job's."""
     old, first = entry.job, rows[0].job
     if old.submit_time is None or first.submit_time is None:
-        return Verdict.NEWER
+        return NEWER
     has_ended = old.state in END_STATES
     is_later = first.submit_time > max(old.submit_time, (has_ended and old.end_time) or 0) + 1
     if _differ(first.user, old.user):
-        return Verdict.NEW_JOB if is_later else Verdict.OLDER
-    return Verdict.NEW_JOB if is_later and has_ended else Verdict.NEWER
+        return NEW_JOB if is_later else OLDER
+    return NEW_JOB if is_later and has_ended else NEWER
 
 
 def _differ(one: str | None, other: str | None) -> bool:
@@ -88,3 +157,7 @@ def _submit_shift(old: Job, job: Job, is_same_lister: bool) -> int:
         return shift
     is_zone = abs(shift) == HOUR if is_same_lister else shift % (15 * MINUTE) == 0 and abs(shift) <= 14 * HOUR
     return 0 if is_zone else shift
+
+
+def restarts_rise(old: Job, job: Job) -> int:
+    return 0 if old.restarts is None or job.restarts is None else job.restarts - old.restarts

@@ -1,12 +1,11 @@
-"""Decides when a job is stuck.
+"""Watches the jobs in the queue for stalls, and for coming near a limit.
 
 Each condition that holds gets a timer, which runs on snapshot time and is announced once, at its limit. An
 unchanged record is never read, so `entry.due` says when the job must be looked at again all the same.
 """
 
 import copy
-import re
-from collections.abc import Set
+from collections.abc import Mapping
 from functools import lru_cache
 
 from msgspec import structs
@@ -16,6 +15,9 @@ from jobtail.model.policy import StallLimits
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES
 from jobtail.model.tracked import NEVER, StallTimer, TrackedJob
+from jobtail.tracking.jobs.events import JobEvents, StallChange
+from jobtail.tracking.jobs.index import JobIndex
+from jobtail.tracking.snapshot import Snapshot, source_of
 
 REQUEUES_IN_A_LOOP = 3
 # Bookkeeping moves a few hundred bytes even in an idle job. The other counters must be exactly flat.
@@ -28,28 +30,17 @@ _STATE_REASONS = {
     "STOPPED": "suspended",
 }
 _NOT_ELIGIBLE = ("JobHeld", "JobHold", "Dependency", "BeginTime", "JobArrayTaskLimit", "ReservationDeleted")
-_OWN_LIMIT = re.compile(
-    r"(?:QOS|Assoc|Association)(?:Grp|Max|Job|Resource|Time)|Max|QOSMin|QOSUsageThreshold"
-)
 # These follow from the record's own times, so they need no timer until they are announced.
 _SELF_TIMED = ("pending_too_long", "over_time_limit")
-
-# A stall that began (True) or that the job has recovered from (False).
-StallChange = tuple[bool, StallTimer]
 
 
 @lru_cache(maxsize=1024)
 def _is_blocked(reason: str) -> bool:
-    return reason.startswith(_NOT_ELIGIBLE) or is_held_after_failure(reason)
+    return reason.startswith(_NOT_ELIGIBLE) or _is_held_after_failure(reason)
 
 
-def is_held_after_failure(reason: str) -> bool:
+def _is_held_after_failure(reason: str) -> bool:
     return ("requeued" in reason and "held" in reason) or reason == "JobHoldMaxRequeue"
-
-
-def is_own_limit(reason: str | None) -> bool:
-    """Does the job wait on a limit of its QOS or association? Then Slurm is working as it was set to."""
-    return _OWN_LIMIT.match(reason or "") is not None
 
 
 def is_eligible(job: Job) -> bool:
@@ -57,12 +48,41 @@ def is_eligible(job: Job) -> bool:
     return job.state == "PENDING" and not _is_blocked(job.reason or "")
 
 
-class StallRules:
-    def __init__(self, limits: StallLimits) -> None:
-        self.limits = limits
-        self.silent_nodes: Set[str] = frozenset()
+class JobWatcher:
+    def __init__(
+        self, index: JobIndex, events: JobEvents, limits: StallLimits, silent_nodes: frozenset[str]
+    ) -> None:
+        self._index, self._events = index, events
+        self._silent_nodes = silent_nodes
+        self.set_limits(limits)
 
-    def review(self, entry: TrackedJob, now: int) -> list[StallChange]:
+    def set_limits(self, limits: StallLimits) -> None:
+        self._limits = limits
+        for entry in self._index.entries.live.each_to_change():
+            # A trial on a copy finds when the next record must be read, and gives no event now.
+            trial = structs.replace(entry, timers=tuple(map(copy.copy, entry.timers)))
+            changes = self._update_timers(trial, entry.observed_at)
+            entry.due = 0 if changes or len(trial.timers) != len(entry.timers) else trial.due
+            if (warning_due := self._time_warning_due(entry)) is not None:
+                entry.due = min(entry.due, warning_due)
+        self._index.retimed()
+
+    def review(self, entry: TrackedJob, snapshot: Snapshot) -> None:
+        """Look at a job whose record has just been read. The entry must have been lifted."""
+        job, now = entry.job, snapshot.time
+        changes = self._update_timers(entry, now)
+        usage = job.usage
+        if usage and usage.disk_read_bytes is not None and usage.disk_written_bytes is not None:
+            readings = (usage.disk_read_bytes, usage.disk_written_bytes)
+            changes += self._take_readings(entry, "no_io", readings, now)
+        if changes:
+            self._events.stall_changes(entry, snapshot, changes)
+        if job.state == "RUNNING":
+            self._check_time(entry, snapshot)
+            if usage and usage.max_rss_bytes:
+                self._check_memory(entry, usage.max_rss_bytes, snapshot)
+
+    def _update_timers(self, entry: TrackedJob, now: int) -> list[StallChange]:
         """Bring the entry's timers up to date with its record."""
         if entry.job.state in END_STATES:
             entry.timers, entry.due = (), NEVER  # a job that ends just ends
@@ -70,7 +90,7 @@ class StallRules:
         holding = self._conditions(entry, now)
         if not entry.timers and len(holding) < 2:  # nearly every job: at most a deadline, and far off
             reason, since = holding.popitem() if holding else (_SELF_TIMED[0], NEVER)
-            limit = getattr(self.limits, reason)
+            limit = getattr(self._limits, reason)
             entry.due = NEVER if limit is None else since + int(limit)
             if reason in _SELF_TIMED and entry.due > now:
                 return []
@@ -80,7 +100,7 @@ class StallRules:
         timers: list[StallTimer] = []
         due = NEVER
         for reason, since in holding.items():
-            limit = getattr(self.limits, reason)
+            limit = getattr(self._limits, reason)
             if limit is None:
                 before.pop(reason, None)
                 continue
@@ -120,7 +140,7 @@ class StallRules:
                     holding["pending_too_long"] = since
             elif job.reason == "DependencyNeverSatisfied":
                 holding["dependency_never_satisfied"] = now
-            elif is_held_after_failure(job.reason or ""):
+            elif _is_held_after_failure(job.reason or ""):
                 holding["held_after_failure"] = now
         elif job.state == "RUNNING":
             if job.reason == "Prolog":
@@ -128,18 +148,18 @@ class StallRules:
             if job.time_limit_seconds and job.run_time_seconds is not None:
                 left = job.time_limit_seconds - job.run_time_seconds + entry.clock_steps
                 holding["over_time_limit"] = (job.captured_at or entry.observed_at) + left + 1
-            if self.silent_nodes and self.is_on_silent_node(job):
+            if self._silent_nodes and self._is_on_silent_node(job):
                 holding["node_not_responding"] = now
         elif job.state in _STATE_REASONS:
             holding[_STATE_REASONS[job.state]] = now
-        window = self.limits.requeue_loop
+        window = self._limits.requeue_loop
         is_repeating = len(entry.requeues) >= REQUEUES_IN_A_LOOP and not job.is_cron
         if is_repeating and window and now - entry.requeues[0] <= window:
             holding["requeue_loop"] = entry.requeues[0]
         return holding
 
-    def is_on_silent_node(self, job: Job) -> bool:
-        return not self.silent_nodes.isdisjoint(hosts(job.node_list or ""))
+    def _is_on_silent_node(self, job: Job) -> bool:
+        return not self._silent_nodes.isdisjoint(hosts(job.node_list or ""))
 
     @staticmethod
     def _is_moving(job: Job, timer: StallTimer) -> bool:
@@ -153,11 +173,11 @@ class StallRules:
             not was_waiting and job.reason in ("BeginTime", "Dependency")
         )
 
-    def measure(
+    def _take_readings(
         self, entry: TrackedJob, reason: str, readings: tuple[int, ...], now: int
     ) -> list[StallChange]:
         """Take new readings of a running job's counters. Only readings start or end such a stall."""
-        limit = getattr(self.limits, reason)
+        limit = getattr(self._limits, reason)
         if limit is None or entry.job.state != "RUNNING" or entry.phase:
             return []
         timer = next((timer for timer in entry.timers if timer.reason == reason), None)
@@ -171,17 +191,91 @@ class StallRules:
         entry.timers = (*others, StallTimer(reason, now, False, readings))
         return [(False, timer)] if timer and timer.announced else []
 
-    def retime(self, entry: TrackedJob) -> None:
-        """After a restart or new limits: when the next record must be read, with no event now."""
-        trial = structs.replace(entry, timers=tuple(map(copy.copy, entry.timers)))
-        changes = self.review(trial, entry.observed_at)
-        entry.due = 0 if changes or len(trial.timers) != len(entry.timers) else trial.due
+    def _time_warning_due(self, entry: TrackedJob) -> int | None:
+        job, share = entry.job, self._limits.near_limit
+        limit, used = job.time_limit_seconds, job.run_time_seconds
+        if job.state != "RUNNING" or not share or not limit or used is None or used >= limit:
+            return None
+        if entry.phase or "time" in entry.near_limits:
+            return None
+        return (job.captured_at or entry.observed_at) + round(share * limit) - used
 
-    @staticmethod
-    def postpone(entry: TrackedJob, blind_seconds: int, clock_step: int) -> bool:
-        """Stop the timers for an outage, and carry them over a jump of the clock. Did any change?"""
-        running = [timer for timer in entry.timers if not timer.announced]
-        for timer in running:
-            timer.since += blind_seconds + clock_step
-        entry.clock_steps = max(0, entry.clock_steps + clock_step)
-        return bool(running or clock_step)
+    def _check_time(self, entry: TrackedJob, snapshot: Snapshot) -> None:
+        job, due = entry.job, self._time_warning_due(entry)
+        if due is None:
+            return
+        if due > (job.captured_at or entry.observed_at):
+            entry.due = min(entry.due, due)
+        else:
+            entry.near_limits += ("time",)
+            self._events.near_limit(
+                job, snapshot, "time", job.time_limit_seconds or 0, job.run_time_seconds or 0
+            )
+
+    def _check_memory(self, entry: TrackedJob, used: int, snapshot: Snapshot) -> None:
+        limit, share = entry.job.memory_bytes, self._limits.near_limit
+        if share and limit and used >= share * limit and "memory" not in entry.near_limits:
+            entry.near_limits += ("memory",)
+            self._events.near_limit(entry.job, snapshot, "memory", limit, used)
+
+    def running(self, source: str, user: str | None = None) -> list[str]:
+        """The keys of the jobs worth measuring."""
+        listers = {name for name in self._index.listings if source_of(name) == source}
+        entries = (e for e in self._index.entries.live.peek_all() if e.state == "RUNNING" and not e.phase)
+        return [e.key for e in entries if user in (None, e.job.user) and not listers.isdisjoint(e.listers)]
+
+    def measure(self, reason: str, readings: Mapping[str, tuple[int, ...]], snapshot: Snapshot) -> None:
+        """Take readings of progress, by entry key."""
+        for key, counters in readings.items():
+            if entry := self._index.entries.live.get(key):
+                self._index.lift(entry)
+                changes = self._take_readings(entry, reason, counters, snapshot.time)
+                self._events.stall_changes(entry, snapshot, changes)
+                self._index.place(entry)
+
+    def measure_memory(self, used: Mapping[str, int], snapshot: Snapshot) -> None:
+        """Take the bytes that running jobs hold, by entry key."""
+        for key, amount in used.items():
+            entry = self._index.entries.live.get(key)
+            if entry and entry.state == "RUNNING" and not entry.phase:
+                self._check_memory(entry, amount, snapshot)
+                self._index.entries.put(key, entry)
+
+    def set_silent_nodes(self, names: frozenset[str], snapshot: Snapshot) -> None:
+        self._silent_nodes = names
+        live = self._index.entries.live
+        for key in [entry.key for entry in live.peek_all() if self._has_node_news(entry)]:
+            entry = live[key]
+            self._index.lift(entry)
+            self._events.stall_changes(entry, snapshot, self._update_timers(entry, snapshot.time))
+            self._check_time(entry, snapshot)
+            self._index.place(entry)
+
+    def _has_node_news(self, entry: TrackedJob) -> bool:
+        if entry.state != "RUNNING":
+            return False
+        has_timer = any(timer.reason == "node_not_responding" for timer in entry.timers)
+        return self._is_on_silent_node(entry.job) != has_timer
+
+    def forget_silent_nodes(self, still_silent: frozenset[str]) -> None:
+        """Drop the stalls of nodes that are not followed. Nothing has recovered, so there is no event."""
+        self._silent_nodes = still_silent
+        for entry in list(self._index.with_gauges.values()):
+            kept = tuple(timer for timer in entry.timers if timer.reason != "node_not_responding")
+            if kept != entry.timers and not self._is_on_silent_node(entry.job):
+                self._index.lift(entry)
+                entry.timers = kept
+                self._index.place(entry)
+
+    def postpone(self, lister: str, blind_seconds: int, clock_step: int) -> None:
+        """Stop a lister's timers for an outage, and carry them over a jump of the clock."""
+        entries, members = self._index.entries.live, self._index.listing(lister).members
+        for key in list(members) if clock_step else members.keys() & self._index.with_gauges:
+            entry = entries[key]
+            running = [timer for timer in entry.timers if not timer.announced]
+            for timer in running:
+                timer.since += blind_seconds + clock_step
+            if running or clock_step:
+                entry.clock_steps, entry.due = max(0, entry.clock_steps + clock_step), 0
+                self._index.entries.put(key, entry)
+        self._index.retimed()
