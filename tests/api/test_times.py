@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from jobtail.api.filters import read_filter
+from jobtail.model.filter import read_filter
 from jobtail.model.times import iso, parse_time, unix_time
 
 NOW = unix_time("2026-03-11T14:20:00Z")

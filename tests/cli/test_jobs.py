@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from jobtail.api.filters import read_filter
 from jobtail.api.jobs import SORT_KEYS, count_states
 from jobtail.intake.files.capture import CaptureFeed
 from jobtail.machine import capture_zones
+from jobtail.model.filter import read_filter
 from jobtail.model.policy import Origin
 from jobtail.web.pages.api_jobs import jobs_reply
 from tests.support.commands import json_lines

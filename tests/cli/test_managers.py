@@ -10,6 +10,7 @@ from jobtail.api import managers
 from jobtail.model.managers import HISTORY_POINTS
 from tests.support.manager_logs import TransactionLog
 from tests.support.managers import listing, status
+from tests.support.questions import view_of
 from tests.support.slurm import T0, J
 
 
@@ -94,7 +95,10 @@ def test_each_run_of_a_name_can_be_reached(bench, ask):
 def test_a_long_run_s_history_is_thinned_evenly(bench):
     for minute in range(0, 3000, 2):
         bench.poll_catalog(minute, listing(status(minute, tasks_done=minute)))
-    times = [point.time for point in managers.counts_over_time(bench.store, *managers.all_runs(bench.store))]
+    times = [
+        point.time
+        for point in managers.counts_over_time(view_of(bench.store), *managers.all_runs(view_of(bench.store)))
+    ]
     assert (times[0], times[-1]) == (T0, T0 + 2998 * 60)
     assert len(times) <= HISTORY_POINTS + 1
     assert max(later - earlier for earlier, later in pairwise(times)) <= 30 * 60

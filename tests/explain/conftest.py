@@ -13,6 +13,7 @@ from jobtail.store import Store, StoreReader
 from jobtail.tracking.jobs.arrays import task_key
 from jobtail.tracking.jobs.causes import find_cause
 from jobtail.tracking.unit_of_work import UnitOfWork
+from tests.support.questions import view_of
 from tests.support.slurm import T0
 
 
@@ -50,7 +51,7 @@ class Records:
     def explain(self, job):
         self.commit()
         with closing(StoreReader.open(self.folder)) as reader:
-            return explain(reader, str(job), T0, asker="ann")
+            return explain(view_of(reader), str(job), T0, asker="ann")
 
     def why(self, job):
         told = self.explain(job)

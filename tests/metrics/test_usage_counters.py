@@ -2,8 +2,8 @@
 
 import pytest
 
-from jobtail.api.filters import Filter
 from jobtail.api.report import report
+from jobtail.model.filter import Filter
 from jobtail.model.limits import SERIES_PER_METRIC
 from tests.support import samples
 from tests.support.replaying import Bench, accounts

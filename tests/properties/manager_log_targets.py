@@ -9,6 +9,7 @@ from jobtail.words import events as wording
 from tests.support import CAPTURES
 from tests.support.manager_logs import TransactionLog, performance_log
 from tests.support.managers import listing, status
+from tests.support.questions import view_of
 from tests.support.replaying import Bench
 
 
@@ -20,8 +21,8 @@ def manager_logs(data):
     assert all(wording.headline(event).isprintable() for event in bench.events)
     bench.metrics()
     bench.restart()  # what was stored must load
-    for stored in all_runs(bench.store):
-        explain_run(bench.store, stored, bench.now)
+    for stored in all_runs(view_of(bench.store)):
+        explain_run(view_of(bench.store), stored, bench.now)
         log = stored.run.log
         assert log is None or min(log.waiting, log.running, log.workers, log.looping_count) >= 0
 

@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 
 from jobtail.model.errors import StoreError
-from jobtail.store import EventFilter, Store, StoreReader
+from jobtail.model.filter import Filter
+from jobtail.store import Store, StoreReader
 from jobtail.store.backup import back_up
 from tests.store.conftest import day_of_jobs
 from tests.support import story, until
@@ -44,7 +45,7 @@ def test_with_no_write_ahead_log_a_backup_replaces_the_last(tmp_path, no_log):
         for day in (0, 1):
             bench.replay(day_of_jobs(day))
             back_up(store.path, tmp_path / "copy/jobtail.db")
-            assert list(StoreReader.open(tmp_path / "copy").events(EventFilter())) == bench.events
+            assert list(StoreReader.open(tmp_path / "copy").events(Filter())) == bench.events
     assert [path.name for path in (tmp_path / "copy").iterdir()] == ["jobtail.db"]
 
 

@@ -7,14 +7,15 @@ from contextlib import closing
 import pytest
 
 from benchmarks.big_store import BIG_ARRAY_FAILURES, big_array_id, build_store
-from jobtail.api.filters import Filter
 from jobtail.api.jobs import job_condition
 from jobtail.api.status import read_status
-from jobtail.model.times import iso
+from jobtail.model.filter import Filter, JobId, read_job_id
+from jobtail.model.times import unix_time
 from jobtail.model.tracked import NEVER
-from jobtail.store import EventFilter, Store, StoreReader, writer
+from jobtail.store import Store, StoreReader, writer
 from jobtail.store.event_index import BLOCK
 from tests.support import story
+from tests.support.questions import view_of
 from tests.support.replaying import Bench
 from tests.support.slurm import T0, J, dump
 
@@ -42,35 +43,35 @@ def random_filter(pick, events):
         "states": ((one["to"],), lambda e: e["to"] == one["to"]),
         "causes": ((cause,), lambda e: e.get("cause") == cause),
         "failed": (True, lambda e: e["to"] not in ("PENDING", "RUNNING", "COMPLETED")),
-        "since": (one["time"], lambda e: e["time"] >= one["time"]),
-        "until": (other["time"], lambda e: e["time"] < other["time"]),
-        "job": (one["job_id"], lambda e: one["job_id"] in (e["job_id"], e.get("array_job_id"))),
+        "since": (unix_time(one["time"]), lambda e: e["time"] >= one["time"]),
+        "until": (unix_time(other["time"]), lambda e: e["time"] <= other["time"]),
+        "jobs": ((JobId(one["job_id"]),), lambda e: one["job_id"] in (e["job_id"], e.get("array_job_id"))),
     }
     chosen = pick.sample(sorted(fields), pick.randint(1, 3))
-    wanted = EventFilter(**{name: fields[name][0] for name in chosen})
+    wanted = Filter(**{name: fields[name][0] for name in chosen})
     return wanted, [event for event in events if all(fields[name][1](event) for name in chosen)]
 
 
 def test_random_filters_agree_with_a_plain_reading(folders):
     reader, pick, found = StoreReader.open(folders[FEW]), random.Random(1), 0
-    events = list(reader.events(EventFilter()))
+    events = list(reader.events(Filter()))
     for _ in range(60):
         wanted, expected = random_filter(pick, events)
         found += bool(expected)
-        assert list(reader.events(wanted)) == expected
+        assert list(reader.events(wanted)) == expected == list(filter(wanted.matches, events))
         assert reader.page(wanted, limit=5, before=NEVER)[0] == expected[::-1][:5]
     assert found > 30
 
 
 def test_events_by_time_agree_with_a_plain_sorting(folders):
     reader, pick = StoreReader.open(folders[FEW]), random.Random(2)
-    events = list(reader.events(EventFilter()))
+    events = list(reader.events(Filter()))
 
     def place(event):
         return event["time"], event["id"]
 
     assert sorted(events, key=place) != events
-    for wanted, expected in [(EventFilter(), events)] * 10 + [random_filter(pick, events) for _ in range(40)]:
+    for wanted, expected in [(Filter(), events)] * 10 + [random_filter(pick, events) for _ in range(40)]:
         start, expected = pick.choice(events), sorted(expected, key=place)
         older = [event for event in expected if place(event) < place(start)]
         newer = [event for event in expected if place(event) > place(start)]
@@ -89,11 +90,11 @@ def test_failed_jobs_are_found_through_their_index(folders):
 
 def test_a_limit_counts_only_the_events_of_the_task_asked_for(folders):
     reader, array = StoreReader.open(folders[MANY]), big_array_id(MANY)
-    assert story(reader.page(EventFilter(job=f"{array}_1300"), limit=2)[0]) == [
+    assert story(reader.page(Filter(jobs=(read_job_id(f"{array}_1300"),)), limit=2)[0]) == [
         f"{array}_1300 >PENDING",
         f"{array}_1300 PENDING>RUNNING",
     ]
-    failures, more = reader.page(EventFilter(job=str(array), failed=True), limit=5)
+    failures, more = reader.page(Filter(jobs=(read_job_id(str(array)),), failed=True), limit=5)
     assert ([int(event["array_tasks"]) for event in failures], more) == (list(BIG_ARRAY_FAILURES), None)
 
 
@@ -119,16 +120,16 @@ def steps(monkeypatch):
 @pytest.mark.parametrize(
     "wanted",
     [
-        EventFilter(user="nobody"),
-        EventFilter(kinds=("source_down",)),
-        EventFilter(job="7"),
-        EventFilter(cluster="elsewhere"),
-        EventFilter(names=("other*",)),
-        EventFilter(nodes=("gpu01",)),
-        EventFilter(causes=("preempted",)),
-        EventFilter(stalled=True),
-        EventFilter(since=iso(T0 + 1)),
-        EventFilter(user="user007", accounts=("group08",)),
+        Filter(users=("nobody",)),
+        Filter(kinds=("source_down",)),
+        Filter(jobs=(read_job_id("7"),)),
+        Filter(cluster="elsewhere"),
+        Filter(names=("other*",)),
+        Filter(nodes=("gpu01",)),
+        Filter(causes=("preempted",)),
+        Filter(stalled=True),
+        Filter(since=T0 + 1),
+        Filter(users=("user007",), accounts=("group08",)),
     ],
 )
 def test_a_filter_that_matches_nothing_does_not_grow_with_the_history(folders, steps, wanted):
@@ -144,7 +145,7 @@ def test_a_user_and_a_kind_that_never_meet_read_no_block(store, steps):
     reader = StoreReader.open(store.path.parent)
 
     def stalls(user):
-        return story(reader.page(EventFilter(user=user, kinds=("job_stalled",)))[0])
+        return story(reader.page(Filter(users=(user,), kinds=("job_stalled",)))[0])
 
     assert (stalls("bob"), stalls("alice")) == (["1 stalled dependency_never_satisfied"], [])
     assert steps(lambda: stalls("alice")) < BLOCK
@@ -157,7 +158,7 @@ def test_what_only_other_users_have_reads_no_block(store, steps, other):
     reader = StoreReader.open(store.path.parent)
 
     def found(user):
-        return [event["job_id"] for event in reader.page(EventFilter(user=user, **other))[0]]
+        return [event["job_id"] for event in reader.page(Filter(users=(user,), **other))[0]]
 
     assert (found("bob"), found("alice")) == (["1"], [])
     assert steps(lambda: found("alice")) < BLOCK
@@ -170,6 +171,6 @@ def test_neither_a_start_nor_the_status_grows_with_the_history(folders, steps, m
         with closing(Store.open(folder)) as store:
             assert "jobtail_jobs{" in Bench(store).metrics()
             assert not store.prune(0, 2**30)
-            assert sum(read_status(store).jobs["default"].values()) == 30
+            assert sum(read_status(view_of(store)).jobs["default"].values()) == 30
 
     assert steps(lambda: start(folders[MANY])) < 1.2 * steps(lambda: start(folders[FEW]))

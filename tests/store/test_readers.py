@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from jobtail.store import EventFilter, Store, StoreReader, writer
+from jobtail.model.filter import Filter
+from jobtail.store import Store, StoreReader, writer
 from tests.support.replaying import Bench
 from tests.support.slurm import J, dump
 
@@ -24,7 +25,7 @@ def add_job(bench):
 
 
 def sizes(reader):
-    return len(reader.jobs("1")), len(list(reader.events(EventFilter()))), reader.last_event_id()
+    return len(reader.jobs("1")), len(list(reader.events(Filter()))), reader.last_event_id()
 
 
 @pytest.mark.parametrize("commits", [1, 20])

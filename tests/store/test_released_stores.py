@@ -8,9 +8,10 @@ import pytest
 
 from jobtail.intake.files.tail import Stat, Tail
 from jobtail.machine import capture_zones
+from jobtail.model.filter import Filter
 from jobtail.model.policy import Origin
 from jobtail.notify.place import Place
-from jobtail.store import EventFilter, Store
+from jobtail.store import Store
 from jobtail.store.schema import FILE_NAME, VERSION
 from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, samples, story
 from tests.support.commands import json_lines
@@ -48,7 +49,7 @@ def test_a_released_store_opens_whole_and_goes_on(tmp_path, version):
     events = json_lines((FOLDER / f"version-{version}.events.jsonl").read_text())
     with closing(Store.open(tmp_path)) as store:
         bench = Bench(store)
-        assert list(store.events(EventFilter())) == events
+        assert list(store.events(Filter())) == events
         assert list(filter(None, samples(bench.metrics(), "jobtail_job_exits_total"))) == [1, 1]
         assert samples(bench.metrics(), "jobtail_job_stalled_since_timestamp_seconds") == [T0]
         assert tail_of(bench).cursors["/captures/page.txt"].read_to == len(JOB_PAGE.encode())

@@ -7,9 +7,10 @@ from benchmarks.big_store import build_store
 from jobtail.intake.pruning import Pruner
 from jobtail.model.attempts import Attempt
 from jobtail.model.changes import Changes
+from jobtail.model.filter import Filter
 from jobtail.model.records import Job
 from jobtail.model.times import DAY
-from jobtail.store import EventFilter, Store, retention
+from jobtail.store import Store, retention
 from jobtail.store.event_index import BLOCK
 from tests.store.conftest import day_of_jobs
 from tests.support import samples
@@ -27,7 +28,7 @@ def test_retention_bounds_the_file_and_repeats_nothing(store, days_kept, max_byt
         bench.pipeline.commit()
         while store.prune(bench.now - days_kept * DAY, max_bytes):
             pass
-    kept = [event["id"] for event in store.events(EventFilter())]
+    kept = [event["id"] for event in store.events(Filter())]
     assert 200 <= len(kept) <= 800
     assert kept == list(range(4001 - len(kept), 4001))
 

@@ -10,7 +10,8 @@ from jobtail.filesystems import filesystem_type
 from jobtail.intake.pipeline import Pipeline
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
-from jobtail.store import EventFilter, Store, StoreReader, writer
+from jobtail.model.filter import Filter
+from jobtail.store import Store, StoreReader, writer
 from jobtail.store.event_index import BLOCK
 from tests.store.conftest import day_of_jobs
 from tests.support import story, until
@@ -97,7 +98,7 @@ def test_a_failed_write_is_tried_again_whole(store):
 
     def make_room(error):
         failures.append(str(error))
-        assert list(store.events(EventFilter())) == []
+        assert list(store.events(Filter())) == []
         store.rows(limit.format(10**6))
 
     store.rows(limit.format(1))
@@ -105,7 +106,7 @@ def test_a_failed_write_is_tried_again_whole(store):
     bench.replay(day_of_jobs(0))
     assert len(failures) == 1
     assert "the disk is full" in failures[0]
-    assert [event["id"] for event in store.events(EventFilter())] == list(range(1, 201))
+    assert [event["id"] for event in store.events(Filter())] == list(range(1, 201))
     assert store.rows("SELECT count(*) FROM jobs") == [(200,)]
 
 
@@ -129,7 +130,7 @@ def test_where_the_folder_cannot_be_locked_only_the_last_daemon_writes(tmp_path,
             with pytest.raises(StoreError, match="has taken over"):
                 old.replay(dump(1, J(1), J(3)))
             assert "has taken over" in first.why_lost()
-            assert story(second.events(EventFilter())) == ["1 >RUNNING", "2 >RUNNING"]
+            assert story(second.events(Filter())) == ["1 >RUNNING", "2 >RUNNING"]
 
 
 def test_a_store_that_is_moved_away_takes_no_commit_until_it_is_back(store, tmp_path):
@@ -171,7 +172,7 @@ def test_a_damaged_event_is_named_as_damage_and_does_not_stop_intake(store, body
     bench.replay(dump(0, J(1)))
     store.rows(f"UPDATE events SET body = {body}")
     with pytest.raises(StoreError, match="is damaged"):
-        store.page(EventFilter())
+        store.page(Filter())
     assert len(bench.replay(dump(1, *map(J, range(1, BLOCK + 2))))) == BLOCK
 
 

@@ -13,13 +13,14 @@ import pytest
 from msgspec import to_builtins
 
 from jobtail.api.events import job_histories
-from jobtail.api.filters import JobId
 from jobtail.api.status import read_status
-from jobtail.store import EventFilter, Store, StoreReader
+from jobtail.model.filter import Filter, JobId
+from jobtail.store import Store, StoreReader
 from tests.store.busy_day import CROWD, RELEASED, north, settings, south
 from tests.support import require, story, until
 from tests.support.commands import jobtail, json_lines
 from tests.support.process import RunningDaemon
+from tests.support.questions import view_of
 from tests.support.replaying import Bench
 from tests.support.web_server import WebServer
 
@@ -67,7 +68,7 @@ def events(state):
 
 def assert_whole(state, events):
     with closing(Store.open(state)) as store:
-        assert list(store.events(EventFilter())) == events
+        assert list(store.events(Filter())) == events
         assert store.rows("SELECT count(*), sum(in_queue) FROM jobs") == [(len(CROWD) + 11, 5)]
         assert store.rows("SELECT count(*) FROM attempts") == [(len(CROWD) + 6,)]
         assert store.rows("PRAGMA integrity_check") == [("ok",)]
@@ -129,13 +130,15 @@ def test_the_daemon_sends_what_was_undelivered_and_repeats_nothing(state, events
 def test_a_reader_sees_what_the_release_saw_and_changes_nothing(state, events):
     with closing(StoreReader.open(state)) as reader:
         released = json.loads((RELEASED / "version-1-busy.status.json").read_text())
-        status = to_builtins(read_status(reader))
+        status = to_builtins(read_status(view_of(reader)))
         for old, new in zip(released.pop("sources"), status["sources"], strict=True):
             assert old.items() <= new.items()
         for old, new in zip(released.pop("managers"), status["managers"], strict=True):
             assert old.items() <= new.items()
         assert {key: status[key] for key in released} == released
-        assert [history.events[0]["name"] for history in job_histories(reader, JobId("1"), "north")] == [
+        assert [
+            history.events[0]["name"] for history in job_histories(view_of(reader), JobId("1"), "north")
+        ] == [
             "second",
             "work",
         ]
@@ -149,9 +152,9 @@ def test_a_reader_sees_what_the_release_saw_and_changes_nothing(state, events):
 def test_a_reader_knows_when_an_older_store_was_written(state):
     reader = StoreReader.open(state)
     assert reader.clusters() == ["north", "south"]
-    assert read_status(reader).written_at == reader.written_at()
+    assert read_status(view_of(reader)).written_at == reader.written_at()
     assert reader.written_at() >= sql(state, "SELECT max(recorded_at) FROM events")[0][0]
-    assert story(reader.events(EventFilter(users=("carol",), cluster="north"))) == ["9 >FAILED"]
+    assert story(reader.events(Filter(users=("carol",), cluster="north"))) == ["9 >FAILED"]
 
 
 def test_an_open_reader_follows_an_upgrade(state):
@@ -174,7 +177,7 @@ def test_an_upgrade_that_is_killed_again_and_again_loses_nothing(state, events, 
         run = subprocess.run([sys.executable, "-c", KILLED_UPGRADE, state, str(last_step), journal])
         assert run.returncode == -signal.SIGKILL
         assert max(path.stat().st_size for path in state.glob("*-[wj]*")) > 0
-        assert list(StoreReader.open(state).events(EventFilter())) == events
+        assert list(StoreReader.open(state).events(Filter())) == events
         assert sql(state, "PRAGMA user_version") == [(1,)]
     assert_whole(state, events)
 

@@ -5,7 +5,8 @@ from contextlib import closing
 
 from jobtail.config import load_config
 from jobtail.daemon import Daemon
-from jobtail.store import EventFilter, StoreReader
+from jobtail.model.filter import Filter
+from jobtail.store import StoreReader
 from tests.support import samples, story, until
 
 
@@ -31,7 +32,7 @@ class InProcessDaemon:
 
     def events(self):
         with closing(StoreReader.open(self.state_dir)) as store:
-            return list(store.events(EventFilter()))
+            return list(store.events(Filter()))
 
     def story(self):
         return story(self.events())

@@ -10,7 +10,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from jobtail.store import EventFilter, StoreReader
+from jobtail.model.filter import Filter
+from jobtail.store import StoreReader
 
 
 def free_port() -> int:
@@ -91,7 +92,7 @@ class RunningDaemon:
 
     def events(self):
         with closing(StoreReader.open(self.state_dir)) as store:
-            return list(store.events(EventFilter()))
+            return list(store.events(Filter()))
 
     def get(self, path, **headers):
         if self._wrapper[:1] == ("nsenter",):

@@ -9,8 +9,9 @@ from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.runner import Runner
 from jobtail.intake.scheduler import assignments, configure
 from jobtail.metrics import MetricsPage
+from jobtail.model.filter import Filter
 from jobtail.model.policy import StallLimits
-from jobtail.store import EventFilter, Store
+from jobtail.store import Store
 from jobtail.threads import SerialExecutor
 
 
@@ -63,7 +64,7 @@ class Stepper:
                 self._woken.pop(name, None)
                 pause = await runner.collect_once(is_due)
                 self._due_at[name] = self._seconds + pause if is_due else self._due_at[name]
-        events = list(self.pipeline.store.events(EventFilter(), self._told))
+        events = list(self.pipeline.store.events(Filter(), self._told))
         self._told = events[-1]["id"] if events else self._told
         return events
 

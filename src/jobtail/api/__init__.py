@@ -1,4 +1,4 @@
-"""Questions put to the store. The commands, the pages and the API all ask here, so they cannot disagree.
+"""Every question that a command, a page or a message can ask, each in a module of its own.
 
-A query reads only what is committed, and filters before it limits.
+question.py says what a question is, view.py what a viewer may see, and client.py how to ask.
 """

@@ -5,10 +5,10 @@ from typing import Self
 
 from msgspec import Struct, json
 
-from jobtail.api.filters import Filter
+from jobtail.api.view import View
+from jobtail.model.filter import Filter
 from jobtail.model.hostlist import hosts
 from jobtail.model.states import UNSUCCESSFUL_ENDS
-from jobtail.store import StoreReader
 
 
 class Where(Struct, frozen=True):
@@ -47,10 +47,10 @@ def unsuccessful(where: Where) -> Where:
     return where.also(f"state IN ({quoted(UNSUCCESSFUL_ENDS)})")
 
 
-def node_lists(store: StoreReader, table: str, where: Where, nodes: Collection[str]) -> list[str]:
+def node_lists(view: View, table: str, where: Where, nodes: Collection[str]) -> list[str]:
     """The node lists in these rows that hold any of the nodes. Each is spelled out only once."""
     wanted = set(nodes)
-    lists = store.rows(f"SELECT DISTINCT node_list FROM {table} WHERE {where.sql}", where.values)
+    lists = view.rows(f"SELECT DISTINCT node_list FROM {table} WHERE {where.sql}", where.values)
     return [text for (text,) in lists if text and not wanted.isdisjoint(hosts(text))]
 
 

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobtail.api import why
-from jobtail.api.filters import JobId
 from jobtail.api.job_lookup import find_named
+from jobtail.api.view import View
+from jobtail.model.filter import JobId
 from jobtail.model.states import END_STATES, WAITING_STATES
-from jobtail.store import StoreReader
 from jobtail.store.job_rows import StoredJob
 
 MOST_JOBS_FOLLOWED = 2_000
@@ -36,15 +36,15 @@ class Chain(NamedTuple):
     is_cut: bool  # there were more jobs than MOST_JOBS_FOLLOWED
 
 
-def follow(store: StoreReader, stored: StoredJob) -> Chain | None:
-    direct = list(_unmet(store, stored))
+def follow(view: View, stored: StoredJob) -> Chain | None:
+    direct = list(_unmet(view, stored))
     paths: deque[tuple[Link, ...]] = deque((link,) for link in direct)
     seen = {link.target for link in direct}
     roots: list[tuple[Link, ...]] = []
     while paths and len(seen) <= MOST_JOBS_FOLLOWED:
         path = paths.popleft()
         parent = path[-1].job
-        further = list(_unmet(store, parent)) if parent and _is_held_back(parent) else []
+        further = list(_unmet(view, parent)) if parent and _is_held_back(parent) else []
         if not further:
             roots.append(path)
         for link in further:
@@ -74,25 +74,25 @@ def _mildness(path: tuple[Link, ...]) -> int:
     return 1 if root.state in END_STATES else 2 if root.state in WAITING_STATES else 3
 
 
-def _unmet(store: StoreReader, stored: StoredJob) -> Iterator[Link]:
+def _unmet(view: View, stored: StoredJob) -> Iterator[Link]:
     array = stored.entry.job.array
     for kind, targets in _CLAUSE.findall(stored.entry.job.dependency or ""):
-        if kind == "singleton" and (ahead := why.namesake_ahead(store, stored)):
+        if kind == "singleton" and (ahead := why.namesake_ahead(view, stored)):
             yield Link(kind, ahead.entry.public_id, False, ahead)
         for job_id, task, mark in _TARGET.findall(targets):
             if kind == "aftercorr" and array and array.tasks.isdecimal():
                 task = array.tasks
-            parent = _parent(store, stored.cluster, job_id, task)
+            parent = _parent(view, stored.cluster, job_id, task)
             # The text can be older than the parent's end.
             is_met = parent and parent.state == "COMPLETED" and kind != "afternotok"
             if mark == "failed" or not is_met:
                 yield Link(kind, f"{job_id}_{task}" if task.isdecimal() else job_id, mark == "failed", parent)
 
 
-def _parent(store: StoreReader, cluster: str, job_id: str, task: str) -> StoredJob | None:
-    found = find_named(store, JobId(job_id), cluster)
+def _parent(view: View, cluster: str, job_id: str, task: str) -> StoredJob | None:
+    found = find_named(view, JobId(job_id), cluster)
     if not found:
         return None
     if task.isdecimal():
-        return why.task(store, found[0].submission, int(task))
-    return why.part_that_matters(store, found[0].submission)
+        return why.task(view, found[0].submission, int(task))
+    return why.part_that_matters(view, found[0].submission)

@@ -5,10 +5,9 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from jobtail.api.status import source_row
-from jobtail.model.changes import TOTALS_SPACE
+from jobtail.api.view import View
 from jobtail.model.stored import Health
 from jobtail.model.times import DAY, MINUTE
-from jobtail.store import StoreReader
 
 # Down: its last poll failed. Late: its next answer is overdue. Quiet: its files hold nothing recent.
 Standing: TypeAlias = Literal["up", "down", "late", "quiet"]
@@ -27,15 +26,15 @@ class SourceAge(Struct):
     misleads: bool  # what it last said could be taken for the present
 
 
-def source_ages(store: StoreReader, now: int, cluster: str | None = None) -> list[SourceAge]:
+def source_ages(view: View, now: int, cluster: str | None = None) -> list[SourceAge]:
     sources = {
         name: health
-        for name, health in sorted(store.space("source", Health).items())
+        for name, health in sorted(view.space("source", Health).items())
         if cluster in (None, health.cluster)
     }
     current = [health for health in sources.values() if _standing(health, now) == "up"]
     with_news = {health.cluster for health in current}
-    with_queue = {own for own, counts in store.space(TOTALS_SPACE, dict[str, int]).items() if counts}
+    with_queue = {own for own, counts in view.queue_totals().items() if counts}
     ages = []
     for name, health in sources.items():
         standing = _standing(health, now)
@@ -45,7 +44,7 @@ def source_ages(store: StoreReader, now: int, cluster: str | None = None) -> lis
             misleads = bool(health.last_dump) and _is_old(health.last_data, now)
         elif standing == "quiet":
             misleads = bool(health.last_dump) or health.cluster in with_queue
-        note = source_row(store, name, health).note
+        note = source_row(view, name, health).note
         ages.append(
             SourceAge(name, health.cluster, standing, note, health.last_success, _data_time(health), misleads)
         )

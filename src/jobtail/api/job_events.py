@@ -3,14 +3,14 @@
 from collections.abc import Collection
 
 from jobtail.api.conditions import Where
+from jobtail.api.view import View
 from jobtail.model.events import StoredEvent
 from jobtail.model.tasks import TaskSet
 from jobtail.model.tracked import NEVER
-from jobtail.store import StoreReader
 
 
 def latest_events(
-    store: StoreReader,
+    view: View,
     job_id: str,
     cluster: str | None,
     limit: int,
@@ -32,8 +32,8 @@ def latest_events(
         ways = [where.among("job_id", {job_id, *own_ids})]
     else:
         ways = [where.also("array_job_id = ?", job_id), where.also("job_id = ?", job_id)]
-    found: dict[int, bytes] = {}
+    found: dict[int, StoredEvent] = {}
     for way in ways:
-        query = f"SELECT id, body FROM events WHERE {way.sql} ORDER BY id DESC LIMIT ?"
-        found.update(store.rows(query, (*way.values, limit)))
-    return store.decode_events(found[number] for number in sorted(found)[-limit:])
+        events = view.events_where(f"{way.sql} ORDER BY id DESC LIMIT ?", (*way.values, limit))
+        found.update((event["id"], event) for event in events)
+    return [found[number] for number in sorted(found)[-limit:]]

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from jobtail.api.conditions import Where
-from jobtail.api.filters import JobId
 from jobtail.api.job_parts import Submission, read_task_lists, task_set, with_tasks
+from jobtail.api.view import View
 from jobtail.model.errors import JobtailError
+from jobtail.model.filter import JobId
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip, printable, suggest
-from jobtail.store import StoreReader
 
 _MOST_COMPONENTS = 128  # Slurm's limit for a heterogeneous job
 _TASK_ID_REACH = 100_000  # a task's own job id is looked for in the arrays up to this far below it
@@ -24,21 +24,19 @@ class NamedJob(NamedTuple):
     tasks: TaskSet | None  # None for all that it has
 
 
-def find_named(store: StoreReader, job: JobId, cluster: str | None) -> list[NamedJob]:
+def find_named(view: View, job: JobId, cluster: str | None) -> list[NamedJob]:
     """Every job that the id names, newest first."""
     found = []
-    for named in resolve(store, job, cluster):
+    for named in resolve(view, job, cluster):
         where = _selecting(named, cluster)
         query = f"SELECT DISTINCT cluster, incarnation FROM jobs WHERE {where.sql}"
-        found += [
-            NamedJob(Submission(named.id, *row), named.tasks) for row in store.rows(query, where.values)
-        ]
+        found += [NamedJob(Submission(named.id, *row), named.tasks) for row in view.rows(query, where.values)]
     return sorted(found, key=lambda named: -named.submission.incarnation)
 
 
-def find_newest(store: StoreReader, job: JobId, cluster: str | None) -> list[NamedJob]:
+def find_newest(view: View, job: JobId, cluster: str | None) -> list[NamedJob]:
     """The newest job of that id, or each of its components. Empty if there is none."""
-    found = find_named(store, job, cluster)
+    found = find_named(view, job, cluster)
     check_one_cluster(job, (named.submission.cluster for named in found))
     newest = {int(named.submission.public_id): named for named in reversed(found)}
     return [newest[number] for number in sorted(newest)]
@@ -51,13 +49,13 @@ def check_one_cluster(job: JobId, clusters: Iterable[str]) -> None:
         )
 
 
-def is_known(store: StoreReader, job: JobId, cluster: str | None) -> bool:
-    return any(_exists(store, _selecting(named, cluster)) for named in resolve(store, job, cluster))
+def is_known(view: View, job: JobId, cluster: str | None) -> bool:
+    return any(_exists(view, _selecting(named, cluster)) for named in resolve(view, job, cluster))
 
 
-def no_such_job(store: StoreReader, job: JobId, cluster: str | None) -> JobtailError:
+def no_such_job(view: View, job: JobId, cluster: str | None) -> JobtailError:
     """The error for an id that names nothing, with one that does."""
-    if job.tasks is not None and (whole := read_task_lists(store, _selecting(JobId(job.id), cluster))):
+    if job.tasks is not None and (whole := read_task_lists(view, _selecting(JobId(job.id), cluster))):
         lists = whole[max(whole, key=lambda submission: submission.incarnation)].values()
         if not (tasks := task_set(",".join(lists))):
             return JobtailError(f"job {job.id} is not an array; write its id alone, as {job.id}")
@@ -66,7 +64,7 @@ def no_such_job(store: StoreReader, job: JobId, cluster: str | None) -> JobtailE
             f"write one like {job.id}_{next(iter(tasks))}"
         )
     where = _in_cluster(cluster)
-    latest = store.rows(
+    latest = view.rows(
         f"SELECT public_id FROM jobs WHERE {where.sql} ORDER BY public_id DESC LIMIT 1", where.values
     )
     place = f" on {cluster}" if cluster else ""
@@ -77,21 +75,21 @@ def no_such_job(store: StoreReader, job: JobId, cluster: str | None) -> JobtailE
     )
 
 
-def check_cluster(store: StoreReader, cluster: str | None) -> None:
+def check_cluster(view: View, cluster: str | None) -> None:
     """A mistyped cluster is a ValueError, as it would otherwise look like an empty one."""
-    if cluster is not None and (known := sorted(store.clusters())) and cluster not in known:
+    if cluster is not None and (known := sorted(view.clusters())) and cluster not in known:
         raise ValueError(f"there is no cluster '{clip(printable(cluster), 60)}'; {suggest(cluster, known)}")
 
 
-def resolve(store: StoreReader, job: JobId, cluster: str | None) -> list[JobId]:
+def resolve(view: View, job: JobId, cluster: str | None) -> list[JobId]:
     """The ids under which the store holds a job: its own, its components', or its array's."""
     where = _in_cluster(cluster)
     if job.leader:
-        return [job] if _exists(store, _selecting(job, cluster)) else []
+        return [job] if _exists(view, _selecting(job, cluster)) else []
     if job.tasks is not None:
         return [job]
     number = int(job.id)
-    own = store.rows(
+    own = view.rows(
         f"SELECT het_job_id FROM jobs WHERE public_id = ? AND {where.sql} LIMIT 100", (number, *where.values)
     )
     if not own:
@@ -99,13 +97,13 @@ def resolve(store: StoreReader, job: JobId, cluster: str | None) -> list[JobId]:
         where = where.also("public_id BETWEEN ? AND ?", number - _TASK_ID_REACH, number)
         where = where.also("job_id = ? AND array_id IS NOT NULL AND task_count = 1", job.id)
         query = f"SELECT array_id, tasks FROM jobs WHERE {where.sql} ORDER BY public_id DESC LIMIT 1"
-        return [JobId(str(array), TaskSet.parse(task)) for array, task in store.rows(query, where.values)]
+        return [JobId(str(array), TaskSet.parse(task)) for array, task in view.rows(query, where.values)]
     if (job.id,) not in own:
         return [job]
     where = where.also(
         "public_id BETWEEN ? AND ? AND het_job_id = ?", number, number + _MOST_COMPONENTS, job.id
     )
-    components = store.rows(f"SELECT DISTINCT public_id FROM jobs WHERE {where.sql}", where.values)
+    components = view.rows(f"SELECT DISTINCT public_id FROM jobs WHERE {where.sql}", where.values)
     return [JobId(str(component)) for (component,) in components]
 
 
@@ -118,5 +116,5 @@ def _selecting(job: JobId, cluster: str | None) -> Where:
     return where.also("het_job_id = ?", job.leader) if job.leader else where
 
 
-def _exists(store: StoreReader, where: Where) -> bool:
-    return bool(store.rows(f"SELECT 1 FROM jobs WHERE {where.sql} LIMIT 1", where.values))
+def _exists(view: View, where: Where) -> bool:
+    return bool(view.rows(f"SELECT 1 FROM jobs WHERE {where.sql} LIMIT 1", where.values))

@@ -11,9 +11,9 @@ from typing import Final, NamedTuple
 from msgspec import Struct, json
 
 from jobtail.api.conditions import Where, quoted
+from jobtail.api.view import View
 from jobtail.model.states import END_STATES
 from jobtail.model.tasks import TaskSet
-from jobtail.store import StoreReader
 
 # The state of a job that left the queue with no end, where accounting does not know it either.
 VANISHED: Final = "VANISHED"
@@ -95,12 +95,12 @@ _SHARED = "CASE WHEN min({0}) < max({0}) THEN x'' ELSE min({0}) END"
 _BY_STATE = "GROUP BY +public_id, cluster, incarnation, state"
 
 
-def read_parts(store: StoreReader, where: Where, rest: str = "") -> list[JobPart]:
+def read_parts(view: View, where: Where, rest: str = "") -> list[JobPart]:
     query = f"SELECT {', '.join(_COLUMNS.values())} FROM jobs WHERE {where.sql} {rest}"
-    return _parts(store, query, where.values)
+    return _parts(view, query, where.values)
 
 
-def read_folded_parts(store: StoreReader, job: Submission, tests: Where) -> list[JobPart]:
+def read_folded_parts(view: View, job: Submission, tests: Where) -> list[JobPart]:
     """One part for each state, of the parts that pass the tests."""
     columns = ", ".join(_FOLDS.get(field, _SHARED).format(column) for field, column in _COLUMNS.items())
     where = job.where().also(f"+({tests.sql})", *tests.values)
@@ -110,33 +110,33 @@ def read_folded_parts(store: StoreReader, job: Submission, tests: Where) -> list
         f"{select} AND state = 'COMPLETED' GROUP BY public_id "
         f"UNION ALL {select} AND state != 'COMPLETED' GROUP BY state"
     )
-    return _parts(store, query, where.values * 2)
+    return _parts(view, query, where.values * 2)
 
 
-def _parts(store: StoreReader, query: str, values: tuple[object, ...]) -> list[JobPart]:
-    parts = [JobPart(*row) for row in store.rows(query, values)]
+def _parts(view: View, query: str, values: tuple[object, ...]) -> list[JobPart]:
+    parts = [JobPart(*row) for row in view.rows(query, values)]
     running = [(part, part.running_from) for part in parts if part.running_from]
-    seen = queues_seen_at(store) if running else {}
+    seen = queues_seen_at(view) if running else {}
     for part, since in running:
         part.run_time_seconds = max(part.run_time_seconds or 0, seen.get(part.cluster, 0) - since)
     return parts
 
 
-def queues_seen_at(store: StoreReader) -> dict[str, int]:
+def queues_seen_at(view: View) -> dict[str, int]:
     """By cluster, the time of the latest poll or dump. Nothing is known of a job after that."""
     from jobtail.model.stored import Health
 
     seen: dict[str, int] = {}
-    for health in store.space("source", Health).values():
+    for health in view.space("source", Health).values():
         seen[health.cluster] = max(seen.get(health.cluster, 0), health.polled_at or health.last_dump or 0)
     return seen
 
 
-def read_task_lists(store: StoreReader, where: Where) -> dict[Submission, dict[str, str]]:
+def read_task_lists(view: View, where: Where) -> dict[Submission, dict[str, str]]:
     """Only the `tasks` of each folded part, by state."""
     query = f"SELECT public_id, cluster, incarnation, state, group_concat(tasks) FROM jobs WHERE {where.sql}"
     found: dict[Submission, dict[str, str]] = {}
-    for public_id, cluster, incarnation, state, tasks in store.rows(f"{query} {_BY_STATE}", where.values):
+    for public_id, cluster, incarnation, state, tasks in view.rows(f"{query} {_BY_STATE}", where.values):
         found.setdefault(Submission(str(public_id), cluster, incarnation), {})[state] = tasks or ""
     return found
 

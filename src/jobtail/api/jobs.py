@@ -13,7 +13,6 @@ from typing import Final
 from msgspec import Struct
 
 from jobtail.api.conditions import Where, matching, node_lists, unsuccessful
-from jobtail.api.filters import Filter
 from jobtail.api.job_lookup import NamedJob, resolve
 from jobtail.api.job_parts import (
     HAS_ENDED,
@@ -28,11 +27,12 @@ from jobtail.api.job_parts import (
     with_tasks,
 )
 from jobtail.api.job_rows import JobRow, array_row, part_row, task_rows
+from jobtail.api.view import View
+from jobtail.model.filter import Filter
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip, printable, suggest
 from jobtail.model.times import DAY
 from jobtail.model.tracked import NEVER
-from jobtail.store import StoreReader
 
 # What a job, or an array as a whole, is sorted by. A job that has not ended comes after all that have.
 SORT_KEYS: Final = {
@@ -66,7 +66,7 @@ class _Selection(Struct):
 
 
 def find_jobs(
-    store: StoreReader,
+    view: View,
     wanted: Filter,
     now: float,
     *,
@@ -81,14 +81,14 @@ def find_jobs(
     reverse; any other is a ValueError.
     """
     most = None if limit is None else limit + 1
-    rows = store.read(
-        lambda: list(each_job(store, wanted, now, tasks=tasks, sort=sort, limit=most, offset=offset))
+    rows = view.read(
+        lambda: list(each_job(view, wanted, now, tasks=tasks, sort=sort, limit=most, offset=offset))
     )
     return JobPage(rows[:limit], limit is not None and len(rows) > limit)
 
 
 def each_job(
-    store: StoreReader,
+    view: View,
     wanted: Filter,
     now: float,
     *,
@@ -97,17 +97,17 @@ def each_job(
     limit: int | None = None,
     offset: int = 0,
 ) -> Iterator[JobRow]:
-    """As `find_jobs`, but the rows are made as they are taken. Take them inside one `store.read`."""
+    """As `find_jobs`, but the rows are made as they are taken. Take them inside one `view.read`."""
     if (key := SORT_KEYS.get(sort.removeprefix("-"))) is None:
         raise ValueError(f"cannot sort by '{clip(printable(sort), 60)}'; {suggest(sort, SORT_KEYS)}")
     direction, stop = "DESC" if sort.startswith("-") else "ASC", None if limit is None else offset + limit
-    selection = _select(store, wanted, now)
+    selection = _select(view, wanted, now)
     where = selection.jobs
     if stop and sort == "-job_id" and not (wanted.jobs or wanted.users):
-        where = _among_highest_ids(store, where, stop)
-    order = key.format(seen_at=max(queues_seen_at(store).values(), default=0)) if "{" in key else key
+        where = _among_highest_ids(view, where, stop)
+    order = key.format(seen_at=max(queues_seen_at(view).values(), default=0)) if "{" in key else key
     # The plus keeps SQLite from walking the whole table in the order of its key.
-    listed = store.rows(
+    listed = view.rows(
         f"SELECT public_id, cluster, incarnation, max(tasks NOT NULL) FROM jobs "
         f"WHERE {where.sql} GROUP BY +public_id, cluster, incarnation "
         f"ORDER BY {order} {direction} NULLS LAST, public_id + 0 {direction}, cluster, incarnation "
@@ -119,13 +119,13 @@ def each_job(
         {Submission(str(job[0]), job[1], job[2]): job[3] for job in listed[at : at + _JOBS_PER_READ]}
         for at in range(skipped, len(listed), _JOBS_PER_READ)
     )
-    rows = (row for batch in batches for row in _rows(store, selection, batch, tasks, stop))
+    rows = (row for batch in batches for row in _rows(view, selection, batch, tasks, stop))
     return islice(rows, offset - skipped, stop and stop - skipped)
 
 
-def _among_highest_ids(store: StoreReader, where: Where, count: int) -> Where:
+def _among_highest_ids(view: View, where: Where, count: int) -> Where:
     """Narrow a test to its `count` highest ids if they are near the top, which spares reading all others."""
-    ids = store.rows(
+    ids = view.rows(
         "SELECT DISTINCT public_id FROM jobs WHERE public_id > (SELECT max(public_id) FROM jobs) - ? "
         f"AND +({where.sql}) ORDER BY public_id DESC LIMIT ?",
         (count * _IDS_TRIED_FOR_EACH, *where.values, count),
@@ -137,15 +137,15 @@ def _among_highest_ids(store: StoreReader, where: Where, count: int) -> Where:
     )
 
 
-def job_condition(store: StoreReader, wanted: Filter, now: float) -> Where:
+def job_condition(view: View, wanted: Filter, now: float) -> Where:
     """What the parts of the jobs that `find_jobs` lists must pass."""
-    return _select(store, wanted, now).jobs
+    return _select(view, wanted, now).jobs
 
 
-def row_of(store: StoreReader, job: NamedJob) -> JobRow:
+def row_of(view: View, job: NamedJob) -> JobRow:
     """The row of one job, one task, or an array."""
     named = {job.submission.public_id: job.tasks}
-    parts = read_folded_parts(store, job.submission, with_tasks(Where(), named))
+    parts = read_folded_parts(view, job.submission, with_tasks(Where(), named))
     if parts[0].tasks is None:
         return part_row(parts[0])
     if job.tasks is not None and len(job.tasks) == 1:
@@ -153,23 +153,23 @@ def row_of(store: StoreReader, job: NamedJob) -> JobRow:
     return array_row(parts, {part.state: part.tasks or "" for part in parts}, job.tasks)
 
 
-def count_states(store: StoreReader, wanted: Filter, now: float, only_queued: bool = False) -> dict[str, int]:
+def count_states(view: View, wanted: Filter, now: float, only_queued: bool = False) -> dict[str, int]:
     """How many jobs pass the filter in each state, most first. Each task of an array counts."""
-    selection = _select(store, wanted, now)
+    selection = _select(view, wanted, now)
     where, counts = selection.jobs, Counter[str]()
     if only_queued:
         where = where.also("present_until = ?", NEVER)
     if any(selection.tasks.values()):
-        for job, lists in read_task_lists(store, where).items():
+        for job, lists in read_task_lists(view, where).items():
             only = selection.tasks[job.public_id]
             counts.update({state: len(task_set(own, only)) or 1 for state, own in lists.items()})
     else:
         query = f"SELECT state, sum(task_count) FROM jobs WHERE {where.sql} GROUP BY state"
-        counts.update(dict(store.rows(query, where.values)))
+        counts.update(dict(view.rows(query, where.values)))
     return dict(counts.most_common())
 
 
-def _select(store: StoreReader, wanted: Filter, now: float) -> _Selection:
+def _select(view: View, wanted: Filter, now: float) -> _Selection:
     parts = unsuccessful(matching(wanted)) if wanted.failed else matching(wanted)
     if wanted.stalled:
         parts = parts.also("stall IS NOT NULL")
@@ -181,22 +181,22 @@ def _select(store: StoreReader, wanted: Filter, now: float) -> _Selection:
     if wanted.until is not None:
         test = f"CASE WHEN {HAS_ENDED} THEN {ended_at} ELSE coalesce(submit_time, 0) END <= ?"
         parts = parts.also(test, wanted.until)
-    tasks, unfolded = _named_tasks(store, wanted)
+    tasks, unfolded = _named_tasks(view, wanted)
     jobs = parts = with_tasks(parts, tasks)
     if wanted.jobs:
         jobs = _by_id(list(tasks), parts)
     elif wanted.since is None and wanted.until is None:
         jobs = jobs.also("present_until >= ?", int(now) - DAY)
     if wanted.nodes:
-        lists = node_lists(store, "jobs", jobs, wanted.nodes)
+        lists = node_lists(view, "jobs", jobs, wanted.nodes)
         jobs, parts = jobs.among("node_list", lists), parts.among("node_list", lists)
     return _Selection(jobs, parts, tasks, unfolded)
 
 
-def _named_tasks(store: StoreReader, wanted: Filter) -> tuple[dict[str, TaskSet | None], set[str]]:
+def _named_tasks(view: View, wanted: Filter) -> tuple[dict[str, TaskSet | None], set[str]]:
     tasks: dict[str, TaskSet | None] = {}
     folded = set()
-    for job in (named for typed in wanted.jobs for named in resolve(store, typed, wanted.cluster)):
+    for job in (named for typed in wanted.jobs for named in resolve(view, typed, wanted.cluster)):
         so_far = tasks.get(job.id, TaskSet())
         tasks[job.id] = None if so_far is None or job.tasks is None else so_far | job.tasks
         if job.tasks is None or len(job.tasks) > 1:
@@ -210,34 +210,34 @@ def _by_id(ids: list[str], tests: Where) -> Where:
 
 
 def _rows(
-    store: StoreReader, selection: _Selection, batch: dict[Submission, bool], tasks: bool, most: int | None
+    view: View, selection: _Selection, batch: dict[Submission, bool], tasks: bool, most: int | None
 ) -> Iterator[JobRow]:
     """`batch` says of each job whether it is an array."""
     plain = [job.public_id for job, is_array in batch.items() if not is_array]
-    found = read_parts(store, _by_id(plain, selection.parts).also("tasks IS NULL")) if plain else []
+    found = read_parts(view, _by_id(plain, selection.parts).also("tasks IS NULL")) if plain else []
     parts = {part.submission: part for part in reversed(found)}
     for job, is_array in batch.items():
         only = selection.tasks.get(job.public_id)
         if not is_array:
             yield part_row(parts[job])
         elif tasks or job.public_id in selection.unfolded:
-            yield from task_rows(_first_tasks(store, job, selection.parts, most), only)
+            yield from task_rows(_first_tasks(view, job, selection.parts, most), only)
         else:
-            yield _array_row(store, job, selection.parts, only)
+            yield _array_row(view, job, selection.parts, only)
 
 
-def _array_row(store: StoreReader, array: Submission, tests: Where, only: TaskSet | None) -> JobRow:
-    parts = read_folded_parts(store, array, tests.also("tasks NOT NULL"))
+def _array_row(view: View, array: Submission, tests: Where, only: TaskSet | None) -> JobRow:
+    parts = read_folded_parts(view, array, tests.also("tasks NOT NULL"))
     if tests == Where():
         return array_row(parts, {part.state: part.tasks or "" for part in parts}, only)
     every_task = with_tasks(array.where(), {array.public_id: only})
-    return array_row(parts, read_task_lists(store, every_task)[array], only)
+    return array_row(parts, read_task_lists(view, every_task)[array], only)
 
 
-def _first_tasks(store: StoreReader, array: Submission, tests: Where, most: int | None) -> list[JobPart]:
+def _first_tasks(view: View, array: Submission, tests: Where, most: int | None) -> list[JobPart]:
     """Parts that hold at least an array's `most` lowest tasks."""
     where = array.where().also(f"+({tests.sql})", *tests.values)
     if most is None:
-        return read_parts(store, where)
-    singles = read_parts(store, where.also("task_count = 1"), f"ORDER BY CAST(tasks AS INTEGER) LIMIT {most}")
-    return singles + read_parts(store, where.also("task_count != 1"))
+        return read_parts(view, where)
+    singles = read_parts(view, where.also("task_count = 1"), f"ORDER BY CAST(tasks AS INTEGER) LIMIT {most}")
+    return singles + read_parts(view, where.also("task_count != 1"))

@@ -2,18 +2,18 @@
 
 from fnmatch import fnmatchcase
 
-from jobtail.api.filters import Filter
 from jobtail.api.managers import StoredRun, all_runs
-from jobtail.store import StoreReader
+from jobtail.api.view import View
+from jobtail.model.filter import Filter
 
 MANAGER_FILTERS = ("cluster", "user", "name", "failed", "stalled", "since", "until")
 
 
-def matching_runs(store: StoreReader, wanted: Filter) -> list[StoredRun]:
+def matching_runs(view: View, wanted: Filter) -> list[StoredRun]:
     """A user is an owner, and a name a project. A filter that only a job could pass leaves none."""
     if any((wanted.jobs, wanted.accounts, wanted.partitions, wanted.nodes, wanted.states, wanted.causes)):
         return []
-    return [stored for stored in all_runs(store, wanted.cluster) if _passes(stored, wanted)]
+    return [stored for stored in all_runs(view, wanted.cluster) if _passes(stored, wanted)]
 
 
 def _passes(stored: StoredRun, wanted: Filter) -> bool:

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import Struct
 
+from jobtail.api.view import View
 from jobtail.model.events import StoredEvent
+from jobtail.model.filter import Filter
 from jobtail.model.managers import (
     FACTORY_SILENT_AFTER,
     FACTORY_SPACE,
@@ -14,12 +16,10 @@ from jobtail.model.managers import (
     FailureGroup,
     Run,
     TrackedFactory,
-    run_id,
 )
 from jobtail.model.records import Factory
 from jobtail.model.times import HOUR, LATEST, MINUTE, iso
 from jobtail.model.tracked import NEVER
-from jobtail.store import EventFilter, StoreReader
 from jobtail.store.job_rows import StoredJob
 
 TASK_KINDS = ("task_exited", "task_retried", "task_looping")
@@ -85,19 +85,15 @@ class Pace(NamedTuple):
         return self.tasks / self.seconds * HOUR
 
 
-def all_runs(store: StoreReader, cluster: str | None = None) -> list[StoredRun]:
+def all_runs(view: View, cluster: str | None = None) -> list[StoredRun]:
     """Every run that the store has: the active ones first, and then the last to start first."""
-    found, decode = [], msgpack.Decoder(Run).decode
-    for space in store.spaces(RUN_SPACE):
-        if cluster in (None, name := space.removeprefix(RUN_SPACE)):
-            query = "SELECT key, data, retired_at IS NULL FROM state WHERE space = ?"
-            for key, data, is_followed in store.rows(query, (space,)):
-                try:
-                    run = decode(data)
-                except DecodeError as error:
-                    raise store.damaged(f"its row {key!r} of {space!r}: {error}") from None
-                run.id = run.id or run_id(key)
-                found.append(StoredRun(name, run, bool(is_followed)))
+    found = [
+        StoredRun(name, run, not retired)
+        for space in view.spaces(RUN_SPACE)
+        if cluster in (None, name := space.removeprefix(RUN_SPACE))
+        for retired in (False, True)
+        for run in view.space(space, Run, retired).values()
+    ]
     return sorted(found, key=lambda each: (each.state != "active", -_start(each.run), each.run.id))
 
 
@@ -105,9 +101,9 @@ def _start(run: Run) -> int:
     return run.manager.start_time or run.first_seen
 
 
-def find_runs(store: StoreReader, name: str, cluster: str | None = None) -> list[StoredRun]:
+def find_runs(view: View, name: str, cluster: str | None = None) -> list[StoredRun]:
     """By a run's id, its project, its name, or failing those its source. The last to start comes first."""
-    runs = all_runs(store, cluster)
+    runs = all_runs(view, cluster)
     found = [each for each in runs if name in (each.run.id, each.run.manager.project, each.run.name)]
     found = found or [each for each in runs if each.run.source == name]
     return sorted(found, key=lambda each: (-_start(each.run), -(each.run.manager.start_microseconds or 0)))
@@ -126,15 +122,15 @@ def current(runs: list[StoredRun], asker: str | None) -> list[StoredRun]:
     return runs[:1] + others
 
 
-def counts_over_time(store: StoreReader, stored: StoredRun) -> list[Counts]:
+def counts_over_time(view: View, stored: StoredRun) -> list[Counts]:
     """Oldest first, ending with the latest. A long run is thinned to about HISTORY_POINTS."""
-    data, last = store.recall(HISTORY_SPACE + stored.cluster, stored.run.id), stored.run.counts
-    points = msgpack.decode(data, type=list[Counts]) if data else []
+    points = view.recall(HISTORY_SPACE + stored.cluster, stored.run.id, list[Counts]) or []
+    last = stored.run.counts
     return [point for point in points if point.time < last.time] + [last]
 
 
-def pace(store: StoreReader, stored: StoredRun) -> Pace | None:
-    *points, last = counts_over_time(store, stored)
+def pace(view: View, stored: StoredRun) -> Pace | None:
+    *points, last = counts_over_time(view, stored)
     start = stored.run.manager.start_time
     if start and (not points or points[0].time > start):  # it was first seen in mid-run
         points.insert(0, Counts(start, None, None, 0, None, None))
@@ -196,18 +192,15 @@ def failure_groups(run: Run) -> list[FailureGroup]:
     return sorted(groups, key=lambda group: (-group.tasks, -group.retried, group.category))
 
 
-def run_events(
-    store: StoreReader, stored: StoredRun, kinds: tuple[str, ...], limit: int, before: int = NEVER
-) -> tuple[list[StoredEvent], int | None]:
-    """The newest first, and the `before` that gives the next page, or None at the end."""
-    wanted = EventFilter(cluster=stored.cluster, manager_run=stored.run.id, kinds=kinds)
-    return store.page(wanted, limit=limit, before=before)
+def run_events(view: View, stored: StoredRun, limit: int) -> list[StoredEvent]:
+    """The newest first."""
+    return view.events(Filter(cluster=stored.cluster, manager_run=stored.run.id), limit=limit, before=NEVER)
 
 
-def factories_of(store: StoreReader, stored: StoredRun) -> list[Factory]:
+def factories_of(view: View, stored: StoredRun) -> list[Factory]:
     """The owner's factories that were heard from lately and name this project."""
     manager = stored.run.manager
-    entries = store.space(FACTORY_SPACE + stored.cluster, TrackedFactory).values()
+    entries = view.space(FACTORY_SPACE + stored.cluster, TrackedFactory).values()
     return [
         entry.factory
         for entry in entries
@@ -219,7 +212,7 @@ def factories_of(store: StoreReader, stored: StoredRun) -> list[Factory]:
     ]
 
 
-def worker_jobs(store: StoreReader, stored: StoredRun) -> list[StoredJob]:
+def worker_jobs(view: View, stored: StoredRun) -> list[StoredJob]:
     """The owner's Slurm jobs, on any cluster and during the run, that are named like workers."""
     manager = stored.run.manager
     if manager.owner is None:
@@ -229,4 +222,4 @@ def worker_jobs(store: StoreReader, stored: StoredRun) -> list[StoredJob]:
         "user = ? AND present_until >= ? AND (name GLOB 'makeflow[0-9]*' OR name LIKE '%worker%' "
         f"OR name = ?) ORDER BY present_until DESC LIMIT {MOST_WORKER_JOBS}"
     )
-    return store.jobs(where, (manager.owner, _start(stored.run), manager.project))
+    return view.jobs(where, (manager.owner, _start(stored.run), manager.project))

@@ -10,8 +10,9 @@ from typing import Any, Final
 
 from msgspec import Struct, structs
 
-from jobtail.api.filters import Filter, read_filter, read_flag
 from jobtail.api.report import report
+from jobtail.api.view import View
+from jobtail.model.filter import Filter, read_filter, read_flag
 from jobtail.model.node_states import (
     STATE_WORDS,
     UNAVAILABLE_STATES,
@@ -31,7 +32,6 @@ from jobtail.model.stored import (
 )
 from jobtail.model.text import clip, printable, suggest
 from jobtail.model.times import iso
-from jobtail.store import StoreReader
 
 NODE_FLAGS: Final = ("unavailable", "suspect", "flapping")
 NODE_FILTERS: Final = (
@@ -115,12 +115,12 @@ def read_states(texts: Iterable[str]) -> frozenset[str]:
     return words
 
 
-def find_nodes(store: StoreReader, wanted: NodeFilter, now: float) -> NodeList:
+def find_nodes(view: View, wanted: NodeFilter, now: float) -> NodeList:
     """With no `since`, attempts count for as long as they do towards suspicion, back from the latest."""
     common = wanted.common
-    counted = structs.replace(common, partitions=(), since=_first_counted(store, common))
-    rows = {(row.cluster, row.name): row for row in store.read(lambda: list(_described(store, common, now)))}
-    for sums in report(store, "node", counted).rows:
+    counted = structs.replace(common, partitions=(), since=_first_counted(view, common))
+    rows = {(row.cluster, row.name): row for row in view.read(lambda: list(_described(view, common, now)))}
+    for sums in report(view, "node", counted).rows:
         if sums["node"] is not None:
             key = (sums["cluster"], sums["node"])
             row = rows.setdefault(key, NodeRow(*key))
@@ -130,21 +130,21 @@ def find_nodes(store: StoreReader, wanted: NodeFilter, now: float) -> NodeList:
     chosen.sort(key=lambda row: (row.cluster, _in_counting_order(row.name)))
     unknown = sorted(names - {name for _, name in rows}, key=_in_counting_order)
     example = min((name for _, name in rows), default=None)
-    return NodeList(chosen, counted.since, example, unknown, list(_notices(store, common.cluster)))
+    return NodeList(chosen, counted.since, example, unknown, list(_notices(view, common.cluster)))
 
 
-def _first_counted(store: StoreReader, wanted: Filter) -> int | None:
+def _first_counted(view: View, wanted: Filter) -> int | None:
     if wanted.since is not None:
         return wanted.since
-    latest = wanted.until or store.rows("SELECT max(ended_at) FROM attempts")[0][0]
+    latest = wanted.until or view.rows("SELECT max(ended_at) FROM attempts")[0][0]
     return None if latest is None else max(0, latest - EVIDENCE_SECONDS)
 
 
-def _described(store: StoreReader, wanted: Filter, now: float) -> Iterator[NodeRow]:
-    for cluster in store.clusters() if wanted.cluster is None else [wanted.cluster]:
-        entries = store.space(node_space(cluster), TrackedNode)
+def _described(view: View, wanted: Filter, now: float) -> Iterator[NodeRow]:
+    for cluster in view.clusters() if wanted.cluster is None else [wanted.cluster]:
+        entries = view.space(node_space(cluster), TrackedNode)
         rows = {name: _row(cluster, entry, now) for name, entry in entries.items()}
-        for name, suspect in store.space(suspect_space(cluster), Suspect).items():
+        for name, suspect in view.space(suspect_space(cluster), Suspect).items():
             if suspect.cleared_at is None:
                 row = rows.setdefault(name, NodeRow(cluster, name))
                 row.suspect, row.suspect_since = True, iso(suspect.named_at)
@@ -193,17 +193,17 @@ def _in_counting_order(name: str) -> list[tuple[int, str]]:
     return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", name)]
 
 
-def _notices(store: StoreReader, cluster: str | None) -> Iterator[str]:
-    for source, health in store.space("source", Health).items():
+def _notices(view: View, cluster: str | None) -> Iterator[str]:
+    for source, health in view.space("source", Health).items():
         if cluster not in (None, health.cluster):
             continue
         if "nodes" in health.turned_off:
             yield f"Source {source} cannot ask for the nodes' states: {health.turned_off['nodes']}."
         elif not health.queries.get("nodes", True):
             yield f"Source {source} failed to read the nodes last time, so their states may be out of date."
-        elif health.polled_at and "nodes" not in health.queries and not _has_states(store, health.cluster):
+        elif health.polled_at and "nodes" not in health.queries and not _has_states(view, health.cluster):
             yield f"Source {source} has not asked for the nodes' states. It does with `nodes = true`."
 
 
-def _has_states(store: StoreReader, cluster: str) -> bool:
-    return bool(store.space(node_space(cluster), TrackedNode))
+def _has_states(view: View, cluster: str) -> bool:
+    return bool(view.space(node_space(cluster), TrackedNode))

@@ -6,8 +6,7 @@ from jobtail.api.conditions import Where
 from jobtail.api.dependencies import follow
 from jobtail.api.job_lookup import NamedJob
 from jobtail.api.job_parts import HAS_ENDED, Submission, with_tasks
-from jobtail.model.times import HOUR
-from jobtail.store import StoreReader
+from jobtail.api.view import View
 from jobtail.store.job_rows import StoredJob
 
 _HOPELESS = "DependencyNeverSatisfied"
@@ -22,27 +21,27 @@ class Outcome(Enum):
     UNFOLLOWED = auto()  # the daemon stopped following it before it ended
 
 
-def outcome(store: StoreReader, job: NamedJob) -> Outcome:
+def outcome(view: View, job: NamedJob) -> Outcome:
     """An array is open while any of its tasks can still run."""
     where = with_tasks(job.submission.where(), {job.submission.public_id: job.tasks})
     unended = where.also(f"NOT {HAS_ENDED}")
-    if not _any(store, unended):
-        return Outcome.UNSUCCESSFUL if _any(store, where.also("state != 'COMPLETED'")) else Outcome.COMPLETED
+    if not _any(view, unended):
+        return Outcome.UNSUCCESSFUL if _any(view, where.also("state != 'COMPLETED'")) else Outcome.COMPLETED
     if _any(
-        store,
+        view,
         unended.also("in_queue AND (state != 'PENDING' OR coalesce(reason, '') NOT GLOB 'Dependency*')"),
     ):
         return Outcome.OPEN
-    if _any(store, unended.also("NOT in_queue")):
+    if _any(view, unended.also("NOT in_queue")):
         return Outcome.UNFOLLOWED
     dependent = unended.also("reason != ?", _HOPELESS)
-    parts = store.jobs(dependent.sql, dependent.values)
-    return Outcome.NEVER_STARTS if all(_waits_in_vain(store, part) for part in parts) else Outcome.OPEN
+    parts = view.jobs(dependent.sql, dependent.values)
+    return Outcome.NEVER_STARTS if all(_waits_in_vain(view, part) for part in parts) else Outcome.OPEN
 
 
-def _waits_in_vain(store: StoreReader, stored: StoredJob) -> bool:
+def _waits_in_vain(view: View, stored: StoredJob) -> bool:
     """Slurm marks only the job next to a failure. Those behind it go on waiting with the plain reason."""
-    if (chain := follow(store, stored)) is None or chain.has_alternatives:
+    if (chain := follow(view, stored)) is None or chain.has_alternatives:
         return False
     for link in chain.links:
         if link.job is None or link.job.state != "PENDING":
@@ -52,13 +51,10 @@ def _waits_in_vain(store: StoreReader, stored: StoredJob) -> bool:
     return False
 
 
-def may_be_reused(store: StoreReader, job: Submission) -> bool:
+def may_be_reused(view: View, job: Submission) -> bool:
     """Have the ids started over since this job was submitted? Then its id may now be a newer job's."""
-    latest = "SELECT public_id, cluster, incarnation FROM jobs ORDER BY present_until DESC, public_id DESC"
-    query = f"SELECT 1 FROM ({latest} LIMIT ?) WHERE cluster = ? AND public_id < ? AND incarnation > ?"
-    values = (_LATEST_JOBS, job.cluster, int(job.public_id), job.incarnation + HOUR)
-    return bool(store.rows(query, values))
+    return view.have_ids_restarted(job.cluster, int(job.public_id), job.incarnation)
 
 
-def _any(store: StoreReader, where: Where) -> bool:
-    return bool(store.rows(f"SELECT 1 FROM jobs WHERE {where.sql} LIMIT 1", where.values))
+def _any(view: View, where: Where) -> bool:
+    return bool(view.rows(f"SELECT 1 FROM jobs WHERE {where.sql} LIMIT 1", where.values))

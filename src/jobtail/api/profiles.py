@@ -6,15 +6,17 @@ A profile names no job. It has its hosts, its length and its folder, and those a
 import re
 from pathlib import PurePosixPath
 
-from msgspec import Struct, json, msgpack
+from msgspec import Struct, json
 
 from jobtail.api.conditions import Where
+from jobtail.api.view import View
 from jobtail.model.events import StoredEvent
+from jobtail.model.filter import Filter
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Profile
-from jobtail.model.stored import RecordedRun
+from jobtail.model.stored import RecordedRun, profile_space
 from jobtail.model.times import DAY, unix_time
-from jobtail.store import EventFilter, StoreReader
+from jobtail.model.tracked import NEVER
 from jobtail.store.job_rows import StoredJob
 
 _STAMPED_FOLDER = re.compile(r"oneview_run_([0-9]{10})\b")
@@ -28,18 +30,18 @@ class ProfileJobs(Struct):
     shares_folder: bool  # the profile's folder is in each job's own
 
 
-def profile_events(store: StoreReader, cluster: str | None) -> list[StoredEvent]:
+def profile_events(view: View, cluster: str | None) -> list[StoredEvent]:
     """The newest first."""
-    events = store.events(EventFilter(kinds=("profile_recorded",), cluster=cluster))
+    events = view.events(Filter(kinds=("profile_recorded",), cluster=cluster), limit=NEVER)
     return sorted(events, key=lambda event: (event["time"], event["id"]), reverse=True)
 
 
-def profile_of(store: StoreReader, event: StoredEvent) -> Profile | None:
-    data = store.recall(f"profile/{event['cluster']}", event["run"])
-    return msgpack.decode(data, type=RecordedRun).profile if data else None
+def profile_of(view: View, event: StoredEvent) -> Profile | None:
+    run = view.recall(profile_space(event["cluster"]), event["run"], RecordedRun)
+    return run.profile if run else None
 
 
-def jobs_of(store: StoreReader, event: StoredEvent, profile: Profile) -> ProfileJobs:
+def jobs_of(view: View, event: StoredEvent, profile: Profile) -> ProfileJobs:
     folder = PurePosixPath(profile.run_directory or "")
     stamp = _STAMPED_FOLDER.search(str(folder))
     ran_at, read_at = int(stamp[1]) if stamp else None, unix_time(event["time"])
@@ -57,7 +59,7 @@ def jobs_of(store: StoreReader, event: StoredEvent, profile: Profile) -> Profile
     )
 
     def holding_every_host(among: Where) -> list[StoredJob]:
-        found = store.jobs(f"{among.sql} ORDER BY start_time DESC", among.values)
+        found = view.jobs(f"{among.sql} ORDER BY start_time DESC", among.values)
         held = (set(hosts(stored.entry.job.node_list or "")) for stored in found)
         return [
             job for job, nodes in zip(found, held, strict=True) if all(nodes & host for host in spellings)

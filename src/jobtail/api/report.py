@@ -13,11 +13,11 @@ from typing import Any, Final
 from msgspec import Struct, field, json
 
 from jobtail.api.conditions import Where, matching, node_lists
-from jobtail.api.filters import Filter
 from jobtail.api.job_rows import ratio
+from jobtail.api.view import View
+from jobtail.model.filter import Filter
 from jobtail.model.hostlist import hosts
 from jobtail.model.times import DAY, LATEST
-from jobtail.store import StoreReader
 
 GROUPINGS: Final = ("user", "account", "partition", "node", "cause")
 REPORT_FILTERS: Final = (
@@ -78,7 +78,7 @@ class _Sums(Struct):
         }
 
 
-def report(store: StoreReader, by: str, wanted: Filter) -> Report:
+def report(view: View, by: str, wanted: Filter) -> Report:
     """`by` is one of GROUPINGS. Nodes and partitions belong to a cluster, so their rows name it."""
     if by not in GROUPINGS:
         raise ValueError(f"cannot report by {by!r}; use one of: {', '.join(GROUPINGS)}")
@@ -87,11 +87,11 @@ def report(store: StoreReader, by: str, wanted: Filter) -> Report:
     where = matching(wanted).also("NOT succeeded") if wanted.failed else matching(wanted)
     grouped: defaultdict[tuple[str | None, ...], _Sums] = defaultdict(_Sums)
     total = _Sums()
-    for piece in _pieces(store, where, wanted):
+    for piece in _pieces(view, where, wanted):
         if wanted.nodes:
-            piece = piece.among("node_list", node_lists(store, "attempts", piece, wanted.nodes))
+            piece = piece.among("node_list", node_lists(view, "attempts", piece, wanted.nodes))
         query = f"SELECT {columns}, {_SUMS} FROM attempts WHERE {piece.sql} GROUP BY +{columns}"
-        for row in store.rows(query, piece.values):
+        for row in view.rows(query, piece.values):
             attempts, unsuccessful, *seconds, waits = row[len(labels) :]
             grouped[row[: len(labels)]].add(attempts, unsuccessful, seconds, json.decode(f"[{waits or ''}]"))
     for sums in grouped.values():
@@ -101,20 +101,20 @@ def report(store: StoreReader, by: str, wanted: Filter) -> Report:
         dict(zip(labels, key, strict=True)) | sums.as_row() for key, sums in groups.items()
     ]
     rows.sort(key=lambda row: (-row["cpu_seconds"], -row["attempts"], row[by] or ""))
-    return Report([*labels, *total.as_row()], rows, total.as_row(), _next_end(store, wanted.since or 0))
+    return Report([*labels, *total.as_row()], rows, total.as_row(), _next_end(view, wanted.since or 0))
 
 
-def _next_end(store: StoreReader, since: int) -> int | None:
-    moment: int | None = store.rows("SELECT min(ended_at) FROM attempts WHERE ended_at >= ?", (since,))[0][0]
+def _next_end(view: View, since: int) -> int | None:
+    moment: int | None = view.rows("SELECT min(ended_at) FROM attempts WHERE ended_at >= ?", (since,))[0][0]
     return moment
 
 
-def _pieces(store: StoreReader, where: Where, wanted: Filter) -> Iterator[Where]:
+def _pieces(view: View, where: Where, wanted: Filter) -> Iterator[Where]:
     since, until = wanted.since or 0, LATEST if wanted.until is None else wanted.until
     if wanted.users:  # they have an index of their own, which is not in the order of time
         yield where.also("+ended_at BETWEEN ? AND ?", since, until)
         return
-    while (start := _next_end(store, since)) is not None and start <= until:
+    while (start := _next_end(view, since)) is not None and start <= until:
         since = start + DAY
         yield where.also("ended_at BETWEEN ? AND ?", start, min(since - 1, until))
 

@@ -2,29 +2,29 @@
 
 from typing import TypeVar
 
+from jobtail.api.view import View
 from jobtail.model.records import License, Reservation, Share
 from jobtail.model.stored import Health
-from jobtail.store import StoreReader
 
 T = TypeVar("T")
 
 
-def licenses(store: StoreReader, cluster: str) -> list[License] | None:
-    return _reading(store, "licenses", cluster, list[License])
+def licenses(view: View, cluster: str) -> list[License] | None:
+    return _reading(view, "licenses", cluster, list[License])
 
 
-def reservations(store: StoreReader, cluster: str) -> list[Reservation] | None:
-    return _reading(store, "reservations", cluster, list[Reservation])
+def reservations(view: View, cluster: str) -> list[Reservation] | None:
+    return _reading(view, "reservations", cluster, list[Reservation])
 
 
-def shares(store: StoreReader, cluster: str) -> list[Share] | None:
-    return _reading(store, "shares", cluster, list[Share])
+def shares(view: View, cluster: str) -> list[Share] | None:
+    return _reading(view, "shares", cluster, list[Share])
 
 
-def _reading(store: StoreReader, query: str, cluster: str, kind: type[T]) -> T | None:
+def _reading(view: View, query: str, cluster: str, kind: type[T]) -> T | None:
     """A reading whose query has since failed is out of date, and is no evidence."""
-    sources = store.space("source", Health)
-    for source, reading in store.space(f"{query}/{cluster}", kind).items():
+    sources = view.space("source", Health)
+    for source, reading in view.space(f"{query}/{cluster}", kind).items():
         if source in sources and sources[source].queries.get(query, True):
             return reading
     return None

@@ -8,13 +8,12 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from jobtail.model.changes import TOTALS_SPACE
+from jobtail.api.view import View
 from jobtail.model.managers import RUN_SPACE, Run
 from jobtail.model.node_states import summary_state
 from jobtail.model.states import stage
 from jobtail.model.stored import Health, SweepState, TrackedNode, node_space, seconds_behind, sweep_space
 from jobtail.model.times import MINUTE, brief_duration
-from jobtail.store import StoreReader
 
 _FAR_BEHIND = 10 * MINUTE
 
@@ -60,29 +59,29 @@ class Status(Struct):
     written_at: int | None = None
 
 
-def read_status(store: StoreReader, cluster: str | None = None) -> Status:
-    return store.read(lambda: _read(store, cluster))
+def read_status(view: View, cluster: str | None = None) -> Status:
+    return view.read(lambda: _read(view, cluster))
 
 
-def _read(store: StoreReader, only: str | None) -> Status:
-    status = Status([], _job_stalls(store, only), {}, {}, [], store.has_daemon(), store.written_at())
-    for name, health in sorted(store.space("source", Health).items()):
+def _read(view: View, only: str | None) -> Status:
+    status = Status([], _job_stalls(view, only), {}, {}, [], view.has_daemon(), view.written_at())
+    for name, health in sorted(view.space("source", Health).items()):
         if only in (None, health.cluster):
-            status.sources.append(source_row(store, name, health))
-    totals = store.space(TOTALS_SPACE, dict[str, int])
+            status.sources.append(source_row(view, name, health))
+    totals = view.queue_totals()
     for cluster in sorted({source.cluster for source in status.sources}):
         if jobs := totals.get(cluster):
             status.jobs[cluster] = dict(sorted(jobs.items(), key=lambda item: (stage(item[0]), item[0])))
-        if nodes := store.space(node_space(cluster), TrackedNode).values():
+        if nodes := view.space(node_space(cluster), TrackedNode).values():
             states = Counter(summary_state(entry.node.state) for entry in nodes)
             status.nodes[cluster] = dict(states.most_common())
-        _add_managers(status, cluster, store.space(RUN_SPACE + cluster, Run).values())
+        _add_managers(status, cluster, view.space(RUN_SPACE + cluster, Run).values())
     status.stalls.sort(key=lambda row: row.since)
     return status
 
 
-def source_row(store: StoreReader, name: str, health: Health) -> SourceRow:
-    sweep = store.space(sweep_space(health.cluster), SweepState).get(name)
+def source_row(view: View, name: str, health: Health) -> SourceRow:
+    sweep = view.space(sweep_space(health.cluster), SweepState).get(name)
     row = SourceRow(name, health.cluster, health.is_up, health.last_success, _note(health))
     row.last_data, row.accounting_behind_seconds = health.last_data, seconds_behind(sweep, health)
     # Between two passes it is behind by their interval, which is no news.
@@ -106,11 +105,11 @@ def _note(health: Health) -> str | None:
     return f"no {' or '.join(failing)}" if failing else None
 
 
-def _job_stalls(store: StoreReader, only: str | None) -> list[StallRow]:
+def _job_stalls(view: View, only: str | None) -> list[StallRow]:
     """The tasks of an array that are stalled in the same way make one row."""
     rows: dict[tuple[str, str, str], StallRow] = {}
     where = "stall IS NOT NULL AND cluster = coalesce(?, cluster) ORDER BY stalled_since"
-    for stored in store.jobs(where, (only,)):
+    for stored in view.jobs(where, (only,)):
         entry, job = stored.entry, stored.entry.job
         for timer in entry.timers:
             if timer.announced:

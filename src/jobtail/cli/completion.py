@@ -4,9 +4,9 @@ import time
 
 import click
 
-from jobtail.api.filters import choices
 from jobtail.locations import configured_state_dir
 from jobtail.model.errors import JobtailError
+from jobtail.model.filter import choices
 from jobtail.model.times import DAY
 from jobtail.store import StoreReader
 

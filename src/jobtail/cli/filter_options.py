@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
-from jobtail.api.filters import EVENT_FILTERS, Filter, read_filter
 from jobtail.cli.completion import complete_choice, complete_job
+from jobtail.model.filter import EVENT_FILTERS, Filter, read_filter
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 

@@ -6,23 +6,24 @@ import click
 
 from jobtail.api import managers
 from jobtail.api.managers import StoredRun
+from jobtail.api.view import View
 from jobtail.cli import terminal
 from jobtail.cli.explanations import print_explanation
 from jobtail.cli.filter_options import own_name
 from jobtail.cli.tables import print_table
 from jobtail.explain.managers import explain_run
-from jobtail.store import EventFilter, StoreReader
+from jobtail.model.tracked import NEVER
 
 _EVENTS_SHOWN = 20
 
 
-def show(store: StoreReader, name: str, cluster: str | None, as_json: bool) -> bool:
+def show(store: View, name: str, cluster: str | None, as_json: bool) -> bool:
     """False if no manager has that name. With `as_json`, prints all of its events."""
     runs = managers.find_runs(store, name, cluster)
     shown = managers.current(runs, own_name())
     for number, stored in enumerate(shown):
         if as_json:
-            for event in store.events(EventFilter(cluster=stored.cluster, manager_run=stored.run.id)):
+            for event in reversed(managers.run_events(store, stored, NEVER)):
                 terminal.print_events([event], as_json)
         else:
             click.echo("\n" * bool(number), nl=False)
@@ -32,7 +33,7 @@ def show(store: StoreReader, name: str, cluster: str | None, as_json: bool) -> b
     return bool(runs)
 
 
-def _show_run(store: StoreReader, stored: StoredRun) -> None:
+def _show_run(store: View, stored: StoredRun) -> None:
     _, told = explain_run(store, stored, int(time.time()), groups_shown=0)
     print_explanation(told, log_lines=0)
     if groups := managers.failure_groups(stored.run):
@@ -47,7 +48,7 @@ def _show_run(store: StoreReader, stored: StoredRun) -> None:
             whole=("CAUSE",),
             spare=("WORKER",),
         )
-    events, _ = managers.run_events(store, stored, (), _EVENTS_SHOWN + 1)
+    events = managers.run_events(store, stored, _EVENTS_SHOWN + 1)
     click.echo("\n" * bool(events), nl=False)
     if len(events) > _EVENTS_SHOWN:
         click.echo(f"Its last {_EVENTS_SHOWN} events; `jobtail show {stored.run.id} --json` has them all:")

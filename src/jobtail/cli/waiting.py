@@ -7,13 +7,13 @@ has had an answer from well after the wait began is the id taken to be wrong.
 import time
 from collections.abc import Callable, Sequence
 
-from jobtail.api.filters import JobId
 from jobtail.api.job_lookup import NamedJob, find_newest, no_such_job
 from jobtail.api.outcomes import Outcome, may_be_reused, outcome
+from jobtail.api.view import View
 from jobtail.model.errors import JobtailError
+from jobtail.model.filter import JobId
 from jobtail.model.stored import FAILURES_BEFORE_DOWN, Health
 from jobtail.model.text import clip
-from jobtail.store import StoreReader
 
 RESTART_SECONDS = 15  # the shipped units start a daemon again within 10
 UNSEEN_SECONDS = 30
@@ -23,7 +23,7 @@ _PAUSE_PER_SECOND_OF_WORK = 20  # so that a wait for a huge array takes 5% of a 
 
 class Waiter:
     def __init__(
-        self, store: StoreReader, jobs: Sequence[JobId], cluster: str | None, say: Callable[[str], None]
+        self, store: View, jobs: Sequence[JobId], cluster: str | None, say: Callable[[str], None]
     ) -> None:
         """`say` is given what the person waiting should know meanwhile."""
         self._store, self._cluster, self._say = store, cluster, say

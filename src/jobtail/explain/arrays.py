@@ -14,7 +14,7 @@ from jobtail.explain.queued import say_wait
 from jobtail.explain.reasons import waiting_meaning
 from jobtail.explain.stalls import say_stall
 from jobtail.explain.words import amount, label, listed, owned
-from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS, WAITING_STATES
+from jobtail.model.states import END_STATES, NOT_NODE_FAILURES, UNSUCCESSFUL_ENDS, WAITING_STATES
 
 _GROUPS_SHOWN = 6
 _GROUPS_ADVISED = 3
@@ -32,7 +32,7 @@ def _standing(group: TaskGroup) -> str:
 
 
 def explain_array(asking: Asking, array: Submission, groups: list[TaskGroup]) -> Explanation:
-    job = why.part(asking.store, array, groups[0].key).entry.job
+    job = why.part(asking.view, array, groups[0].key).entry.job
     counts: Counter[str] = Counter()
     for group in groups:
         counts[_standing(group)] += group.size
@@ -56,7 +56,7 @@ def _say_failures(asking: Asking, told: Explanation, array: Submission, groups: 
     kinds = sorted(alike.values(), key=lambda kind: -_size(kind))
     told.failures = [_failure_group(kind) for kind in kinds]
     for rank, (kind, failure) in enumerate(zip(kinds[:_GROUPS_SHOWN], told.failures, strict=False)):
-        example = why.part(asking.store, array, kind[0].key)
+        example = why.part(asking.view, array, kind[0].key)
         job = example.entry.job
         which = (
             f"{failure.count:,} tasks ({_some(failure.tasks)})"
@@ -123,12 +123,14 @@ def _some(tasks: str, room: int = _TASKS_SHOWN) -> str:
 
 
 def _say_common_node(asking: Asking, told: Explanation, array: Submission, groups: list[TaskGroup]) -> None:
-    failed = _by_node([g for g in groups if g.state in UNSUCCESSFUL_ENDS and g.cause not in why.NOT_FAILURES])
+    failed = _by_node(
+        [g for g in groups if g.state in UNSUCCESSFUL_ENDS and g.cause not in NOT_NODE_FAILURES]
+    )
     if len(failed) != 1 or _size(failed[0][1]) < _ENOUGH_TO_DOUBT_A_NODE:
         return
     node = failed[0][0]
     completed = _size([group for group in groups if group.state == "COMPLETED"])
-    if completed >= _ENOUGH_TO_DOUBT_A_NODE and not why.has_completed_on(asking.store, array, node):
+    if completed >= _ENOUGH_TO_DOUBT_A_NODE and not why.has_completed_on(asking.view, array, node):
         told.say(f"No task completed on {node}, while {completed:,} did on other nodes.")
         advise_against(told, node)
 
@@ -141,7 +143,7 @@ def _say_queued(asking: Asking, told: Explanation, array: Submission, groups: li
         if group.stall and group.stall != "dependency_never_satisfied":
             stalled[group.stall].append(group)
     for rank, kind in enumerate(sorted(waiting.values(), key=lambda kind: -_size(kind))):
-        example = why.part(asking.store, array, kind[0].key)
+        example = why.part(asking.view, array, kind[0].key)
         because = waiting_meaning(example.entry.job).because
         tasks_of_kind = str(why.tasks_of(kind))
         tasks = _some(tasks_of_kind)
@@ -153,7 +155,7 @@ def _say_queued(asking: Asking, told: Explanation, array: Submission, groups: li
             told.say(*own.lines)
             _advise_for(told, tasks_of_kind, own.advice, is_alone=len(waiting) == 1 and not told.failures)
     for stall, kind in stalled.items():
-        example = why.part(asking.store, array, kind[0].key)
+        example = why.part(asking.view, array, kind[0].key)
         others = f", like {amount(_size(kind) - example.entry.count, 'other')}," * (
             _size(kind) > example.entry.count
         )

@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from jobtail.store import StoreReader
+from jobtail.api.view import View
 
 
 class Asking(Struct, frozen=True):
-    store: StoreReader
+    view: View
     now: int
     user: str | None = None  # whose jobs are "your" jobs
 

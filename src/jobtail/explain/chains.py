@@ -22,7 +22,7 @@ _MUST = {
 
 
 def say_chain(asking: Asking, told: Explanation, stored: StoredJob) -> None:
-    job, chain = stored.entry.job, follow(asking.store, stored)
+    job, chain = stored.entry.job, follow(asking.view, stored)
     if chain is None:
         told.say(
             f"Its dependency is {job.dependency}." if job.dependency else "Which job it needs is not known."

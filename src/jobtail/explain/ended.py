@@ -50,15 +50,15 @@ def advise_on_end(asking: Asking, told: Explanation, stored: StoredJob) -> None:
 
 def _like_jobs(asking: Asking, stored: StoredJob) -> tuple[why.Needs, str]:
     job = stored.entry.job
-    if job.array and (needs := why.task_needs(asking.store, why.submission_of(stored))).jobs:
+    if job.array and (needs := why.task_needs(asking.view, why.submission_of(stored))).jobs:
         return needs, f"the {amount(needs.jobs, 'task')} that completed"
-    needs = why.earlier_needs(asking.store, stored)
+    needs = why.earlier_needs(asking.view, stored)
     return needs, f"{asking.whose(job.user)} {amount(needs.jobs, 'earlier job')} of this name"
 
 
 def say_earlier_attempts(asking: Asking, told: Explanation, stored: StoredJob, has_ended: bool) -> None:
     job = stored.entry.job
-    attempts = why.attempts_of(asking.store, stored)
+    attempts = why.attempts_of(asking.view, stored)
     if has_ended and attempts and attempts[-1][1].state == job.state:
         attempts.pop()  # this end itself
     if job.is_cron:  # each run is an attempt, so only the last is news

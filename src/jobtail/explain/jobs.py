@@ -3,25 +3,25 @@
 from msgspec import structs
 
 from jobtail.api import why
-from jobtail.api.filters import JobId, read_job_id
 from jobtail.api.job_lookup import NamedJob, find_named
 from jobtail.api.job_parts import Submission
+from jobtail.api.view import View
 from jobtail.explain.arrays import explain_array
 from jobtail.explain.asking import Asking
 from jobtail.explain.ended import explain_end
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.queued import explain_queued
+from jobtail.model.filter import JobId, read_job_id
 from jobtail.model.records import ArrayPart
 from jobtail.model.states import END_STATES
 from jobtail.model.tasks import TaskSet
-from jobtail.store import StoreReader
 from jobtail.store.job_rows import StoredJob
 
 _COMPONENTS_SHOWN = 3
 
 
 def explain(
-    store: StoreReader,
+    view: View,
     job: str | JobId,
     now: int,
     cluster: str | None = None,
@@ -39,12 +39,12 @@ def explain(
     def read() -> Explanation | None:
         newest = {
             int(named.submission.public_id): named
-            for named in reversed(find_named(store, wanted, cluster))
+            for named in reversed(find_named(view, wanted, cluster))
             if incarnation in (None, named.submission.incarnation)
         }
-        return explain_named(Asking(store, now, asker), [newest[number] for number in sorted(newest)])
+        return explain_named(Asking(view, now, asker), [newest[number] for number in sorted(newest)])
 
-    return store.read(read)
+    return view.read(read)
 
 
 def explain_named(asking: Asking, jobs: list[NamedJob]) -> Explanation | None:
@@ -65,15 +65,15 @@ def _of_components(leader: str, components: list[Explanation]) -> Explanation:
 
 
 def _explain(asking: Asking, submission: Submission, tasks: TaskSet | None) -> Explanation | None:
-    stored = why.part(asking.store, submission)
+    stored = why.part(asking.view, submission)
     array = stored.entry.job.array
     if array is None:
         return None if tasks else _explain_one(asking, stored)
     if tasks is None or len(tasks) > 1:
-        groups = why.task_groups(asking.store, submission, tasks)
+        groups = why.task_groups(asking.view, submission, tasks)
         return explain_array(asking, submission, groups) if groups else None
     (number,) = tasks
-    task = why.task(asking.store, submission, number)
+    task = why.task(asking.view, submission, number)
     if task is None:
         return None
     # Its row may stand for a whole range of tasks.

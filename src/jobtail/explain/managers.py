@@ -2,12 +2,12 @@
 
 from jobtail.api import managers
 from jobtail.api.managers import ManagerRow, Pace, StoredRun
+from jobtail.api.view import View
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.words import amount, listed, when
 from jobtail.explain.worker_jobs import explain_no_workers
 from jobtail.model.managers import FailureGroup, LogSummary, Run
 from jobtail.model.times import HOUR, MINUTE, brief_duration
-from jobtail.store import StoreReader
 
 _GROUPS_SHOWN = 5
 _NAMED = 3
@@ -37,11 +37,11 @@ _CAUSE_ADVICE = {
 
 
 def explain_managers(
-    store: StoreReader, name: str, now: int, cluster: str | None = None, *, asker: str | None = None
+    view: View, name: str, now: int, cluster: str | None = None, *, asker: str | None = None
 ) -> list[tuple[ManagerRow, Explanation]]:
     """The newest run with this name, and any other that is still active. Empty if there is none."""
-    runs = managers.find_runs(store, name, cluster)
-    answers = [explain_run(store, stored, now) for stored in managers.current(runs, asker)]
+    runs = managers.find_runs(view, name, cluster)
+    answers = [explain_run(view, stored, now) for stored in managers.current(runs, asker)]
     if others := len(runs) - len(answers):
         answers[-1][1].say(
             f"Not shown: {amount(others, 'other run')} of that name. `jobtail managers` lists them."
@@ -50,12 +50,12 @@ def explain_managers(
 
 
 def explain_run(
-    store: StoreReader, stored: StoredRun, now: int, groups_shown: int = _GROUPS_SHOWN
+    view: View, stored: StoredRun, now: int, groups_shown: int = _GROUPS_SHOWN
 ) -> tuple[ManagerRow, Explanation]:
-    run, pace = stored.run, managers.pace(store, stored)
+    run, pace = stored.run, managers.pace(view, stored)
     told = Explanation([f"{title(run)} {_standing(stored, now)}."])
     if stored.state == "active":
-        _explain_stall(store, stored, told)
+        _explain_stall(view, stored, told)
     elif stored.state in ("silent", "gone", "exited") and run.unfinished and not run.end_is_unseen:
         told.advise("Read the output of the manager's own program, which alone can say why it stopped.")
     told.say(_progress(run), _pace(pace, now) if stored.state == "active" and run.unfinished else None)
@@ -109,10 +109,10 @@ def _standing(stored: StoredRun, now: int) -> str:
     return "is idle: no task waits or runs" if left == 0 else "is running"
 
 
-def _explain_stall(store: StoreReader, stored: StoredRun, told: Explanation) -> None:
+def _explain_stall(view: View, stored: StoredRun, told: Explanation) -> None:
     run, figures = stored.run, stored.run.manager.figures
     if run.counts.waiting and run.counts.workers == 0:
-        explain_no_workers(store, stored, told)
+        explain_no_workers(view, stored, told)
     if "not_dispatching" in stored.stalls and figures.get("workers_able") == 0:
         told.say("No worker is large enough for its largest task.")
     if "no_completions" in stored.stalls and (done := figures.get("tasks_done")):

@@ -5,6 +5,7 @@ from jobtail.explain.asking import Asking
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.words import amount
 from jobtail.model.records import Job
+from jobtail.model.states import CHOSEN_ENDS, NOT_NODE_FAILURES
 from jobtail.model.times import MINUTE
 
 _NEARLY_ALL = 0.75
@@ -12,9 +13,9 @@ _NO_OUTPUT_FILE = "0:53"
 
 
 def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) -> None:
-    if job.cause in why.CHOSEN_ENDS or (job.cause is None and job.state == "COMPLETED"):
+    if job.cause in CHOSEN_ENDS or (job.cause is None and job.state == "COMPLETED"):
         return
-    if suspect := why.suspicion(asking.store, cluster, job):
+    if suspect := why.suspicion(asking.view, cluster, job):
         told.say(
             f"Node {suspect.name} is suspect: {suspect.failures:,} of {suspect.attempts:,} jobs failed there "
             f"({amount(suspect.users, 'user')}), against {suspect.failures_elsewhere:,} of "
@@ -22,11 +23,11 @@ def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) 
         )
         advise_against(told, suspect.name)
         return
-    others = why.neighbours(asking.store, cluster, job)
+    others = why.neighbours(asking.view, cluster, job)
     if others is None:
         return
     is_most = others.failed > (others.ended + others.own_completed) / 2
-    if not is_most and (job.cause in why.NOT_FAILURES or job.exit_code == _NO_OUTPUT_FILE):
+    if not is_most and (job.cause in NOT_NODE_FAILURES or job.exit_code == _NO_OUTPUT_FILE):
         return  # its end has a reason of its own, and some jobs fail on every busy node
     around = f"within {why.NEIGHBOUR_WINDOW // MINUTE} minutes of this one"
     if others.failed == 1:
@@ -38,7 +39,7 @@ def say_node_trouble(asking: Asking, told: Explanation, cluster: str, job: Job) 
         f"{around} ({amount(others.failed_users, 'user')})." + ("" if is_most else " That may be chance.")
     )
     nearly_all = others.failed >= (others.ended + others.own_completed) * _NEARLY_ALL
-    if nearly_all and others.failed_users > 1 and job.cause not in why.NOT_FAILURES:
+    if nearly_all and others.failed_users > 1 and job.cause not in NOT_NODE_FAILURES:
         advise_against(told, others.node)
 
 

@@ -72,7 +72,7 @@ def say_wait(asking: Asking, told: Explanation, stored: StoredJob) -> None:
 
 
 def _say_contention(asking: Asking, told: Explanation, cluster: str, job: Job) -> None:
-    reason, store = reason_word(job.reason), asking.store
+    reason, store = reason_word(job.reason), asking.view
     if job.licenses and reason in (
         "Licenses",
         "Resources",

@@ -8,23 +8,23 @@ from collections import defaultdict
 
 from jobtail.api import managers
 from jobtail.api.managers import StoredRun
+from jobtail.api.view import View
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.reasons import waiting_meaning
 from jobtail.explain.words import amount, label, listed
 from jobtail.model.states import END_STATES
-from jobtail.store import StoreReader
 from jobtail.store.job_rows import StoredJob
 
 _GROUPS_SHOWN = 4
 _ORDER = ("waiting", "running", "failed", "ended")
 
 
-def explain_no_workers(store: StoreReader, stored: StoredRun, told: Explanation) -> None:
+def explain_no_workers(view: View, stored: StoredRun, told: Explanation) -> None:
     owner = stored.run.manager.owner
-    for factory in managers.factories_of(store, stored):
+    for factory in managers.factories_of(view, stored):
         if (submitted := factory.workers.get("submitted")) is not None:
             told.say(f"Its factory on {factory.host} has submitted {amount(submitted, 'worker')}.")
-    jobs = managers.worker_jobs(store, stored)
+    jobs = managers.worker_jobs(view, stored)
     groups: dict[tuple[str, str | None], list[StoredJob]] = defaultdict(list)
     for job in jobs:
         if standing := _standing(job):

@@ -1,8 +1,8 @@
-"""Errors that are the user's to mend. Their text is shown as it is, with no traceback."""
+"""Errors that are the user's to fix. Their text is shown as it is, with no traceback."""
 
 
 class JobtailError(Exception):
-    """Says what is wrong and, where there is one, the mend."""
+    """Says what is wrong and, where there is one, the fix."""
 
 
 class ConfigError(JobtailError):
@@ -15,3 +15,11 @@ class StoreError(JobtailError):
 
 class SourceError(JobtailError):
     """A file or a poll gave no usable information."""
+
+
+class RequestError(JobtailError, ValueError):
+    """A question was asked wrongly: exit code 2 from a command, and status 400 from a route."""
+
+
+class NotFoundError(JobtailError):
+    """A question names something that is not known, or that the viewer may not see."""

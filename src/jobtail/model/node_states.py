@@ -5,6 +5,7 @@ some flags as one mark after the word ("DOWN*"), or fold them into it ("DRAINING
 """
 
 import re
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Final
 
@@ -92,3 +93,8 @@ def summary_state(state: str) -> str:
 def lasting_state(state: str) -> str:
     """Without the flags that come and go with every job. Whether a poll catches one of those is luck."""
     return _PASSING_FLAGS.sub("", state)
+
+
+def is_in_any_state(state: str, wanted: Collection[str]) -> bool:
+    """Each wanted state is a whole one, as scontrol prints it, or one of `state_words`."""
+    return state in wanted or not state_words(state).isdisjoint(wanted)

@@ -25,6 +25,12 @@ END_STATES: Final = UNSUCCESSFUL_ENDS | {"COMPLETED"}
 # Accounting's states for an attempt that Slurm may have run again.
 RETRIED: Final = frozenset({"REQUEUED", "NODE_FAIL", "PREEMPTED"})
 ATTEMPT_ENDS: Final = END_STATES | RETRIED
+# Ends that somebody chose, or that a limit brought about, say nothing about a node.
+CHOSEN_ENDS: Final = (
+    *("cancelled", "cancelled_by_owner", "cancelled_by_other"),
+    *("dependency_failed", "deadline", "preempted", "requeued"),
+)
+NOT_NODE_FAILURES: Final = (*CHOSEN_ENDS, "time_limit", "out_of_memory")
 
 # The compute nodes' numbering (Linux), whatever system reads the capture.
 _SIGNALS: Final = (
@@ -37,6 +43,12 @@ _SIGNAL_NAMES: Final = {str(number): f"SIG{name}" for number, name in enumerate(
 def stage(state: str) -> int:
     """How far along one attempt is: 0 waiting, 1 started, 2 ended. An unknown state counts as started."""
     return 2 if state in END_STATES else 0 if state in WAITING_STATES else 1
+
+
+def is_failure_on_node(state: str, cause: str | None) -> bool:
+    """Whether an unsuccessful attempt that ended in this way counts against its nodes."""
+    has_failed = state in ("FAILED", "NODE_FAIL", "BOOT_FAIL") or (state.startswith("REQUEUE") and cause)
+    return bool(has_failed) and cause not in NOT_NODE_FAILURES
 
 
 def signal_name(exit_code: str | None) -> str | None:

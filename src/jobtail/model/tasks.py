@@ -67,6 +67,13 @@ class TaskSet:
     def __str__(self) -> str:
         return ",".join(map(_spell, self._runs))
 
+    def __eq__(self, other: object) -> bool:
+        """Whether they are spelled alike, so that a request with tasks in it can be a cache's key."""
+        return isinstance(other, TaskSet) and self._runs == other._runs
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._runs))
+
     def __and__(self, other: "TaskSet") -> "TaskSet":
         return TaskSet(shared for run in self._runs for shared in other._shared_with(run))
 

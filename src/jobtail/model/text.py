@@ -38,3 +38,8 @@ def suggest(word: str, known: Collection[str]) -> str:
 
     close = difflib.get_close_matches(word[:100], list(known), n=1)
     return f"did you mean {close[0]!r}?" if close else f"use one of: {', '.join(known)}"
+
+
+def quoted(text: str) -> str:
+    """What someone typed, for a complaint about it."""
+    return f"'{clip(printable(text[:200]), 60)}'"

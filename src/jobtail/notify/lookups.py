@@ -2,10 +2,12 @@
 
 import structlog
 
+from jobtail.api.view import View
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.jobs import explain
 from jobtail.model.errors import StoreError
 from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS
+from jobtail.model.viewer import Viewer
 from jobtail.notify.folding import ArrayProgress
 from jobtail.store import StoreReader
 
@@ -31,7 +33,7 @@ def array_progress(store: StoreReader, cluster: str, array_id: str) -> ArrayProg
 def explanation_of(store: StoreReader, cluster: str, job: str, now: float) -> Explanation | None:
     """What `jobtail why` says. A message must go without it, or one odd job would block all later ones."""
     try:
-        return explain(store, job, int(now), cluster)
+        return explain(View(store, Viewer.operator(), int(now)), job, int(now), cluster)
     except StoreError:
         raise
     except Exception as error:

@@ -14,6 +14,7 @@ from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
 from jobtail.model.errors import StoreError
 from jobtail.model.events import StoredEvent
+from jobtail.model.filter import Filter
 from jobtail.notify.channels import fingerprints, is_for_each_owner, open_channels
 from jobtail.notify.courier import STORE_RETRY_SECONDS, Courier, Depot
 from jobtail.notify.folding import form_batch
@@ -22,7 +23,7 @@ from jobtail.notify.place import Backlog, HeldArray, Place, Span, array_key
 from jobtail.notify.reading import StoreThread
 from jobtail.notify.selection import Chooser, FormerSelection, Selection, owner_of
 from jobtail.notify.stored_places import load_places, save_places
-from jobtail.store import EventFilter, StoreReader
+from jobtail.store import StoreReader
 
 log = structlog.get_logger()
 
@@ -168,7 +169,7 @@ class Outbox:
         self, store: StoreReader, until: int, now: float
     ) -> tuple[list[StoredEvent], list[StoredEvent]]:
         """The next events, and those of them that the rule wants."""
-        events = [event for event in store.page(EventFilter(), self._read_up_to)[0] if event["id"] <= until]
+        events = [event for event in store.page(Filter(), self._read_up_to)[0] if event["id"] <= until]
         return events, [event for event in events if self._chooser.wants(event, now)]
 
     def _note(self, event: StoredEvent, now: float) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from jobtail.model.events import StoredEvent
+from jobtail.model.filter import Filter, JobId
 from jobtail.notify.place import Batch, HeldArray, Span
 from jobtail.notify.selection import Chooser, owner_of
-from jobtail.store import EventFilter, StoreReader
+from jobtail.store import StoreReader
 from jobtail.threads import SerialExecutor
 
 P = ParamSpec("P")
@@ -41,7 +42,7 @@ class StoreThread:
 def events_of(store: StoreReader, batch: Batch, owner: str | None, chooser: Chooser) -> Iterator[StoredEvent]:
     """The batch's events that have not been sent, oldest first. They are read as they are asked for."""
 
-    def within(span: Span, wanted: EventFilter, chosen_at: float) -> Iterator[StoredEvent]:
+    def within(span: Span, wanted: Filter, chosen_at: float) -> Iterator[StoredEvent]:
         after: int | None = max(span.after, batch.sent_up_to)
         while span.count and after is not None and after < span.until:
             events, after = store.page(wanted, after, min(_PAGE_EVENTS, span.until - after))
@@ -52,12 +53,12 @@ def events_of(store: StoreReader, batch: Batch, owner: str | None, chooser: Choo
                     yield event
 
     def of_array(held: HeldArray) -> Iterator[StoredEvent]:
-        for event in within(held.span, EventFilter(job=held.job_id), held.held_at):
+        for event in within(held.span, Filter(jobs=(JobId(held.job_id),)), held.held_at):
             is_its_own = (event["cluster"], event.get("array_job_id")) == (held.cluster, held.job_id)
             if is_its_own and chooser.holds_back(event):
                 yield event
 
-    others = within(batch.span, EventFilter(user=owner), batch.formed_at)
+    others = within(batch.span, Filter(users=(owner,) if owner else ()), batch.formed_at)
     return heapq.merge(
         (event for event in others if not chooser.holds_back(event)),
         *(of_array(held) for held, _ in batch.arrays),

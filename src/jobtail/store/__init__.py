@@ -1,7 +1,6 @@
 """SQLite: events, jobs and attempts, and the state that they follow from."""
 
-from jobtail.store.event_search import EventFilter
 from jobtail.store.reader import StoreReader
 from jobtail.store.writer import Store
 
-__all__ = ["EventFilter", "Store", "StoreReader"]
+__all__ = ["Store", "StoreReader"]

@@ -14,11 +14,11 @@ from typing import Final
 
 from msgspec import DecodeError, Struct, json
 
+from jobtail.model.filter import NODE_KINDS
 from jobtail.model.hostlist import hosts
 
 BLOCK: Final = 2048
 NAME_START: Final = 3  # names are too many for the vocabulary, so it has only this many characters of each
-NODE_KINDS: Final = ("node_state_changed", "node_suspect", "node_cleared")
 PAIRED_WITH_USER: Final = ("kind", "cluster", "account", "partition", "state", "cause")
 
 
@@ -36,6 +36,7 @@ class _Indexed(Struct, gc=False):
     attempt_state: str | None = None
     cause: str | None = None
     manager_run: str | None = None
+    project: str | None = None
 
 
 _decode = json.Decoder(_Indexed).decode
@@ -93,7 +94,7 @@ def _index_block(connection: sqlite3.Connection, number: int, events: list[_Inde
     def values(field: str) -> set[str]:
         return set(filter(None, map(attrgetter(field), events)))
 
-    names, times, node_lists = values("name"), values("time"), values("node_list")
+    names, times, node_lists = values("name") | values("project"), values("time"), values("node_list")
     with_users = _with_users(events)
     several = {text for text in node_lists if "[" in text or "," in text}
     by_field = {

@@ -2,56 +2,19 @@
 
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec import Struct, json
+from msgspec import json
 
+from jobtail.model.filter import JOB_STATES, NODE_KINDS, STALL_KINDS, TASK_FAILURE_KINDS, Filter
 from jobtail.model.states import UNSUCCESSFUL_ENDS
+from jobtail.model.times import iso
 from jobtail.model.tracked import NEVER
-from jobtail.store.event_index import (
-    BLOCK,
-    NAME_START,
-    NODE_KINDS,
-    PAIRED_WITH_USER,
-    first_unindexed,
-    pair,
-    term,
-)
+from jobtail.store.event_index import BLOCK, NAME_START, PAIRED_WITH_USER, first_unindexed, pair, term
 
-_TASKS = re.compile(r"(\d+)_(?:(\d{1,9})|\[([\d,:-]+)(?:%\d+)?\])", re.ASCII)
 _WILDCARD = re.compile(r"[*?\[]")
 _ANY = "(SELECT value FROM json_each(?))"  # one parameter holds a list of any length
-_STALL_KINDS = ("job_stalled", "manager_stalled")
-_FAILED_KINDS = (
-    "job_requeued",
-    "task_exited",
-    "task_retried",
-    "task_looping",
-    "tasks_failed",
-    "tasks_exhausted",
-)
-
-
-class EventFilter(Struct, frozen=True):
-    """An event must pass every field that is set. The values in one field are alternatives."""
-
-    job: str | None = None  # a job's id, an array's id, or tasks as 12_3 or 12_[1-9]
-    user: str | None = None
-    kinds: tuple[str, ...] = ()
-    since: str | None = None  # UTC, as events spell it
-    until: str | None = None  # the first time that is left out
-    cluster: str | None = None
-    jobs: tuple[str, ...] = ()
-    users: tuple[str, ...] = ()
-    accounts: tuple[str, ...] = ()
-    partitions: tuple[str, ...] = ()
-    nodes: tuple[str, ...] = ()
-    names: tuple[str, ...] = ()  # each matches itself, and as a pattern of SQLite's GLOB
-    states: tuple[str, ...] = ()  # the one that a job or node went to, or in which an attempt ended
-    causes: tuple[str, ...] = ()
-    failed: bool = False
-    stalled: bool = False
-    manager_run: str | None = None
+_GLOB = "replace(value, '[!', '[^')"
 
 
 def _field(name: str) -> str:
@@ -67,13 +30,15 @@ def _any_value(test: str) -> str:
 
 
 class Search:
-    def __init__(self, connection: sqlite3.Connection, wanted: EventFilter) -> None:
-        self._connection, self._wanted = connection, wanted
+    def __init__(self, connection: sqlite3.Connection, wanted: Filter, any_term: Sequence[str] = ()) -> None:
+        """With `any_term`, only the blocks that have one of those terms are searched."""
+        self._connection, self._wanted, self._any_term = connection, wanted, any_term
+        self._users, self._jobs = wanted.users, wanted.jobs
+        self._since = "" if wanted.since is None else iso(wanted.since)
+        self._until = "~" if wanted.until is None else iso(wanted.until)
         self._tests: list[str] = []
         self._values: list[object] = []
         self._terms: list[list[str]] = []  # a block must have one of each list
-        self._users = (*wanted.users, wanted.user) if wanted.user is not None else wanted.users
-        self._jobs = (*wanted.jobs, wanted.job) if wanted.job else wanted.jobs
         self._add_tests(wanted)
         if self._jobs:
             self._add_job_tests()
@@ -82,61 +47,69 @@ class Search:
         self._tests.append(f"({test})")
         self._values += values
 
-    def _add_tests(self, wanted: EventFilter) -> None:
-        users = self._users
+    def _add_tests(self, wanted: Filter) -> None:
         clusters = () if wanted.cluster is None else (wanted.cluster,)
         runs = () if wanted.manager_run is None else (wanted.manager_run,)
         node = f"CASE WHEN kind IN {NODE_KINDS} THEN {_field('name')} ELSE {_field('node_list')} END"
-        state = f"coalesce({_field('to')}, {_field('attempt_state')})"
+        partition = f"instr(',' || {_field('partition')} || ',', ',' || value || ',')"
         for field, values, test in (
             ("kind", wanted.kinds, f"kind IN {_ANY}"),
-            ("user", users, f"user IN {_ANY}"),
+            ("user", wanted.users, f"user IN {_ANY}"),
             ("cluster", clusters, f"{_field('cluster')} IN {_ANY}"),
             ("account", wanted.accounts, f"{_field('account')} IN {_ANY}"),
             ("cause", wanted.causes, f"{_field('cause')} IN {_ANY}"),
             ("run", runs, f"{_field('manager_run')} IN {_ANY}"),
-            ("partition", wanted.partitions, _is_among(_field("partition"), ",")),
-            ("state", wanted.states, _is_among(state, "+")),
+            ("partition", wanted.partitions, _any_value(partition)),
             ("node", wanted.nodes, f"on_any_node({node}, ?)"),
         ):
             if values:
                 self._require(test, _listed(values))
                 self._terms.append([term(field, value) for value in values])
-        if users and wanted.kinds:  # most blocks may have each, and none both
+        if wanted.users and wanted.kinds:  # most blocks may have each, and none both
             self._terms.append(
-                [term("user-kind", f"{user} {kind}") for user in users for kind in wanted.kinds]
+                [term("user-kind", f"{user} {kind}") for user in wanted.users for kind in wanted.kinds]
             )
+        if wanted.states:
+            self._add_state_test(wanted.states)
         if wanted.names:
-            name = _field("name")
-            self._require(_any_value(f"{name} = value OR {name} GLOB value"), _listed(wanted.names))
+            name = f"coalesce({_field('project')}, {_field('name')})"
+            self._require(_any_value(f"{name} = value OR {name} GLOB {_GLOB}"), _listed(wanted.names))
+        if wanted.reasons:
+            self._require(f"{_field('reason')} IN {_ANY}", _listed(wanted.reasons))
+        if wanted.except_causes:
+            self._require(f"coalesce({_field('cause')}, '') NOT IN {_ANY}", _listed(wanted.except_causes))
         if wanted.failed:
             self._require(
-                f"kind = 'job_state_changed' AND {_field('to')} IN {_ANY} OR kind IN {_FAILED_KINDS} "
-                f"AND (kind != 'job_requeued' OR {_field('cause')} IS NOT NULL)",
+                f"kind = 'job_state_changed' AND {_field('to')} IN {_ANY} OR kind IN {TASK_FAILURE_KINDS} "
+                f"OR kind = 'job_requeued' AND {_field('cause')} IS NOT NULL",
                 _listed(UNSUCCESSFUL_ENDS),
             )
-            states = [term("state", state) for state in UNSUCCESSFUL_ENDS]
-            self._terms.append([*states, *(term("kind", kind) for kind in _FAILED_KINDS)])
+            kinds = [term("kind", kind) for kind in ("job_requeued", *TASK_FAILURE_KINDS)]
+            self._terms.append([*(term("state", state) for state in UNSUCCESSFUL_ENDS), *kinds])
         if wanted.stalled:
-            self._require(f"kind IN {_STALL_KINDS}")
-            self._terms.append([term("kind", kind) for kind in _STALL_KINDS])
-        if wanted.since:
-            self._require("time >= ?", wanted.since)
-        if wanted.until:
-            self._require("time < ?", wanted.until)
+            self._require(f"kind IN {STALL_KINDS}")
+            self._terms.append([term("kind", kind) for kind in STALL_KINDS])
+        if wanted.since is not None or wanted.until is not None:
+            self._require("time BETWEEN ? AND ?", self._since, self._until)
+
+    def _add_state_test(self, states: Sequence[str]) -> None:
+        self._require(
+            f"CASE kind WHEN 'node_state_changed' THEN node_in_any_state({_field('to')}, ?) "
+            f"ELSE {_field('to')} IN {_ANY} OR {_field('attempt_state')} IN {_ANY} END",
+            *[_listed(states)] * 3,
+        )
+        # The index lacks the words that Slurm does not print, such as DRAINED.
+        of_nodes = [] if JOB_STATES.issuperset(states) else [term("kind", "node_state_changed")]
+        self._terms.append([*(term("state", state) for state in states), *of_nodes])
 
     def _add_job_tests(self) -> None:
-        parts = [_TASKS.fullmatch(job) for job in self._jobs]
-        whole = [job for job, part in zip(self._jobs, parts, strict=True) if not part]
-        tasks = [(part[1], part[2] or part[3]) for part in parts if part]
-        ids = _listed([*whole, *(array for array, _ in tasks)])
-        self._require(f"job_id IN {_ANY} OR array_job_id IN {_ANY}", _listed(whole), ids)
+        whole = _listed(job.id for job in self._jobs if job.tasks is None)
+        tasks = [(job.id, str(job.tasks)) for job in self._jobs if job.tasks is not None]
+        by_id = f"job_id IN {_ANY} OR array_job_id IN {_ANY}"
+        self._require(by_id, whole, _listed(job.id for job in self._jobs))
         if tasks:
-            self._require(
-                f"job_id IN {_ANY} OR array_job_id IN {_ANY} "
-                f"OR has_any_task(array_job_id, {_field('array_tasks')}, ?)",
-                *(_listed(whole), _listed(whole), _listed(tasks)),
-            )
+            test = f"{by_id} OR has_any_task(array_job_id, {_field('array_tasks')}, ?)"
+            self._require(test, whole, whole, _listed(tasks))
 
     def _spans(self, after: int, before: int, direction: str) -> Iterator[tuple[int, int]]:
         """The first and last ids of each stretch that may hold a wanted event."""
@@ -155,22 +128,25 @@ class Search:
     def _blocks(self, first: int, last: int, order: str) -> Iterator[tuple[int, str, str]]:
         """The number, and the earliest and latest times, of each block that may hold a wanted event."""
         wanted = self._wanted
-        if wanted.since:
+        if self._since:
             query = "SELECT min(number) FROM event_blocks INDEXED BY event_blocks_by_end WHERE latest >= ?"
-            if (oldest := self._connection.execute(query, (wanted.since,)).fetchone()[0]) is None:
+            if (oldest := self._connection.execute(query, (self._since,)).fetchone()[0]) is None:
                 return
             first = max(first, oldest)
-        tests = ["number BETWEEN ? AND ?", "latest >= ?", "earliest < ?"]
-        values: list[object] = [first, last, wanted.since or "", wanted.until or "~"]
+        tests = ["number BETWEEN ? AND ?", "latest >= ?", "earliest <= ?"]
+        values: list[object] = [first, last, self._since, self._until]
         for terms in self._terms:
             if not (seen := self._seen(terms)) or not self._users_may_have(seen):
                 return
             tests.append(_any_value("instr(terms, value)"))
             values.append(_listed(f"\n{found}\n" for found in seen))
+        if self._any_term:
+            tests.append(_any_value("instr(terms, value)"))
+            values.append(_listed(f"\n{one}\n" for one in self._any_term))
         if wanted.names:
             if not any(map(self._may_have_name, wanted.names)):
                 return
-            tests.append(_any_value("instr(names, value) OR names GLOB '*' || value || '*'"))
+            tests.append(_any_value(f"instr(names, value) OR names GLOB '*' || {_GLOB} || '*'"))
             values.append(_listed(f"\n{name}\n" for name in wanted.names))
         query = f"SELECT number, earliest, latest FROM event_blocks WHERE {' AND '.join(tests)}"
         yield from self._connection.execute(f"{query} ORDER BY {order}", values)
@@ -237,10 +213,3 @@ class Search:
         if not self._jobs:
             for block, earliest, latest in self._blocks(0, NEVER, "latest DESC" if backwards else "earliest"):
                 yield block * BLOCK, (block + 1) * BLOCK - 1, earliest, latest
-
-
-def _is_among(field: str, separator: str) -> str:
-    """A test that a field, which may be a list, holds one of the wanted values."""
-    return _any_value(
-        f"instr('{separator}' || {field} || '{separator}', '{separator}' || value || '{separator}')"
-    )

@@ -6,12 +6,14 @@ from functools import lru_cache
 from msgspec import json
 
 from jobtail.model.hostlist import hosts
+from jobtail.model.node_states import is_in_any_state
 from jobtail.model.tasks import TaskSet
 
 
 def add_functions(connection: sqlite3.Connection) -> None:
     connection.create_function("on_node", 2, _on_node)
     connection.create_function("on_any_node", 2, _on_any_node)
+    connection.create_function("node_in_any_state", 2, _node_in_any_state)
     connection.create_function("has_task", 2, _has_task)
     connection.create_function("has_any_task", 3, _has_any_task)
 
@@ -27,6 +29,10 @@ def _on_any_node(node_list: str | None, names: str) -> bool:
     if not node_list or ("[" not in node_list and "," not in node_list):
         return node_list in _names(names)
     return not _names(names).isdisjoint(hosts(node_list))
+
+
+def _node_in_any_state(state: str, wanted: str) -> bool:
+    return is_in_any_state(state, _names(wanted))
 
 
 def _has_task(tasks: str | None, task: int | str) -> bool:

@@ -6,7 +6,6 @@ copy, which it upgrades.
 """
 
 import sqlite3
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
@@ -17,11 +16,11 @@ from jobtail.model.attempts import Attempt
 from jobtail.model.changes import TOTALS_SPACE
 from jobtail.model.errors import StoreError
 from jobtail.model.events import StoredEvent
+from jobtail.model.filter import Filter
 from jobtail.model.limits import EVENTS_PER_PAGE
-from jobtail.model.times import iso
 from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.store import job_rows
-from jobtail.store.event_search import EventFilter, Search
+from jobtail.store.event_search import Search
 from jobtail.store.job_rows import OF_KEY, StoredJob, public_id
 from jobtail.store.lock import is_locked
 from jobtail.store.schema import FILE_NAME, VERSION, damaged, explain, explained, stored_version
@@ -87,26 +86,29 @@ class StoreReader:
         except OSError as error:
             raise StoreError(f"cannot read {self.path}: {error.strerror}") from None
 
-    def _query(self, use: Callable[[sqlite3.Connection], T]) -> T:
-        if not self._is_old():
-            return self._in_place(use)
-        with explained(self.path):
-            return use(self._copy.get())
+    def with_connection(self, use: Callable[[sqlite3.Connection], T]) -> T:
+        """Until `use` returns, all reads go through one connection, and so see one committed state.
 
-    def read(self, use: Callable[[], T]) -> T:
-        """Run several reads that must agree with each other. `use` may be run again, so it must only read."""
+        `use` may be run again, so it must only read.
+        """
 
         def run(connection: sqlite3.Connection) -> T:
             outer, self._connection = self._connection, connection
             try:
-                return use()
+                return use(connection)
             finally:
                 self._connection = outer
 
-        return self._query(run)
+        if not self._is_old():
+            return self._in_place(run)
+        with explained(self.path):
+            return run(self._copy.get())
+
+    def read(self, use: Callable[[], T]) -> T:
+        return self.with_connection(lambda _: use())
 
     def rows(self, query: str, parameters: Parameters = ()) -> list[Any]:
-        return self._query(lambda connection: connection.execute(query, parameters).fetchall())
+        return self.with_connection(lambda connection: connection.execute(query, parameters).fetchall())
 
     def _decoded(self, decode: Callable[[Any], T], rows: Iterable[Any], table: str) -> Iterator[T]:
         for row in rows:
@@ -145,10 +147,14 @@ class StoreReader:
         where = f"{OF_KEY} AND incarnation = ? ORDER BY number"
         return self.attempts(where, (public_id(key), cluster, key, incarnation))
 
-    def space(self, space: str, kind: type[T]) -> dict[str, T]:
-        """The live rows of one space of tracking's state, decoded."""
-        decode = msgpack.Decoder(kind).decode
-        return dict(self._decoded(lambda row: (row[0], decode(row[1])), self.load(space), repr(space)))
+    def space(self, space: str, kind: type[T], retired: bool = False) -> dict[str, T]:
+        """The live rows of one space of tracking's state, or else its retired ones, decoded."""
+        query = "SELECT key, data FROM state WHERE space = ? AND +retired_at IS NOT NULL"
+        rows, decode = (
+            self.rows(query, (space,)) if retired else self.load(space),
+            msgpack.Decoder(kind).decode,
+        )
+        return dict(self._decoded(lambda row: (row[0], decode(row[1])), rows, repr(space)))
 
     def spaces(self, prefix: str = "") -> list[str]:
         """The names of the spaces that begin so."""
@@ -183,62 +189,45 @@ class StoreReader:
         return rows[0][0] if rows else 1
 
     def page(
-        self, wanted: EventFilter, after: int = 0, limit: int = EVENTS_PER_PAGE, before: int | None = None
+        self,
+        wanted: Filter,
+        after: int = 0,
+        limit: int = EVENTS_PER_PAGE,
+        before: int | None = None,
+        any_term: Sequence[str] = (),
     ) -> tuple[list[StoredEvent], int | None]:
         """Events after an id, oldest first; or with `before`, the newest below it, newest first.
 
         Also gives the id to go on from, or None at the end.
         """
-        bodies = self._query(lambda connection: Search(connection, wanted).by_id(after, before, limit))
+        bodies = self.with_connection(
+            lambda connection: Search(connection, wanted, any_term).by_id(after, before, limit)
+        )
         events = self.decode_events(bodies)
         return events, events[-1]["id"] if events and len(events) == limit else None
 
     def by_time(
-        self, wanted: EventFilter, start: int | None, limit: int, backwards: bool = True
+        self,
+        wanted: Filter,
+        start: int | None,
+        limit: int,
+        backwards: bool = True,
+        any_term: Sequence[str] = (),
     ) -> list[StoredEvent]:
         """Events by their own times, not by their arrival: back or on from an event's id, or from the end."""
-        bodies = self._query(lambda connection: Search(connection, wanted).by_time(start, backwards, limit))
+        bodies = self.with_connection(
+            lambda connection: Search(connection, wanted, any_term).by_time(start, backwards, limit)
+        )
         return self.decode_events(bodies)
 
     def decode_events(self, bodies: Iterable[bytes]) -> list[StoredEvent]:
         return list(self._decoded(_decode_event, bodies, "events"))
 
-    def events(self, wanted: EventFilter, after: int = 0) -> Iterator[StoredEvent]:
-        if wanted.job or wanted.jobs:  # each page would go through all of the job's events again
+    def events(self, wanted: Filter, after: int = 0) -> Iterator[StoredEvent]:
+        if wanted.jobs:  # each page would go through all of the job's events again
             yield from self.page(wanted, after, NEVER)[0]
             return
         resume: int | None = after
         while resume is not None:
             events, resume = self.page(wanted, resume)
             yield from events
-
-    def by_incarnation(self, events: Iterable[StoredEvent]) -> dict[tuple[str, str, int], list[StoredEvent]]:
-        """Jobs' events, by cluster, by the id that people know, and by incarnation."""
-        by_id: dict[tuple[str, str], list[StoredEvent]] = {}
-        for event in events:
-            by_id.setdefault((event["cluster"], event.get("array_job_id") or event["job_id"]), []).append(
-                event
-            )
-        query = "SELECT DISTINCT incarnation FROM jobs WHERE cluster = ? AND public_id = ? ORDER BY 1"
-        found: dict[tuple[str, str, int], list[StoredEvent]] = {}
-        for job, own in by_id.items():
-            known = [incarnation for (incarnation,) in self.rows(query, job)] or [0]
-            for event, incarnation in zip(own, incarnations_of(own, known), strict=True):
-                found.setdefault((*job, incarnation), []).append(event)
-        return found
-
-
-def incarnations_of(events: Sequence[StoredEvent], incarnations: Sequence[int]) -> list[int]:
-    """The incarnation of each event of one job id. Both lists are oldest first.
-
-    An incarnation is a job's first submit time, so an event belongs to the last one that is not after it.
-    The exception is a job that vanished, which may be noticed only when the next job has its id.
-    """
-    starts = [iso(incarnation) for incarnation in incarnations]
-    found: list[int] = []
-    for event in events:
-        if found and event["kind"] in ("job_vanished", "job_recovered"):
-            found.append(found[-1])
-        else:
-            found.append(incarnations[max(0, bisect_right(starts, event["time"]) - 1)])
-    return found

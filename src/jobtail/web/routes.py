@@ -13,11 +13,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec import Struct, json
 
-from jobtail.api.events import event_filter, split_by_job
-from jobtail.api.filters import EVENT_FILTERS, Filter, read_filter
+from jobtail.api.events import split_by_job
+from jobtail.api.view import View
 from jobtail.model.errors import StoreError
+from jobtail.model.filter import EVENT_FILTERS, Filter, read_filter
 from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.times import iso
+from jobtail.model.viewer import Viewer
 from jobtail.store import StoreReader
 from jobtail.threads import SerialExecutor
 from jobtail.web.access import Access
@@ -162,14 +164,16 @@ class Site:
             return web.json_response({"error": str(error)}, status=400)
 
         def read() -> bytes:
-            with closing(StoreReader.open(self._state_dir)) as store:
+            with closing(StoreReader.open(self._state_dir)) as reader:
+                store = View(reader, Viewer.operator(), int(time.time()))
                 return json.encode(store.read(lambda: _events_reply(store, wanted, after, limit or 100)))
 
         return web.Response(body=await self._reading.run(read), content_type="application/json")
 
 
-def _events_reply(store: StoreReader, wanted: Filter, after: int, limit: int) -> dict[str, object]:
-    events, resume = store.page(event_filter(wanted), after, limit)
+def _events_reply(store: View, wanted: Filter, after: int, limit: int) -> dict[str, object]:
+    events = store.events(wanted, after, limit)
+    resume = events[-1]["id"] if len(events) == limit else None
     reached = resume or (events[-1]["id"] if events else after)
     reply = {"events": events, "next_after": reached, "more": resume is not None}
     if wanted.jobs:  # an id can name several jobs, so say which events are whose

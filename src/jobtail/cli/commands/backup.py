@@ -5,9 +5,10 @@ from pathlib import Path
 import click
 
 from jobtail.cli.options import config_option, state_option
-from jobtail.cli.reading import open_store
+from jobtail.locations import configured_state_dir
 from jobtail.model.limits import MIB
 from jobtail.model.text import printable
+from jobtail.store import StoreReader
 from jobtail.store.backup import back_up
 from jobtail.store.schema import FILE_NAME
 
@@ -22,7 +23,7 @@ def command(file: Path, config: Path | None, state_dir: Path | None) -> None:
     An earlier backup at FILE is replaced. To restore one, stop the daemon, move the state folder aside,
     and copy FILE into a new one as jobtail.db.
     """
-    back_up(open_store(config, state_dir).path, file)
+    back_up(StoreReader.open(state_dir or configured_state_dir(config)).path, file)
     size = file.stat().st_size / MIB
     click.echo(
         printable(

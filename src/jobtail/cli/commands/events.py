@@ -8,15 +8,15 @@ from typing import Any
 
 import click
 
-from jobtail.api.events import event_filter
-from jobtail.api.filters import EVENT_FILTERS
+from jobtail.api.view import View
 from jobtail.cli import rows as output
 from jobtail.cli import terminal
 from jobtail.cli.filter_options import chosen_filter, filter_options
 from jobtail.cli.options import config_option, csv_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.model.events import Event, StoredEvent
-from jobtail.store import EventFilter, StoreReader
+from jobtail.model.filter import EVENT_FILTERS, Filter
+from jobtail.model.limits import EVENTS_PER_PAGE
 
 _FOLLOW_SECONDS = 0.25
 
@@ -45,7 +45,7 @@ def command(
     if follow:
         say_if_stale(store, to_stderr=True)
     with suppress(KeyboardInterrupt):
-        for page in _pages(store, event_filter(wanted), follow):
+        for page in _pages(store, wanted, follow):
             if as_csv:
                 output.print_csv(fields, page, header=False)
             else:
@@ -54,11 +54,12 @@ def command(
         say_if_stale(store, to_stderr=True)
 
 
-def _pages(store: StoreReader, wanted: EventFilter, follow: bool) -> Iterator[list[StoredEvent]]:
+def _pages(store: View, wanted: Filter, follow: bool) -> Iterator[list[StoredEvent]]:
     after = 0
     while True:
         newest = store.last_event_id()
-        page, resume = store.page(wanted, after)
+        page = store.events(wanted, after)
+        resume = page[-1]["id"] if len(page) == EVENTS_PER_PAGE else None
         yield page
         after = resume or max([newest, *(event["id"] for event in page)])
         if resume is None:

@@ -8,10 +8,10 @@ from typing import Any
 import click
 from msgspec import structs
 
-from jobtail.api.filters import JOB_FILTERS, Filter
 from jobtail.api.job_lookup import is_known, no_such_job
 from jobtail.api.job_rows import JobRow
 from jobtail.api.jobs import SORT_KEYS, JobPage, find_jobs
+from jobtail.api.view import View
 from jobtail.cli import rows as output
 from jobtail.cli.completion import complete_job
 from jobtail.cli.filter_options import chosen_filter, filter_options
@@ -19,8 +19,8 @@ from jobtail.cli.job_table import print_job, print_jobs
 from jobtail.cli.options import config_option, csv_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.cli.tables import terminal_width
+from jobtail.model.filter import JOB_FILTERS, Filter
 from jobtail.model.text import printable
-from jobtail.store import StoreReader
 
 _ROWS_ON_A_TERMINAL = 1_000
 
@@ -86,7 +86,7 @@ def command(
     sys.exit(1 if missing else 0)
 
 
-def _screenfuls(store: StoreReader, wanted: Filter, now: float, tasks: bool, sort: str | None) -> JobPage:
+def _screenfuls(store: View, wanted: Filter, now: float, tasks: bool, sort: str | None) -> JobPage:
     """As many rows as anyone scrolls through. Unless sorted otherwise, they are the newest jobs'."""
     page = find_jobs(store, wanted, now, tasks=tasks, sort=sort or "-job_id", limit=_ROWS_ON_A_TERMINAL)
     if sort is None:

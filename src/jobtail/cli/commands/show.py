@@ -5,13 +5,13 @@ from pathlib import Path
 import click
 
 from jobtail.api.events import History, job_histories
-from jobtail.api.filters import read_job_id
 from jobtail.api.job_lookup import is_known, no_such_job, resolve
 from jobtail.cli import managers, terminal
 from jobtail.cli.completion import complete_job
 from jobtail.cli.options import cluster_option, config_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.model.errors import JobtailError
+from jobtail.model.filter import read_job_id
 
 
 @click.command()

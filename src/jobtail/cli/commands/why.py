@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import click
 from msgspec import Struct, to_builtins
 
-from jobtail.api.filters import JobId, read_job_id
 from jobtail.api.job_lookup import find_newest, no_such_job
 from jobtail.api.job_rows import JobRow
 from jobtail.api.jobs import row_of
+from jobtail.api.view import View
 from jobtail.cli import rows as output
 from jobtail.cli.completion import complete_job
 from jobtail.cli.explanations import print_explanation
@@ -22,8 +22,8 @@ from jobtail.explain.asking import Asking
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.jobs import explain_named
 from jobtail.explain.log_tail import LINES, MOST_LINES
+from jobtail.model.filter import JobId, read_job_id
 from jobtail.model.text import clip, printable, suggest
-from jobtail.store import StoreReader
 
 Answer: TypeAlias = tuple[Struct | None, Explanation]
 
@@ -74,7 +74,7 @@ def command(
             print_explanation(told, lines)
 
 
-def _answers(store: StoreReader, typed: str, cluster: str | None, with_rows: bool) -> Sequence[Answer]:
+def _answers(store: View, typed: str, cluster: str | None, with_rows: bool) -> Sequence[Answer]:
     """A job comes first, but a project's name can be all digits too."""
     asking = Asking(store, int(time.time()), own_name())
     try:
@@ -92,10 +92,10 @@ def _answers(store: StoreReader, typed: str, cluster: str | None, with_rows: boo
 def _manager_answers(asking: Asking, name: str, cluster: str | None) -> Sequence[Answer]:
     from jobtail.explain.managers import explain_managers  # a question about a job need not load all this
 
-    return explain_managers(asking.store, name, asking.now, cluster, asker=asking.user)
+    return explain_managers(asking.view, name, asking.now, cluster, asker=asking.user)
 
 
-def _about_projects(store: StoreReader, typed: str, cluster: str | None) -> str:
+def _about_projects(store: View, typed: str, cluster: str | None) -> str:
     from jobtail.api.managers import all_runs
 
     names = list(dict.fromkeys(printable(stored.run.name) for stored in all_runs(store, cluster)))
@@ -106,9 +106,9 @@ def _about_projects(store: StoreReader, typed: str, cluster: str | None) -> str:
 
 def _job_answers(asking: Asking, wanted: JobId, cluster: str | None, with_rows: bool) -> list[Answer]:
     """With rows, each component of a heterogeneous job has an answer of its own."""
-    found = find_newest(asking.store, wanted, cluster)
+    found = find_newest(asking.view, wanted, cluster)
     if with_rows:  # only then, as a large array's row takes time to make
-        return [(row_of(asking.store, job), told) for job in found if (told := explain_named(asking, [job]))]
+        return [(row_of(asking.view, job), told) for job in found if (told := explain_named(asking, [job]))]
     return [(None, told)] if (told := explain_named(asking, found)) else []
 
 

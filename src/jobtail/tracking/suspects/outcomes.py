@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from jobtail.model.attempts import Attempt
 from jobtail.model.hostlist import hosts
+from jobtail.model.states import is_failure_on_node
 from jobtail.model.stored import EVIDENCE_SECONDS
 from jobtail.model.times import MINUTE
 from jobtail.tracking.unit_of_work import UnitOfWork
@@ -23,11 +24,6 @@ from jobtail.tracking.unit_of_work import UnitOfWork
 KEPT_OUTCOMES = 200_000
 WIDEST_JOB = 16  # nodes; a wider attempt says next to nothing about any one of them
 
-_FAILED_STATES = frozenset({"FAILED", "NODE_FAIL", "BOOT_FAIL"})
-# The causes with which an attempt that was requeued has failed. A person's requeue is none of them.
-_FAILED_CAUSES = frozenset(
-    {"node_failure", "launch_failed", "command_not_found", "not_executable", "signal", "exit_status"}
-)
 
 end_time = attrgetter("time")
 
@@ -47,9 +43,7 @@ class Outcome(Struct, array_like=True, gc=False, eq=False):
 def outcome_of(attempt: Attempt, time: int) -> Outcome | None:
     """None for an end that is no node's doing, such as a cancellation, or a limit of time or memory."""
     job = attempt.job
-    has_failed = not attempt.succeeded and (
-        job.state in _FAILED_STATES or (job.state.startswith("REQUEUE") and job.cause in _FAILED_CAUSES)
-    )
+    has_failed = not attempt.succeeded and is_failure_on_node(job.state, job.cause)
     if not (job.user and job.node_list and (has_failed or attempt.succeeded)):
         return None
     nodes = nodes_in(job.node_list)

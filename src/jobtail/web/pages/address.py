@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from msgspec import Struct, field
 
-from jobtail.api.filters import EVENT_FILTERS, Filter, read_filter, read_flag
+from jobtail.model.filter import EVENT_FILTERS, Filter, read_filter, read_flag
 from jobtail.model.text import clip, printable, suggest
 from jobtail.model.times import iso, parse_time
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from msgspec import json
 
 from jobtail.api.job_lookup import check_cluster
+from jobtail.api.view import View
 from jobtail.model.errors import StoreError
+from jobtail.model.viewer import Viewer
 from jobtail.store import StoreReader
 from jobtail.web.pages.address import read_address
 from jobtail.web.pages.api_jobs import jobs_reply
@@ -25,7 +27,8 @@ _API = {"api_jobs": jobs_reply, "api_nodes": nodes_reply}
 
 def answer(question: Question, state_dir: Path, kept: KeptResults) -> Answer:
     try:
-        with closing(StoreReader.open(state_dir)) as store:
+        with closing(StoreReader.open(state_dir)) as reader:
+            store = View(reader, Viewer.operator(), int(time.time()))
             return _of_api(question, store) if question.page in _API else _of_page(question, store, kept)
     except StoreError as error:
         return Answer(503, b"", fault=str(error))
@@ -33,7 +36,7 @@ def answer(question: Question, state_dir: Path, kept: KeptResults) -> Answer:
         return failure(traceback.format_exc())
 
 
-def _of_api(question: Question, store: StoreReader) -> Answer:
+def _of_api(question: Question, store: View) -> Answer:
     try:
         status, reply = 200, store.read(lambda: _API[question.page](store, question.pairs))
     except ValueError as error:
@@ -41,7 +44,7 @@ def _of_api(question: Question, store: StoreReader) -> Answer:
     return Answer(status, json.encode(reply), "application/json")
 
 
-def _of_page(question: Question, store: StoreReader, kept: KeptResults) -> Answer:
+def _of_page(question: Question, store: View, kept: KeptResults) -> Answer:
     page: Page = importlib.import_module(f"{__package__}.{question.page}").PAGE
     now = int(time.time())
     address = read_address(question.path, question.pairs, page.form, now)

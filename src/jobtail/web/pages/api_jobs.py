@@ -5,17 +5,17 @@ from collections.abc import Iterable
 
 import msgspec
 
-from jobtail.api.filters import JOB_FILTERS, read_filter, read_flag
 from jobtail.api.job_lookup import check_cluster
 from jobtail.api.jobs import find_jobs
-from jobtail.store import StoreReader
+from jobtail.api.view import View
+from jobtail.model.filter import JOB_FILTERS, read_filter, read_flag
 
 JOBS_PER_PAGE = 1_000
 MOST_JOBS_PER_PAGE = 10_000
 _PAGING = ("tasks", "sort", "limit", "offset")
 
 
-def jobs_reply(store: StoreReader, pairs: Iterable[tuple[str, str]]) -> dict[str, object]:
+def jobs_reply(store: View, pairs: Iterable[tuple[str, str]]) -> dict[str, object]:
     """Raises ValueError, with the mend, for a query that deserves a 400."""
     pairs, now = list(pairs), time.time()
     paging = {name: text for name, text in pairs if name in _PAGING}

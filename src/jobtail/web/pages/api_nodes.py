@@ -7,11 +7,11 @@ import msgspec
 
 from jobtail.api.job_lookup import check_cluster
 from jobtail.api.nodes import find_nodes, read_node_filter
+from jobtail.api.view import View
 from jobtail.model.times import iso
-from jobtail.store import StoreReader
 
 
-def nodes_reply(store: StoreReader, pairs: Iterable[tuple[str, str]]) -> dict[str, object]:
+def nodes_reply(store: View, pairs: Iterable[tuple[str, str]]) -> dict[str, object]:
     """Raises ValueError, with the mend, for a query that deserves a 400."""
     now = time.time()
     wanted = read_node_filter(pairs, now)

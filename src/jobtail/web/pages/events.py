@@ -2,10 +2,9 @@
 
 from msgspec import Struct
 
-from jobtail.api.events import event_filter
-from jobtail.api.filters import EVENT_FILTERS
+from jobtail.api.view import View
 from jobtail.model.events import StoredEvent
-from jobtail.store import EventFilter, StoreReader
+from jobtail.model.filter import EVENT_FILTERS, Filter
 from jobtail.web.pages.address import Form
 from jobtail.web.pages.visit import ROWS_PER_PAGE, Facts, Page, Visit
 
@@ -19,22 +18,25 @@ class EventPage(Struct):
     has_older: bool
 
 
-def event_page(visit: Visit, wanted: EventFilter, size: int = ROWS_PER_PAGE) -> EventPage:
+def event_page(visit: Visit, wanted: Filter, size: int = ROWS_PER_PAGE) -> EventPage:
     """The address's `before` or `after` is the id of the event next to the page."""
     before, after = visit.address.number("before"), visit.address.number("after")
 
-    def read(store: StoreReader, _: int) -> EventPage:
-        if after is not None and len(newer := store.by_time(wanted, after, size + 1, backwards=False)) > size:
+    def read(store: View, _: int) -> EventPage:
+        if (
+            after is not None
+            and len(newer := store.events_by_time(wanted, after, size + 1, backwards=False)) > size
+        ):
             return EventPage(newer[:size][::-1], True, True)
         start = before if after is None else None
-        events = store.by_time(wanted, start, size + 1)
+        events = store.events_by_time(wanted, start, size + 1)
         return EventPage(events[:size], start is not None, len(events) > size)
 
     return visit.ask(("events", wanted, before, after), read)
 
 
 def _gather(visit: Visit) -> Facts:
-    return {"events": event_page(visit, event_filter(visit.wanted))}
+    return {"events": event_page(visit, visit.wanted)}
 
 
 PAGE = Page(Form(FILTERS, OPTIONS), _gather)

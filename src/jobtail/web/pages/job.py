@@ -7,21 +7,20 @@ from urllib.parse import unquote
 from msgspec import Struct, field
 
 from jobtail.api import timeline, why
-from jobtail.api.events import split_by_job
-from jobtail.api.filters import JobId, read_job_id
+from jobtail.api.events import incarnations_of, split_by_job
 from jobtail.api.job_events import latest_events
 from jobtail.api.job_lookup import NamedJob, find_named, no_such_job
 from jobtail.api.job_parts import Submission, queues_seen_at
 from jobtail.api.job_rows import JobRow
 from jobtail.api.jobs import row_of
+from jobtail.api.view import View
 from jobtail.explain.asking import Asking
 from jobtail.explain.explanation import Explanation
 from jobtail.explain.jobs import explain_named
 from jobtail.model.events import StoredEvent
+from jobtail.model.filter import JobId, read_job_id
 from jobtail.model.records import Job
-from jobtail.store import StoreReader
 from jobtail.store.job_rows import StoredJob
-from jobtail.store.reader import incarnations_of
 from jobtail.web.pages.address import Form
 from jobtail.web.pages.task_map import TaskMap, task_map
 from jobtail.web.pages.visit import Facts, NotFoundError, Page, Visit
@@ -77,7 +76,7 @@ def _gather(visit: Visit) -> Facts:
     return {"job": str(job), "accounts": accounts, "page": page, "are_components": are_components}
 
 
-def _account(store: StoreReader, now: int, named: NamedJob, choice: _EventChoice) -> JobAccount:
+def _account(store: View, now: int, named: NamedJob, choice: _EventChoice) -> JobAccount:
     submission, row = named.submission, row_of(store, named)
     account = JobAccount(submission, str(JobId(submission.public_id, named.tasks)), [], None, row=row)
     account.told = explain_named(Asking(store, now), [named])
@@ -98,14 +97,14 @@ def _account(store: StoreReader, now: int, named: NamedJob, choice: _EventChoice
     return account
 
 
-def _stored(store: StoreReader, named: NamedJob) -> StoredJob:
+def _stored(store: View, named: NamedJob) -> StoredJob:
     task = named.tasks and why.task(store, named.submission, *named.tasks)
     return task or why.part(store, named.submission)
 
 
 def _add_events(
     account: JobAccount,
-    store: StoreReader,
+    store: View,
     named: NamedJob,
     most: int,
     choice: _EventChoice,
@@ -122,7 +121,7 @@ def _add_events(
     account.events = own
 
 
-def _from_events(store: StoreReader, job: JobId, cluster: str | None, before: int | None) -> list[JobAccount]:
+def _from_events(store: View, job: JobId, cluster: str | None, before: int | None) -> list[JobAccount]:
     events = latest_events(store, job.id, cluster, _EVENTS_OF_A_JOB, before, job.tasks)
     older = events[0]["id"] if len(events) == _EVENTS_OF_A_JOB else None
     return [

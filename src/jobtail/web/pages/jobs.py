@@ -4,9 +4,9 @@ from typing import TextIO
 
 from msgspec import structs
 
-from jobtail.api.filters import JOB_FILTERS
 from jobtail.api.job_rows import JobRow
 from jobtail.api.jobs import SORT_KEYS, count_states, each_job, find_jobs, job_condition
+from jobtail.model.filter import JOB_FILTERS
 from jobtail.web.pages.address import Form
 from jobtail.web.pages.visit import ROWS_PER_PAGE, Facts, Page, Rows, Visit
 from jobtail.words.csv_rows import write_csv

@@ -11,11 +11,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from jobtail.api.view import View
 from jobtail.model.times import MINUTE
+from jobtail.model.viewer import Viewer
 from jobtail.store import StoreReader
 from jobtail.threads import SerialExecutor
 
-Query: TypeAlias = Callable[[StoreReader, int], Any]  # it takes the time
+Query: TypeAlias = Callable[[View, int], Any]  # it takes the time
 
 _SLOW_SECONDS = 0.04  # of CPU time, so that a busy machine does not make a result old
 _KEPT_FOR_EACH_SECOND, _LONGEST_KEPT = 500, 2 * MINUTE
@@ -36,7 +38,7 @@ class KeptResults:
         self._renewing: set[Hashable] = set()
         self._lock, self._thread = threading.Lock(), SerialExecutor("renewing")
 
-    def get(self, key: Hashable, query: Query, store: StoreReader, now: int) -> Result:
+    def get(self, key: Hashable, query: Query, store: View, now: int) -> Result:
         with self._lock:
             result = self._results.get(key)
             if result and 0 <= now - result.at < min(_LONGEST_KEPT, _KEPT_FOR_EACH_SECOND * result.cost):
@@ -50,13 +52,14 @@ class KeptResults:
     def _renew(self, key: Hashable, query: Query) -> None:
         """If this fails, the old result runs out, and a visit then meets the error."""
         try:
-            with closing(StoreReader.open(self._state_dir)) as store:
+            with closing(StoreReader.open(self._state_dir)) as reader:
+                store = View(reader, Viewer.operator(), int(time.time()))
                 self._work_out(key, query, store, int(time.time()))
         finally:
             with self._lock:
                 self._renewing.remove(key)
 
-    def _work_out(self, key: Hashable, query: Query, store: StoreReader, now: int) -> Result:
+    def _work_out(self, key: Hashable, query: Query, store: View, now: int) -> Result:
         started = time.thread_time()
         value = query(store, now)
         result = Result(value, now, time.thread_time() - started)

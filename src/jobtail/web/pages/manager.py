@@ -1,8 +1,9 @@
 """`/manager/RUN`: one run of a manager. A project's name leads to its newest run."""
 
 from jobtail.api import managers
+from jobtail.api.view import View
 from jobtail.explain.managers import explain_run
-from jobtail.store import EventFilter, StoreReader
+from jobtail.model.filter import Filter
 from jobtail.web.pages import events
 from jobtail.web.pages.address import Form
 from jobtail.web.pages.chart import chart
@@ -18,7 +19,7 @@ _CHARTS = {
 def _gather(visit: Visit) -> Facts:
     name, wanted = visit.subject, visit.wanted
 
-    def describe(store: StoreReader, now: int) -> Facts:
+    def describe(store: View, now: int) -> Facts:
         if not (runs := managers.find_runs(store, name, wanted.cluster)):
             raise NotFoundError(f"no manager {name} is known; it may be too new, or too old")
         row, told = explain_run(store, runs[0], now, groups_shown=0)
@@ -33,9 +34,7 @@ def _gather(visit: Visit) -> Facts:
         }
 
     facts = visit.read("run", describe)
-    own = EventFilter(
-        cluster=facts["row"].cluster, manager_run=facts["row"].manager_run, failed=wanted.failed
-    )
+    own = Filter(cluster=facts["row"].cluster, manager_run=facts["row"].manager_run, failed=wanted.failed)
     return facts | {"events": events.event_page(visit, own)}
 
 

@@ -1,8 +1,8 @@
 """`/profile/RUN`: one MAQAO run, its processes, and its job."""
 
 from jobtail.api.profiles import jobs_of, profile_events, profile_of
+from jobtail.api.view import View
 from jobtail.explain.words import label
-from jobtail.store import StoreReader
 from jobtail.web.pages.address import Form
 from jobtail.web.pages.visit import Facts, NotFoundError, Page, Visit
 
@@ -10,7 +10,7 @@ from jobtail.web.pages.visit import Facts, NotFoundError, Page, Visit
 def _gather(visit: Visit) -> Facts:
     run, cluster = visit.subject, visit.wanted.cluster
 
-    def describe(store: StoreReader, _: int) -> Facts:
+    def describe(store: View, _: int) -> Facts:
         event = next((event for event in profile_events(store, cluster) if event["run"] == run), None)
         if event is None:
             raise NotFoundError(f"no profile {run} is known; it may be too new, or too old")

@@ -7,10 +7,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from jobtail import __version__
-from jobtail.api.filters import choices
 from jobtail.api.freshness import source_ages
 from jobtail.api.nodes import whole_state
 from jobtail.explain.words import amount, percent, size
+from jobtail.model.filter import choices
 from jobtail.model.node_states import STATE_WORDS, summary_state
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, iso, local_time

@@ -4,10 +4,10 @@ from typing import TextIO
 
 from msgspec import structs
 
-from jobtail.api.filters import Filter
 from jobtail.api.report import GROUPINGS, REPORT_FILTERS, Report, report
+from jobtail.api.view import View
+from jobtail.model.filter import Filter
 from jobtail.model.times import DAY
-from jobtail.store import StoreReader
 from jobtail.web.pages.address import Form
 from jobtail.web.pages.visit import Facts, Page, Visit
 from jobtail.words.csv_rows import write_csv
@@ -25,7 +25,7 @@ _SORTS = tuple(
 )
 
 
-def _sums(store: StoreReader, now: int, by: str, wanted: Filter) -> tuple[Report, Filter]:
+def _sums(store: View, now: int, by: str, wanted: Filter) -> tuple[Report, Filter]:
     if wanted.since is None and wanted.until is None:
         wanted = structs.replace(wanted, since=now - DAY)
     return report(store, by, wanted), wanted

@@ -1,7 +1,7 @@
 """`/stalls`: every job and manager that is stalled."""
 
-from jobtail.api.filters import JOB_FILTERS
 from jobtail.api.stalls import find_stalls
+from jobtail.model.filter import JOB_FILTERS
 from jobtail.model.policy import StallLimits
 from jobtail.web.pages.address import Form
 from jobtail.web.pages.visit import ROWS_PER_PAGE, Facts, Page, Visit

@@ -6,8 +6,8 @@ from typing import Any, Final, Generic, TextIO, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from jobtail.api.filters import Filter
-from jobtail.store import StoreReader
+from jobtail.api.view import View
+from jobtail.model.filter import Filter
 from jobtail.web.pages.address import Address, Form, read_common
 from jobtail.web.pages.kept import KeptResults
 
@@ -32,9 +32,7 @@ class Rows(Struct, Generic[T]):
 
 
 class Visit:
-    def __init__(
-        self, store: StoreReader, now: int, address: Address, subject: str, kept: KeptResults
-    ) -> None:
+    def __init__(self, store: View, now: int, address: Address, subject: str, kept: KeptResults) -> None:
         self.store, self.now, self.address, self.subject = store, now, address, subject
         self.as_of = now  # the time of the oldest thing that the page shows
         self._kept = kept
@@ -47,7 +45,7 @@ class Visit:
     def page_number(self) -> int:
         return self.address.number("page") or 1
 
-    def ask(self, what: Hashable, query: Callable[[StoreReader, int], T]) -> T:
+    def ask(self, what: Hashable, query: Callable[[View, int], T]) -> T:
         """For a query that may be slow. It is given the store and the time, and must use no others.
 
         `what` tells it from the page's other queries, and holds the options that it depends on.
@@ -58,7 +56,7 @@ class Visit:
         value: T = result.value
         return value
 
-    def read(self, what: Hashable, query: Callable[[StoreReader, int], T]) -> T:
+    def read(self, what: Hashable, query: Callable[[View, int], T]) -> T:
         """As `ask`, for a query whose reads must agree with each other."""
         return self.ask(what, lambda store, now: store.read(lambda: query(store, now)))
 

@@ -1,29 +1,35 @@
-"""Filters as people type them, on the command line or in an address.
+"""The one filter: of commands, pages, JSON routes and notification rules.
 
-Both arrive as pairs of a name and a string, and `read_filter` is the one place that says what they mean.
-Whatever it cannot read is a ValueError that shows a right example. Several values of one filter are
-alternatives; different filters must all hold.
+Several values of one field are alternatives, and different fields must all hold. `Filter.matches` tests one
+event; store/event_search.py and api/sql.py say the same in SQL. People type a filter as pairs of a name and
+a string, and `read_filter` says what they mean. What it cannot read is a ValueError that shows an example.
 """
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, Final
 
 from msgspec import Struct
 
 from jobtail.model.attempts import CAUSES
-from jobtail.model.events import KINDS
+from jobtail.model.events import KINDS, StoredEvent
 from jobtail.model.hostlist import hosts
-from jobtail.model.states import END_STATES, PHASES, WAITING_STATES
+from jobtail.model.node_states import is_in_any_state
+from jobtail.model.states import END_STATES, PHASES, UNSUCCESSFUL_ENDS, WAITING_STATES
 from jobtail.model.tasks import TaskSet
-from jobtail.model.text import clip, printable, suggest
-from jobtail.model.times import parse_time
+from jobtail.model.text import quoted, suggest
+from jobtail.model.times import parse_time, unix_time
 
 JOB_FILTERS: Final = (
     *("job", "cluster", "user", "account", "partition", "node", "name"),
     *("state", "cause", "failed", "stalled", "since", "until"),
 )
 EVENT_FILTERS: Final = (*JOB_FILTERS, "kind")
+
+NODE_KINDS: Final = ("node_state_changed", "node_suspect", "node_cleared")
+STALL_KINDS: Final = ("job_stalled", "manager_stalled")
+TASK_FAILURE_KINDS: Final = ("task_exited", "task_retried", "task_looping", "tasks_failed", "tasks_exhausted")
 
 MOST_VALUES: Final = 5_000  # of one filter
 _HIGHEST_JOB_ID = 2**32 - 3  # the two numbers above it are Slurm's "no value" and "infinite"
@@ -49,7 +55,7 @@ _STATE_CODES = {
     "SE": "SPECIAL_EXIT",
     "RV": "REVOKED",
 }
-_JOB_STATES = {*_STATE_CODES.values(), *END_STATES, *WAITING_STATES, *PHASES, "VANISHED"}
+JOB_STATES = {*_STATE_CODES.values(), *END_STATES, *WAITING_STATES, *PHASES, "VANISHED"}
 _FLAG_WORDS = {"": True, "true": True, "1": True, "yes": True, "on": True}
 _FLAG_WORDS |= {"false": False, "0": False, "no": False, "off": False}
 
@@ -68,8 +74,14 @@ class JobId(Struct, frozen=True):
             return self.id
         return f"{self.id}_{self.tasks}" if len(self.tasks) == 1 else f"{self.id}_[{self.tasks}]"
 
+    def is_subject_of(self, event: StoredEvent) -> bool:
+        if self.tasks is None:
+            return self.id in (event.get("job_id"), event.get("array_job_id"))
+        is_its_array = event.get("array_job_id") == self.id
+        return is_its_array and bool(self.tasks & TaskSet.parse(event.get("array_tasks") or ""))
 
-class Filter(Struct, frozen=True, kw_only=True):
+
+class Filter(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An empty field lets everything through. Times are Unix seconds, and both ends are included."""
 
     jobs: tuple[JobId, ...] = ()
@@ -78,7 +90,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     accounts: tuple[str, ...] = ()
     partitions: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()  # single names, with ranges spelled out
-    names: tuple[str, ...] = ()  # each matches itself, and as a pattern of SQLite's GLOB
+    names: tuple[str, ...] = ()  # each matches itself, and as a shell's pattern
     states: tuple[str, ...] = ()
     causes: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()
@@ -86,6 +98,62 @@ class Filter(Struct, frozen=True, kw_only=True):
     stalled: bool = False
     since: int | None = None
     until: int | None = None
+    # Only events are chosen by these.
+    reasons: tuple[str, ...] = ()
+    except_causes: tuple[str, ...] = ()
+    manager_run: str | None = None
+
+    def matches(self, event: StoredEvent) -> bool:
+        exact = (
+            (self.kinds, event["kind"]),
+            (self.users, event.get("user") or event.get("owner")),
+            (self.accounts, event.get("account")),
+            (self.causes, event.get("cause")),
+            (self.reasons, event.get("reason")),
+        )
+        return (
+            all(value in allowed for allowed, value in exact if allowed)
+            and self.cluster in (None, event["cluster"])
+            and self.manager_run in (None, event.get("manager_run"))
+            and event.get("cause") not in self.except_causes
+            and (not self.jobs or any(job.is_subject_of(event) for job in self.jobs))
+            and (not self.partitions or _any_of(self.partitions, (event.get("partition") or "").split(",")))
+            and (not self.nodes or _any_of(self.nodes, _nodes_of(event)))
+            and (not self.states or _reaches_any_state(event, self.states))
+            and self.matches_name(event.get("project") or event.get("name"))
+            and (not self.failed or _is_failure(event))
+            and (not self.stalled or event["kind"] in STALL_KINDS)
+            and (self.since is None or unix_time(event["time"]) >= self.since)
+            and (self.until is None or unix_time(event["time"]) <= self.until)
+        )
+
+    def matches_name(self, name: str | None) -> bool:
+        if not self.names or name is None:
+            return not self.names
+        return any(name == glob or fnmatchcase(name, glob.replace("[^", "[!")) for glob in self.names)
+
+
+def _any_of(wanted: Collection[str], found: Iterable[str]) -> bool:
+    return any(value in wanted for value in found)
+
+
+def _nodes_of(event: StoredEvent) -> Iterable[str]:
+    return hosts(event["name"] if event["kind"] in NODE_KINDS else event.get("node_list") or "")
+
+
+def _reaches_any_state(event: StoredEvent, states: Collection[str]) -> bool:
+    """The state that a job or a node went to, or the one in which an attempt ended."""
+    if event["kind"] == "node_state_changed":
+        return is_in_any_state(event["to"], states)
+    return event.get("to") in states or event.get("attempt_state") in states
+
+
+def _is_failure(event: StoredEvent) -> bool:
+    if event["kind"] == "job_state_changed":
+        return event["to"] in UNSUCCESSFUL_ENDS
+    if event["kind"] == "job_requeued":
+        return event.get("cause") is not None
+    return event["kind"] in TASK_FAILURE_KINDS
 
 
 def read_filter(pairs: Iterable[tuple[str, str]], now: float, known: Collection[str] = JOB_FILTERS) -> Filter:
@@ -94,7 +162,7 @@ def read_filter(pairs: Iterable[tuple[str, str]], now: float, known: Collection[
     single: dict[str, Any] = {}
     for name, text in pairs:
         if name not in known:
-            raise ValueError(f"{_quoted(name)} is not a filter; {suggest(name, known)}")
+            raise ValueError(f"{quoted(name)} is not a filter; {suggest(name, known)}")
         # The store's text is UTF-8, which cannot hold the stray bytes that a shell can pass.
         text = text.encode(errors="replace").decode()
         if name in ("failed", "stalled"):
@@ -120,29 +188,25 @@ def read_job_id(text: str) -> JobId:
     """An id as squeue or sacct prints it: 1234, 1234_7, 1234_[1-100%4] or 1234+1."""
     match = re.fullmatch(_JOB, text.strip())
     if not match or not 0 < int(match[1]) <= _HIGHEST_JOB_ID:
-        raise ValueError(f"{_quoted(text)} is not a job id; write one like 1234, 1234_7 or '1234_[1-10]'")
+        raise ValueError(f"{quoted(text)} is not a job id; write one like 1234, 1234_7 or '1234_[1-10]'")
     number, tasks, offset = int(match[1]), match[2] or match[3], match[4]
     if offset:
         return JobId(str(number + int(offset)), leader=str(number))
     try:
         return JobId(str(number), TaskSet.parse(tasks) if tasks else None)
     except ValueError as error:
-        raise ValueError(f"{_quoted(text)}: {error}; write tasks like '1234_[1-10,15]'") from None
+        raise ValueError(f"{quoted(text)}: {error}; write tasks like '1234_[1-10,15]'") from None
 
 
 def choices(name: str) -> Sequence[str]:
     """The values that a filter takes, where they are a closed list."""
-    return {"state": sorted(_JOB_STATES), "cause": CAUSES, "kind": KINDS}.get(name, ())
+    return {"state": sorted(JOB_STATES), "cause": CAUSES, "kind": KINDS}.get(name, ())
 
 
 def read_flag(name: str, text: str) -> bool:
     if (flag := _FLAG_WORDS.get(text.strip().lower())) is None:
-        raise ValueError(f"{name} cannot be {_quoted(text)}; write {name}=true or {name}=false")
+        raise ValueError(f"{name} cannot be {quoted(text)}; write {name}=true or {name}=false")
     return flag
-
-
-def _quoted(text: str) -> str:
-    return f"'{clip(printable(text[:200]), 60)}'"
 
 
 def _words(text: str) -> list[str]:
@@ -157,7 +221,7 @@ def _job_ids(text: str) -> list[JobId]:
 def _nodes(text: str) -> list[str]:
     names = list(hosts(text.replace(" ", "")))
     if not names or text.count("[") != text.count("]"):
-        raise ValueError(f"{_quoted(text)} is not a list of nodes; write one like gpu01 or 'gpu[01-04]'")
+        raise ValueError(f"{quoted(text)} is not a list of nodes; write one like gpu01 or 'gpu[01-04]'")
     return names
 
 
@@ -165,7 +229,7 @@ def _chosen(words: list[str], name: str, what: str) -> list[str]:
     known = choices(name)
     for word in words:
         if word not in known:
-            raise ValueError(f"{_quoted(word)} is not {what}; {suggest(word, known)}")
+            raise ValueError(f"{quoted(word)} is not {what}; {suggest(word, known)}")
     return words
 
 

@@ -1,0 +1,100 @@
+"""What every question has in common, and how one is found by its name.
+
+A question is a module of this package with a function `answer(view, request)`. Its annotations give the
+types of the request and of the answer, and both can be sent as JSON.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from msgspec import Struct, json
+
+from jobtail.api.view import View
+from jobtail.model.errors import RequestError
+from jobtail.model.filter import Filter
+from jobtail.model.tasks import TaskSet
+from jobtail.model.text import quoted, suggest
+
+
+class Freshness(Struct, frozen=True):
+    """How far an answer can be trusted to be current and whole."""
+
+    answered_at: int = 0
+    written_at: int = 0  # the store's last commit
+    daemon_running: bool = True
+    notices: tuple[str, ...] = ()  # sentences on what the store lacks of what was asked for
+
+
+class Answer(Struct, kw_only=True):
+    freshness: Freshness = Freshness()  # `ask` sets it
+
+
+A = TypeVar("A", bound=Answer)
+T = TypeVar("T")
+
+
+class Request(Struct, Generic[A], frozen=True):
+    """A subclass names its answer, as in `class JobsRequest(Request[JobList])`, and has hashable fields."""
+
+    wanted: Filter = Filter()
+
+    # False for a question that is long, and is better answered in several short reads than in one.
+    is_one_read: ClassVar[bool] = True
+
+
+class Question(NamedTuple):
+    request: type[Request[Any]]
+    answer: type[Answer]
+    function: Callable[[View, Any], Any]
+
+
+def name_of(request: Request[Any]) -> str:
+    return type(request).__module__.rpartition(".")[2]
+
+
+def find_question(name: str) -> Question:
+    module = f"{__package__}.{name}"
+    exists = name.isidentifier() and find_spec(module)
+    if not exists or (function := getattr(import_module(module), "answer", None)) is None:
+        raise RequestError(f"there is no question {quoted(name)}")
+    return Question(function.__annotations__["request"], function.__annotations__["return"], function)
+
+
+def ask(view: View, request: Request[A]) -> A:
+    """Raises RequestError for a request that is at fault, and NotFoundError for one that names nothing."""
+    function = find_question(name_of(request)).function
+
+    def answer() -> A:
+        _check_cluster(view, request.wanted.cluster)
+        found: A = function(view, request)
+        found.freshness = _freshness(view, request)
+        return found
+
+    return view.read(answer) if request.is_one_read else answer()
+
+
+def _check_cluster(view: View, cluster: str | None) -> None:
+    """A mistyped cluster would otherwise look like an empty one."""
+    if cluster is not None and (known := view.clusters()) and cluster not in known:
+        raise RequestError(f"there is no cluster {quoted(cluster)}; {suggest(cluster, known)}")
+
+
+def _freshness(view: View, request: Request[Any]) -> Freshness:
+    return Freshness(view.now, view.written_at(), view.has_daemon())
+
+
+def to_json(message: Request[Any] | Answer) -> bytes:
+    return json.encode(message, enc_hook=_encode_tasks)
+
+
+def from_json(data: bytes, kind: type[T]) -> T:
+    """Raises msgspec's DecodeError for data that is not of that type."""
+    return json.decode(data, type=kind, dec_hook=lambda _, text: TaskSet.parse(text))
+
+
+def _encode_tasks(value: object) -> str:
+    if not isinstance(value, TaskSet):
+        raise NotImplementedError(f"{type(value)} cannot be sent as JSON")
+    return str(value)

@@ -1,0 +1,281 @@
+"""The store as one viewer sees it. Every question is answered from a View, and from nothing else.
+
+A question writes plain SQL over `jobs`, `attempts` and `events`. For a viewer who may not see everything,
+temporary SQL views of the same names stand in front of those tables and hold only the rows that the viewer
+may see. SQLite merges them into the query, so its indexes are still used, though `INDEXED BY` is not
+possible. An authorizer refuses every other way into the store. Tracking's state is not in columns, so
+`_visible_state` restricts it after decoding.
+
+Whatever has no rule here is hidden, so a new table or space is private until it is given one.
+"""
+
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeVar
+
+from msgspec import Struct, msgpack, structs
+
+from jobtail.model.attempts import Attempt
+from jobtail.model.changes import TOTALS_SPACE
+from jobtail.model.events import StoredEvent
+from jobtail.model.filter import NODE_KINDS, Filter
+from jobtail.model.hostlist import hosts
+from jobtail.model.limits import EVENTS_PER_PAGE
+from jobtail.model.managers import RUN_SPACE, Run
+from jobtail.model.states import is_failure_on_node
+from jobtail.model.stored import SOURCE_SPACE, Health
+from jobtail.model.times import HOUR
+from jobtail.model.tracked import NEVER
+from jobtail.model.viewer import Viewer
+from jobtail.store.event_index import term
+from jobtail.store.job_rows import StoredJob
+from jobtail.store.reader import Parameters, StoreReader
+
+T = TypeVar("T")
+
+_SOURCE_KINDS = ("source_down", "source_up")
+_EVENT_COLUMNS = "id, recorded_at, time, kind, user, job_id, array_job_id, cluster"
+_LATEST_JOBS = 100
+
+
+class NodeFailures(Struct):
+    """Counts of the attempts that ended on one node. They name no job and no user."""
+
+    node: str
+    failed: int  # of other users
+    failed_users: int
+    ended: int  # of other users
+    own_completed: int
+
+
+class View:
+    def __init__(self, store: StoreReader, viewer: Viewer, now: int) -> None:
+        self.viewer, self.now = viewer, now
+        self._store = store
+        self._restrictions = _restrictions(viewer)
+        self._is_reading = False
+        self._runs_question_sql = False
+
+    def read(self, use: Callable[[], T]) -> T:
+        """Run several reads that must agree with each other. `use` may be run again, so it must only read."""
+        if self._is_reading:
+            return use()
+        return self._store.with_connection(lambda connection: self._restricted(connection, use))
+
+    def _restricted(self, connection: sqlite3.Connection, use: Callable[[], T]) -> T:
+        self._is_reading = True
+        try:
+            if self._restrictions:
+                for table, query in self._restrictions.items():
+                    connection.execute(f"CREATE TEMP VIEW {table} AS {query}")
+                tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+                connection.set_authorizer(lambda *access: self._authorize(tables, *access))
+            return use()
+        finally:
+            self._is_reading = False
+            connection.set_authorizer(None)
+            for table in self._restrictions:
+                connection.execute(f"DROP VIEW IF EXISTS temp.{table}")
+
+    def _authorize(
+        self, tables: set[str], action: int, table: str | None, _: object, schema: str | None, via: str | None
+    ) -> int:
+        """A question's SQL may read a stored table only through the view in front of it."""
+        if not self._runs_question_sql or action != sqlite3.SQLITE_READ or table not in tables:
+            return sqlite3.SQLITE_OK
+        is_restricted = table in self._restrictions and (schema != "main" or via == table)
+        return sqlite3.SQLITE_OK if is_restricted else sqlite3.SQLITE_DENY
+
+    def _run(self, read: Callable[[str, Parameters], T], sql: str, parameters: Parameters) -> T:
+        def run() -> T:
+            self._runs_question_sql = True
+            try:
+                return read(sql, parameters)
+            finally:
+                self._runs_question_sql = False
+
+        return self.read(run)
+
+    # Jobs and attempts
+
+    def rows(self, query: str, parameters: Parameters = ()) -> list[Any]:
+        return self._run(self._store.rows, query, parameters)
+
+    def jobs(self, where: str, parameters: Parameters = ()) -> list[StoredJob]:
+        return self._run(self._store.jobs, where, parameters)
+
+    def attempts(self, where: str, parameters: Parameters = ()) -> list[Attempt]:
+        return self._run(self._store.attempts, where, parameters)
+
+    def queue_totals(self) -> dict[str, dict[str, int]]:
+        """How many jobs each cluster's queue has in each state."""
+        if self.viewer.sees_all_jobs:
+            return self._store.space(TOTALS_SPACE, dict[str, int])
+        totals: dict[str, dict[str, int]] = {}
+        query = "SELECT cluster, state, sum(task_count) FROM jobs WHERE present_until = ? GROUP BY 1, 2"
+        for cluster, state, count in self.rows(query, (NEVER,)):
+            totals.setdefault(cluster, {})[state] = count
+        return totals
+
+    # Events
+
+    def events(
+        self, wanted: Filter, after: int = 0, limit: int = EVENTS_PER_PAGE, before: int | None = None
+    ) -> list[StoredEvent]:
+        """The first events after an id; or with `before`, the last ones below it, newest first."""
+        terms = _visible_terms(self.viewer)
+        return self.read(lambda: self._store.page(wanted, after, limit, before, terms)[0])
+
+    def events_by_time(
+        self, wanted: Filter, start: int | None, limit: int, backwards: bool = True
+    ) -> list[StoredEvent]:
+        """By their own times, not by their arrival: back or on from an event's id, or from the end."""
+        terms = _visible_terms(self.viewer)
+        return self.read(lambda: self._store.by_time(wanted, start, limit, backwards, terms))
+
+    def events_where(self, where: str, parameters: Parameters = ()) -> list[StoredEvent]:
+        bodies = self.rows(f"SELECT body FROM events WHERE {where}", parameters)
+        return self._store.decode_events(body for (body,) in bodies)
+
+    def first_event_id(self) -> int:
+        """The oldest event that is kept, whoever's it is."""
+        return self._store.first_event_id()
+
+    def last_event_id(self) -> int:
+        return self._store.last_event_id()
+
+    # Tracking's state
+
+    def space(self, space: str, kind: type[T], retired: bool = False) -> dict[str, T]:
+        """The live rows of a space, or else its retired ones."""
+        rows = self._store.space(space, kind, retired).items()
+        return {key: seen for key, row in rows if (seen := self._visible_state(space, key, row)) is not None}
+
+    def recall(self, space: str, key: str, kind: type[T]) -> T | None:
+        """One row, live or retired."""
+        data = self._store.recall(space, key)
+        return None if data is None else self._visible_state(space, key, msgpack.decode(data, type=kind))
+
+    def _visible_state(self, space: str, key: str, row: Any) -> Any:
+        """As much of a row as the viewer may see, or None."""
+        viewer, (subject, _, cluster) = self.viewer, space.partition("/")
+        if subject in ("node", "suspect") and not viewer.sees_nodes:
+            return None
+        if subject == "reservations":
+            return row if viewer.sees_reservations else None
+        if viewer.sees_all_jobs or subject in (SOURCE_SPACE, "sweep", "licenses", "node"):
+            return row
+        match subject:
+            case "suspect":
+                return structs.replace(row, evidence=structs.replace(row.evidence, failed_jobs=()))
+            case "shares":
+                return [share for share in row if viewer.sees(share.user, share.account)]
+            case "manager":
+                return row if viewer.sees(row.manager.owner) else None
+            case "manager_history":
+                return row if key in self._own_run_ids(cluster) else None
+            case "factory":
+                return row if viewer.sees(row.factory.owner) else None
+        return None
+
+    def _own_run_ids(self, cluster: str) -> Iterator[str]:
+        for retired in (False, True):
+            yield from (run.id for run in self.space(RUN_SPACE + cluster, Run, retired).values())
+
+    def sources(self, cluster: str | None = None) -> dict[str, Health]:
+        """In the order of their names."""
+        sources = sorted(self.space(SOURCE_SPACE, Health).items())
+        return {name: health for name, health in sources if cluster in (None, health.cluster)}
+
+    def clusters(self) -> list[str]:
+        """Every cluster that has a source, or has had jobs."""
+        return self._store.clusters()
+
+    def spaces(self, prefix: str) -> list[str]:
+        return self._store.spaces(prefix)
+
+    def has_daemon(self) -> bool:
+        return self._store.has_daemon()
+
+    def written_at(self) -> int:
+        """The time of the last commit."""
+        return self._store.written_at() or int(self._store.path.stat().st_mtime)
+
+    # Counts across users. These alone read past the restrictions, and they show no one's jobs.
+
+    def node_failures(
+        self, cluster: str, nodes: Collection[str], user: str, since: int, until: int
+    ) -> NodeFailures | None:
+        """Of these nodes, the one on which most attempts of users other than `user` failed, if any did."""
+        period = "FROM main.attempts WHERE ended_at BETWEEN ? AND ? AND +cluster = ?"
+        values = (since, until, cluster)
+        query = (
+            f"SELECT node_list, user, state, cause, count(*) {period} "
+            "AND +user != ? AND NOT succeeded AND node_list IS NOT NULL GROUP BY 1, 2, 3, 4"
+        )
+        wanted, failed, users = set(nodes), Counter[str](), defaultdict(set)
+        for node_list, owner, state, cause, count in self._store.rows(query, (*values, user)):
+            if is_failure_on_node(state, cause):
+                for node in sorted(wanted.intersection(hosts(node_list))):
+                    failed[node] += count
+                    users[node].add(owner)
+        if not failed:
+            return None
+        ((node, count),) = failed.most_common(1)
+        # Only a list of several nodes needs expanding.
+        on_node = "(node_list = ? OR (node_list GLOB '*[[,]*' AND on_node(node_list, ?)))"
+        query = f"SELECT sum(user != ?), sum(user = ? AND succeeded) {period} AND {on_node}"
+        ((ended, own_completed),) = self._store.rows(query, (user, user, *values, node, node))
+        return NodeFailures(node, count, len(users[node]), ended, own_completed)
+
+    def have_ids_restarted(self, cluster: str, job_id: int, submitted: int) -> bool:
+        """Whether a job with a lower id was submitted well after this one."""
+        latest = "SELECT * FROM main.jobs ORDER BY present_until DESC, public_id DESC LIMIT ?"
+        query = f"SELECT 1 FROM ({latest}) WHERE cluster = ? AND public_id < ? AND incarnation > ?"
+        return bool(self._store.rows(query, (_LATEST_JOBS, cluster, job_id, submitted + HOUR)))
+
+
+def _restrictions(viewer: Viewer) -> dict[str, str]:
+    """For each table that questions may read, the rows that the viewer sees. Empty if they see them all."""
+    if viewer == Viewer.operator(viewer.user):
+        return {}
+    if viewer.sees_all_jobs:
+        jobs, body = "1", "body"
+        events = "1" if viewer.sees_nodes else f"kind NOT IN {NODE_KINDS}"
+    else:
+        user, accounts = _literal(viewer.user), ", ".join(map(_literal, viewer.accounts))
+        # The hint makes SQLite prefer an id or a short period to the index by user, and that to a scan.
+        jobs = f"likelihood(user = {user}, 0.05)"
+        events = f"user = {user} OR kind IN {_public_kinds(viewer)}"
+        if accounts:
+            jobs += f" OR account IN ({accounts})"
+            events += f" OR json_extract(CAST(body AS TEXT), '$.account') IN ({accounts})"
+        without_jobs = "CAST(json_remove(CAST(body AS TEXT), '$.failed_jobs') AS BLOB)"
+        body = f"CASE WHEN kind IN {NODE_KINDS} THEN {without_jobs} ELSE body END"
+    return {
+        "jobs": f"SELECT * FROM main.jobs WHERE {jobs}",
+        "attempts": f"SELECT * FROM main.attempts WHERE {jobs}",
+        "events": f"SELECT {_EVENT_COLUMNS}, {body} AS body FROM main.events WHERE {events}",
+    }
+
+
+def _public_kinds(viewer: Viewer) -> tuple[str, ...]:
+    """The kinds of event that are nobody's own, and that the viewer sees."""
+    return _SOURCE_KINDS + NODE_KINDS if viewer.sees_nodes else _SOURCE_KINDS
+
+
+def _visible_terms(viewer: Viewer) -> list[str]:
+    """A block of events that has none of these terms need not be searched. Empty if any block may do."""
+    if viewer.sees_all_jobs:
+        return []
+    return [
+        *([term("user", viewer.user)] if viewer.user else []),
+        *(term("account", account) for account in viewer.accounts),
+        *(term("kind", kind) for kind in _public_kinds(viewer)),
+    ]
+
+
+def _literal(text: str | None) -> str:
+    """An SQL view takes no parameters. In hexadecimal, no name can be read as SQL."""
+    return f"CAST(x'{text.encode(errors='replace').hex()}' AS TEXT)" if text else "NULL"
