@@ -7,6 +7,7 @@ from contextlib import suppress
 from jobtail.api import timeline
 from jobtail.formats.capture.guessing import HEAD_BYTES, what_it_seems
 from jobtail.formats.items import ForgedError
+from jobtail.formats.job_log.classifier import classify, visible
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct, parse_sstat
 from jobtail.formats.slurm.live_queue import SqueueReader
 from jobtail.formats.slurm.node_text import fingerprinted, parse_live_node
@@ -90,6 +91,13 @@ def catalog_replies(data):
     _show(bench)
 
 
+def job_log(data):
+    lines = data.decode("utf-8", "replace").split("\n")
+    for has_failed in (False, True):
+        found = classify(lines, has_failed)
+        assert found is None or found.text in visible(lines[found.index])
+
+
 def _files(*patterns):
     return [content(path)[:6000] for pattern in patterns for path in sorted(CAPTURES.glob(pattern))]
 
@@ -143,5 +151,6 @@ TARGETS = {
         ],
     ),
     **LOG_TARGETS,
+    "job-logs": (job_log, lambda: _files("job-logs/*.*")),
     "maqao": (capture, lambda: _files("samples/maqao*", "field/maqao*")),
 }

@@ -1,0 +1,1 @@
+"""Finds the line of a job's log that says why it failed."""
