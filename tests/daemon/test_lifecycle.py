@@ -1,6 +1,7 @@
 """The daemon as a process: signals, systemd's protocol, and sources that hang."""
 
 import asyncio
+import os
 import signal
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import threading
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from jobtail.config import Config
@@ -32,6 +34,31 @@ def test_from_an_append_to_the_metric_the_log_and_a_clean_stop(tmp_path):
     lines = json_lines(daemon.log())
     assert [line["to"] for line in lines if line["event"] == "job_state_changed"] == ["RUNNING", "CANCELLED"]
     assert [line["event"] for line in lines].count("stopped") == 2
+
+
+def test_sigterm_ends_a_hung_notifier_and_folds_the_write_ahead_log_in(tmp_path):
+    rule = '[[notify]]\nfold = "0s"\nmax_age = "36000d"\n'
+    rule += f'command = ["sh", "-c", "echo $$ > {tmp_path}/pid; exec sleep 30"]\n'
+    with RunningDaemon(tmp_path, FILES + rule) as daemon:
+        (tmp_path / "capture.txt").write_text(JOB_PAGE)
+        pid = int(until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
+        assert daemon.stop() == 0
+    assert json_lines(daemon.log())[-1]["event"] == "stopped"
+    assert not Path(f"/proc/{pid}").exists()
+    assert not (daemon.state_dir / "jobtail.db-wal").exists()
+
+
+async def test_a_stopped_page_process_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr("jobtail.web.page_process._STUCK_SECONDS", 0.5)
+    async with Daemon(Config(("127.0.0.1", 0), tmp_path)) as daemon, aiohttp.ClientSession() as client:
+        assert (await client.get(f"{daemon.url}jobs")).status == 200
+        own_child = ["pgrep", "-P", str(os.getpid()), "-f", str(tmp_path)]
+        pid = int(subprocess.check_output(own_child))
+        assert pid > 1
+        os.kill(pid, signal.SIGSTOP)
+        async with asyncio.timeout(30):
+            assert (await client.get(f"{daemon.url}jobs")).status == 200
+        assert int(subprocess.check_output(own_child)) != pid
 
 
 def test_a_large_first_snapshot_is_one_line_of_the_log(tmp_path):

@@ -2,21 +2,27 @@
 
 A page may take seconds and much memory. On a thread, it would share the interpreter with scrapes and with
 tracking, and slow both. So a child makes it, which starts with the first request and ends when nobody has
-asked for a while. The child ends when its input does, so it never outlives the daemon.
+asked for a while. The child ends when its input does, so it never outlives the daemon. One that has a
+question and does no work on it, because it is stopped or hangs, is replaced.
 """
 
 import asyncio
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
+import structlog
 from msgspec import msgpack
 
 from jobtail.model.times import MINUTE
 from jobtail.web.pages.questions import LENGTH, Answer, Question, failure, framed
 
 _IDLE_SECONDS = 5 * MINUTE
+_STUCK_SECONDS = 5
 _PIPE_BYTES = 2**20
+
+log = structlog.get_logger()
 
 
 class PageProcess:
@@ -26,6 +32,12 @@ class PageProcess:
         self._turn = asyncio.Lock()
         self._exchange: asyncio.Task[Answer] | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
+        self._stuck_until = 0.0
+
+    @property
+    def is_stuck(self) -> bool:
+        """A child hung within the last minute, and none has answered since."""
+        return time.monotonic() < self._stuck_until
 
     async def ask(self, question: Question) -> Answer:
         """A client that gives up leaves the line. If its turn has come, the child's answer is still read."""
@@ -38,17 +50,32 @@ class PageProcess:
         if self._idle_timer:
             self._idle_timer.cancel()
         try:
-            if self._child is None or self._child.returncode is not None:
-                self._child = await self._start()
-            assert self._child.stdin and self._child.stdout
-            self._child.stdin.write(framed(question))
-            (length,) = LENGTH.unpack(await self._child.stdout.readexactly(LENGTH.size))
-            answer = msgpack.decode(await self._child.stdout.readexactly(length), type=Answer)
+            answer = await self._try(question) or await self._try(question) or failure("its process hangs")
         except (OSError, asyncio.IncompleteReadError) as error:
             self._stop()
             return failure(str(error) if isinstance(error, OSError) else "its process ended")
         self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._stop)
         return answer
+
+    async def _try(self, question: Question) -> Answer | None:
+        """None if the child had to be ended."""
+        if self._child is None or self._child.returncode is not None:
+            self._child = await self._start()
+        child = self._child
+        reading = asyncio.create_task(_exchange(child, question))
+        try:
+            used = None
+            while used != (used := _cpu_time(child.pid)):
+                await asyncio.wait([reading], timeout=_STUCK_SECONDS)
+                if reading.done():
+                    self._stuck_until = 0
+                    return reading.result()
+        finally:
+            reading.cancel()
+        log.warning("page_process_replaced", pid=child.pid, cause=f"it did no work for {_STUCK_SECONDS} s")
+        self._stuck_until = time.monotonic() + MINUTE
+        self._stop()
+        return None
 
     async def _start(self) -> asyncio.subprocess.Process:
         # Both options keep it from importing whatever is in the working folder.
@@ -76,3 +103,14 @@ class PageProcess:
         if child := self._child:
             self._stop()
             await child.wait()
+
+
+async def _exchange(child: asyncio.subprocess.Process, question: Question) -> Answer:
+    assert child.stdin and child.stdout
+    child.stdin.write(framed(question))
+    (length,) = LENGTH.unpack(await child.stdout.readexactly(LENGTH.size))
+    return msgpack.decode(await child.stdout.readexactly(length), type=Answer)
+
+
+def _cpu_time(pid: int) -> int:
+    return time.clock_gettime_ns((~pid << 3) | 2)  # Linux's id for a process's CPU clock

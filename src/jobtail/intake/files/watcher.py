@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
 import structlog
 from watchfiles import awatch
@@ -33,11 +32,15 @@ class Watcher:
         while True:
             self._changed.clear()
             paths = {path for folders in self._wanted.values() for path, _ in folders}
-            try:
-                if paths:
-                    await self._follow(paths)
-            except (OSError, RuntimeError) as error:
-                log.debug("watch_failed", error=str(error))
+            if paths:
+                following = asyncio.create_task(self._follow(paths))
+                try:
+                    await asyncio.shield(following)
+                except asyncio.CancelledError:
+                    # A cancelled awatch leaves its thread running, which holds up the exit for 5 s.
+                    self._changed.set()
+                    await following
+                    raise
             await self._changed.wait()
 
     async def _follow(self, paths: set[str]) -> None:
@@ -50,9 +53,11 @@ class Watcher:
             force_polling=False,
             stop_event=self._changed,
         )
-        with suppress(FileNotFoundError):
+        try:
             async for batch in changes:
                 touched = {path.rpartition("/")[0] or "/" for _, path in batch}
                 for wake, folders in self._wanted.items():
                     if any(path in touched for path, _ in folders):
                         wake()
+        except (OSError, RuntimeError) as error:
+            log.debug("watch_failed", error=str(error))
