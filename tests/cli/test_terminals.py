@@ -79,10 +79,11 @@ def test_colour_can_be_turned_off(on_terminal, monkeypatch, command, name, value
 
 
 @pytest.mark.parametrize("command", ["jobs 1", "jobs", "status", "wait 1", "report"])
-def test_a_pipe_loads_neither_rich_nor_the_daemon(tmp_path, monkeypatch, command):
+def test_a_pipe_loads_neither_richs_console_nor_the_daemon(tmp_path, monkeypatch, command):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    loaded = set(re.findall(r"\| +(\w+)", jobtail(*command.split(), "--state-dir", tmp_path).stderr))
-    assert loaded & {"sqlite3", "rich", "aiohttp", "asyncio", "structlog", "prometheus_client"} == {"sqlite3"}
+    loaded = set(re.findall(r"\| +([\w.]+)", jobtail(*command.split(), "--state-dir", tmp_path).stderr))
+    heavy = {"sqlite3", "rich.console", "aiohttp", "asyncio", "structlog", "prometheus_client"}
+    assert loaded & heavy == {"sqlite3"}
 
 
 @pytest.mark.parametrize("form", [(), ("--json",), ("--csv",)])

@@ -3,12 +3,14 @@ from contextlib import closing
 
 import pytest
 
-from jobtail.explain.jobs import explain
+from jobtail.api.question import ask, from_json, to_json
+from jobtail.api.why import Why, WhyRequest
 from jobtail.model.attempts import Attempt
 from jobtail.model.records import ArrayPart, Job
 from jobtail.model.states import END_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.model.tracked import TrackedJob
+from jobtail.model.viewer import Viewer
 from jobtail.store import Store, StoreReader
 from jobtail.tracking.jobs.arrays import task_key
 from jobtail.tracking.jobs.causes import find_cause
@@ -51,7 +53,8 @@ class Records:
     def explain(self, job):
         self.commit()
         with closing(StoreReader.open(self.folder)) as reader:
-            return explain(view_of(reader), str(job), T0, asker="ann")
+            why = ask(view_of(reader, Viewer.operator("ann")), WhyRequest(name=str(job)))
+        return from_json(to_json(why), Why).subjects[0].explanation
 
     def why(self, job):
         told = self.explain(job)

@@ -1,3 +1,6 @@
+import pytest
+
+from jobtail.model.errors import JobtailError
 from jobtail.model.tasks import TaskSet
 
 
@@ -24,7 +27,8 @@ def test_failures_are_grouped_and_the_rerun_list_is_exactly_what_did_not_complet
     assert "No task completed on n2, while 17 did on other nodes." in told.lines
     assert records.explain("9_[1-10]").rerun == "3-4"
     assert records.why("9_77").startswith("Job 9_77 (fit, ann) is waiting")
-    assert records.explain("9_25") is None
+    with pytest.raises(JobtailError, match="no 9_25"):
+        records.explain("9_25")
 
 
 def test_many_kinds_of_failure_stay_a_few_lines_and_nothing_is_lost(records):

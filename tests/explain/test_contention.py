@@ -1,7 +1,7 @@
 import pytest
 
-from jobtail.explain.contention import say_fair_share, say_licenses, say_reservation
-from jobtail.explain.explanation import Explanation
+from jobtail.api.why.explanation import Explanation
+from jobtail.api.why.waiting import say_fair_share, say_licenses, say_reservation
 from jobtail.model.records import Job, License, Reservation, Share
 from tests.support.slurm import T0
 

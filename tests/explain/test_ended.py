@@ -1,3 +1,6 @@
+import pytest
+
+from jobtail.model.errors import JobtailError
 from jobtail.model.events.nodes import SuspectEvent
 from jobtail.model.stored import Suspect, suspect_space
 from jobtail.model.times import iso
@@ -84,4 +87,6 @@ def test_a_recycled_id_means_the_newest_job(records):
     records.commit()
     records.add(1, "COMPLETED")
     assert "completed" in records.why(1) and "out of time" not in records.why(1)
-    assert records.explain(2) is None and records.explain("1_3") is None
+    for unknown in (2, "1_3"):
+        with pytest.raises(JobtailError):
+            records.explain(unknown)

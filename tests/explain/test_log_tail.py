@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from jobtail.explain.log_tail import MOST_BYTES, MOST_COLUMNS, log_path, read_log_tail
+from jobtail.job_logs import MOST_BYTES, MOST_COLUMNS, log_path, read_log_tail
 from jobtail.model.records import ArrayPart, Job
 
 

@@ -1,14 +1,14 @@
 import pytest
 
-from jobtail.explain.reasons import waiting_meaning
 from jobtail.model.records import Job
+from jobtail.words.reasons import waiting_reason
 
 
 def said(reason, **fields):
     job = Job(
         "9", "PENDING", user="ann", account="bio", partition="gpu", qos="short", reason=reason, **fields
     )
-    return " | ".join(filter(None, waiting_meaning(job)))
+    return " | ".join(filter(None, waiting_reason(job)))
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@
 from enum import Enum, auto
 
 from jobtail.api.conditions import Where
-from jobtail.api.dependencies import follow
 from jobtail.api.job_lookup import NamedJob
 from jobtail.api.job_parts import HAS_ENDED, Submission, with_tasks
 from jobtail.api.view import View
+from jobtail.api.why.dependencies import follow_dependencies
 from jobtail.store.job_rows import StoredJob
 
 _HOPELESS = "DependencyNeverSatisfied"
@@ -41,7 +41,7 @@ def outcome(view: View, job: NamedJob) -> Outcome:
 
 def _waits_in_vain(view: View, stored: StoredJob) -> bool:
     """Slurm marks only the job next to a failure. Those behind it go on waiting with the plain reason."""
-    if (chain := follow(view, stored)) is None or chain.has_alternatives:
+    if (chain := follow_dependencies(view, stored)) is None or chain.has_alternatives:
         return False
     for link in chain.links:
         if link.job is None or link.job.state != "PENDING":

@@ -5,30 +5,30 @@ import textwrap
 
 import click
 
+from jobtail.api.why.explanation import Explanation
 from jobtail.cli.tables import terminal_width
-from jobtail.explain.explanation import Explanation
-from jobtail.explain.log_tail import find_log_tail
-from jobtail.explain.words import label
+from jobtail.job_logs import find_log_tail
 from jobtail.model.records import Job
 from jobtail.model.text import printable
+from jobtail.words.labels import job_label
 
 _WIDEST = 110  # longer lines are hard to read
 _COMMAND = re.compile(r"`[^`]*`")
 _GLUE = "\0"  # printable text has none
 
 
-def print_explanation(told: Explanation, log_lines: int) -> None:
-    answer, *known = told.lines
+def print_explanation(explanation: Explanation, log_lines: int) -> None:
+    answer, *known = explanation.lines
     click.secho(_wrapped(answer, "", ""), bold=True)
     for line in known:
         click.echo(_wrapped(line, "  ", "    "))
-    if told.advice:
+    if explanation.advice:
         click.secho("\nWhat to do:", bold=True)
-    for advice in told.advice:
+    for advice in explanation.advice:
         click.echo(_wrapped(advice, "  - ", "    "))
     # The log comes last, so that a file system that hangs holds back nothing else.
-    if told.log_of and log_lines:
-        _print_log(told.log_of, log_lines)
+    if explanation.log_of and log_lines:
+        _print_log(explanation.log_of, log_lines)
 
 
 def _wrapped(line: str, first_indent: str, later_indent: str) -> str:
@@ -48,7 +48,7 @@ def _wrapped(line: str, first_indent: str, later_indent: str) -> str:
 
 def _print_log(job: Job, lines: int) -> None:
     tail = find_log_tail(job, lines)
-    whose = f"{'task' if job.array else 'job'} {printable(label(job))}"
+    whose = f"{'task' if job.array else 'job'} {printable(job_label(job))}"
     if tail is None:
         click.echo(f"\nSlurm has not said where the log of {whose} is.")
     elif tail.problem:

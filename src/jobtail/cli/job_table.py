@@ -11,6 +11,7 @@ from jobtail.cli.tables import print_table
 from jobtail.model.states import UNSUCCESSFUL_ENDS, WAITING_STATES
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, unix_time
+from jobtail.words.units import percent
 
 _HALF_A_YEAR = 183 * 86400
 # In the order in which a narrow terminal does without them.
@@ -54,15 +55,11 @@ def _columns(now: float) -> dict[str, Callable[[JobRow], object]]:
         "WHEN": lambda row: _when(row, now),
         "TIME": _run_time,
         "CPUS": lambda row: row.cpus,
-        "CPU USE": lambda row: percent(row.cpu_efficiency),
-        "MEM USE": lambda row: percent(row.memory_efficiency),
+        "CPU USE": lambda row: None if row.cpu_efficiency is None else percent(row.cpu_efficiency),
+        "MEM USE": lambda row: None if row.memory_efficiency is None else percent(row.memory_efficiency),
         "NODES": lambda row: row.node_list,
         "WHY": _why,
     }
-
-
-def percent(share: float | None) -> str | None:
-    return None if share is None else f"{share:.0%}"
 
 
 def _run_time(row: JobRow) -> str | None:

@@ -1,17 +1,15 @@
 """`jobtail show PROJECT`: a manager's progress, its failures and its events."""
 
-import time
-
 import click
 
 from jobtail.api import managers
 from jobtail.api.managers import StoredRun
 from jobtail.api.view import View
+from jobtail.api.why.managers import explain_run
 from jobtail.cli import terminal
 from jobtail.cli.explanations import print_explanation
 from jobtail.cli.filter_options import own_name
 from jobtail.cli.tables import print_table
-from jobtail.explain.managers import explain_run
 from jobtail.model.tracked import NEVER
 
 _EVENTS_SHOWN = 20
@@ -34,7 +32,7 @@ def show(store: View, name: str, cluster: str | None, as_json: bool) -> bool:
 
 
 def _show_run(store: View, stored: StoredRun) -> None:
-    _, told = explain_run(store, stored, int(time.time()), groups_shown=0)
+    _, told = explain_run(store, stored, groups_shown=0)
     print_explanation(told, log_lines=0)
     if groups := managers.failure_groups(stored.run):
         click.echo()

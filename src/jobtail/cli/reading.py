@@ -7,6 +7,7 @@ import click
 
 from jobtail.api.job_lookup import check_cluster
 from jobtail.api.view import View
+from jobtail.cli.filter_options import own_name
 from jobtail.locations import configured_state_dir
 from jobtail.model.times import brief_duration, local_time
 from jobtail.model.viewer import Viewer
@@ -16,7 +17,7 @@ from jobtail.store.reader import StoreReader
 def open_store(config: Path | None, state_dir: Path | None, cluster: str | None = None) -> View:
     """Pass the value of `--cluster`, to have it checked."""
     reader = StoreReader.open(state_dir or configured_state_dir(config))
-    store = View(reader, Viewer.operator(), int(time.time()))
+    store = View(reader, Viewer.operator(own_name()), int(time.time()))
     try:
         check_cluster(store, cluster)
     except ValueError as error:

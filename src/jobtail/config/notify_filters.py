@@ -38,7 +38,7 @@ def check_reasons(reasons: Collection[str], kinds: frozenset[str], states: froze
     """A node's or a source's reason is free text, so a rule that asks for their events may name any."""
     if not reasons or kinds & _KINDS_WITH_FREE_REASONS or (not kinds and states - _JOB_STATES):
         return
-    from jobtail.explain.reasons import REASON_NAMES, is_known_reason  # most rules have no need of its tables
+    from jobtail.words.reasons import REASON_NAMES, is_known_reason  # most rules have no need of its tables
 
     own = (*StallLimits.__struct_fields__, *_LIMIT_REASONS)
     for reason in reasons:

@@ -68,17 +68,20 @@ class JobId(Struct, frozen=True):
     leader: str | None = None  # "12", for "12+1"
 
     def __str__(self) -> str:
-        if self.leader:
-            return f"{self.leader}+{int(self.id) - int(self.leader)}"
-        if self.tasks is None:
-            return self.id
-        return f"{self.id}_{self.tasks}" if len(self.tasks) == 1 else f"{self.id}_[{self.tasks}]"
+        return spell_job_id(self.id, None if self.tasks is None else str(self.tasks), self.leader)
 
     def is_subject_of(self, event: StoredEvent) -> bool:
         if self.tasks is None:
             return self.id in (event.get("job_id"), event.get("array_job_id"))
         is_its_array = event.get("array_job_id") == self.id
         return is_its_array and bool(self.tasks & TaskSet.parse(event.get("array_tasks") or ""))
+
+
+def spell_job_id(job_id: str, tasks: str | None = None, leader: str | None = None) -> str:
+    """As squeue does: 12, 12_3, 12_[1-9], or 12+1 for job 13 of the heterogeneous job 12."""
+    if tasks is not None:
+        return f"{job_id}_{tasks}" if tasks.isdecimal() else f"{job_id}_[{tasks}]"
+    return f"{leader}+{int(job_id) - int(leader)}" if leader else job_id
 
 
 class Filter(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -1,6 +1,5 @@
 """Users' text, made safe to show."""
 
-import unicodedata
 from collections.abc import Collection
 
 
@@ -13,23 +12,23 @@ def printable(text: object) -> str:
 
 
 def clip(text: str, columns: int) -> str:
-    """Cut text to a width on a terminal, where East Asian characters take two columns."""
-    used, fits = 0, 0
-    for character in text:
-        used += 2 if unicodedata.east_asian_width(character) in "WF" else 1
-        if used > columns:
-            return text[:fits] + "…"
-        fits += used < columns
-    return text
+    """Cut text to a width on a terminal. An ellipsis marks the cut."""
+    if width_of(text) <= columns:
+        return text
+    if text.isascii():
+        return text[: columns - 1] + "…"
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, columns - 1).rstrip(" ") + "…"  # it pads where a wide character did not fit
 
 
 def width_of(text: str) -> int:
     """The columns that text takes on a terminal."""
-    if text.isascii():
+    if text.isascii():  # nearly all text is, and then rich need not be loaded
         return len(text)
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
-    )
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def suggest(word: str, known: Collection[str]) -> str:

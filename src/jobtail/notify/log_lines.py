@@ -4,7 +4,7 @@ import asyncio
 import os
 import pwd
 
-from jobtail.explain.log_tail import read_log_tail
+from jobtail.job_logs import read_log_tail
 from jobtail.model.records import Job
 from jobtail.notify.message import defuse
 from jobtail.notify.one_off import in_own_thread

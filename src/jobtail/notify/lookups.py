@@ -2,10 +2,12 @@
 
 import structlog
 
+from jobtail.api.question import ask
 from jobtail.api.view import View
-from jobtail.explain.explanation import Explanation
-from jobtail.explain.jobs import explain
-from jobtail.model.errors import StoreError
+from jobtail.api.why import WhyRequest
+from jobtail.api.why.explanation import Explanation
+from jobtail.model.errors import JobtailError, StoreError
+from jobtail.model.filter import Filter
 from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS
 from jobtail.model.viewer import Viewer
 from jobtail.notify.folding import ArrayProgress
@@ -33,9 +35,12 @@ def array_progress(store: StoreReader, cluster: str, array_id: str) -> ArrayProg
 def explanation_of(store: StoreReader, cluster: str, job: str, now: float) -> Explanation | None:
     """What `jobtail why` says. A message must go without it, or one odd job would block all later ones."""
     try:
-        return explain(View(store, Viewer.operator(), int(now)), job, int(now), cluster)
+        why = ask(View(store, Viewer.operator(), int(now)), WhyRequest(Filter(cluster=cluster), name=job))
+        return why.subjects[0].explanation
     except StoreError:
         raise
+    except JobtailError:  # it is no longer stored
+        return None
     except Exception as error:
         log.warning("explanation_failed", job_id=job, error=repr(error))
         return None

@@ -9,28 +9,13 @@ from jobtail.model.states import UNSUCCESSFUL_ENDS
 from jobtail.model.text import clip, printable
 from jobtail.model.times import brief_duration
 from jobtail.words import manager_events as manager_wording
+from jobtail.words.causes import cause_name
 from jobtail.words.json_lines import json_line as json_line
+from jobtail.words.labels import event_label
+from jobtail.words.units import percent
 
-CAUSE_WORDS = {
-    "cancelled_by_owner": "cancelled by its owner",
-    "cancelled_by_other": "cancelled by someone else",
-    "cancelled": "cancelled",
-    "dependency_failed": "a dependency failed",
-    "time_limit": "out of time",
-    "deadline": "missed its deadline",
-    "out_of_memory": "out of memory",
-    "node_failure": "a node failed",
-    "preempted": "preempted",
-    "launch_failed": "could not be launched",
-    "command_not_found": "command not found",
-    "not_executable": "command not executable",
-    "signal": "killed by a signal",
-    "step_failed": "a step failed",
-    "exit_status": "exited with an error",
-    "requeued": "on request",
-}
 _TROUBLE = frozenset({"job_stalled", "job_vanished", "job_near_limit", "node_suspect", "source_down"})
-# After these Slurm runs the job again, and its owner has nothing to mend.
+# After these Slurm runs the job again, and its owner has nothing to fix.
 _ROUTINE_REQUEUES = (None, "requeued", "preempted", "node_failure")
 
 
@@ -48,22 +33,13 @@ def is_trouble(event: StoredEvent) -> bool:
     return kind in _TROUBLE or (kind == "job_state_changed" and event["to"] in UNSUCCESSFUL_ENDS)
 
 
-def job_label(event: StoredEvent, whole: bool = False) -> str:
-    """As squeue spells it. Unless `whole`, a long list of tasks ends in an ellipsis."""
-    if "array_job_id" not in event:
-        return str(event["job_id"])
-    tasks = event["array_tasks"]
-    shown = tasks if whole else clip(tasks, 16)
-    return f"{event['array_job_id']}_{tasks if tasks.isdecimal() else f'[{shown}]'}"
-
-
 def subject(event: StoredEvent, whole: bool = False) -> str:
     """What the event is about. Unless `whole`, a long name ends in an ellipsis."""
     if manager_wording.is_manager_event(event):
         return manager_wording.subject(event, whole)
     kind = event["kind"]
     if kind.startswith("job_"):
-        return f"job {job_label(event, whole)}"
+        return f"job {event_label(event, whole)}"
     if kind == "profile_recorded":
         name = f"run {event['run'][:6]}"
     else:
@@ -77,20 +53,25 @@ def _cause(event: StoredEvent) -> str | None:
     is_plain = cause in ("exit_status", "cancelled") or (cause or "").upper() == event["to"]
     if not cause or is_plain or event.get("cancelled_by") or (cause == "signal" and event.get("signal")):
         return None
-    return f"({CAUSE_WORDS.get(cause, cause)})"
+    return f"({cause_name(cause)})"
 
 
 def _requeue(event: StoredEvent) -> str:
     """Of the attempt that ended."""
     cause, code = event.get("cause"), event.get("exit_code")
-    separator = " " if cause == "requeued" else ": "
-    why = f"{separator}{CAUSE_WORDS.get(cause, cause)}" if cause else ""
+    what = (
+        cause_name(cause)
+        if cause == "requeued"
+        else f"requeued: {cause_name(cause)}"
+        if cause
+        else "requeued"
+    )
     facts = (
         code not in (None, "0:0") and f"exit {code}",
         event.get("attempt_state") and event.get("node_list") and f"was on {event['node_list']}",
     )
-    told = ", ".join(fact for fact in facts if fact)
-    return f"requeued{why} ({told})" if told else f"requeued{why}"
+    known = ", ".join(fact for fact in facts if fact)
+    return f"{what} ({known})" if known else what
 
 
 def _nearness(event: StoredEvent) -> str:
@@ -98,7 +79,9 @@ def _nearness(event: StoredEvent) -> str:
         used, limit = event.get("run_time_seconds"), event.get("time_limit_seconds")
     else:
         used, limit = event.get("max_rss_bytes"), event.get("memory_bytes")
-    return f"near its {event['reason']} limit" + (f" ({used / limit:.0%} used)" if used and limit else "")
+    return f"near its {event['reason']} limit" + (
+        f" ({percent(used / limit)} used)" if used and limit else ""
+    )
 
 
 def _suspicion(event: StoredEvent) -> str:
@@ -140,7 +123,7 @@ def change(event: StoredEvent) -> str:
 
 
 def detail(event: StoredEvent) -> str:
-    """Whose it is, and what else helps to tell it from its like."""
+    """Its owner, its name and how long it ran."""
     if manager_wording.is_manager_event(event):
         return manager_wording.detail(event)
     ran = (event.get("exit_code") or event.get("attempt_state")) and event.get("run_time_seconds")

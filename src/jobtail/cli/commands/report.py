@@ -8,11 +8,11 @@ import click
 from jobtail.api.report import GROUPINGS, REPORT_FILTERS, Report, report
 from jobtail.cli import rows as output
 from jobtail.cli.filter_options import chosen_filter, filter_options
-from jobtail.cli.job_table import percent
 from jobtail.cli.options import config_option, csv_option, json_option, state_option
 from jobtail.cli.reading import open_store, say_if_stale
 from jobtail.cli.tables import print_table
-from jobtail.model.times import HOUR, brief_duration, local_time
+from jobtail.model.times import brief_duration, local_time
+from jobtail.words.units import hours, percent
 
 
 @click.command()
@@ -58,11 +58,13 @@ def _print_report(by: str, found: Report) -> None:
         by.upper(): [*labels, "total"],
         "ATTEMPTS": [f"{row['attempts']:,}" for row in rows],
         "UNSUCCESSFUL": [f"{row['unsuccessful']:,}" for row in rows],
-        "CPU HOURS": [_hours(row["cpu_seconds"]) for row in rows],
-        "WASTED": [_hours(row["wasted_cpu_seconds"]) for row in rows],
-        "GPU HOURS": [_hours(row["gpu_seconds"]) for row in rows],
-        "GPU WASTED": [_hours(row["wasted_gpu_seconds"]) for row in rows],
-        "CPU USE": [percent(row["cpu_efficiency"]) for row in rows],
+        "CPU HOURS": [hours(row["cpu_seconds"]) for row in rows],
+        "WASTED": [hours(row["wasted_cpu_seconds"]) for row in rows],
+        "GPU HOURS": [hours(row["gpu_seconds"]) for row in rows],
+        "GPU WASTED": [hours(row["wasted_gpu_seconds"]) for row in rows],
+        "CPU USE": [
+            None if row["cpu_efficiency"] is None else percent(row["cpu_efficiency"]) for row in rows
+        ],
         "WAIT P50": [_wait(row.get("wait_p50_seconds")) for row in rows],
         "WAIT P90": [_wait(row.get("wait_p90_seconds")) for row in rows],
     }
@@ -75,11 +77,6 @@ def _print_report(by: str, found: Report) -> None:
         numbers=headings[1:],
         spare=("WAIT P90", "WAIT P50", "GPU WASTED", "CPU USE"),
     )
-
-
-def _hours(seconds: float) -> str:
-    hours = seconds / HOUR
-    return f"{hours:,.0f}" if hours >= 100 or not hours else f"{hours:.2f}" if hours >= 0.01 else "<0.01"
 
 
 def _wait(seconds: int | None) -> str | None:

@@ -15,12 +15,12 @@ from contextlib import suppress
 from msgspec import structs
 
 from jobtail.config import SlurmSettings
-from jobtail.explain.log_tail import log_path
 from jobtail.formats.slurm.accounting import SSTAT_FIELDS, Progress, parse_sstat
 from jobtail.intake.base import SLURM_KINDS, Collector, Outcome
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.selection import other_cluster
 from jobtail.intake.tools import Tools
+from jobtail.job_logs import log_path
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Job
 from jobtail.threads import SerialExecutor

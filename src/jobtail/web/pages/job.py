@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct, field
 
-from jobtail.api import timeline, why
+from jobtail.api import timeline
 from jobtail.api.events import incarnations_of, split_by_job
 from jobtail.api.job_events import latest_events
 from jobtail.api.job_lookup import NamedJob, find_named, no_such_job
@@ -14,9 +14,9 @@ from jobtail.api.job_parts import Submission, queues_seen_at
 from jobtail.api.job_rows import JobRow
 from jobtail.api.jobs import row_of
 from jobtail.api.view import View
-from jobtail.explain.asking import Asking
-from jobtail.explain.explanation import Explanation
-from jobtail.explain.jobs import explain_named
+from jobtail.api.why import explain_job
+from jobtail.api.why.explanation import Explanation
+from jobtail.api.why.lookups import attempts_of, find_part, find_task
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import JobId, read_job_id
 from jobtail.model.records import Job
@@ -68,7 +68,7 @@ def _gather(visit: Visit) -> Facts:
     def account(named: NamedJob) -> JobAccount:
         namesakes = [other.submission for other in found if other.submission[:2] == named.submission[:2]]
         choice = _EventChoice(before, sorted(other.incarnation for other in namesakes))
-        return visit.read((named.submission, before), lambda store, now: _account(store, now, named, choice))
+        return visit.read((named.submission, before), lambda store, _: _account(store, named, choice))
 
     accounts = list(map(account, page.rows)) if found else _from_events(visit.store, job, cluster, before)
     if not accounts:
@@ -76,17 +76,17 @@ def _gather(visit: Visit) -> Facts:
     return {"job": str(job), "accounts": accounts, "page": page, "are_components": are_components}
 
 
-def _account(store: View, now: int, named: NamedJob, choice: _EventChoice) -> JobAccount:
+def _account(store: View, named: NamedJob, choice: _EventChoice) -> JobAccount:
     submission, row = named.submission, row_of(store, named)
     account = JobAccount(submission, str(JobId(submission.public_id, named.tasks)), [], None, row=row)
-    account.told = explain_named(Asking(store, now), [named])
+    account.told = explain_job(store, named)
     if row.task_states:
         account.tasks = task_map(row.task_states)
         _add_events(account, store, named, _EVENTS_OF_AN_ARRAY, choice, ())
         account.events.sort(key=lambda event: event["time"])
         return account
     stored = _stored(store, named)
-    account.record, attempts = stored.entry.job, why.attempts_of(store, stored)
+    account.record, attempts = stored.entry.job, attempts_of(store, stored)
     account.attempts = attempts[-_ATTEMPTS_SHOWN:]
     own_ids = {stored.entry.job.job_id, stored.entry.key, *(attempt.job_id for _, attempt in attempts)}
     _add_events(account, store, named, _EVENTS_OF_A_JOB, choice, tuple(own_ids) if named.tasks else ())
@@ -98,8 +98,8 @@ def _account(store: View, now: int, named: NamedJob, choice: _EventChoice) -> Jo
 
 
 def _stored(store: View, named: NamedJob) -> StoredJob:
-    task = named.tasks and why.task(store, named.submission, *named.tasks)
-    return task or why.part(store, named.submission)
+    task = named.tasks and find_task(store, named.submission, *named.tasks)
+    return task or find_part(store, named.submission)
 
 
 def _add_events(

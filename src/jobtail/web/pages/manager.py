@@ -2,7 +2,7 @@
 
 from jobtail.api import managers
 from jobtail.api.view import View
-from jobtail.explain.managers import explain_run
+from jobtail.api.why.managers import explain_run
 from jobtail.model.filter import Filter
 from jobtail.web.pages import events
 from jobtail.web.pages.address import Form
@@ -22,7 +22,7 @@ def _gather(visit: Visit) -> Facts:
     def describe(store: View, now: int) -> Facts:
         if not (runs := managers.find_runs(store, name, wanted.cluster)):
             raise NotFoundError(f"no manager {name} is known; it may be too new, or too old")
-        row, told = explain_run(store, runs[0], now, groups_shown=0)
+        row, told = explain_run(store, runs[0], groups_shown=0)
         counts = managers.counts_over_time(store, runs[0])
         return {
             "row": row,

@@ -2,9 +2,9 @@
 
 from jobtail.api.profiles import jobs_of, profile_events, profile_of
 from jobtail.api.view import View
-from jobtail.explain.words import label
 from jobtail.web.pages.address import Form
 from jobtail.web.pages.visit import Facts, NotFoundError, Page, Visit
+from jobtail.words.labels import job_label
 
 
 def _gather(visit: Visit) -> Facts:
@@ -20,7 +20,7 @@ def _gather(visit: Visit) -> Facts:
     facts = visit.read("run", describe)
     processes = facts["profile"].processes if facts["profile"] else ()
     slowest_first = sorted(processes, key=lambda process: -process.seconds)
-    return facts | {"processes": visit.page_of(slowest_first), "label": label}
+    return facts | {"processes": visit.page_of(slowest_first), "label": job_label}
 
 
 PAGE = Page(Form(("cluster",), {"page": None}), _gather)

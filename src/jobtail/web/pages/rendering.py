@@ -9,7 +9,6 @@ from markupsafe import Markup
 from jobtail import __version__
 from jobtail.api.freshness import source_ages
 from jobtail.api.nodes import whole_state
-from jobtail.explain.words import amount, percent, size
 from jobtail.model.filter import choices
 from jobtail.model.node_states import STATE_WORDS, summary_state
 from jobtail.model.text import printable
@@ -17,6 +16,9 @@ from jobtail.model.times import brief_duration, iso, local_time
 from jobtail.web.pages import address, words
 from jobtail.web.pages.visit import Facts, Visit
 from jobtail.words import events as wording
+from jobtail.words.causes import cause_name
+from jobtail.words.labels import event_label
+from jobtail.words.units import amount, hours, percent, size
 
 
 def _as_text(value: object) -> object:
@@ -43,11 +45,12 @@ _templates.filters.update(
     {
         function.__name__: function
         for function in (
-            *(words.age, words.cause_words, words.clock, words.hours, words.node_tone, words.number),
+            *(words.age, words.clock, words.node_tone, words.number),
             *(words.seconds_of, words.spaced, words.tone, words.when, words.with_commands),
-            *(amount, iso, local_time, percent, size, summary_state, whole_state),
+            *(amount, event_label, hours, iso, local_time, percent, size, summary_state, whole_state),
         )
     },
+    cause_words=cause_name,
     duration=brief_duration,
 )
 _templates.globals.update(

@@ -10,8 +10,7 @@ from jobtail.api.job_parts import VANISHED
 from jobtail.model.node_states import FAULTY_STATES, USABLE_STATES
 from jobtail.model.states import UNSUCCESSFUL_ENDS, stage
 from jobtail.model.text import printable
-from jobtail.model.times import HOUR, brief_duration, iso, local_time, unix_time
-from jobtail.words.events import CAUSE_WORDS
+from jobtail.model.times import brief_duration, iso, local_time, unix_time
 
 TONES: Final = ("bad", "paused", "running", "waiting", "done")  # what most needs to be seen comes first
 _COMMAND = re.compile(r"`([^`]+)`|(?<!\S)(--[a-z-]+=[^\s$]*[^\s$.,])")
@@ -32,22 +31,12 @@ def node_tone(state: str) -> str:
     return "paused" if state in ("DRAIN", "MAINTENANCE") else "bad" if state in FAULTY_STATES else "waiting"
 
 
-def cause_words(cause: str | None) -> str:
-    special = {None: "cause not known", "requeued": "requeued on request"}
-    return special.get(cause) or CAUSE_WORDS.get(cause or "") or spaced(cause or "")
-
-
 def spaced(name: str) -> str:
     return name.lower().replace("_", " ")
 
 
 def number(value: float | None) -> str:
     return "?" if value is None else f"{value:,.0f}"
-
-
-def hours(seconds: float) -> str:
-    amount = seconds / HOUR
-    return f"{amount:,.0f}" if amount >= 100 or not amount else f"{amount:.1f}" if amount >= 0.1 else "<0.1"
 
 
 def seconds_of(moment: int | str) -> int:

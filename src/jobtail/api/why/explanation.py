@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from jobtail.model.records import Job
 
 
-class FailureGroup(Struct):
+class TaskFailures(Struct):
     """The tasks of an array that ended badly in the same way."""
 
     cause: str | None
@@ -19,7 +19,7 @@ class FailureGroup(Struct):
 class Explanation(Struct):
     lines: list[str]  # the first is the answer, and the rest are what is known about it
     advice: list[str] = field(default_factory=list)
-    failures: list[FailureGroup] = field(default_factory=list)  # of an array, the largest first
+    failures: list[TaskFailures] = field(default_factory=list)  # of an array, the largest first
     rerun: str | None = None  # for sbatch --array: the tasks that ended other than COMPLETED
     log_of: Job | None = None  # whose log is worth reading: the job, a failed task, or a failed dependency
 
@@ -28,3 +28,7 @@ class Explanation(Struct):
 
     def advise(self, *advice: str | None) -> None:
         self.advice.extend(line for line in advice if line and line not in self.advice)
+
+    def replace_advice(self, advice: str) -> None:
+        """For a finding that makes the general advice wrong."""
+        self.advice = [advice]

@@ -1,0 +1,131 @@
+"""`why`: why a job ended, waits or is stalled, or how a manager is getting on, in a newcomer's words.
+
+This module finds what was named, and passes it to the module for its state: `ended`, `waiting`, `running`,
+`arrays` or `managers`. Each builds an Explanation from the View and the tables in words/. An explanation
+states only what the scheduler reported. A mere sign comes with its figures and the word "may".
+
+No log is read here, because the daemon may answer for anyone. `Explanation.log_of` says whose log is worth
+reading, and whoever asked reads it with their own permissions (jobtail/job_logs.py).
+"""
+
+from msgspec import Struct, structs
+
+from jobtail.api.job_lookup import NamedJob, find_newest, no_such_job
+from jobtail.api.job_rows import JobRow
+from jobtail.api.jobs import row_of
+from jobtail.api.managers import ManagerRow, all_runs
+from jobtail.api.question import Answer, Request
+from jobtail.api.view import View
+from jobtail.api.why.arrays import explain_array, task_groups
+from jobtail.api.why.ended import explain_end, say_earlier_attempts
+from jobtail.api.why.explanation import Explanation
+from jobtail.api.why.lookups import find_part, find_task
+from jobtail.api.why.managers import explain_managers
+from jobtail.api.why.running import explain_running, explain_unknown_end, say_stall
+from jobtail.api.why.waiting import explain_wait
+from jobtail.model.errors import RequestError
+from jobtail.model.filter import JobId, read_job_id
+from jobtail.model.records import ArrayPart
+from jobtail.model.states import END_STATES, WAITING_STATES
+from jobtail.model.text import clip, printable, suggest
+from jobtail.store.job_rows import StoredJob
+
+_COMPONENTS_SHOWN = 3
+
+
+class Subject(Struct):
+    """A job or a manager's run that was asked about."""
+
+    explanation: Explanation
+    job: JobRow | None = None  # only if the request asks for rows
+    manager: ManagerRow | None = None
+
+
+class Why(Answer):
+    subjects: list[Subject]  # never empty
+
+
+class WhyRequest(Request[Why], frozen=True, kw_only=True):
+    """Of `wanted`, only the cluster counts."""
+
+    name: str  # a job's id, or a manager's project
+    # A large array's row takes time to make. With rows, each component of a heterogeneous job is a subject.
+    with_rows: bool = False
+
+
+def answer(view: View, request: WhyRequest) -> Why:
+    """A job comes first, but a project's name can be all digits too."""
+    cluster = request.wanted.cluster
+    try:
+        job = read_job_id(request.name)
+    except ValueError as error:
+        if subjects := _managers(view, request.name, cluster):
+            return Why(subjects)
+        raise RequestError(f"{error}{_suggest_project(view, request.name, cluster)}") from None
+    subjects = _jobs(view, job, cluster, request.with_rows) or _managers(view, request.name, cluster)
+    if not subjects:
+        raise no_such_job(view, job, cluster)
+    return Why(subjects)
+
+
+def _jobs(view: View, job: JobId, cluster: str | None, with_rows: bool) -> list[Subject]:
+    found = find_newest(view, job, cluster)
+    explained = [(named, explanation) for named in found if (explanation := explain_job(view, named))]
+    if len(explained) > 1 and not with_rows:
+        components = [explanation for _, explanation in explained]
+        return [Subject(_join_components(found[0].submission.public_id, components))]
+    return [
+        Subject(explanation, row_of(view, named) if with_rows else None) for named, explanation in explained
+    ]
+
+
+def _managers(view: View, name: str, cluster: str | None) -> list[Subject]:
+    return [Subject(explanation, manager=row) for row, explanation in explain_managers(view, name, cluster)]
+
+
+def _suggest_project(view: View, typed: str, cluster: str | None) -> str:
+    names = list(dict.fromkeys(printable(stored.run.name) for stored in all_runs(view, cluster)))
+    return f". Nor is it a manager's project; {clip(suggest(typed, names), 200)}" if names else ""
+
+
+def explain_job(view: View, named: NamedJob) -> Explanation | None:
+    """A job, an array or some of its tasks. None if it has no such tasks."""
+    submission, tasks = named
+    stored = find_part(view, submission)
+    array = stored.entry.job.array
+    if array is None:
+        return None if tasks else _explain_one(view, stored)
+    if tasks is None or len(tasks) > 1:
+        groups = task_groups(view, submission, tasks)
+        return explain_array(view, submission, groups) if groups else None
+    (number,) = tasks
+    if (task := find_task(view, submission, number)) is None:
+        return None
+    # Its row may stand for a whole range of tasks.
+    task.entry.job = structs.replace(task.entry.job, array=ArrayPart(array.job_id, str(number)))
+    return _explain_one(view, task)
+
+
+def _explain_one(view: View, stored: StoredJob) -> Explanation:
+    if stored.state in END_STATES:
+        return explain_end(view, stored)
+    if not stored.in_queue:
+        return explain_unknown_end(view, stored)
+    job = stored.entry.job
+    explanation = (explain_wait if stored.state in WAITING_STATES else explain_running)(view, stored)
+    if stored.stall and stored.stalled_since and stored.stall != "dependency_never_satisfied":
+        say_stall(view, explanation, job, stored.stall, stored.stalled_since)
+        explanation.log_of = job if job.node_list or job.restarts else None
+    say_earlier_attempts(view, explanation, stored, has_ended=False)
+    return explanation
+
+
+def _join_components(leader: str, components: list[Explanation]) -> Explanation:
+    """A heterogeneous job: the component that most needs attention in full, and a line for the others."""
+    explanation = max(components, key=lambda each: (each.log_of is not None, bool(each.advice)))
+    others = [each.lines[0] for each in components if each is not explanation]
+    explanation.say(f"It is one of the {len(components)} parts of job {leader}, which run side by side.")
+    explanation.say(*others[:_COMPONENTS_SHOWN])
+    if len(others) > _COMPONENTS_SHOWN:
+        explanation.say(f"`jobtail jobs {leader}` lists them all.")
+    return explanation

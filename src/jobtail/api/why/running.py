@@ -1,0 +1,69 @@
+"""How far a job has run, that it is stalled, or that it has gone with no known end."""
+
+from jobtail.api.view import View
+from jobtail.api.why.ended import say_earlier_attempts
+from jobtail.api.why.explanation import Explanation
+from jobtail.model.records import Job
+from jobtail.store.job_rows import StoredJob
+from jobtail.words.labels import command_id, job_label, job_title
+from jobtail.words.stalls import WHEN_SUSPENDED, stall_words
+from jobtail.words.units import size, span, when
+
+_DOING = {
+    "RUNNING": "is running",
+    "CONFIGURING": "is waiting for its nodes to start up",
+    "COMPLETING": "has stopped running, and Slurm is clearing up after it",
+    "STAGE_OUT": "has stopped running, and its files are being copied out",
+    "SUSPENDED": "is paused (suspended)",
+    "STOPPED": "is paused by a stop signal",
+}
+
+
+def explain_running(view: View, stored: StoredJob) -> Explanation:
+    job, doing = stored.entry.job, _DOING.get(stored.state, f"is in the state {stored.state}")
+    explanation = Explanation([f"{job_title(job)} {doing}."])
+    _say_progress(explanation, job, stored.state, view.now)
+    return explanation
+
+
+def _say_progress(explanation: Explanation, job: Job, state: str, now: int) -> None:
+    if job.start_time:
+        explanation.say(
+            f"It started {when(job.start_time, now)}" + (f", on {job.node_list}." if job.node_list else ".")
+        )
+    if state == "SUSPENDED":
+        explanation.advise(WHEN_SUSPENDED)
+    if job.usage and job.usage.max_rss_bytes and job.memory_bytes:
+        used = size(job.usage.max_rss_bytes)
+        explanation.say(f"It has used up to {used} of memory so far, and asked for {size(job.memory_bytes)}.")
+    if state != "RUNNING" or not job.start_time or not job.time_limit_seconds:
+        return
+    end = job.end_time or job.start_time + job.time_limit_seconds  # Slurm's allows for pauses
+    verb = "is" if end >= now else "was"
+    explanation.say(f"Its time limit of {span(job.time_limit_seconds)} {verb} up {when(end, now)}.")
+    if 0 < end - now < job.time_limit_seconds / 10:
+        explanation.advise(
+            f"It has {span(end - now)} left. If it needs longer, ask an administrator now for "
+            f"`scontrol update JobId={command_id(job)} TimeLimit+={max(1, job.time_limit_seconds // 120)}`."
+        )
+
+
+def say_stall(
+    view: View, explanation: Explanation, job: Job, reason: str, since: int, subject: str = "It"
+) -> None:
+    stall, start = stall_words(reason), when(since, view.now).removeprefix("on ")
+    explanation.say(f"{subject} has been stalled since {start}: {stall.meaning}.")
+    explanation.advise(stall.advice and stall.advice.format(id=command_id(job)))
+
+
+def explain_unknown_end(view: View, stored: StoredJob) -> Explanation:
+    job = stored.entry.job
+    what = "left the queue" if stored.state == "VANISHED" else "is no longer followed by jobtail"
+    explanation = Explanation([f"{job_title(job)} {what}, and how it ended is not known."])
+    explanation.say(f"It was {job.state} when it was last seen, {when(stored.present_until, view.now)}.")
+    say_earlier_attempts(view, explanation, stored, has_ended=False)
+    explanation.advise(
+        f"If the cluster keeps accounts, `sacct -j {job_label(job).partition('_[')[0]}` may know."
+    )
+    explanation.log_of = job if job.node_list else None
+    return explanation

@@ -1,0 +1,59 @@
+"""What each stall of a job or a manager means, and what to do about it."""
+
+from typing import Final, NamedTuple
+
+
+class Stall(NamedTuple):
+    meaning: str
+    advice: str | None = None  # {id} stands for the job's
+
+
+_TELL = "Tell the cluster's administrators, and give them the job's id."
+_LOOK = "Read its log. If it has hung, `scancel {id}` stops it from using up your allocation."
+WHEN_SUSPENDED = "If a more urgent job paused it, it goes on by itself. Otherwise ask the administrators."
+# A waiting job's own reason says what to do, so its stalls have no advice.
+_STALLS: Final = {
+    "dependency_never_satisfied": Stall("it waits for something that cannot happen"),
+    "pending_too_long": Stall("it has been ready to start for a long time"),
+    "held_after_failure": Stall(
+        "Slurm put it on hold after an attempt that went wrong",
+        "Fix what went wrong. Then `scontrol release {id}` lets it run again.",
+    ),
+    "stuck_completing": Stall("it has ended, but Slurm cannot finish clearing up on its nodes", _TELL),
+    "stuck_configuring": Stall("it has its nodes, but they have not finished starting up", _TELL),
+    "stuck_in_prolog": Stall(
+        "the cluster's set-up script (the prolog) has not finished, so it has not begun",
+        _TELL,
+    ),
+    "suspended": Stall("it is paused, and does no work", WHEN_SUSPENDED),
+    "over_time_limit": Stall("it is past its time limit, and Slurm has not stopped it", _TELL),
+    "node_not_responding": Stall(
+        "a node that it runs on does not answer Slurm",
+        "If the node stays silent, Slurm ends the job or runs it again. " + _TELL,
+    ),
+    "requeue_loop": Stall(
+        "it keeps going back into the queue",
+        "`scontrol hold {id}` stops the loop while you look at how its attempts ended.",
+    ),
+    "no_progress": Stall("it uses no CPU time, and reads and writes next to nothing", _LOOK),
+    "no_io": Stall("it reads and writes nothing", _LOOK),
+    "no_output": Stall("its log does not grow", _LOOK),
+    # Of managers.
+    "no_workers": Stall("tasks wait, and no worker is connected"),
+    "not_dispatching": Stall(
+        "tasks wait, but none is sent to its idle workers",
+        "Compare the cores, memory, disk and features that tasks ask for with a worker's.",
+    ),
+    "churning": Stall(
+        "tasks are sent out again and again, and none finishes",
+        "Check that workers outlive a task, and that no task brings its worker down.",
+    ),
+    "no_completions": Stall(
+        "tasks are on its workers, but none has finished",
+        "Look at a running task on its worker; `work_queue_status -T HOST PORT` lists them.",
+    ),
+}
+
+
+def stall_words(reason: str) -> Stall:
+    return _STALLS.get(reason) or Stall(reason.replace("_", " "))
