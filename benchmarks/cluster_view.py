@@ -30,7 +30,7 @@ from jobtail.intake.runner import Runner
 from jobtail.intake.scheduler import assignments, configure
 from jobtail.intake.slurm.poll import SlurmPoll
 from jobtail.threads import SerialExecutor
-from jobtail.tracking.suspects.tracker import SuspectTracker
+from jobtail.tracking.suspects import SuspectTracker
 from tests.support import CAPTURES, samples
 from tests.support.cluster import ONLY_JOBS, Controller, node_record, sdiag_report
 from tests.support.scheduler import Scheduler

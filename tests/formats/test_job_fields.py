@@ -5,8 +5,8 @@ import json
 import pytest
 
 from jobtail.formats.slurm import values
-from jobtail.formats.slurm.job_json import job_from_json
 from jobtail.formats.slurm.job_text import parse_job
+from jobtail.formats.slurm.json_records import job_from_json
 from jobtail.formats.slurm.stock_text import parse_stock
 from jobtail.formats.zones import named_zone
 from tests.support.slurm import T0, J

@@ -105,7 +105,7 @@ def test_attempts_far_apart_are_one_job_and_are_told_once(last):
 
 
 def test_a_long_table_is_handed_on_before_its_end_and_keeps_a_retried_job(monkeypatch):
-    monkeypatch.setattr("jobtail.formats.capture.forms.accounts._JOBS_HELD", 10)
+    monkeypatch.setattr("jobtail.formats.capture.forms.accounting._JOBS_BUFFERED", 10)
     bench = Bench()
     feed = bench.feed()
     feed.feed(

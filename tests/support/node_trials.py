@@ -16,7 +16,7 @@ from jobtail.model.records import Job
 from jobtail.model.times import DAY, HOUR, MINUTE
 from jobtail.store import Store
 from jobtail.tracking.snapshot import Snapshot
-from jobtail.tracking.suspects.tracker import SuspectTracker
+from jobtail.tracking.suspects import SuspectTracker
 from jobtail.tracking.unit_of_work import UnitOfWork
 from tests.support.slurm import T0
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import click
 
 from jobtail.formats.capture import CaptureReader
-from jobtail.formats.capture.binary import why_not_text
+from jobtail.formats.capture.guessing import why_not_text
 from jobtail.formats.items import Problem
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import CHUNK_BYTES

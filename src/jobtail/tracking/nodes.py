@@ -24,7 +24,7 @@ from jobtail.model.stored import TrackedNode, node_space
 from jobtail.model.times import DAY, iso
 from jobtail.tracking.capacity import Capacity
 from jobtail.tracking.snapshot import Snapshot
-from jobtail.tracking.suspects.tracker import SuspectTracker
+from jobtail.tracking.suspects import SuspectTracker
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 OUTAGES = counter("node_outages_total", "state", "Times that a working node went down, silent or to drain.")

@@ -1,4 +1,4 @@
-"""Says what a file of which nothing can be read seems to be, and what to capture instead."""
+"""Says what a file that cannot be read seems to be, and what to capture instead."""
 
 import re
 
@@ -100,3 +100,15 @@ def what_it_seems(head: bytes) -> str:
     text = head.decode(errors="replace").lstrip("\ufeff")
     guesses = (f"it seems to be {what}; {advice}" for found, what, advice in _GUESSES if found.search(text))
     return next(guesses, _EXPECTED)
+
+
+SNIFFED_BYTES = 1024
+
+
+def why_not_text(head: bytes) -> str | None:
+    if head.startswith(b"\x1f\x8b"):
+        return "it is compressed; `jobtail replay` reads such a file if its name ends in .gz"
+    # Copy-and-truncate, or a crash, leaves a run of NULs in text.
+    if len(re.findall(rb"\0+", head[:SNIFFED_BYTES])) > 2:
+        return "it is binary, or text saved as UTF-16; a capture must be UTF-8"
+    return None

@@ -10,19 +10,20 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Self
 
-from jobtail.formats.capture import margins, markup, unwrap
+from jobtail.formats.capture import pasted
 from jobtail.formats.capture.forms import LINE_FORMS, form_starting
 from jobtail.formats.capture.forms.base import Block, Found
+from jobtail.formats.capture.forms.cctools import PageBlock
 from jobtail.formats.capture.forms.json_document import JsonBlock
-from jobtail.formats.capture.forms.scontrol_job import JobBlock
-from jobtail.formats.capture.forms.status_page import PageBlock
-from jobtail.formats.capture.forms.topology import ProfileBlock
+from jobtail.formats.capture.forms.reports import ProfileBlock
+from jobtail.formats.capture.forms.scontrol import JobBlock
 from jobtail.formats.capture.markers import Marker, read_marker
 from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.cctools import pages
 from jobtail.formats.cctools.status import KEYS
+from jobtail.formats.dates import starts_with_date
 from jobtail.formats.items import Coverage, Item, Problem, Sighting, SnapshotEnd
-from jobtail.formats.slurm.usage_block import add_usage_line
+from jobtail.formats.slurm.job_text import add_usage_line
 from jobtail.model.limits import MIB
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
@@ -61,10 +62,10 @@ class LineReader:
             text = text.replace("\xa0", " ")  # copied from a web page; in a name, it is the user's
         if "\x1b" in text and text.lstrip()[0] == "\x1b":
             text = _TERMINAL_CODES.sub("", text)
-        bare = unwrap.without_margin(text, self.snapshot, self.block)
+        bare = _without_margin(text, self.snapshot, self.block)
         if bare is None:
             return
-        text = margins.without_bold(bare) if "**" in bare else bare
+        text = pasted.without_bold(bare) if "**" in bare else bare
         line = text.strip()
         if unterminated and self.number == 1 and "\r" in line and not JsonBlock.starts(line):
             yield Problem(
@@ -77,21 +78,21 @@ class LineReader:
                 yield from self.close_block()
             if context.margin and context.margin.time:
                 yield from self._read_margin_time(line, before.time if before else "")
-            if "<" in line and not context.html and markup.opens_page(line):
+            if "<" in line and not context.html and pasted.opens_page(line):
                 context.html = True
             yield from (
                 self._read_html(text, unterminated) if context.html else self._read_text(text, unterminated)
             )
 
     def _read_margin_time(self, line: str, previous_time: str) -> Iterator[Item]:
-        if unwrap.begins_dump(line, previous_time, self.snapshot):
+        if _begins_dump(line, previous_time, self.snapshot):
             yield from self.close_block()
-            yield from unwrap.begin_at_margin(self.snapshot)
+            yield from _begin_at_margin(self.snapshot)
 
     def _read_html(self, text: str, unterminated: bool) -> Iterator[Item]:
         context = self.snapshot.context
         was_in_script = context.in_script
-        text, context.in_script = markup.without_scripts(text, was_in_script)
+        text, context.in_script = pasted.without_scripts(text, was_in_script)
         line = text.strip()
         if was_in_script and not line:
             return
@@ -104,7 +105,7 @@ class LineReader:
             self._html_key = cell
         else:
             self._html_key = None
-            for visible in markup.visible_lines(text):
+            for visible in pasted.visible_lines(text):
                 yield from self._read_text(visible, unterminated and not line.endswith(">"))
             if line.startswith("</table>") and isinstance(self.block, PageBlock | ProfileBlock):
                 yield from self.close_block()
@@ -230,3 +231,71 @@ class LineReader:
                 yield Problem(item.fault, item.message, item.line or line)
             else:
                 yield item if isinstance(item, Sighting | SnapshotEnd) else self.snapshot.sight(item)
+
+
+# The lines of one dump reach a logger closer together than this.
+_SECONDS_BETWEEN_DUMPS = 5
+
+
+def _begins_something(line: str) -> bool:
+    line = pasted.without_bold(line).strip()
+    marker = read_marker(line)
+    return form_starting(line) is not None or (
+        marker is not None and marker.kind not in ("prompt", "banner", "other_table")
+    )
+
+
+def _without_margin(line: str, snapshot: OpenSnapshot, block: Block | None) -> str | None:
+    """The line as the program printed it, or None if another program logged it in between."""
+    context, known = snapshot.context, snapshot.context.margin
+    if known and (found := pasted.split_margin(line, known.kind)):
+        margin, rest = found
+        if margin.writer != known.writer and not (_begins_something(rest) or starts_with_date(rest)):
+            return None
+        context.margin = margin
+        return rest
+    # In mid-record, what looks like a margin is part of a user's text.
+    if known or not isinstance(block, JobBlock) or block.has_blank_end:
+        for margin, rest in pasted.possible_margins(line):
+            if _begins_something(rest) or (margin.time and starts_with_date(rest)):
+                context.margin = margin
+                return rest
+    # A selection that starts at "JobId=" leaves the first line's quote mark behind.
+    elif (
+        len(block.lines) == 1 and (found := pasted.split_margin(line, "quote")) and "UserId=" in found[1][:20]
+    ):
+        context.margin = found[0]
+        return found[1]
+    if known and _begins_something(line):
+        context.margin = None
+    return line
+
+
+def _begins_dump(line: str, previous_time: str, snapshot: OpenSnapshot) -> bool:
+    """Whether a line with a time in its margin is the first of a snapshot."""
+    context = snapshot.context
+    assert context.margin is not None
+    has_time = context.dated or context.yearless_date is not None
+    continues_dump = has_time and not snapshot.is_open and context.margin.time == previous_time
+    if continues_dump or not _begins_something(line):
+        return False
+    if not has_time or snapshot.holds_job(line) or line in snapshot.headers:
+        return True
+    if context.margin.time == previous_time:
+        return False
+    before, now = (_any_year(text, snapshot) for text in (previous_time, context.margin.time))
+    return before is not None and now is not None and abs(now - before) >= _SECONDS_BETWEEN_DUMPS
+
+
+def _any_year(text: str, snapshot: OpenSnapshot) -> int | None:
+    stamp = snapshot.read_date(text) or snapshot.read_date(f"{text} 2024")  # a year that has every day
+    return stamp.time if stamp else None
+
+
+def _begin_at_margin(snapshot: OpenSnapshot) -> Iterator[Item]:
+    assert snapshot.context.margin is not None
+    text = snapshot.context.margin.time
+    if stamp := snapshot.read_date(text):
+        yield from snapshot.begin_dated(stamp)
+    elif text[0].isalpha():
+        yield from snapshot.begin_yearless(text)

@@ -4,13 +4,12 @@ import copy
 import re
 from collections.abc import Iterator
 
-from jobtail.formats.capture.context import Bookmark, Context
 from jobtail.formats.capture.forms.json_document import JsonBlock
-from jobtail.formats.capture.forms.scontrol_job import JobBlock
+from jobtail.formats.capture.forms.scontrol import JobBlock
 from jobtail.formats.capture.guessing import HEAD_BYTES, what_it_seems
 from jobtail.formats.capture.lines import LineReader
 from jobtail.formats.capture.markers import EMPTY_QUEUE
-from jobtail.formats.capture.snapshot import Awaited, OpenSnapshot
+from jobtail.formats.capture.snapshot import Awaited, Bookmark, Context, OpenSnapshot
 from jobtail.formats.items import Item, Problem, Sighting, SnapshotEnd
 from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock
 from jobtail.formats.zones import Zone
@@ -25,17 +24,8 @@ _STOCK_TAIL = re.compile(
 )
 
 
-def _without_path(item: Item) -> Item:
-    if isinstance(item, Sighting) and isinstance(item.record, Job):
-        item.record.stdout_path = None
-    return item
-
-
 class CaptureReader:
-    """`setting` is the configured zone, if any. Without `awaited`, every record takes the tolerant way.
-
-    With `with_paths` false, jobs come with no `stdout_path`.
-    """
+    """`setting` is the configured zone, if any. Without `awaited`, every record takes the tolerant way."""
 
     def __init__(
         self,
@@ -43,14 +33,13 @@ class CaptureReader:
         machine: Zone,
         bookmark: Bookmark | None = None,
         awaited: Awaited | None = None,
-        with_paths: bool = True,
     ) -> None:
         self.bookmark = bookmark or Bookmark()
         context = copy.copy(self.bookmark.context) or Context()
         self._lines = LineReader(OpenSnapshot(context, setting, machine, awaited))
         self._lines.number = self.bookmark.line
         self._offset = self.bookmark.offset  # of the first byte that no line has taken
-        self._awaited, self._with_paths = awaited, with_paths
+        self._awaited = awaited
         self._partial = bytearray()
         self._overlong = False
         self._head = b""
@@ -75,7 +64,7 @@ class CaptureReader:
         return self._noting_problems(self._feed(chunk))
 
     def _noting_problems(self, items: Iterator[Item]) -> Iterator[Item]:
-        for item in items if self._with_paths else map(_without_path, items):
+        for item in items:
             if isinstance(item, Problem) and item.fault != "doubtful":
                 self._first_problem = self._first_problem or item.message
             yield item

@@ -1,12 +1,14 @@
-"""One `scontrol show job` record, from any version, however it was pasted."""
+"""One `scontrol show job` record, however it was pasted, and the usage lines that some sites put above it."""
 
 import re
+
+from msgspec import structs
 
 from jobtail.formats.items import ForgedError
 from jobtail.formats.slurm import values
 from jobtail.formats.zones import Zone
 from jobtail.model.limits import LARGEST_NUMBER
-from jobtail.model.records import Job
+from jobtail.model.records import Job, Usage
 
 # Fields whose value is the rest of the line, and a user's own.
 FREE_TEXT = (
@@ -201,3 +203,29 @@ def own_clock(job: Job, seconds_before_suspension: int) -> int | None:
     if job.suspend_time:
         return max(job.suspend_time + job.run_time_seconds - seconds_before_suspension, job.start_time)
     return job.start_time + job.run_time_seconds
+
+
+_USAGE_FIELDS = {
+    "MaxRAM": "max_rss_bytes",
+    "MaxRSS": "max_rss_bytes",
+    "MaxVMSize": "max_vm_bytes",
+    "AveCPUFreq": "cpu_frequency_hertz",
+    "AveDiskRead": "disk_read_bytes",
+    "AveDiskWrite": "disk_written_bytes",
+}
+_FREQUENCY = re.compile(r"(\d{1,12}(?:\.\d+)?)([KMG]?)")
+_HERTZ = {"": 1e3, "K": 1e6, "M": 1e9, "G": 1e12}  # sstat counts in kHz
+
+
+def add_usage_line(usage: Usage | None, line: str) -> Usage | None:
+    """The block with this line in it, or None if the line is no part of one."""
+    key, equals, text = line.partition("=")
+    if not equals or key not in _USAGE_FIELDS:
+        return None
+    amount = values.amount(text)
+    if key == "AveCPUFreq":
+        match = _FREQUENCY.fullmatch(text)
+        amount = min(round(float(match[1]) * _HERTZ[match[2]]), LARGEST_NUMBER) if match else None
+    if not key.startswith("AveDisk"):
+        amount = amount or None  # zero means not measured
+    return structs.replace(usage or Usage(), **{_USAGE_FIELDS[key]: amount})

@@ -18,7 +18,7 @@ from jobtail.formats.slurm.table_values import (
     completed,
     job_name,
 )
-from jobtail.formats.tables.header import TEXT, Field, pattern
+from jobtail.formats.tables import TEXT, Field, pattern
 from jobtail.model.attempts import AccountingRow, Step
 from jobtail.model.limits import LARGEST_NUMBER
 from jobtail.model.records import Job

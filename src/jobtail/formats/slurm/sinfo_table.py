@@ -8,7 +8,7 @@ from itertools import islice
 from jobtail.formats.slurm import values
 from jobtail.formats.slurm.node_text import gpu_groups, gpu_totals
 from jobtail.formats.slurm.table_values import HOSTS, NUMBER, RESOURCES, TIME, Row, Times, completed
-from jobtail.formats.tables.header import TEXT, Field, pattern
+from jobtail.formats.tables import TEXT, Field, pattern
 from jobtail.model.hostlist import hosts
 from jobtail.model.node_states import UNSPECIFIED_FAULT
 from jobtail.model.records import Node

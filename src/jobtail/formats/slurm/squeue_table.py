@@ -20,7 +20,7 @@ from jobtail.formats.slurm.table_values import (
     cut_tasks,
     job_name,
 )
-from jobtail.formats.tables.header import TEXT, WORD, Field, pattern
+from jobtail.formats.tables import TEXT, WORD, Field, pattern
 from jobtail.model.records import Job
 
 _STATE_CELLS = frozenset({*STATE_CODES, *(state[:end] for state in STATES for end in range(2, 14))})

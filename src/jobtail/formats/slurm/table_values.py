@@ -7,7 +7,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from jobtail.formats.slurm import values
-from jobtail.formats.tables.header import pattern
+from jobtail.formats.tables import pattern
 from jobtail.formats.zones import Zone
 from jobtail.model.records import ArrayPart
 

@@ -12,7 +12,7 @@ import aiofiles
 import structlog
 
 from jobtail.config import FileSettings
-from jobtail.formats.capture.binary import HEAD_BYTES, why_not_text
+from jobtail.formats.capture.guessing import SNIFFED_BYTES, why_not_text
 from jobtail.intake.base import Collector, Outcome
 from jobtail.intake.files import scanning
 from jobtail.intake.files.log_writers import check_writers
@@ -211,7 +211,7 @@ class FileCollector(Collector[FileSettings]):
             try:
                 if await self._blocking(_is_replaced, path, changed[path], cursors[path]):
                     lost[path] = cursors[path]
-                    heads[path] = (await self._blocking(scanning.samples, path, HEAD_BYTES))[0]
+                    heads[path] = (await self._blocking(scanning.samples, path, SNIFFED_BYTES))[0]
             except OSError as error:
                 found.faults[path] = scanning.fault(path, error)
                 del changed[path]
@@ -241,7 +241,7 @@ class FileCollector(Collector[FileSettings]):
         if cursor and cursor.read_to == stat.size:
             return await self._look_again(path, stat, cursor)
         if not (cursor and cursor.read_to):
-            head = (await self._blocking(scanning.samples, path, HEAD_BYTES))[0] if stat.size else b""
+            head = (await self._blocking(scanning.samples, path, SNIFFED_BYTES))[0] if stat.size else b""
             if not head or (why := why_not_text(head)):
                 if head:
                     self._skip(path, stat, str(why))

@@ -8,7 +8,7 @@ from collections import defaultdict
 from msgspec import Struct, structs
 
 from jobtail.formats.capture import Bookmark
-from jobtail.formats.capture.context import Context
+from jobtail.formats.capture.snapshot import Context
 from jobtail.formats.zones import Zone
 from jobtail.intake.files.capture import CaptureFeed, family_of
 from jobtail.intake.pipeline import Pipeline

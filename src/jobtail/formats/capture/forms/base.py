@@ -9,8 +9,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self, TypeAlias
 
-from jobtail.formats.capture.context import Context
-from jobtail.formats.capture.snapshot import OpenSnapshot
+from jobtail.formats.capture.snapshot import Context, OpenSnapshot
 from jobtail.formats.items import Item
 from jobtail.model import limits
 from jobtail.model.records import Record

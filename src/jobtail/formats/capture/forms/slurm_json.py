@@ -5,14 +5,21 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from jobtail.formats.capture.forms.accounts import HeldRows
+from jobtail.formats.capture.forms.accounting import RowBuffer
 from jobtail.formats.capture.forms.base import Found
 from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.items import Coverage, Problem
 from jobtail.formats.json_text import objects
-from jobtail.formats.slurm.job_json import job_from_json, members, number, text
-from jobtail.formats.slurm.node_json import node_from_json, nodes_from_sinfo
-from jobtail.formats.slurm.sacct_json import attempt_from_json, is_attempt
+from jobtail.formats.slurm.json_records import (
+    attempt_from_json,
+    is_attempt,
+    job_from_json,
+    members,
+    node_from_json,
+    nodes_from_sinfo,
+    number,
+    text,
+)
 
 LISTS = ("jobs", "nodes", "sinfo")
 
@@ -45,16 +52,16 @@ def _is_from_accounting(document: dict[str, Any]) -> bool:
 
 
 def _attempts(jobs: Iterable[dict[str, Any]], snapshot: OpenSnapshot) -> Iterator[Found]:
-    held = HeldRows()
+    buffer = RowBuffer()
     snapshot.recognised = True
     snapshot.headers |= {"sacct --json"}
     for fields in jobs:
         try:
-            held.add(attempt_from_json(fields, snapshot.date), text(fields.get("cluster")))
+            buffer.add(attempt_from_json(fields, snapshot.date), text(fields.get("cluster")))
         except ValueError as error:
             yield Problem.of(error)
-        yield from held.let_go_oldest(snapshot)
-    yield from held.let_go_all(snapshot)
+        yield from buffer.flush_oldest(snapshot)
+    yield from buffer.flush(snapshot)
 
 
 def _queue(

@@ -1,4 +1,4 @@
-"""MAQAO's topology page."""
+"""Reports that give one record each: sdiag's, and MAQAO's topology page."""
 
 import re
 from collections.abc import Iterator
@@ -7,13 +7,36 @@ from jobtail.formats import maqao
 from jobtail.formats.capture.forms.base import Block, Found
 from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.items import Problem
+from jobtail.formats.slurm import sdiag
 from jobtail.model import limits
+
+
+class SchedulerReport(Block):
+    """The report of `sdiag`."""
+
+    what = "sdiag report"
+
+    @staticmethod
+    def starts(line: str) -> bool:
+        return line.startswith(sdiag.FIRST_LINE)
+
+    def take(self, line: str) -> bool:
+        return sdiag.is_sdiag_line(line) and self.add(line)
+
+    def is_ready(self, quiet: bool) -> bool:
+        return any(line.startswith("Pending RPC") for line in self.lines) or (quiet and not self.unterminated)
+
+    def read(self, snapshot: OpenSnapshot) -> Iterator[Found]:
+        yield sdiag.parse_sdiag("\n".join(self.lines), snapshot.date)
+
 
 _CELL = re.compile(r"-?\d{1,9}(?:\.\d{1,9})?(?: E\d)?", re.ASCII)
 _MARKDOWN_HEADER = re.compile(r"\| *+(?:ID *+\||:?--)")
 
 
 class ProfileBlock(Block):
+    """MAQAO's topology page."""
+
     limit = limits.REPLY_BYTES
     what = "topology page"
     _HEADER_LINES = 50

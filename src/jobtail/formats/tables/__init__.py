@@ -1,1 +1,0 @@
-"""Tables as Slurm's commands print them: a header gives the columns, and each row is cut to fit them."""

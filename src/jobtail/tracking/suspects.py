@@ -1,0 +1,452 @@
+"""Suspect nodes: those on which attempts fail far more often than the same users' attempts fail elsewhere.
+
+The test (`Cusum`) is a risk-adjusted CUSUM, which is a likelihood ratio over a node's latest attempts. If the
+node is broken, each attempt fails with a chance of BROKEN. If it is healthy, an attempt fails as that user's
+attempts did on other nodes at about that time. Each attempt adds the logarithm of the ratio between the two,
+so an unexpected failure adds much, an expected one nothing, and a success takes some away. docs/cluster.md
+has the details and the measured error rates.
+
+The samples (`History`) are stored a minute to a row, so that a poll rewrites only the last row or two.
+The lists by node and by user are rebuilt from those rows at each start.
+
+Nodes are judged (`SuspectTracker`) once the whole poll or dump is in, or the first few failures of a
+site-wide outage would look like one node's fault. A node is judged as it stood at the end of each minute
+with news, so a long history gives the verdicts that live polls would have.
+"""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby, islice
+from math import exp, log
+from operator import attrgetter
+from sys import intern
+from zlib import crc32
+
+from msgspec import Struct, structs
+
+from jobtail.model.attempts import Attempt
+from jobtail.model.events import SuspectEvent
+from jobtail.model.hostlist import hosts
+from jobtail.model.states import is_failure_on_node
+from jobtail.model.stored import EVIDENCE_SECONDS, Suspect, suspect_space
+from jobtail.model.times import DAY, HOUR, MINUTE, iso
+from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.unit_of_work import UnitOfWork
+
+KEPT_SAMPLES = 200_000
+WIDEST_JOB = 16  # nodes; a wider attempt says next to nothing about any one of them
+
+
+end_time = attrgetter("time")
+
+
+class Sample(Struct, array_like=True, gc=False, eq=False):
+    """Stored by position: add a field at the end."""
+
+    time: int
+    user: str
+    nodes: tuple[str, ...]
+    script: int  # a checksum of the job's name
+    submitted: int
+    failed_job: str | None = None  # its id, if the attempt failed
+    lost_node: bool = False
+
+
+def sample_of(attempt: Attempt, time: int) -> Sample | None:
+    """None for an end that is no node's doing, such as a cancellation, or a limit of time or memory."""
+    job = attempt.job
+    has_failed = not attempt.succeeded and is_failure_on_node(job.state, job.cause)
+    if not (job.user and job.node_list and (has_failed or attempt.succeeded)):
+        return None
+    nodes = nodes_in(job.node_list)
+    if not 0 < len(nodes) <= WIDEST_JOB:
+        return None
+    script = crc32((job.name or "").encode(errors="replace"))
+    sample = Sample(time, job.user, nodes, script, attempt.incarnation or job.submit_time or 0)
+    if has_failed:
+        is_task = job.array is not None and job.array.count == 1
+        sample.failed_job = f"{job.array.job_id}_{job.array.tasks}" if job.array and is_task else job.job_id
+        sample.lost_node = job.state == "NODE_FAIL"
+    return sample
+
+
+@lru_cache(maxsize=32_768)
+def nodes_in(node_list: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(intern, islice(hosts(node_list), WIDEST_JOB + 1))))
+
+
+class History:
+    def __init__(self, cluster: str, work: UnitOfWork) -> None:
+        self._minutes = work.table(f"outcomes/{cluster}", list[Sample])
+        self.by_node: defaultdict[str, list[Sample]] = defaultdict(list)
+        self.by_user: defaultdict[str, list[Sample]] = defaultdict(list)
+        self.latest = self._size = self._oldest = 0
+        shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+        for minute in sorted(self._minutes.live, key=int):
+            for sample in self._minutes.live[minute]:
+                sample.user = intern(sample.user)
+                sample.nodes = shared.setdefault(sample.nodes, sample.nodes)
+                self._index(sample)
+
+    def add(self, sample: Sample) -> None:
+        key = str(sample.time // MINUTE)
+        row = self._minutes.live.get(key, [])
+        row.append(sample)
+        self._minutes.put(key, row)
+        self._index(sample)
+
+    def _index(self, sample: Sample) -> None:
+        time = sample.time
+        self.latest, self._oldest = max(self.latest, time), min(self._oldest or time, time)
+        self._size += 1
+        for samples in (self.by_user[sample.user], *map(self.by_node.__getitem__, sample.nodes)):
+            if samples and samples[-1].time > time:
+                insort(samples, sample, key=end_time)
+            else:
+                samples.append(sample)
+
+    def in_minute(self, minute: int) -> list[Sample]:
+        return self._minutes.live.get(str(minute), [])
+
+    def expire(self) -> None:
+        """Let the oldest go, a tenth at a time, as it takes a pass over every list."""
+        if self._size <= KEPT_SAMPLES and self._oldest >= self.latest - EVIDENCE_SECONDS:
+            return
+        for minute in sorted(map(int, self._minutes.live)):
+            self._oldest = minute * MINUTE
+            if self._size <= 0.9 * KEPT_SAMPLES and self._oldest >= self.latest - 0.9 * EVIDENCE_SECONDS:
+                break
+            self._size -= len(self.in_minute(minute))
+            self._minutes.delete(str(minute))
+        else:
+            self._oldest += MINUTE
+        for lists in (self.by_node, self.by_user):
+            for name, samples in list(lists.items()):
+                del samples[: bisect_left(samples, self._oldest, key=end_time)]
+                if not samples:
+                    del lists[name]
+
+
+BROKEN = 0.9
+CONVINCING = log(1e6)
+CONVINCING_WITHOUT_ONE_USER = log(3e3)
+LONGEST_RUN = 100  # of a node's attempts, weighed together
+
+_LEAST_RISK = 0.02
+_WIDESPREAD = 0.25  # from this failure rate among the site's users, no attempt is expected to do better
+_COMPARED = 40  # of a user's attempts elsewhere, before the one that is weighed and again after it
+_LONGEST_SEARCH = 2000
+_PERIOD = DAY
+_SAME_BATCH = 2 * MINUTE  # between submissions under one name
+_USER_WEIGHT = 2  # in attempts: how much a user's record says about a new batch
+_SAME_TIME = 10 * MINUTE
+_LONGEST_STREAK = 2  # of failures in a row, at another time, that count towards a user's rate
+
+
+class Run(Struct):
+    """A node's latest attempts, and what they are compared with."""
+
+    samples: Sequence[Sample]
+    elsewhere: set[Sample]
+    score: float
+
+
+class Cusum:
+    """Weighs attempts against the samples as they stand. Make a new one when those have changed."""
+
+    def __init__(self, history: History, explained: set[Sample]) -> None:
+        """`explained` has the attempts on nodes known to be suspect, which are no fair comparison."""
+        self._history, self.explained = history, explained
+        self._site: dict[int, tuple[dict[str, list[int]], float]] = {}
+
+    def could_be_suspect(self, node: str, latest: Sequence[Sample]) -> bool:
+        """A quick bound: would these be enough if every failure were as unexpected as one can be?"""
+        if _strongest(latest, [_gain(sample, _LEAST_RISK) for sample in latest]) is None:
+            return False
+        site_risk = self._site_risks(node, latest)
+        gains = [
+            _gain(sample, max(_LEAST_RISK, site_risk[sample.time // MINUTE])) if sample.failed_job else 0.0
+            for sample in latest
+        ]
+        return _strongest(latest, gains) is not None
+
+    def evidence_against(self, node: str, latest: Sequence[Sample]) -> Run | None:
+        gains, compared = self._weigh(node, latest)
+        if (start := _strongest(latest, gains)) is None:
+            return None
+        run = Run(latest[start:], set().union(*compared[start:]), sum(gains[start:]))
+        failures_elsewhere = sum(bool(sample.failed_job) for sample in run.elsewhere)
+        # On a quiet cluster one node can get every job, and so every failure of a site-wide fault.
+        works_elsewhere = any(
+            not sample.failed_job and sample.time >= run.samples[0].time - _SAME_TIME
+            for sample in run.elsewhere
+        )
+        return run if works_elsewhere and failures_elsewhere < len(run.elsewhere) / 2 else None
+
+    def evidence_for(self, node: str, latest: Sequence[Sample]) -> Run | None:
+        """The same test the other way round."""
+        gains, compared = self._weigh(node, latest)
+        score = 0.0
+        for start in reversed(range(len(latest))):
+            score += gains[start]
+            if score <= -CONVINCING:
+                return Run(latest[start:], set().union(*compared[start:]), score)
+        return None
+
+    def _weigh(self, node: str, latest: Sequence[Sample]) -> tuple[list[float], list[list[Sample]]]:
+        gains, compared, site_risk = [], [], self._site_risks(node, latest)
+        for place, sample in enumerate(latest):
+            earlier, elsewhere = latest[:place], self._elsewhere(node, sample)
+            risk = max(_own_risk(sample, elsewhere, earlier), site_risk[sample.time // MINUTE], _LEAST_RISK)
+            gains.append(0.0 if _is_repeat(sample, earlier) else _gain(sample, risk))
+            compared.append(elsewhere)
+        return gains, compared
+
+    def _elsewhere(self, node: str, sample: Sample) -> list[Sample]:
+        """The same user's attempts on other nodes that ended nearest in time, oldest first."""
+        own = self._history.by_user[sample.user]
+        middle = bisect_left(own, sample.time, key=end_time)
+
+        def nearest(places: range) -> Iterator[Sample]:
+            for other in map(own.__getitem__, places[:_LONGEST_SEARCH]):
+                if abs(other.time - sample.time) > _PERIOD:
+                    return
+                if node not in other.nodes and other not in self.explained:
+                    yield other
+
+        before = list(islice(nearest(range(middle - 1, -1, -1)), _COMPARED))
+        return [*reversed(before), *islice(nearest(range(middle, len(own))), _COMPARED)]
+
+    def _site_risks(self, node: str, latest: Sequence[Sample]) -> dict[int, float]:
+        return {minute: self._site_risk(node, minute) for minute in {each.time // MINUTE for each in latest}}
+
+    def _site_risk(self, node: str, minute: int) -> float:
+        """The mean of the users' failure rates on other nodes in that minute, if trouble was widespread.
+
+        Each user counts once, and one user's worth of failure is left out, so no broken array can raise it.
+        """
+        if minute not in self._site:
+            everywhere = self._tally(self._history.in_minute(minute))
+            self._site[minute] = everywhere, sum(failures / ends for ends, failures in everywhere.values())
+        everywhere, rates = self._site[minute]
+        users, on_node = len(everywhere), self._history.by_node[node]
+        first, last = (bisect_left(on_node, edge * MINUTE, key=end_time) for edge in (minute, minute + 1))
+        for user, (ends_here, failures_here) in self._tally(on_node[first:last]).items():
+            ends, failures = everywhere[user]
+            rates -= failures / ends
+            if ends > ends_here:
+                rates += (failures - failures_here) / (ends - ends_here)
+            else:
+                users -= 1
+        risk = (rates - 1) / (users - 1) if users > 1 else 0.0
+        return risk if risk >= _WIDESPREAD else 0.0
+
+    def _tally(self, samples: list[Sample]) -> dict[str, list[int]]:
+        """Each user's attempts and failures."""
+        tally: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+        for sample in samples:
+            if sample not in self.explained:
+                counts = tally[sample.user]
+                counts[0] += 1
+                counts[1] += bool(sample.failed_job)
+        return tally
+
+
+def _own_risk(sample: Sample, elsewhere: list[Sample], earlier_here: Sequence[Sample]) -> float:
+    """The chance of failure on a healthy node: the user's rate, corrected by the rest of the same batch.
+
+    A broken script fails all its tasks. So each failure of a batch makes the next one less of a surprise,
+    unless its other tasks succeed elsewhere.
+    """
+    batch = [
+        bool(other.failed_job)
+        for other in (*elsewhere, *earlier_here)
+        if other.script == sample.script
+        and other.user == sample.user
+        and abs(other.submitted - sample.submitted) <= _SAME_BATCH
+    ]
+    return (sum(batch) + _USER_WEIGHT * _user_risk(sample.time, elsewhere)) / (len(batch) + _USER_WEIGHT)
+
+
+def _user_risk(time: int, elsewhere: list[Sample]) -> float:
+    """A streak of failures that is over was one mishap, such as an outage or a script since mended."""
+    failures = successes = 0
+    for has_failed, group in groupby(elsewhere, key=lambda other: bool(other.failed_job)):
+        streak = list(group)
+        if not has_failed:
+            successes += len(streak)
+        elif (
+            streak[0].time - _SAME_TIME <= time <= streak[-1].time + _SAME_TIME or streak[-1] is elsewhere[-1]
+        ):
+            failures += len(streak)
+        else:
+            failures += min(len(streak), _LONGEST_STREAK)
+    return max((failures + 0.5) / (failures + successes + 1.5), _LEAST_RISK)
+
+
+def _is_repeat(sample: Sample, earlier_here: Sequence[Sample]) -> bool:
+    """One crash takes all of a node's jobs. And failures on one set of nodes cannot tell them apart."""
+    if sample.lost_node and any(o.lost_node and sample.time - o.time <= MINUTE for o in earlier_here):
+        return True
+    is_shared_failure = bool(sample.failed_job) and len(sample.nodes) > 1
+    return is_shared_failure and any(o.failed_job and o.nodes == sample.nodes for o in earlier_here)
+
+
+def _gain(sample: Sample, risk: float) -> float:
+    risk = min(risk, BROKEN)
+    ratio = BROKEN / risk if sample.failed_job else (1 - BROKEN) / (1 - risk)
+    return log(ratio) / len(sample.nodes)
+
+
+def _strongest(latest: Sequence[Sample], gains: list[float]) -> int | None:
+    """Where the most convincing run of the latest attempts starts, if one is convincing."""
+    by_user: defaultdict[str, float] = defaultdict(float)
+    best, start, score = CONVINCING, None, 0.0
+    for place in reversed(range(len(latest))):
+        score += gains[place]
+        by_user[latest[place].user] += gains[place]
+        if score > best and score - max(by_user.values()) >= CONVINCING_WITHOUT_ONE_USER:
+            best, start = score, place
+        elif score < -CONVINCING:
+            break
+    return start
+
+
+# Failures come fast and successes slowly, so a node that was nearly named is judged again for a while.
+_WATCHED_FOR = HOUR
+_JOBS_NAMED = 5
+_FEWEST_FAILURES, _LAST_FEW = 5, 10  # so many of its last few attempts, or a node is not weighed at all
+
+
+class SuspectTracker:
+    def __init__(self, cluster: str, work: UnitOfWork) -> None:
+        self._cluster, self._work = cluster, work
+        self.table = work.table(suspect_space(cluster), Suspect)
+        self._history = History(cluster, work)
+        self._snapshot: Snapshot | None = None  # that of the attempts which wait to be judged
+        # Minutes and nodes. A stop may have come between noting a node's last attempt and judging it.
+        self._due = {
+            (samples[-1].time // MINUTE, node)
+            for node, samples in self._history.by_node.items()
+            if samples[-1].failed_job and samples[-1].time > self._history.latest - _WATCHED_FOR
+        }
+
+    def attempt_ended(self, attempt: Attempt, snapshot: Snapshot) -> None:
+        if self._snapshot and self._snapshot.time != snapshot.time:
+            self.judge()
+        time = min(attempt.job.end_time or snapshot.time, max(snapshot.time, int(self._work.now)))
+        if (sample := sample_of(attempt, time)) is None:
+            return
+        self._snapshot = snapshot
+        self._history.add(sample)
+        for node in sample.nodes:
+            suspect = self._suspect(node)
+            if suspect and sample.failed_job:
+                suspect.last_failure = max(suspect.last_failure, time)
+                self.table.put(node, suspect)
+            elif suspect or sample.failed_job:
+                self._due.add((time // MINUTE, node))
+
+    def judge(self) -> None:
+        if (snapshot := self._snapshot) is None:
+            return
+        queue, self._due, self._snapshot = sorted(self._due, reverse=True), set(), None
+        cusum = self._cusum()
+        while queue:
+            minute, node = queue.pop()
+            if self._suspect(node):
+                has_changed = self._try_to_clear(node, minute, cusum, snapshot)
+            else:
+                has_changed = self._try_to_name(node, minute, cusum, snapshot)
+            if has_changed:
+                cusum = self._cusum()
+                later = {
+                    (sample.time // MINUTE, node)
+                    for sample in self._history.by_node[node]
+                    if sample.time // MINUTE > minute and bool(sample.failed_job) != bool(self._suspect(node))
+                }
+                queue = sorted({*queue, *later}, reverse=True) if later else queue
+        self._expire(snapshot)
+
+    def _suspect(self, node: str) -> Suspect | None:
+        suspect = self.table.live.get(node)
+        return suspect if suspect and suspect.cleared_at is None else None
+
+    def _cusum(self) -> Cusum:
+        explained = {
+            sample
+            for node, suspect in self.table.live.items()
+            for sample in self._history.by_node.get(node, ())
+            if suspect.first_failure <= sample.time <= (suspect.cleared_at or sample.time)
+        }
+        return Cusum(self._history, explained)
+
+    def _latest(self, node: str, minute: int) -> list[Sample]:
+        """The node's attempts up to the end of that minute, since the last verdict on it."""
+        samples, suspect = self._history.by_node.get(node, []), self.table.live.get(node)
+        end = bisect_left(samples, (minute + 1) * MINUTE, key=end_time)
+        latest = samples[max(0, end - LONGEST_RUN) : end]
+        verdict_at = (suspect.cleared_at or suspect.named_at) if suspect else 0
+        return latest[bisect_left(latest, verdict_at + 1, key=end_time) :]
+
+    def _try_to_name(self, node: str, minute: int, cusum: Cusum, snapshot: Snapshot) -> bool:
+        latest = self._latest(node, minute)
+        if sum(bool(sample.failed_job) for sample in latest[-_LAST_FEW:]) < _FEWEST_FAILURES:
+            return False
+        latest = [sample for sample in latest if sample not in cusum.explained]
+        if not cusum.could_be_suspect(node, latest):
+            return False
+        if (run := cusum.evidence_against(node, latest)) is None:
+            is_last = latest[-1] is self._history.by_node[node][-1]
+            if is_last and latest[-1].time > self._history.latest - _WATCHED_FOR:
+                self._due.add((minute, node))
+            return False
+        event = self._event("node_suspect", node, run, snapshot)
+        self._work.emit(event)
+        last_failure = max(sample.time for sample in self._history.by_node[node] if sample.failed_job)
+        self.table.put(node, Suspect(run.samples[0].time, run.samples[-1].time, last_failure, event))
+        return True
+
+    def _try_to_clear(self, node: str, minute: int, cusum: Cusum, snapshot: Snapshot) -> bool:
+        if (run := cusum.evidence_for(node, self._latest(node, minute))) is None:
+            return False
+        event = self._event("node_cleared", node, run, snapshot)
+        event.reason = "recovered"
+        self._clear(event, run.samples[-1].time)
+        return True
+
+    def _clear(self, event: SuspectEvent, time: int) -> None:
+        self._work.emit(event)
+        self.table.put(event.name, structs.replace(self.table.live[event.name], cleared_at=time))
+
+    def _expire(self, snapshot: Snapshot) -> None:
+        now = self._history.latest
+        for node, suspect in list(self.table.live.items()):
+            if (suspect.cleared_at or suspect.last_failure) >= now - EVIDENCE_SECONDS:
+                continue
+            if suspect.cleared_at:
+                self.table.delete(node)
+                continue
+            since = [each for each in self._history.by_node.get(node, []) if each.time > suspect.last_failure]
+            event = self._event("node_cleared", node, Run(since, set(), 0), snapshot)
+            event.time, event.since, event.reason = iso(now), iso(suspect.last_failure), "no_recent_failures"
+            self._clear(event, now)
+        self._history.expire()
+
+    def _event(self, kind: str, node: str, run: Run, snapshot: Snapshot) -> SuspectEvent:
+        times = [sample.time for sample in run.samples] or [snapshot.time]
+        failed_jobs = [sample.failed_job for sample in run.samples if sample.failed_job]
+        return SuspectEvent(
+            *(0, kind, snapshot.origin.name, self._cluster, 1, iso(times[-1]), iso(snapshot.time)),
+            name=node,
+            attempts=len(run.samples),
+            failures=len(failed_jobs),
+            users=len({sample.user for sample in run.samples if sample.failed_job}),
+            attempts_elsewhere=len(run.elsewhere),
+            failures_elsewhere=sum(bool(sample.failed_job) for sample in run.elsewhere),
+            p_value=float(f"{exp(-max(run.score, 0)):.2g}"),
+            since=iso(times[0]),
+            failed_jobs=tuple(failed_jobs[-_JOBS_NAMED:]),
+        )
