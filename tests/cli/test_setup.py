@@ -14,7 +14,7 @@ from jobtail.config import load_config
 from jobtail.model.errors import ConfigError
 from tests.support import JOB_PAGE, ROOT
 from tests.support.commands import jobtail
-from tests.support.managers import listing, status
+from tests.support.managers import status, status_tool
 
 SLURM, WORK_QUEUE = '[[source]]\nkind = "squeue"\n', '[[source]]\nkind = "work_queue"\n'
 
@@ -65,12 +65,24 @@ def test_a_name_is_the_same_however_its_accents_were_typed(config):
     assert load_config(config).sources[0].origin.cluster == "Zürich"
 
 
-def test_check_warns_of_a_manager_that_its_polls_can_crash(config, scheduler):
-    scheduler.script("work_queue_status", f"echo '{listing(status(0, version='7.16.4 FINAL'))}'")
+def test_check_sends_a_manager_only_the_safe_queries(config, scheduler):
+    asked = status_tool(scheduler, status(0))
     config.write_text(WORK_QUEUE + 'manager = "127.0.0.1:9123"\n')
+    assert jobtail("check", "--config", config).returncode == 0
+    assert asked.read_text().split() == ["categories", "workers"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ('manager = "login1:9123"\nversion = "7.17"', 'such as "7.17.1"'),
+        ('catalog = "login1:9097"\nversion = "7.17.1"', "only for a source with `manager`"),
+    ],
+)
+def test_a_version_that_says_nothing_is_refused(config, keys, complaint):
+    config.write_text(WORK_QUEUE + keys)
     done = jobtail("check", "--config", config)
-    assert done.returncode == 0
-    assert 'note  source "work_queue": a manager of CCTools 7.16.4 can crash' in done.stdout
+    assert done.returncode and complaint in done.stdout + done.stderr
 
 
 def test_check_tries_each_source(config, scheduler, tmp_path):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from jobtail.formats.cctools.catalog_json import parse_reply
+from jobtail.formats.cctools.status import parse_reply
 from jobtail.model.errors import SourceError
 from tests.formats.test_known_captures import content
 from tests.support import STATUS_PAGE, story

@@ -4,8 +4,10 @@ import pytest
 from structlog.testing import capture_logs
 
 from jobtail.intake import tools
+from jobtail.intake.managers import take_status
+from jobtail.model.policy import Origin
 from tests.support import story
-from tests.support.managers import listing, status
+from tests.support.managers import listing, status, status_tool
 from tests.support.web_server import WebServer
 
 NOW = int(time.time())
@@ -65,21 +67,39 @@ async def test_a_busy_manager_is_left_alone_for_longer_and_longer(stepping, sche
 
 
 @pytest.mark.parametrize(
-    ("version", "key", "warnings"),
-    [
-        ("7.16.0 FINAL", "manager", 1),
-        ("7.17.0", "manager", 1),
-        ("7.15.14 FINAL", "manager", 0),
-        ("7.17.1 FINAL", "manager", 0),
-        ("7.16.4 FINAL", "catalog", 0),
-    ],
+    ("kind", "program"), [("work_queue", "work_queue_status"), ("taskvine", "vine_status")]
 )
-async def test_a_version_that_a_direct_poll_can_crash_is_named_once(
-    stepping, scheduler, version, key, warnings
-):
-    scheduler.script("work_queue_status", f"echo '{listing(RECORD | {'version': version})}'")
-    source = stepping(f'kind = "work_queue"\n{key} = "127.0.0.1:9123"')
+@pytest.mark.parametrize("version", [None, "7.15.14", "7.16.0", "7.16.4", "7.17.0", "7.17.1", "7.100.0"])
+async def test_only_a_version_that_survives_it_gets_the_full_query(stepping, scheduler, kind, program, version):
+    record = RECORD | {"type": "vine_manager" if kind == "taskvine" else "wq_master"}
+    asked = status_tool(scheduler, record, program)
+    key = f'version = "{version}"' if version else ""
+    source = stepping(f'kind = "{kind}"\nmanager = "127.0.0.1:9123"\n{key}')
+    assert story(await source.step()) == ["manager_started"]
+    is_safe = version in ("7.15.14", "7.17.1", "7.100.0")
+    assert asked.read_text().split() == (["full"] if is_safe else ["categories", "workers"])
+
+
+async def test_a_manager_that_belies_the_version_is_not_asked_in_full_again(stepping, scheduler):
+    asked = status_tool(scheduler, RECORD | {"version": "7.16.4 FINAL"})
+    source = stepping('kind = "work_queue"\nmanager = "127.0.0.1:9123"\nversion = "7.17.1"')
     with capture_logs() as logs:
         assert story(await source.step() + await source.step()) == ["manager_started"]
-    named = [line["mend"] for line in logs if line["event"] == "manager_can_crash"]
-    assert [version.split()[0] in text for text in named] == [True] * warnings
+    assert asked.read_text().split() == ["full", "categories", "workers"]
+    assert [line["event"] for line in logs] == ["manager_can_crash"]
+
+
+@pytest.mark.parametrize(
+    ("version", "is_safe"), [("7.17.1 FINAL", True), ("7.16.4 FINAL", False), ("8.0.0 DEVELOPMENT", False)]
+)
+async def test_a_catalog_s_record_allows_the_full_query(stepping, scheduler, version, is_safe):
+    now = int(time.time())
+    record = status(0, now - 60, lastheardfrom=now, time_polling=60 * 10**6, version=version)
+    asked = status_tool(scheduler, record)
+    source = stepping('kind = "work_queue"\nmanager = "127.0.0.1:9123"')
+    events = await source.step()
+    catalog = Origin("catalog", live=True)
+    take_status(source.pipeline, catalog, listing(record).encode(), "work_queue", None, False, 0)
+    events += await source.step()
+    assert asked.read_text().split() == ["categories", "workers"] * 2 + ["full"] * is_safe
+    assert story(events) == ["manager_started"]

@@ -20,6 +20,17 @@ for _ in range(3):
 while True:
     manager.wait(1)
 """
+VINE_PAIRS = """
+import subprocess, tempfile, ndcctools.taskvine as vine
+manager = vine.Manager(port=19200)
+options = f"--cores 1 --single-shot --transfer-port 19300:19399 -s {tempfile.mkdtemp(dir='.')}"
+subprocess.Popen(["vine_worker", *options.split(), "127.0.0.1", "19200"])
+while True:
+    for _ in range(2):
+        manager.submit(vine.Task("sleep 0.05"))
+    while not manager.empty():
+        manager.wait(1)
+"""
 
 
 @pytest.fixture
@@ -40,6 +51,7 @@ def test_a_crashed_worker_and_failed_tasks(lab):
     with following(lab, DIRECT + LOGS.format(lab.folder)) as daemon:
         until(lambda: gauge(daemon, "workers", state="connected") == 2)
         lab.do("send", "m1", "submit 1 output=never-written -- true")
+        lab.do("send", "m1", "submit 1 -- true")  # a category with only failures is not listed
         lab.do("send", "m1", "submit 1 category=fit -- exit 3")
         until(lambda: of_kind(daemon.events(), "tasks_failed") and of_kind(daemon.events(), "task_exited"))
         lab.do("send", "m1", "submit 2 -- sleep 600")
@@ -51,11 +63,29 @@ def test_a_crashed_worker_and_failed_tasks(lab):
     assert [event["count"] for event in of_kind(events, "workers_lost")] == [1]
     assert [event["count"] for event in of_kind(events, "tasks_failed")] == [1]
     ends = sorted(
-        (e["task_id"], e["cause"], e["category"], e["project"]) for e in of_kind(events, "task_exited")
+        (e["task_id"], e["cause"], e["category"], e["owner"]) for e in of_kind(events, "task_exited")
     )
-    assert ends == [(1, "output_missing", "default", "demo"), (2, "exit_status", "fit", "demo")]
+    assert ends == [(1, "output_missing", "default", "root"), (3, "exit_status", "fit", "root")]
     assert [(e["cause"], e["attempt"]) for e in of_kind(events, "task_retried")] == [("worker_lost", 1)]
     assert len({event["manager_run"] for event in events}) == 1
+
+
+def test_managers_with_pairs_of_short_tasks_outlive_fast_polls(lab):
+    """Within seconds, the full status query would crash each of them."""
+    lab.do("crash", "w2")
+    vine = '[[source]]\nkind = "taskvine"\ninterval = "100ms"\nmanager = "127.0.0.1:19200"\n'
+    with lab.spawn(lab.prefix / "bin/python", "-c", VINE_PAIRS) as manager:
+        try:
+            with following(lab, DIRECT.replace("300ms", "100ms") + vine) as daemon:
+                for pair in range(1, 31):
+                    lab.do("send", "m1", "submit 2 -- sleep 0.05")
+                    time.sleep(0.15)
+                until(lambda: gauge(daemon, "task_events_total", event="done", port="19123") == 2 * pair)
+                until(lambda: gauge(daemon, "task_events_total", event="done", port="19200") > 10)
+                assert manager.poll() is None
+                assert not of_kind(daemon.events(), "manager_gone")
+        finally:
+            manager.kill()
 
 
 def test_a_manager_that_finishes_is_no_source_down_and_one_that_is_killed_is_gone(lab):
@@ -70,8 +100,8 @@ def test_a_manager_that_finishes_is_no_source_down_and_one_that_is_killed_is_gon
         until(lambda: of_kind(daemon.events(), "manager_exited") and of_kind(daemon.events(), "manager_gone"))
         time.sleep(2)
         events = daemon.events()
-    ends = {(e["kind"], e["project"], e["tasks_left"], is_trouble(e)) for e in events if "tasks_left" in e}
-    assert ends == {("manager_exited", "demo", 0, False), ("manager_gone", "doomed", 3, True)}
+    ends = {(e["kind"], e["port"], e["tasks_left"], is_trouble(e)) for e in events if "tasks_left" in e}
+    assert ends == {("manager_exited", MANAGER_PORT, 0, False), ("manager_gone", MANAGER_PORT + 1, 3, True)}
     assert not of_kind(events, "source_down")
 
 
@@ -84,7 +114,7 @@ def test_a_worker_that_fails_every_task_is_named(lab):
         (named,) = until(lambda: of_kind(daemon.events(), "worker_suspect"))
         events = daemon.events()
     assert {event["worker"] for event in of_kind(events, "task_exited")} == {named["worker"]}
-    assert (named["cause"], named["project"]) == ("command_not_found", "demo")
+    assert (named["cause"], named["owner"]) == ("command_not_found", "root")
 
 
 def test_each_run_in_a_vine_run_info_folder_is_followed(lab):
@@ -174,8 +204,7 @@ def test_taskvine_through_the_catalog_and_direct(lab):
                 until(lambda: daemon.total("jobtail_source_up") == 2, 60)
                 until(lambda: gauge(daemon, "tasks", project="vine-demo", state="waiting") == 3, 60)
                 time.sleep(1)
-                assert [event["project"] for event in of_kind(daemon.events(), "manager_started")] == [
-                    "vine-demo"
-                ]
+                started = of_kind(daemon.events(), "manager_started")
+                assert [event["port"] for event in started] == [19200]
         finally:
             manager.kill()

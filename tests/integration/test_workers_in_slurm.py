@@ -38,7 +38,7 @@ def slurm(tmp_path):
 
 def test_a_manager_without_workers_is_explained_by_their_jobs(slurm, tmp_path):
     def why():
-        return CliRunner().invoke(main, ["why", "tiles", "--state-dir", str(daemon.state_dir)]).output
+        return CliRunner().invoke(main, ["why", "work_queue", "--state-dir", str(daemon.state_dir)]).output
 
     slurm.run("bash", SCRIPT.name, "manager", "wq", "m1", "tiles", MANAGER_PORT, "submit 6 -- true")
     options = ("-T", "slurm", "--min-workers", 2, "--max-workers", 2, "--batch-options", "--hold")

@@ -12,7 +12,7 @@ from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct, parse_ss
 from jobtail.formats.slurm.live_queue import SqueueReader
 from jobtail.formats.slurm.node_text import fingerprinted, parse_live_node
 from jobtail.formats.slurm.resources import parse_licenses, parse_reservations, parse_shares
-from jobtail.intake.manager_poll import take_status
+from jobtail.intake.managers import take_status
 from jobtail.intake.slurm.accounting_round import AccountingRound
 from jobtail.intake.slurm.poll import SlurmPoll
 from jobtail.model.errors import SourceError

@@ -5,7 +5,7 @@ from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct
 from jobtail.intake.files.capture import CaptureFeed
-from jobtail.intake.manager_poll import take_status
+from jobtail.intake.managers import take_status
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.accounting_round import AccountingRound
 from jobtail.intake.slurm.poll import SlurmPoll
@@ -120,7 +120,7 @@ class Bench:
         self.now = T0 + int(minute * 60)
         origin, before = Origin(source, scope=self.scope, live=True), len(self.events)
         take_status(
-            self.pipeline, origin, reply.encode(), "work_queue", host, source not in self._polled, step
+            self.pipeline, origin, reply.encode(), "work_queue", host and (host, 9123), source not in self._polled, step
         )
         self._polled.add(source)
         self.pipeline.succeeded(origin, 0, True)

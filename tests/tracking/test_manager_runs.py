@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from jobtail.intake.manager_poll import take_refusal, take_status
+from jobtail.intake.managers import take_refusal, take_status
 from jobtail.model.policy import Origin
 from jobtail.words import manager_events as manager_wording
 from tests.support import of_kind, samples, story
@@ -25,8 +25,8 @@ def ask_directly(bench, minute, record=None, port=9123):
     """With no record, the connection is refused. Gives whether the poll counts as answered."""
     bench.now = T0 + minute * 60
     if record:
-        take_status(bench.pipeline, DIRECT, listing(record).encode(), "work_queue", "login1", False, 0, port)
-    is_answered = bool(record) or take_refusal(bench.pipeline, DIRECT, "login1", port)
+        take_status(bench.pipeline, DIRECT, listing(record).encode(), "work_queue", ("login1", port), False, 0)
+    is_answered = bool(record) or take_refusal(bench.pipeline, DIRECT, ("login1", port))
     bench.pipeline.commit()
     return is_answered
 

@@ -1,12 +1,12 @@
 """What is remembered about managers. These are stored by position: add a field at the end."""
 
 from hashlib import blake2s
-from typing import Final
+from typing import ClassVar, Final
 
 from msgspec import Struct, field
 
 from jobtail.model.limits import CATEGORIES_PER_MANAGER
-from jobtail.model.records import Factory, Manager
+from jobtail.model.records import Category, Factory, Manager
 from jobtail.model.times import MINUTE
 
 # Each of these, with a cluster's name after it, is a space in the store.
@@ -72,6 +72,8 @@ class LogSummary(Struct, array_like=True):
     looping_count: int = 0
     failing_workers: dict[str, FailingWorker] = field(default_factory=dict)
     source: str = ""  # that reads it
+    id: str = ""  # its tasks and workers are stored under this
+    newest_worker: str | None = None  # the address of the last that connected
 
     @property
     def time(self) -> int:
@@ -118,6 +120,56 @@ class ManagerStallTimer(Struct, array_like=True):
     quiet_since: int = 0  # for churning: when a task was last dispatched
 
 
+class Worker(Struct):
+    """One entry in a manager's list of its workers."""
+
+    id: str  # its address and the time at which it connected, with a space between them
+    tasks: int
+    resources: dict[str, int]
+
+
+class SafeReply(Struct):
+    """What a manager says to the status queries that cannot crash it."""
+
+    RESOURCES: ClassVar = (
+        *("cores_total", "cores_inuse", "gpus_total", "gpus_inuse"),
+        *("memory_total_bytes", "memory_inuse_bytes", "disk_total_bytes", "disk_inuse_bytes"),
+    )
+
+    asked_at: float
+    categories: list[Category]
+    workers: list[Worker] | None  # None if their list could not be read
+
+
+class Listener(Struct, array_like=True):
+    """A polled manager's address. The fields with defaults are known only of one on this machine."""
+
+    host: str
+    port: int
+    names: tuple[str, ...]  # that a catalog may have for its host
+    socket: int | None = None  # the inode
+    owner: str | None = None
+    pid: int | None = None
+    process_start: int = 0
+
+
+class Poll(Struct, array_like=True):
+    """What a run's safe replies add up to."""
+
+    system: str
+    listener: Listener
+    time: float  # of the last one
+    started_after: int = 0  # when an earlier run last answered at this address
+    figures: dict[str, int | float] = field(default_factory=dict)
+    categories: dict[str, Category] = field(default_factory=dict)
+    workers: dict[str, int] = field(default_factory=dict)  # the tasks that each holds
+    tasks_requeued: int = 0  # because their workers were lost
+    busy_seconds: float = 0  # that tasks have spent on workers since the first reply
+    tasks_timed: int = 0  # that have ended since then
+    mean_task_seconds: float | None = None
+    is_listed: bool = False  # a catalog has had a fresh record of this run
+
+
 class Run(Struct, array_like=True):
     manager: Manager  # its newest record
     source: str
@@ -131,7 +183,7 @@ class Run(Struct, array_like=True):
     misses: int = 0
     replaced: bool = False
     first_seen: int = 0
-    id: str = ""  # empty in a version 1 store, where it is run_id() of the key
+    id: str = ""
     joined: dict[str, str] = field(default_factory=dict)  # the identities of its records and its two logs
     log: LogSummary | None = None
     ended_at: int | None = None  # when its log ended, or its port closed
@@ -142,6 +194,7 @@ class Run(Struct, array_like=True):
     has_exited: bool = False  # before it was gone
     process_table: str = ""  # where its process was seen with its log open
     alive_at: int = 0  # and when, to the minute
+    poll: Poll | None = None
 
     @property
     def name(self) -> str:
@@ -166,6 +219,13 @@ class Run(Struct, array_like=True):
         elif log:
             failed = max(failed or 0, log.failed)
         return Counts(self.record_time, waiting, self.manager.tasks_sent, done, failed, workers)
+
+    @property
+    def mean_task_seconds(self) -> float | None:
+        figures = self.manager.figures
+        if figures.get("tasks_done") and "time_workers_execute_seconds" in figures:
+            return figures["time_workers_execute_seconds"] / figures["tasks_done"]
+        return self.poll.mean_task_seconds if self.poll else None
 
     @property
     def news_time(self) -> int:

@@ -1,12 +1,17 @@
-"""A manager's or factory's status record, from its keys and values in any of the catalog's forms."""
+"""The status of managers and factories: a record from its keys and values, and the tools' JSON replies."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from jobtail.formats.json_text import decode_all
+from jobtail.formats.items import Problem
+from jobtail.formats.json_text import decode_all, depth_after
+from jobtail.model.errors import SourceError
+from jobtail.model.managers import SafeReply, Worker
 from jobtail.model.limits import CATEGORIES_PER_MANAGER, LARGEST_NUMBER, MIB
 from jobtail.model.records import MANAGER_FIGURES, Category, Factory, Manager
 from jobtail.model.times import LATEST
+
+Status = Manager | Factory
 
 _SYSTEMS = {"wq_master": "work_queue", "wq_manager": "work_queue", "vine_manager": "taskvine"}
 _FACTORY_TYPES = ("wq_factory", "vine_factory")
@@ -49,6 +54,72 @@ KEYS = frozenset(
 )
 
 
+def status_records(objects: Iterable[Any], now: int | None) -> Iterator[Status | Problem]:
+    for fields in objects:
+        try:
+            if isinstance(fields, dict) and (record := status_record(fields, now)):
+                yield record
+        except ValueError as error:
+            yield Problem.of(error)
+
+
+def salvage(text: str, now: int | None) -> Iterator[Status | Problem]:
+    """A catalog prints one record a line, so a bad one need cost only itself."""
+    for line in text.split("\n"):
+        line = line.strip().removeprefix("[").removesuffix("]")
+        if line.startswith('{"'):
+            try:
+                depth_after(line)
+                yield from status_records(list(decode_all(line)), now)
+            except ValueError as error:
+                yield Problem("unreadable", f"a status record is not JSON: {error}")
+
+
+def parse_reply(reply: bytes, now: int) -> list[Status | Problem]:
+    """A live reply, which must be a whole list to count as an answer."""
+    text = reply.decode(errors="replace").strip()
+    if not (text.startswith("[") and text.endswith("]")):
+        raise SourceError("the reply is not a whole JSON list")
+    try:
+        depth_after(text)
+        (objects,) = decode_all(text)
+    except ValueError as error:
+        found = list(salvage(text, now))
+        if all(isinstance(item, Problem) for item in found):
+            raise SourceError(f"the reply is not JSON: {error}") from None
+        return found if any(isinstance(item, Problem) for item in found) else [*found, Problem.of(error)]
+    return list(status_records(objects, now))
+
+
+def parse_categories(reply: bytes) -> list[Category]:
+    """The reply to `-l -A HOST PORT`."""
+    return _categories(_entries(reply, "category"))
+
+
+def parse_workers(reply: bytes) -> list[Worker]:
+    """The reply to `-l -W HOST PORT`."""
+    return [
+        Worker(
+            id=f"{_text(entry.get('address_port', entry.get('addrport')))} {_whole(entry.get('start_time'))}",
+            tasks=_whole(entry.get("total_tasks_running")) or 0,
+            resources={name: int(n) for name, n in read_figures(entry, SafeReply.RESOURCES).items()},
+        )
+        for entry in _entries(reply, "hostname")
+    ]
+
+
+def _entries(reply: bytes, key: str) -> list[dict[str, Any]]:
+    text = reply.decode(errors="replace")
+    try:
+        depth_after(text)
+        (entries,) = decode_all(text)
+    except ValueError as error:
+        raise SourceError(f"the manager's reply is not JSON: {error}") from None
+    if not isinstance(entries, list) or not all(isinstance(each, dict) and key in each for each in entries):
+        raise SourceError(f"the manager's reply is not a list of entries with a {key}")
+    return entries
+
+
 def status_record(fields: Mapping[str, Any], now: int | None) -> Manager | Factory | None:
     """None for the other services that share a catalog."""
     kind = fields.get("type", "wq_master" if "tasks_waiting" in fields else None)
@@ -78,16 +149,16 @@ def status_record(fields: Mapping[str, Any], now: int | None) -> Manager | Facto
         last_heard_time=last_heard,
         own_clock=own_clock,
         figures=read_figures(fields),
-        categories=_categories(fields.get("categories")),
+        categories=tuple(_categories(fields.get("categories"))[:CATEGORIES_PER_MANAGER]),
         captured_at=now or max(int(own_clock or 0), last_heard or 0) or None,
         start_microseconds=started or None,
     )
 
 
-def read_figures(fields: Mapping[str, Any]) -> dict[str, int | float]:
+def read_figures(fields: Mapping[str, Any], names: Iterable[str] = MANAGER_FIGURES) -> dict[str, int | float]:
     figures: dict[str, int | float] = {}
-    for name, keys in _SOURCES.items():
-        amount = next((_whole(fields[key]) for key in keys if key in fields), None)
+    for name in names:
+        amount = next((_whole(fields[key]) for key in _SOURCES[name] if key in fields), None)
         if amount is not None:
             scale = MIB if name.endswith("_bytes") else 1
             figures[name] = amount / 1e6 if name.endswith("_seconds") else min(amount * scale, LARGEST_NUMBER)
@@ -103,20 +174,22 @@ def read_figures(fields: Mapping[str, Any]) -> dict[str, int | float]:
     return figures
 
 
-def _categories(value: object) -> tuple[Category, ...]:
+def _categories(value: object) -> list[Category]:
     found = {
         name: Category(
             name,
-            *(
-                _whole(item.get(f"tasks_{key}"))
-                for key in ("waiting", "running", "on_workers", "done", "failed")
-            ),
+            tasks_waiting=_whole(item.get("tasks_waiting")),
+            tasks_running=_whole(item.get("tasks_running")),
+            tasks_on_workers=_whole(item.get("tasks_on_workers")),
+            # A category's tasks_done counts only successes, except where there is a tasks_successful.
+            tasks_succeeded=_whole(item.get("tasks_successful", item.get("tasks_done"))),
+            tasks_failed=_whole(item.get("tasks_failed")),
         )
         for item in _listed(value)
         # "whole queue" repeats the totals.
         if isinstance(item, dict) and (name := _text(item.get("category"))) and name != "whole queue"
     }
-    return tuple(found[name] for name in sorted(found)[:CATEGORIES_PER_MANAGER])
+    return [found[name] for name in sorted(found)]
 
 
 def _factory(fields: Mapping[str, Any], now: int | None) -> Factory:

@@ -23,7 +23,7 @@ def check_writers(pids: Iterable[int], inodes: Collection[int]) -> ProcessCheck:
             if not descriptors:  # it has ended, and its parent has not yet asked how
                 found.absent.add(pid)
             elif any(_inode(f"/proc/{pid}/fd/{name}") in inodes for name in descriptors):
-                found.owners[pid] = _user_name(os.stat(f"/proc/{pid}").st_uid)
+                found.owners[pid] = user_name(os.stat(f"/proc/{pid}").st_uid)
         except (FileNotFoundError, ProcessLookupError):
             found.absent.add(pid)
         except OSError:
@@ -44,7 +44,7 @@ def _process_table() -> str:
 
 
 @cache
-def _user_name(uid: int) -> str | None:
+def user_name(uid: int) -> str | None:
     with suppress(KeyError):
         return pwd.getpwuid(uid).pw_name
     return None

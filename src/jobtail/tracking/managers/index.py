@@ -3,22 +3,28 @@
 A record is known by its port, start, owner and project. A manager's logs hold none of these but the start,
 so a log is joined to the run that started just before its first line. A run keeps the key of whichever came
 first, and the others become aliases of that key.
+
+A manager that gets only the safe queries has no known start. A record is joined to it by its address, and a
+log by its process id or by a worker that both name.
 """
 
 import json
 from typing import Literal, TypeAlias
 
 from jobtail.model.limits import MANAGERS
-from jobtail.model.managers import RUN_SPACE, Run, run_id
+from jobtail.model.managers import RUN_SPACE, Poll, Run, run_id
 from jobtail.model.metrics import OVERFLOW
 from jobtail.model.records import Manager
+from jobtail.model.times import MINUTE
+from jobtail.tracking.managers.polls import may_describe
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
-Part: TypeAlias = Literal["status", "performance", "transactions"]
+Part: TypeAlias = Literal["status", "poll", "performance", "transactions"]
 
 # In microseconds. TaskVine opens its logs as it starts; Work Queue, when the application asks for them.
 _JOIN_WITHIN = {"taskvine": 250_000, "work_queue": 1_000_000}
+_STALE_RECORD = 5 * MINUTE  # a manager that answers a poll also updates its catalog, once a minute
 
 
 def are_apart(one: Manager, other: Manager) -> bool:
@@ -41,10 +47,7 @@ class RunIndex:
             key = self._last_alias[1]
         elif identity not in self.runs.live and (alias := self._aliases.get(identity)):
             self._last_alias = identity, (key := alias)
-        run = self.runs.get(key)
-        if run and not run.id:
-            run.id = run_id(key)
-        return key, run
+        return key, self.runs.get(key)
 
     def of_record(self, manager: Manager, snapshot: Snapshot) -> tuple[str, Run | None]:
         """Its key, and its run if that is not new."""
@@ -66,14 +69,48 @@ class RunIndex:
             for key, run in self.runs.live.items()
             if _lacks(run, part, identity) and (gap := _gap(run.manager, manager)) is not None
         }
+        if part == "status" and not gaps and is_fresh(manager, snapshot.time):
+            gaps = {
+                key: 0
+                for key, run in self.runs.live.items()
+                if run.poll and run.manager.start_microseconds is None and _lacks(run, part, identity)
+                if may_describe(manager, run.poll)
+            }
         if not gaps:
             return identity, None
         key = min(gaps, key=gaps.__getitem__)
         self._aliases.retire(identity, key, snapshot.time)
         run = self.runs.live[key]
-        run.id, run.joined[part] = run.id or run_id(key), identity
+        run.joined[part] = identity
         self.runs.put(key, run)
         return key, run
+
+    def listed_as(self, poll: Poll) -> tuple[str, Run] | None:
+        """The run that is known from a full record of the manager at this address."""
+        for key, run in self.runs.live.items():
+            is_free = run.poll is None and run.status in ("active", "silent") and not run.released_all
+            if is_free and may_describe(run.manager, poll):
+                return key, run
+        return None
+
+    def logged_as(self, poll: Poll) -> tuple[str, Run] | None:
+        """The run that is known only from the logs of the manager at this address."""
+        workers = {worker.partition(" ")[0] for worker in poll.workers}
+        for key, run in self.runs.live.items():
+            manager, log = run.manager, run.log
+            if not (log and manager.is_anonymous and manager.system == poll.system) or run.ended_at:
+                continue
+            is_same_process = log.pid == poll.listener.pid and log.time >= poll.listener.process_start
+            if is_same_process or log.newest_worker in workers:
+                return key, run
+        return None
+
+    def redirect(self, old_key: str, key: str, snapshot: Snapshot) -> None:
+        """Two runs have turned out to be one, which keeps `key`."""
+        for identity in self.runs.live[old_key].joined.values():
+            self._aliases.retire(identity, key, snapshot.time)
+        self.runs.delete(old_key)
+        self._last_alias = ("", "")
 
     def new_run(self, key: str, part: Part, manager: Manager, time: int, snapshot: Snapshot) -> Run | None:
         """None if it is one too many, or so old that the store may have let go of it."""
@@ -87,8 +124,14 @@ class RunIndex:
         return run
 
 
+def is_fresh(record: Manager, now: int) -> bool:
+    return now - (record.last_heard_time or now) < _STALE_RECORD
+
+
 def _lacks(run: Run, part: Part, identity: str) -> bool:
-    return run.manager.is_anonymous if part == "status" else run.joined.get(part, identity) == identity
+    if part == "status":
+        return run.manager.is_anonymous or ("poll" in run.joined and "status" not in run.joined)
+    return run.joined.get(part, identity) == identity
 
 
 def _gap(one: Manager, other: Manager) -> int | None:

@@ -114,12 +114,12 @@ class Presence:
 
 def _may_have_finished(run: Run, now: int) -> bool:
     """Whether its workers could have done what was left at its last answer, at the pace of earlier tasks."""
-    counts, spent = run.counts, run.manager.figures.get("time_workers_execute_seconds")
+    counts, mean = run.counts, run.mean_task_seconds
     if not counts.unfinished:
         return True
     if not counts.running or any(timer.announced for timer in run.timers.values()):
         return False
-    if not counts.done or not spent:
+    if not mean:
         return False
-    further_rounds = max(0, now - run.heard_at) / (spent / counts.done)
+    further_rounds = max(0, now - run.heard_at) / mean
     return (counts.waiting or 0) <= counts.running * further_rounds

@@ -24,7 +24,7 @@ def review(
 ) -> Iterator[tuple[bool, str, ManagerStallTimer]]:
     """Each stall that begins (True) or is recovered from (False) with these figures."""
     for reason, counters in _FLAT.items():
-        limit = _limit(reason, figures, limits)
+        limit = _limit(reason, run, limits)
         timer = run.timers.get(reason)
         holds = limit is not None and _holds(reason, figures, previous, timer, now, limit)
         if holds is None:
@@ -50,12 +50,12 @@ def review(
             yield True, reason, timer
 
 
-def _limit(reason: str, figures: Figures, limits: StallLimits) -> float | None:
+def _limit(reason: str, run: Run, limits: StallLimits) -> float | None:
     limit: float | str | None = getattr(limits, reason)
     if not isinstance(limit, str):
         return limit
-    done, spent = figures.get("tasks_done"), figures.get("time_workers_execute_seconds")
-    return max(HOUR, _TASK_LENGTHS * spent / done) if done and spent is not None else DAY
+    mean = run.mean_task_seconds
+    return DAY if mean is None else max(HOUR, _TASK_LENGTHS * mean)
 
 
 def _holds(
@@ -69,11 +69,13 @@ def _holds(
         rising = figures["tasks_dispatched"] > previous.get("tasks_dispatched", figures["tasks_dispatched"])
         # Losing and resending tasks takes a while each time, so a lull does not end the timer.
         return rising or (timer is not None and now - timer.quiet_since <= limit / 3)
+    if reason == "no_completions":
+        return None if sent is None else sent > 0
+    if waiting is None or connected is None:
+        return False if sent else None
     if reason == "no_workers":
-        return None if waiting is None or connected is None else waiting > 0 and connected == 0
-    if sent is None or waiting is None or connected is None:
-        return None
-    return waiting > 0 and sent == 0 and connected > 0 if reason == "not_dispatching" else sent > 0
+        return waiting > 0 and connected == 0
+    return None if sent is None else waiting > 0 and sent == 0 and connected > 0
 
 
 def _is_wasteful(figures: Figures, timer: ManagerStallTimer, now: int) -> bool:

@@ -9,6 +9,7 @@ from jobtail.model.times import DAY, MINUTE, iso
 from jobtail.tracking.managers import stalls
 from jobtail.tracking.managers.events import ManagerEvents
 from jobtail.tracking.managers.index import RunIndex, are_apart
+from jobtail.tracking.managers.polls import merged_figures
 from jobtail.tracking.snapshot import Snapshot
 
 _COUNTED = {
@@ -28,11 +29,19 @@ def record_time(manager: Manager, snapshot: Snapshot) -> int:
 
 def _counters(manager: Manager) -> dict[str, int]:
     figures = manager.figures
-    return {
+    totals = {
         kind: int(sum(figures[name] for name in names))
         for kind, names in _COUNTED.items()
         if all(name in figures for name in names)
     }
+    if "workers_removed" in figures and "workers_lost" in figures:  # the safe queries give only these
+        totals.setdefault("workers_left", int(figures["workers_removed"] - figures["workers_lost"]))
+    return totals
+
+
+def _has_own_counters(manager: Manager) -> bool:
+    """False for a lean record, and where the counters have only been added up from safe replies."""
+    return "workers_released" in manager.figures
 
 
 def _timer_states(run: Run) -> list[tuple[str, int, bool]]:
@@ -50,6 +59,13 @@ class StatusChanges:
         run.peaks = _counters(run.manager)
         self._review(run, run.manager.figures, snapshot)
         return True
+
+    def begin_polled(self, run: Run, previous: Run | None, snapshot: Snapshot) -> None:
+        """`previous` is the run that last answered at its address."""
+        is_restart = previous is not None and run.manager.owner in (None, previous.manager.owner)
+        kind = "manager_restarted" if is_restart else "manager_started"
+        self._events.manager(kind, run, snapshot, run.manager.start_time)
+        run.peaks = _counters(run.manager)
 
     def name(self, run: Run, manager: Manager, snapshot: Snapshot) -> None:
         """The first status record of a run that was known only from its logs."""
@@ -95,7 +111,9 @@ class StatusChanges:
         if manager.own_clock and old.own_clock:
             later_by = manager.own_clock - old.own_clock
         else:
-            later_by = time - run.record_time
+            later_by = time - ((old.last_heard_time or 0) if run.poll else run.record_time)
+        if run.poll:
+            manager.figures = merged_figures(manager, run.poll)
         heard_again = (manager.last_heard_time or 0) > (old.last_heard_time or time)
         if later_by < 0 or (later_by == 0 and not heard_again and manager.figures == old.figures):
             old.categories = old.categories or manager.categories
@@ -104,14 +122,30 @@ class StatusChanges:
             manager.host, manager.address = old.host, old.address
         run.manager, run.source = manager, snapshot.origin.name
         run.record_time = max(time, run.record_time)
+        if later_by > 0 or heard_again:
+            self._hear(run, time, snapshot)
+        self._compare(run, old, snapshot)
+        return True
+
+    def advance_by_poll(self, run: Run, snapshot: Snapshot) -> None:
+        """Its `poll` has taken a new reply."""
+        assert run.poll
+        old = run.manager
+        figures = merged_figures(old, run.poll)
+        if "workers_connected" not in run.poll.figures and not _has_own_counters(old):
+            figures = dict(run.poll.figures)  # the workers could not be listed, so they are unknown
+        run.manager = structs.replace(old, figures=figures)
+        run.source, run.record_time = snapshot.origin.name, snapshot.time
+        self._hear(run, snapshot.time, snapshot)
+        self._compare(run, old, snapshot)
+
+    def _hear(self, run: Run, time: int, snapshot: Snapshot) -> None:
         # A manager sends one last record as it exits, and that can arrive after the news of its end.
-        if (later_by > 0 or heard_again) and time > (run.ended_at or 0) + MINUTE:
+        if time > (run.ended_at or 0) + MINUTE:
             run.heard_at, run.ended_at = snapshot.time, None
             if run.status != "active":
                 run.status, run.has_exited, run.end_is_unseen = "active", False, False
                 self._events.manager("manager_resumed", run, snapshot)
-        self._compare(run, old, snapshot)
-        return True
 
     def _compare(self, run: Run, old: Manager, snapshot: Snapshot) -> None:
         figures = run.manager.figures
@@ -119,6 +153,8 @@ class StatusChanges:
         # The performance log shows the release before the last record does.
         released |= run.released_all and "performance" in run.joined
         run.released_all = released and figures.get("workers_connected") == 0
+        if run.poll and _has_own_counters(run.manager) and not _has_own_counters(old):
+            run.peaks |= _counters(run.manager)  # they include what happened before the first poll
         for kind, total in _counters(run.manager).items():
             # A counter that first appears in mid-run, after lean records, is only a baseline.
             if (rise := total - run.peaks.setdefault(kind, total)) > 0:

@@ -56,13 +56,13 @@ class Tasks:
 
     def observe_step(self, run: Run, log: LogSummary, line: Transaction, snapshot: Snapshot) -> None:
         if line.step in ("connected", "disconnected"):
-            self._workers.observe(run, log, line, snapshot)
+            self._workers.observe(log, line, snapshot)
             return
-        key = f"{run.id} {line.task_id}"
+        key = f"{log.id} {line.task_id}"
         task = self._open.get(key) or TrackedTask()
         if line.step == "cancelled":
             log.cancelled += task.is_queued
-            self._close(run, log, line.task_id, task)
+            self._close(log, line.task_id, task)
             return
         _count(log, task, -1)
         if line.step == "waiting":
@@ -76,27 +76,27 @@ class Tasks:
             task.is_running, task.worker = True, line.worker
         elif line.step == "library":
             task.is_library, task.is_queued = True, False
-            self._workers.note_library(run, task.worker, False, snapshot)
+            self._workers.note_library(log, task.worker, False, snapshot)
         else:
             task.result, task.exceeded = line.result, line.exceeded
             if line.result == "LIBRARY_EXIT":
-                self._workers.note_library(run, task.worker, True, snapshot)
+                self._workers.note_library(log, task.worker, True, snapshot)
         _count(log, task, 1)
         self._open.retire(key, task, snapshot.time)
 
     def _retry(self, run: Run, log: LogSummary, task_id: int, task: TrackedTask, snapshot: Snapshot) -> None:
         """A task that was on a worker is waiting again."""
-        failure = self._why_it_came_back(run, task)
+        failure = self._why_it_came_back(log, task)
         if failure is None:
             return
         task.failed_attempts += 1
         task.last_evidence = failure.evidence
-        self._note_failure(run, log, task_id, task, failure, "retried", snapshot)
+        self._note_failure(log, task_id, task, failure, "retried", snapshot)
         if task.failed_attempts <= LOOPING_AFTER:  # a loop can go round many times a second
             kind = "task_looping" if task.failed_attempts == LOOPING_AFTER else "task_retried"
             event = self._events.task(kind, run, log, task_id, snapshot)
             event.result = task.result
-            self._describe(event, run, task, failure)
+            self._describe(event, log, task, failure)
         log.looping_count += task.failed_attempts == LOOPING_AFTER
         if task.failed_attempts >= LOOPING_AFTER and (
             task_id in log.looping or len(log.looping) < _LOOPING_LISTED
@@ -104,10 +104,10 @@ class Tasks:
             log.looping[task_id] = LoopingTask(task.category, task.attempts, failure.evidence)
         self._workers.note_attempt(run, log, task.worker, task.category, failure, snapshot)
 
-    def _why_it_came_back(self, run: Run, task: TrackedTask) -> Failure | None:
+    def _why_it_came_back(self, log: LogSummary, task: TrackedTask) -> Failure | None:
         if task.result and task.result != "UNKNOWN":
             return task_causes.of_result(task.result, None, task.exceeded)
-        worker = self._workers.get(run, task.worker)
+        worker = self._workers.get(log, task.worker)
         if worker.left_because:
             return task_causes.of_departure(worker.left_because)
         return task_causes.LIBRARY_GONE if worker.library_exited else task_causes.UNEXPLAINED
@@ -117,8 +117,8 @@ class Tasks:
         if self._ended.get(line):
             return
         self._ended.retire(line, True, snapshot.time)
-        task = self._open.get(f"{run.id} {end.task_id}") or TrackedTask()
-        self._close(run, log, end.task_id, task)
+        task = self._open.get(f"{log.id} {end.task_id}") or TrackedTask()
+        self._close(log, end.task_id, task)
         code = _exit_code(end)
         self._work.counters.add(
             TASK_EXITS, (self._cluster, snapshot.origin.name, end.result, code or "(none)")
@@ -126,7 +126,7 @@ class Tasks:
         if end.result in ("CANCELLED", "CANCELED"):
             log.cancelled += not task.is_library
             return
-        if task.is_library and self._workers.get(run, task.worker).left_because:
+        if task.is_library and self._workers.get(log, task.worker).left_because:
             return  # a library ends with its worker
         failure = task_causes.of_result(end.result, end.exit_status, end.exceeded or task.exceeded)
         if not task.is_library:
@@ -135,22 +135,21 @@ class Tasks:
         if failure:
             if failure.cause == "retry_limit" and task.last_evidence:
                 failure = Failure(failure.cause, f"{failure.evidence}; last time, {task.last_evidence}")
-            self._note_failure(run, log, end.task_id, task, failure, "failed", snapshot)
+            self._note_failure(log, end.task_id, task, failure, "failed", snapshot)
             event = self._events.task("task_exited", run, log, end.task_id, snapshot)
             event.result, event.exit_code, event.signal = end.result, code, signal_name(code)
-            self._describe(event, run, task, failure)
+            self._describe(event, log, task, failure)
         if task.is_running and not task.is_library:
             self._workers.note_attempt(run, log, task.worker, task.category, failure, snapshot)
 
-    def _close(self, run: Run, log: LogSummary, task_id: int, task: TrackedTask) -> None:
+    def _close(self, log: LogSummary, task_id: int, task: TrackedTask) -> None:
         _count(log, task, -1)
         log.looping_count -= task.failed_attempts >= LOOPING_AFTER
         log.looping.pop(task_id, None)
-        self._open.delete(f"{run.id} {task_id}")
+        self._open.delete(f"{log.id} {task_id}")
 
     def _note_failure(
         self,
-        run: Run,
         log: LogSummary,
         task_id: int,
         task: TrackedTask,
@@ -164,12 +163,12 @@ class Tasks:
         group.tasks += outcome == "failed"
         group.retried += outcome == "retried"
         group.task_id, group.evidence = task_id, failure.evidence
-        group.worker = self._workers.get(run, task.worker).address or task.worker
+        group.worker = self._workers.get(log, task.worker).address or task.worker
 
-    def _describe(self, event: TaskEvent, run: Run, task: TrackedTask, failure: Failure) -> None:
+    def _describe(self, event: TaskEvent, log: LogSummary, task: TrackedTask, failure: Failure) -> None:
         event.cause, event.evidence = failure
         event.category, event.attempt = task.category, task.attempts or None
-        event.worker, event.worker_address = task.worker, self._workers.get(run, task.worker).address
+        event.worker, event.worker_address = task.worker, self._workers.get(log, task.worker).address
 
 
 def _count(log: LogSummary, task: TrackedTask, step: int) -> None:

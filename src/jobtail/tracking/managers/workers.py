@@ -34,30 +34,31 @@ class Workers:
         self._events = events
         self._table = work.table(f"manager_worker/{cluster}", TrackedWorker, preload=False)
 
-    def get(self, run: Run, name: str | None) -> TrackedWorker:
-        return (self._table.get(f"{run.id} {name}") if name else None) or TrackedWorker()
+    def get(self, log: LogSummary, name: str | None) -> TrackedWorker:
+        return (self._table.get(f"{log.id} {name}") if name else None) or TrackedWorker()
 
-    def _save(self, run: Run, name: str, worker: TrackedWorker, snapshot: Snapshot) -> None:
-        self._table.retire(f"{run.id} {name}", worker, snapshot.time)
+    def _save(self, log: LogSummary, name: str, worker: TrackedWorker, snapshot: Snapshot) -> None:
+        self._table.retire(f"{log.id} {name}", worker, snapshot.time)
 
-    def observe(self, run: Run, log: LogSummary, line: Transaction, snapshot: Snapshot) -> None:
+    def observe(self, log: LogSummary, line: Transaction, snapshot: Snapshot) -> None:
         """A worker connects or leaves."""
         assert line.worker is not None
-        worker, is_connected = self.get(run, line.worker), line.step == "connected"
+        worker, is_connected = self.get(log, line.worker), line.step == "connected"
         log.workers += is_connected - worker.is_connected
         if is_connected:
             worker = TrackedWorker(line.address, is_connected=True)
+            log.newest_worker = line.address
         else:
             worker.is_connected, worker.left_because = False, line.result or "UNKNOWN"
             if failing := log.failing_workers.get(line.worker):
                 failing.has_left = True
-        self._save(run, line.worker, worker, snapshot)
+        self._save(log, line.worker, worker, snapshot)
 
-    def note_library(self, run: Run, name: str | None, has_exited: bool, snapshot: Snapshot) -> None:
+    def note_library(self, log: LogSummary, name: str | None, has_exited: bool, snapshot: Snapshot) -> None:
         if name:
-            worker = self.get(run, name)
+            worker = self.get(log, name)
             worker.library_exited = has_exited
-            self._save(run, name, worker, snapshot)
+            self._save(log, name, worker, snapshot)
 
     def note_attempt(
         self,
@@ -70,13 +71,13 @@ class Workers:
     ) -> None:
         if name is None or (failure and failure.cause in _NOT_THE_WORKERS_DOING):
             return
-        category, worker = log.category(category), self.get(run, name)
+        category, worker = log.category(category), self.get(log, name)
         if failure is None:
             log.categories[category].succeeded += 1
             log.failing_workers.pop(name, None)
             if not worker.has_succeeded:
                 worker.has_succeeded = True
-                self._save(run, name, worker, snapshot)
+                self._save(log, name, worker, snapshot)
             # A bad worker fails its tasks at once, often before a good one has finished any.
             doubted = [
                 other for other, failing in log.failing_workers.items() if category in failing.failures

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from jobtail.formats.capture.forms.base import Block, Found
 from jobtail.formats.capture.forms.slurm_json import LISTS, is_from_slurm, slurm_document
 from jobtail.formats.capture.snapshot import OpenSnapshot
-from jobtail.formats.cctools.catalog_json import salvage, status_records
+from jobtail.formats.cctools.status import salvage, status_records
 from jobtail.formats.items import Coverage, Problem, SnapshotEnd
 from jobtail.formats.json_text import decode_lazily, depth_after
 from jobtail.model import limits
