@@ -70,7 +70,9 @@ async def test_a_busy_manager_is_left_alone_for_longer_and_longer(stepping, sche
     ("kind", "program"), [("work_queue", "work_queue_status"), ("taskvine", "vine_status")]
 )
 @pytest.mark.parametrize("version", [None, "7.15.14", "7.16.0", "7.16.4", "7.17.0", "7.17.1", "7.100.0"])
-async def test_only_a_version_that_survives_it_gets_the_full_query(stepping, scheduler, kind, program, version):
+async def test_only_a_version_that_survives_it_gets_the_full_query(
+    stepping, scheduler, kind, program, version
+):
     record = RECORD | {"type": "vine_manager" if kind == "taskvine" else "wq_master"}
     asked = status_tool(scheduler, record, program)
     key = f'version = "{version}"' if version else ""

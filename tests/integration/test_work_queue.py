@@ -77,10 +77,10 @@ def test_managers_with_pairs_of_short_tasks_outlive_fast_polls(lab):
     with lab.spawn(lab.prefix / "bin/python", "-c", VINE_PAIRS) as manager:
         try:
             with following(lab, DIRECT.replace("300ms", "100ms") + vine) as daemon:
-                for pair in range(1, 31):
+                for _ in range(30):
                     lab.do("send", "m1", "submit 2 -- sleep 0.05")
                     time.sleep(0.15)
-                until(lambda: gauge(daemon, "task_events_total", event="done", port="19123") == 2 * pair)
+                until(lambda: gauge(daemon, "task_events_total", event="done", port="19123") == 60)
                 until(lambda: gauge(daemon, "task_events_total", event="done", port="19200") > 10)
                 assert manager.poll() is None
                 assert not of_kind(daemon.events(), "manager_gone")

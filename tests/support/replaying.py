@@ -120,7 +120,13 @@ class Bench:
         self.now = T0 + int(minute * 60)
         origin, before = Origin(source, scope=self.scope, live=True), len(self.events)
         take_status(
-            self.pipeline, origin, reply.encode(), "work_queue", host and (host, 9123), source not in self._polled, step
+            self.pipeline,
+            origin,
+            reply.encode(),
+            "work_queue",
+            host and (host, 9123),
+            source not in self._polled,
+            step,
         )
         self._polled.add(source)
         self.pipeline.succeeded(origin, 0, True)

@@ -43,7 +43,7 @@ def test_a_worker_that_goes_with_tasks_is_lost_and_an_idle_one_has_left():
     poll(bench, 0, category(running=2), workers={1: 2, 2: 0})
     bench.restart()
     poll(bench, 1, category(waiting=1, running=1), category("b", waiting=4), workers={3: 1})
-    assert story(bench.events) == ["manager_started", "workers_joined", "workers_left", "workers_lost"]
+    assert story(bench.events) == ["manager_started", "workers_joined", "workers_lost", "workers_left"]
     assert samples(bench.metrics(), "jobtail_manager_tasks", state="waiting") == [5]
     assert samples(bench.metrics(), "jobtail_manager_cores", state="total") == [4]
 

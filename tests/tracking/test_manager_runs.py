@@ -25,7 +25,9 @@ def ask_directly(bench, minute, record=None, port=9123):
     """With no record, the connection is refused. Gives whether the poll counts as answered."""
     bench.now = T0 + minute * 60
     if record:
-        take_status(bench.pipeline, DIRECT, listing(record).encode(), "work_queue", ("login1", port), False, 0)
+        take_status(
+            bench.pipeline, DIRECT, listing(record).encode(), "work_queue", ("login1", port), False, 0
+        )
     is_answered = bool(record) or take_refusal(bench.pipeline, DIRECT, ("login1", port))
     bench.pipeline.commit()
     return is_answered

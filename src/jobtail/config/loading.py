@@ -154,6 +154,8 @@ def _source(table: Table) -> SourceSettings:
             "catalog",
             'set either catalog = "host:9097" or manager = "host:9123"; there is no default catalog',
         )
+    if isinstance(settings, ManagerSettings) and settings.version and not settings.manager:
+        raise table.error("version", "this is only for a source with `manager`")
     return settings
 
 

@@ -60,6 +60,13 @@ def host_and_port(value: object) -> tuple[str, int]:
     return host, port
 
 
+def cctools_version(value: object) -> str:
+    version = str(value).strip().removesuffix(" FINAL")
+    if not re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+", version):
+        raise ValueError(f'{value!r} is not a version of CCTools with three numbers, such as "7.17.1"')
+    return version
+
+
 def catalog(value: object) -> str:
     named = text(value).strip()
     if "://" in named:

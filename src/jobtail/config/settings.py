@@ -71,6 +71,7 @@ class ManagerSettings(Struct, frozen=True):
     kind: str
     catalog: Annotated[str, readers.catalog] | None = None
     manager: Annotated[tuple[str, int], readers.host_and_port] | None = None
+    version: Annotated[str, readers.cctools_version] | None = None
     ssl: bool = False
     interval: Duration = 30
     timeout: Duration = 20

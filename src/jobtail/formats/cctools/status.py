@@ -6,8 +6,8 @@ from typing import Any
 from jobtail.formats.items import Problem
 from jobtail.formats.json_text import decode_all, depth_after
 from jobtail.model.errors import SourceError
-from jobtail.model.managers import SafeReply, Worker
 from jobtail.model.limits import CATEGORIES_PER_MANAGER, LARGEST_NUMBER, MIB
+from jobtail.model.managers import SafeReply, Worker
 from jobtail.model.records import MANAGER_FIGURES, Category, Factory, Manager
 from jobtail.model.times import LATEST
 

@@ -4,13 +4,13 @@ import math
 
 from msgspec import structs
 
-from jobtail.model.managers import Listener, LogSummary, Poll, Run, SafeReply
 from jobtail.model.limits import CATEGORIES_PER_MANAGER
-from jobtail.tracking.managers import polls
+from jobtail.model.managers import Listener, LogSummary, Poll, Run, SafeReply
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Factory, Manager, TaskExit, Transaction
 from jobtail.model.stored import Health
 from jobtail.model.times import DAY, MINUTE
+from jobtail.tracking.managers import polls
 from jobtail.tracking.managers.events import ManagerEvents
 from jobtail.tracking.managers.factories import Factories
 from jobtail.tracking.managers.history import Histories
@@ -163,7 +163,9 @@ class ManagerTracker:
             figures=logged.manager.figures | run.manager.figures,
         )
         run.log, run.process_table, run.joined = logged.log, logged.process_table, run.joined | logged.joined
-        run.timers = logged.timers | {reason: timer for reason, timer in run.timers.items() if timer.announced}
+        run.timers = logged.timers | {
+            reason: timer for reason, timer in run.timers.items() if timer.announced
+        }
         for kind, peak in logged.peaks.items():
             run.peaks[kind] = max(peak, run.peaks.get(kind, 0))
         self.runs.put(key, run)
