@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from jobtail.model.times import DAY
-from jobtail.store import Store, writer
+from jobtail.store import Store, lock, writer
 from tests.support.slurm import T0, J, dump
 
 
@@ -17,6 +17,7 @@ def store(tmp_path):
 def no_log(monkeypatch):
     """Stores are opened as on NFS or Lustre, with no write-ahead log."""
     monkeypatch.setattr(writer, "is_local", lambda _: False)
+    monkeypatch.setattr(lock, "_RACE_SECONDS", 0)
 
 
 def day_of_jobs(day):

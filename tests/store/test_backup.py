@@ -1,5 +1,8 @@
 import shutil
+import signal
 import stat
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -67,6 +70,39 @@ def test_a_backup_overwrites_nothing_else(store, tmp_path, name, words):
         back_up(store.path, tmp_path / name)
     assert (tmp_path / "thesis.tex").read_text() == "years of work"
     assert store.why_lost() is None
+
+
+# A backup that sends itself a signal once the copy is written.
+SIGNALLED = """
+import os, sys
+from jobtail.store import backup
+from pathlib import Path
+
+backup.check_pages = lambda *_: os.kill(os.getpid(), int(sys.argv[1]))
+backup.back_up(*map(Path, sys.argv[2:]))
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_backup_that_is_ended_leaves_nothing_behind(store, tmp_path, number):
+    (tmp_path / "backups").mkdir()
+    target = tmp_path / "backups/[daily].db"
+    run = subprocess.run([sys.executable, "-c", SIGNALLED, str(int(number)), store.path, target])
+    assert run.returncode == -number
+    assert len(list(target.parent.iterdir())) == (number == signal.SIGKILL)  # until the next backup
+    back_up(store.path, target)
+    assert list(target.parent.iterdir()) == [target]
+
+
+def test_a_backup_leaves_alone_another_that_is_under_way(store, tmp_path, monkeypatch):
+    def second_backup(*_):
+        monkeypatch.undo()
+        back_up(store.path, tmp_path / "backup.db")
+        assert len(list(tmp_path.glob(".*.partial"))) == 1
+
+    monkeypatch.setattr("jobtail.store.backup.check_pages", second_backup)
+    back_up(store.path, tmp_path / "backup.db")
+    assert list(tmp_path.glob(".*")) == []
 
 
 def test_a_damaged_store_does_not_replace_a_good_backup(store, tmp_path):

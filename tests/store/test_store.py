@@ -1,7 +1,10 @@
+import fcntl
 import os
 import shutil
+import socket
 import sqlite3
 import stat
+import time
 from contextlib import closing
 
 import pytest
@@ -11,7 +14,7 @@ from jobtail.intake.pipeline import Pipeline
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
 from jobtail.model.filter import Filter
-from jobtail.store import Store, StoreReader, writer
+from jobtail.store import Store, StoreReader, lock, snapshots, writer
 from jobtail.store.event_index import BLOCK
 from tests.store.conftest import day_of_jobs
 from tests.support import story, until
@@ -27,7 +30,7 @@ def test_its_files_are_private(store, tmp_path):
 
 
 def test_a_second_daemon_is_refused_but_a_reader_is_not(store, tmp_path):
-    with pytest.raises(StoreError, match="another jobtail"):
+    with pytest.raises(StoreError, match=f"another jobtail .*pid {os.getpid()} on {socket.gethostname()}"):
         Store.open(tmp_path / "state")
     with closing(StoreReader.open(tmp_path / "state")) as reader:
         assert reader.has_daemon()
@@ -131,6 +134,51 @@ def test_where_the_folder_cannot_be_locked_only_the_last_daemon_writes(tmp_path,
                 old.replay(dump(1, J(1), J(3)))
             assert "has taken over" in first.why_lost()
             assert story(second.events(Filter())) == ["1 >RUNNING", "2 >RUNNING"]
+
+
+@pytest.fixture
+def log_in(monkeypatch, no_log):
+    """Moves to another host of a file system that grants a lock on each."""
+    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
+    monkeypatch.setattr(lock, "_HEARTBEAT_SECONDS", 0.1)
+    return lambda host: monkeypatch.setattr(socket, "gethostname", lambda: host)
+
+
+def test_where_locks_are_local_a_daemon_on_another_host_is_seen(tmp_path, log_in):
+    log_in("login1")
+    with closing(Store.open(tmp_path)) as first:
+        log_in("login2")
+        with pytest.raises(StoreError, match=rf"another jobtail is using .* \(pid {os.getpid()} on login1\)"):
+            Store.open(tmp_path)
+        assert StoreReader.open(tmp_path).has_daemon()
+        assert story(Bench(first).replay(dump(0, J(1)))) == ["1 >RUNNING"]
+    assert not StoreReader.open(tmp_path).has_daemon()
+    Store.open(tmp_path).close()
+
+
+def test_a_daemon_whose_heart_has_stopped_is_replaced_and_writes_no_more(tmp_path, log_in, monkeypatch):
+    monkeypatch.setattr(lock.StoreLock, "_beat", lambda *_: None)
+    log_in("login1")
+    with closing(Store.open(tmp_path)) as first:
+        log_in("login2")
+        with closing(Store.open(tmp_path)):
+            with pytest.raises(StoreError, match=r"has taken over .* on login2\)"):
+                Bench(first).replay(dump(0, J(1)))
+            first.close()
+            assert "login2" in (tmp_path / "jobtail.db.lock").read_text()
+
+
+def test_a_reader_on_another_host_does_not_roll_back_a_commit_under_way(tmp_path, log_in, monkeypatch):
+    monkeypatch.setattr(snapshots, "_PATIENCE_SECONDS", 0)
+    log_in("login1")
+    with closing(Store.open(tmp_path)):
+        log_in("login2")
+        journal = tmp_path / "jobtail.db-journal"
+        journal.write_bytes(b"\xd9\xd5\x05\xf9\x20\xa1\x63\xd7" + bytes(504))
+        os.utime(tmp_path / "jobtail.db.lock", (0, time.time() - 3600))  # as if the clocks differed
+        with pytest.raises(StoreError, match="the daemon wrote to it"):
+            StoreReader.open(tmp_path)
+        assert journal.stat().st_size == 512
 
 
 def test_a_store_that_is_moved_away_takes_no_commit_until_it_is_back(store, tmp_path):

@@ -31,7 +31,8 @@ class Pruner:
         for cluster, labels in product(new_clusters, _LABELS):  # increase() misses a series' first value
             tracker.work.counters.add(FORGOTTEN, (cluster, *labels), 0)
         self._clusters |= new_clusters
-        has_more = store.prune(int(now - max_age), max_size, keep_after)
+        oldest_kept = int(min(now, store.trusted_time(now)) - max_age)
+        has_more = store.prune(oldest_kept, max_size, keep_after)
         for (cluster, table, reason), count in store.take_forgotten().items():
             tracker.work.counters.add(FORGOTTEN, (cluster, table, reason), count)
             self._unlogged[table, reason] += count

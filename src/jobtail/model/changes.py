@@ -8,12 +8,13 @@ from msgspec import Struct, field
 from jobtail.model.attempts import Attempt
 from jobtail.model.errors import StoreError
 from jobtail.model.events import Event
-from jobtail.model.tracked import TrackedJob
+from jobtail.model.tracked import NEVER, TrackedJob
 
 # Space, key, encoded value, and the clock's time and the scheduler's at retirement (0 while it is live).
 Row: TypeAlias = tuple[str, str, bytearray, int, int]
 
 JOB_SPACE: Final = "job/"  # with a cluster's name, the space whose rows are in the jobs table
+EVENT_SPACE: Final = "event/"  # likewise for the events table; it has a horizon and no rows
 TOTALS_SPACE: Final = "totals"  # by cluster: how many jobs its queue has in each state
 
 
@@ -58,8 +59,8 @@ class StoredState(Protocol):
     def load_jobs(self, cluster: str) -> Iterable[TrackedJob]:
         """The jobs that are in a queue."""
 
-    def recall_job(self, cluster: str, key: str) -> TrackedJob | None:
-        """The newest job with that key that has left the queue."""
+    def recall_job(self, cluster: str, key: str, before: int = NEVER) -> TrackedJob | None:
+        """The newest job with that key that has left the queue, among the incarnations below `before`."""
 
     def recall_attempts(self, cluster: str, key: str, incarnation: int) -> list[Attempt]: ...
 

@@ -109,8 +109,31 @@ def _to_version_2(connection: sqlite3.Connection) -> None:
     connection.execute("CREATE INDEX live_state ON state (space) WHERE retired_at IS NULL")
 
 
+def _add_retention_state(connection: sqlite3.Connection) -> None:
+    """Retention gets a clock, indexes for its new order, and a record of which setting deleted what."""
+    _run(
+        connection,
+        """
+        ALTER TABLE writer ADD COLUMN trusted_time INTEGER;
+        ALTER TABLE writer ADD COLUMN jumped_at INTEGER;
+        UPDATE writer SET trusted_time = written_at;
+        CREATE INDEX jobs_by_het_job ON jobs (het_job_id) WHERE het_job_id IS NOT NULL;
+        CREATE INDEX state_by_last_seen ON state (last_seen) WHERE retired_at IS NOT NULL;
+        CREATE INDEX cron_attempts ON attempts (recorded_at) WHERE is_cron;
+        DROP INDEX attempts_by_recording;
+        ALTER TABLE horizons ADD COLUMN setting TEXT;
+        INSERT INTO horizons (space, time) SELECT 'event/' || substr(space, 5), time FROM horizons
+        WHERE space GLOB 'job/*';
+        INSERT OR REPLACE INTO horizons (space, time)
+        SELECT 'event/' || cluster, (SELECT recorded_at FROM events ORDER BY id LIMIT 1) FROM events
+        WHERE (SELECT min(id) FROM events) > 1 AND cluster IS NOT NULL GROUP BY cluster
+        """,
+    )
+
+
 def _to_version_3(connection: sqlite3.Connection) -> None:
     """Each change is a function of its own, which is called from here."""
+    _add_retention_state(connection)
 
 
 # Step N takes a store from version N to N + 1.

@@ -139,8 +139,9 @@ class StoreReader:
     def load_jobs(self, cluster: str) -> Iterable[TrackedJob]:
         return [job.entry for job in self.jobs("present_until = ? AND cluster = ?", (NEVER, cluster))]
 
-    def recall_job(self, cluster: str, key: str) -> TrackedJob | None:
-        found = self.jobs(f"{OF_KEY} ORDER BY incarnation DESC LIMIT 1", (public_id(key), cluster, key))
+    def recall_job(self, cluster: str, key: str, before: int = NEVER) -> TrackedJob | None:
+        where = f"{OF_KEY} AND incarnation < ? ORDER BY incarnation DESC LIMIT 1"
+        found = self.jobs(where, (public_id(key), cluster, key, before))
         return found[0].entry if found else None
 
     def recall_attempts(self, cluster: str, key: str, incarnation: int) -> list[Attempt]:

@@ -1,5 +1,6 @@
 """The store's files, the check that a file is a store, and SQLite's errors in plain words."""
 
+import errno
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -48,6 +49,12 @@ def explain(path: Path, error: sqlite3.DatabaseError) -> StoreError:
     ):
         return damaged(path, str(error)[:200])
     return StoreError(f"cannot use {path}: {error}")
+
+
+def full_disk(path: Path, error: OSError) -> NoRoomError | None:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return NoRoomError(f"cannot use {path}: the disk is full. {_FREE_SPACE}")
+    return None
 
 
 def _is_full(path: Path) -> bool:

@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from jobtail.model.errors import StoreError
 from jobtail.store.functions import add_functions
-from jobtail.store.lock import is_locked
+from jobtail.store.lock import has_heartbeat, is_locked
 from jobtail.store.migrations import migrate
 from jobtail.store.schema import explained, stored_version
 
@@ -39,7 +39,7 @@ def read_snapshot(path: Path, use: Callable[[sqlite3.Connection], T], may_copy: 
     deadline, tries = time.monotonic() + _PATIENCE_SECONDS, 0
     while (view := _wal_snapshot(path)) is None:
         before = _last_commit(path)
-        if before is None and not is_locked(path.parent):
+        if before is None and not is_locked(path.parent) and not has_heartbeat(path.parent):
             with closing(_connect(path, "mode=rw")) as connection:  # rolls back what a crash left
                 connection.execute("SELECT 1 FROM sqlite_master")
         elif before is not None and may_copy and tries >= _TRIES_IN_PLACE:

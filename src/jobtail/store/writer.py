@@ -42,7 +42,8 @@ class Store(StoreReader):
     def __init__(self, connection: sqlite3.Connection, path: Path, lock: StoreLock | None = None) -> None:
         super().__init__(connection, path)
         self._lock = lock
-        self._horizons: dict[str, int] = dict(connection.execute("SELECT space, time FROM horizons"))
+        self._horizons: dict[str, int] = self._read_horizons()
+        self._clock = retention.TrustedClock(*self.rows("SELECT trusted_time, jumped_at FROM writer")[0])
         self._forgotten: retention.Forgotten = Counter()
         # These spare a look-up for each job of a first poll.
         self._has_retired: dict[str, bool] = {}
@@ -109,8 +110,8 @@ class Store(StoreReader):
             rows = self._connection.execute(query, (NEVER, cluster))
             yield from (job.entry for job in self._decoded(job_rows.read_job, rows, "jobs"))
 
-    def recall_job(self, cluster: str, key: str) -> TrackedJob | None:
-        return super().recall_job(cluster, key) if self._has_retired_jobs else None
+    def recall_job(self, cluster: str, key: str, before: int = NEVER) -> TrackedJob | None:
+        return super().recall_job(cluster, key, before) if self._has_retired_jobs else None
 
     def recall(self, space: str, key: str) -> bytes | None:
         if space not in self._has_retired:
@@ -121,34 +122,55 @@ class Store(StoreReader):
     def horizon(self, space: str) -> int:
         return self._horizons.get(space, 0)
 
+    def _read_horizons(self) -> dict[str, int]:
+        return dict(self.rows("SELECT space, time FROM horizons"))
+
+    def trusted_time(self, now: int) -> int:
+        """`now`, unless the clock has lately jumped. Whatever deletes things for their age asks this."""
+        self._clock = self._clock.advance(now)
+        return now if self._clock.time is None else self._clock.time
+
     @contextmanager
     def _transaction(self, now: int | None = None) -> Iterator[sqlite3.Connection]:
         if reason := self.why_lost():
             raise StoreError(reason)
-        if self._lock:
-            self._lock.renew()
+        if self._lock and not self._lock.renew():
+            raise self._taken_over()
         with explained(self.path), self._connection as connection:
             connection.execute("BEGIN IMMEDIATE")
-            query = f"{_COUNT_COMMIT}, written_at = coalesce(?, written_at) WHERE token = ?"
-            if not connection.execute(query, (now, self._token)).rowcount:
-                self._replaced = f"another jobtail has taken over {self.path.parent}. Stop this one."
-                raise StoreError(self._replaced)
+            query = (
+                f"{_COUNT_COMMIT}, written_at = coalesce(?, written_at), trusted_time = ?, jumped_at = ? "
+                "WHERE token = ?"
+            )
+            if not connection.execute(query, (now, *self._clock, self._token)).rowcount:
+                raise self._taken_over()
             yield connection
+
+    def _taken_over(self) -> StoreError:
+        holder = self._lock.describe_holder() if self._lock else ""
+        self._replaced = f"another jobtail has taken over {self.path.parent}{holder}. Stop this one."
+        return StoreError(self._replaced)
 
     def commit(self, changes: Changes, keep_events: bool = True) -> None:
         now = changes.recorded_at
+        # What is recorded while the clock is behind must not look old when it is right again.
+        stamp = max(now, self.trusted_time(now))
         with self._transaction(now) as connection:
             if keep_events and changes.events:
                 _write_events(connection, changes.events, now)
             for jobs in changes.jobs:
                 job_rows.delete_jobs(connection, jobs.cluster, jobs.deleted)
-                job_rows.write_jobs(connection, jobs.cluster, jobs.retired, now)
+                job_rows.write_jobs(connection, jobs.cluster, jobs.retired, stamp)
                 job_rows.write_jobs(connection, jobs.cluster, jobs.queued, None)
                 self._has_retired_jobs |= bool(jobs.retired)
             job_rows.delete_attempts(connection, changes.deleted_attempts)
             job_rows.write_attempts(connection, changes.attempts, now)
             connection.executemany(
-                "INSERT OR REPLACE INTO state VALUES (?, ?, ?, nullif(?, 0), ?)", changes.rows
+                "INSERT OR REPLACE INTO state VALUES (?, ?, ?, ?, ?)",
+                (
+                    (space, key, data, stamp if left else None, seen)
+                    for space, key, data, left, seen in changes.rows
+                ),
             )
             connection.executemany("DELETE FROM state WHERE space = ? AND key = ?", changes.deleted)
         self._has_retired.update((row[0], True) for row in changes.rows if row[3])
@@ -167,14 +189,14 @@ class Store(StoreReader):
         until the store is well past its limit.
         """
         with self._transaction() as connection:
-            step = retention.Step(connection, self._horizons)
-            step.forget_old(oldest_kept)
-            if not step.rows and (excess := self.size - max_bytes) > 0:
-                step.make_room(excess, keep_after)
+            step = retention.Step(connection)
+            step.apply_max_age(oldest_kept)
+            if not step.rows and (size := self.size) > max_bytes:
+                step.apply_max_size(max_bytes, size, keep_after)
             if not step.rows:
                 connection.rollback()  # an idle daemon writes nothing
                 return False
-        self._horizons = step.horizons
+        self._horizons = self._read_horizons()
         self._forgotten += step.forgotten
         with explained(self.path), self._connection:
             self._connection.executescript(
