@@ -28,7 +28,7 @@ from jobtail.intake.gate import Gate
 from jobtail.intake.publisher import Listener, Publisher
 from jobtail.intake.runner import Runner
 from jobtail.intake.scheduler import assignments, configure
-from jobtail.intake.slurm.poll import SlurmPoll
+from jobtail.intake.slurm.queue import SlurmPoll
 from jobtail.threads import SerialExecutor
 from jobtail.tracking.suspects import SuspectTracker
 from tests.support import CAPTURES, samples

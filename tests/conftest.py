@@ -38,7 +38,7 @@ def _own_surroundings(monkeypatch, tmp_path_factory):
 def _as_in_a_large_queue(monkeypatch):
     """Daemons in processes of their own keep the real limits, so the tests take both ways."""
     monkeypatch.setattr("jobtail.tracking.queued_jobs.PACKED_ABOVE", 0)
-    monkeypatch.setattr("jobtail.intake.slurm.staged_jobs.PACKED_ABOVE", 0)
+    monkeypatch.setattr("jobtail.intake.slurm.queue.PACKED_ABOVE", 0)
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from jobtail.formats.slurm.live_queue import SqueueReader
 from jobtail.formats.slurm.node_text import fingerprinted, parse_live_node
 from jobtail.formats.slurm.resources import parse_licenses, parse_reservations, parse_shares
 from jobtail.intake.managers import take_status
-from jobtail.intake.slurm.accounting_round import AccountingRound
-from jobtail.intake.slurm.poll import SlurmPoll
+from jobtail.intake.slurm.accounting import AccountingRound
+from jobtail.intake.slurm.queue import SlurmPoll
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin
 from jobtail.words import events as wording

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from jobtail.intake.files.tail import Stat, Tail
+from jobtail.intake.files.collector import Tail
+from jobtail.intake.files.scanning import Stat
 from jobtail.machine import capture_zones
 from jobtail.model.filter import Filter
 from jobtail.model.policy import Origin

@@ -2,7 +2,7 @@ import tracemalloc
 
 import pytest
 
-from jobtail.intake.slurm.accounting_round import AccountingRound
+from jobtail.intake.slurm.accounting import AccountingRound
 from jobtail.model.policy import Origin
 from tests.support import samples, story
 from tests.support.replaying import Bench, accounts, replay

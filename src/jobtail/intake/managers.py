@@ -21,7 +21,7 @@ from jobtail.formats.cctools.status import parse_categories, parse_reply, parse_
 from jobtail.formats.items import Problem
 from jobtail.intake.base import BusyError, Collector, Outcome
 from jobtail.intake.commands import CommandTimeoutError
-from jobtail.intake.files.log_writers import user_name
+from jobtail.intake.files.scanning import user_name
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.tools import Tools
 from jobtail.model.errors import SourceError

@@ -1,25 +1,61 @@
-"""Looks at the files of a file source. All of this can block, so it runs on the collector's own thread."""
+"""Looks at a source's files and their writers. All of it can block, so it runs on the collector's thread."""
 
 import glob
 import os
+import pwd
 import re
+import socket
 import stat
-from collections.abc import Iterable
+import zlib
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from msgspec import Struct, field
 
 from jobtail.filesystems import is_local
-from jobtail.intake.files.tail import SAMPLE_BYTES, Cursor, Stat, checksum
-from jobtail.intake.files.vine_runs import files_of
+from jobtail.formats.capture import Bookmark
 from jobtail.intake.files.watcher import Folder
 from jobtail.model.text import printable
 from jobtail.store.schema import FILE_NAME
+from jobtail.tracking.managers.processes import ProcessCheck
 
+SAMPLE_BYTES = 64 * 1024
 _MOST_WATCHED = 64
 _SAME_MOMENT_NS = 10**9
 _ROTATED = re.compile(r"(.+)\.(\d{1,4})")
+# TaskVine keeps a run's logs in vine-run-info/RUN/vine-logs/. Its `debug` is of no use, and can be gigabytes.
+_LOG_FOLDER = "vine-logs"
+_LOGS = ("performance", "transactions")
+
+
+class Stat(Struct, array_like=True, frozen=True):
+    inode: int
+    size: int
+    mtime_ns: int
+
+    @classmethod
+    def of(cls, found: os.stat_result) -> "Stat":
+        return cls(found.st_ino, found.st_size, found.st_mtime_ns)
+
+
+class Cursor(Struct, array_like=True, frozen=True):
+    """Stored by position: add a field at the end."""
+
+    path: bytes  # as the system spells it, which need not be UTF-8
+    series: str
+    stat: Stat
+    read_to: int = 0
+    checksum: int = 0  # of the first and last SAMPLE_BYTES before read_to
+    bookmark: Bookmark | None = None
+    settled: bool = False  # a later look found it unchanged, so its writer had finished
+    concluded: bool = False  # the next file of its series has begun
+    rotated: bool = False  # renamed to something that the source's path does not match
+    recognised: bool = True  # something in it could be read
+
+
+def checksum(head: bytes, tail: bytes) -> int:
+    return zlib.crc32(tail, zlib.crc32(head))
 
 
 class Scan(Struct):
@@ -172,3 +208,56 @@ def in_order(files: dict[str, Stat]) -> list[str]:
         groups[-1].append(path)
         previous = files[path].mtime_ns
     return [path for group in groups for path in sorted(group, key=by_name)]
+
+
+def files_of(folder: str) -> list[str]:
+    """What to read in a folder: its entries, and the logs of each run in it, which may not exist yet."""
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if not entry.name.startswith(".")]
+    if os.path.basename(os.path.normpath(folder)) == _LOG_FOLDER:
+        return [os.path.join(folder, name) for name in _LOGS]
+    # `most-recent` is a link to one of the runs.
+    runs = [folder, *sorted(entry.path for entry in entries if entry.is_dir(follow_symlinks=False))]
+    log_folders = [path for run in runs if os.path.isdir(path := os.path.join(run, _LOG_FOLDER))]
+    logs = [os.path.join(path, name) for path in log_folders for name in _LOGS]
+    return [entry.path for entry in entries] + logs
+
+
+def check_writers(pids: Iterable[int], inodes: Collection[int]) -> ProcessCheck:
+    """Look for the processes that write managers' logs, if they are this user's and on this machine.
+
+    A manager that only waits logs nothing, and nor does one that was killed. Its process tells them apart.
+    The log may be another machine's, so the process must also have one of the source's files open.
+    """
+    found = ProcessCheck(_process_table(), {}, set())
+    for pid in pids:
+        try:
+            descriptors = os.listdir(f"/proc/{pid}/fd")
+            if not descriptors:  # it has ended, and its parent has not yet asked how
+                found.absent.add(pid)
+            elif any(_inode(f"/proc/{pid}/fd/{name}") in inodes for name in descriptors):
+                found.owners[pid] = user_name(os.stat(f"/proc/{pid}").st_uid)
+        except (FileNotFoundError, ProcessLookupError):
+            found.absent.add(pid)
+        except OSError:
+            continue  # another user's
+    return found
+
+
+def _inode(descriptor: str) -> int | None:
+    with suppress(OSError):
+        if os.readlink(descriptor).startswith("/"):
+            return os.stat(descriptor).st_ino
+    return None
+
+
+@cache
+def _process_table() -> str:
+    return f"{socket.gethostname()} {os.path.realpath('/proc/self/ns/pid').rpartition('/')[2]}"
+
+
+@cache
+def user_name(uid: int) -> str | None:
+    with suppress(KeyError):
+        return pwd.getpwuid(uid).pw_name
+    return None

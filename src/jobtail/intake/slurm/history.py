@@ -10,9 +10,9 @@ from jobtail.config import SlurmSettings
 from jobtail.config.types import DurationOrZero
 from jobtail.intake.base import Outcome
 from jobtail.intake.gate import Gate
-from jobtail.intake.slurm.accounting_round import AccountingRound
-from jobtail.intake.slurm.sweep import sweep_states
-from jobtail.intake.slurm.windows import WindowCollector
+from jobtail.intake.pipeline import Pipeline
+from jobtail.intake.slurm.accounting import AccountingRound, Window, WindowCollector
+from jobtail.intake.slurm.sweep import Sweep, sweep_states
 from jobtail.model.metrics import Samples, gauge
 from jobtail.model.policy import StallLimits
 from jobtail.model.times import DAY, iso
@@ -37,13 +37,24 @@ class HistoryCollector(WindowCollector):
 
     async def ask(self, round_: Gate[AccountingRound]) -> Outcome:
         history = int(self.settings.option(HistoryOptions).history)
-        while window := await round_.call(AccountingRound.past_window, self.longest, history):
-            if await self.read(round_, window):
-                await round_.call(AccountingRound.read_past, window)
-                if not await round_.call(AccountingRound.past_window, self.longest, history):
-                    log.info("history_read", source=self.origin.name, since=iso(window[0]))
+        earliest, until = await self.tools.gate.call(self._unread, history)
+        while until > earliest:
+            since = max(earliest, until - self.longest)  # the newest first, as people ask about that first
+            if await self.read(round_, (since, until)):
+                await self.tools.gate.call(self._note_read, since)
+                if since == earliest:
+                    log.info("history_read", source=self.origin.name, since=iso(since))
                 return Outcome(again_in=self.pause())
         return Outcome(asked=False, again_in=DAY)
+
+    def _unread(self, pipeline: Pipeline, history: int) -> Window:
+        state = Sweep(pipeline.tracker, self.origin, pipeline.tick()).state
+        return state.news_since - history, state.history_from
+
+    def _note_read(self, pipeline: Pipeline, since: int) -> None:
+        sweep = Sweep(pipeline.tracker, self.origin, pipeline.tick())
+        sweep.state.history_from = since
+        sweep.save()
 
     @classmethod
     def fill(cls, tracker: Tracker, page: Samples) -> None:
