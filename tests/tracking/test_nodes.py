@@ -129,3 +129,19 @@ def test_a_job_on_a_node_that_is_down_and_silent_still_stalls():
     bench.replay(history(node_record("n1", "DOWN+NOT_RESPONDING")))
     bench.poll(1, J(1, node="n1"))
     assert len(of_kind(bench.events, "job_stalled", reason="node_not_responding")) == 1
+
+
+@pytest.mark.parametrize(
+    ("minutes_and_states", "is_known"),
+    [
+        ([(0, "IDLE+MAINTENANCE"), (1, "IDLE+MAINTENANCE")], False),
+        ([(0, "IDLE"), (600, "IDLE+MAINTENANCE"), (601, "IDLE+MAINTENANCE")], False),
+        ([(0, "IDLE"), (1, "IDLE+MAINTENANCE"), (600, "IDLE+MAINTENANCE")], True),
+    ],
+)
+def test_the_start_of_a_state_is_known_only_if_it_was_seen(minutes_and_states, is_known):
+    bench = Bench()
+    bench.replay(
+        "".join(date_line(T0 + 60 * at) + node_record("n1", state) for at, state in minutes_and_states)
+    )
+    assert bench.pipeline.tracker.cluster("default").nodes.entries.get("n1").since_is_known == is_known

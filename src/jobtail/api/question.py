@@ -11,8 +11,9 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct, json
 
+from jobtail.api.notices import Topic, notices
 from jobtail.api.view import View
-from jobtail.model.errors import RequestError
+from jobtail.model.errors import NotFoundError, RequestError
 from jobtail.model.filter import Filter
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import quoted, suggest
@@ -24,7 +25,7 @@ class Freshness(Struct, frozen=True):
     answered_at: int = 0
     written_at: int = 0  # the store's last commit
     daemon_running: bool = True
-    notices: tuple[str, ...] = ()  # sentences on what the store lacks of what was asked for
+    notices: tuple[str, ...] = ()  # all that a reader must be told of that; see notices.py
 
 
 class Answer(Struct, kw_only=True):
@@ -42,6 +43,10 @@ class Request(Struct, Generic[A], frozen=True):
 
     # False for a question that is long, and is better answered in several short reads than in one.
     is_one_read: ClassVar[bool] = True
+
+    def topics(self) -> tuple[Topic, ...]:
+        """The answer has notices only of the sources that speak of these."""
+        return ("jobs",)
 
 
 class Question(NamedTuple):
@@ -68,7 +73,11 @@ def ask(view: View, request: Request[A]) -> A:
 
     def answer() -> A:
         _check_cluster(view, request.wanted.cluster)
-        found: A = function(view, request)
+        try:
+            found: A = function(view, request)
+        except (NotFoundError, RequestError) as error:
+            error.notices = _freshness(view, request).notices
+            raise
         found.freshness = _freshness(view, request)
         return found
 
@@ -82,7 +91,9 @@ def _check_cluster(view: View, cluster: str | None) -> None:
 
 
 def _freshness(view: View, request: Request[Any]) -> Freshness:
-    return Freshness(view.now, view.written_at(), view.has_daemon())
+    return Freshness(
+        view.now, view.written_at(), view.has_daemon(), notices(view, request.wanted, request.topics())
+    )
 
 
 def to_json(message: Request[Any] | Answer) -> bytes:

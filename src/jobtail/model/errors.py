@@ -4,6 +4,8 @@
 class JobtailError(Exception):
     """Says what is wrong and, where there is one, the fix."""
 
+    notices: tuple[str, ...] = ()  # of a question that failed: a daemon that is down may be why
+
 
 class ConfigError(JobtailError):
     """The configuration cannot be used."""

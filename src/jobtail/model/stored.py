@@ -77,6 +77,7 @@ class TrackedNode(Struct, array_like=True, gc=False):
     # Since when it has been unavailable, in whatever way; or else since when it has been in its state.
     since: int | None = None
     outages: tuple[int, ...] = ()  # when each of the latest began
+    since_is_known: bool = True  # False if it began unseen, so that `since` is only when it was first seen so
 
     def outages_in_day(self, now: float) -> int:
         return sum(start > now - DAY for start in self.outages)

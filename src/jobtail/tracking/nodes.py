@@ -21,13 +21,14 @@ from jobtail.model.node_states import (
 )
 from jobtail.model.records import GpuGroup, Node
 from jobtail.model.stored import TrackedNode, node_space
-from jobtail.model.times import DAY, iso
+from jobtail.model.times import DAY, MINUTE, iso
 from jobtail.tracking.capacity import Capacity
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.suspects import SuspectTracker
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 OUTAGES = counter("node_outages_total", "state", "Times that a working node went down, silent or to drain.")
+_LONGEST_GAP = 15 * MINUTE  # between two looks at a node, for the second to date a change
 
 
 class NodeTracker:
@@ -57,6 +58,11 @@ class NodeTracker:
         if earlier and not snapshot.origin.live:
             _fill_unknown(node, earlier.node, is_same_snapshot=snapshot.time == earlier.observed_at)
         entry = TrackedNode(node, snapshot.time, source, _since(node, earlier, snapshot.time))
+        was_watched = earlier is not None and snapshot.time - self._last_seen(earlier) <= _LONGEST_GAP
+        if earlier and entry.since == earlier.since:
+            entry.since_is_known = earlier.since_is_known
+        else:
+            entry.since_is_known = was_watched or entry.since == node.reason_time
         if earlier:
             entry.outages = self._outages(node, earlier, snapshot.time)
         else:

@@ -14,6 +14,7 @@ from jobtail.api.job_lookup import NamedJob, find_newest, no_such_job
 from jobtail.api.job_rows import JobRow
 from jobtail.api.jobs import row_of
 from jobtail.api.managers import ManagerRow, all_runs
+from jobtail.api.notices import Topic
 from jobtail.api.question import Answer, Request
 from jobtail.api.view import View
 from jobtail.api.why.arrays import explain_array, task_groups
@@ -51,6 +52,9 @@ class WhyRequest(Request[Why], frozen=True, kw_only=True):
     name: str  # a job's id, or a manager's project
     # A large array's row takes time to make. With rows, each component of a heterogeneous job is a subject.
     with_rows: bool = False
+
+    def topics(self) -> tuple[Topic, ...]:
+        return ("jobs",) if self.name[:1].isdecimal() else ("jobs", "managers")
 
 
 def answer(view: View, request: WhyRequest) -> Why:

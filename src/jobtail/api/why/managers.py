@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from jobtail.api import managers
 from jobtail.api.managers import ManagerRow, Pace, StoredRun
+from jobtail.api.notices import QUIET_SECONDS, last_heard
 from jobtail.api.view import View
 from jobtail.api.why.explanation import Explanation
 from jobtail.model.managers import FailureGroup, LogSummary, Run
@@ -37,7 +38,9 @@ def explain_run(
     view: View, stored: StoredRun, groups_shown: int = _GROUPS_SHOWN
 ) -> tuple[ManagerRow, Explanation]:
     run, pace, now = stored.run, managers.pace(view, stored), view.now
-    explanation = Explanation([f"{_title(run)} {_status(stored, now)}."])
+    # By the daemon's last commit, because a daemon that is down has a notice of its own.
+    is_unheard = not run.manager.is_anonymous and view.written_at() - last_heard(run) > QUIET_SECONDS
+    explanation = Explanation([f"{_title(run)} {_status(stored, now, is_unheard)}."])
     if stored.state == "active":
         _say_stall(view, stored, explanation)
     elif stored.state in ("silent", "gone", "exited") and run.unfinished and not run.end_is_unseen:
@@ -69,7 +72,7 @@ def _title(run: Run) -> str:
     return f"Manager {run.name}" + (whose and f" ({whose})")
 
 
-def _status(stored: StoredRun, now: int) -> str:
+def _status(stored: StoredRun, now: int, is_unheard: bool) -> str:
     run, state = stored.run, stored.state
     last, left = run.news_time, run.unfinished
     with_left = f" with {amount(left, 'task')} left" if left else ""
@@ -85,9 +88,15 @@ def _status(stored: StoredRun, now: int) -> str:
             "unknown": "is no longer followed",
         }
         return f"{words[state]}. It was last heard from {when(last, now)}{with_left}"
+    stalled = None
     if stored.stalls:
         reason, since = next(iter(stored.stalls.items()))
-        return f"has been stalled for {brief_duration(max(0, last - since))}: {stall_words(reason).meaning}"
+        stalled = f"been stalled for {brief_duration(max(0, last - since))}: {stall_words(reason).meaning}"
+    if is_unheard:
+        unheard = f"was last heard from {when(last, now)}{with_left}, and how it stands now is not known"
+        return f"{unheard}. By then it had {stalled}" if stalled else unheard
+    if stalled:
+        return f"has {stalled}"
     if run.manager.is_anonymous and now - last > _QUIET_LOGS:
         return f"has logged nothing since it wrote {when(last, now)}. It may be waiting, or have been killed"
     if run.counts.waiting and run.counts.workers == 0:

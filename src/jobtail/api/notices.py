@@ -1,0 +1,144 @@
+"""What every answer says of itself: that its data is old, or not whole. `ask` adds these to the answer.
+
+A notice is whole sentences. Its first sentence stays the same for as long as the trouble lasts, so a command
+that keeps asking can tell a new notice from one that it has shown.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import Final, Literal, TypeAlias
+
+from jobtail.api.view import View
+from jobtail.model.filter import Filter
+from jobtail.model.managers import RUN_SPACE, Run
+from jobtail.model.stored import Health, SweepState, TrackedNode, node_space, seconds_behind, sweep_space
+from jobtail.model.times import DAY, MINUTE, brief_duration, local_time
+from jobtail.words.units import amount
+
+# What a question is about. A catalog that is down says nothing of an answer about jobs.
+Topic: TypeAlias = Literal["jobs", "nodes", "managers"]
+ALL_TOPICS: Final[tuple[Topic, ...]] = ("jobs", "nodes", "managers")
+# Down: its last poll failed. Late: its next answer is overdue. Quiet: its files hold nothing recent.
+SourceState: TypeAlias = Literal["up", "down", "late", "quiet"]
+
+QUIET_SECONDS: Final = 15 * MINUTE  # what a file said longer ago than this is not taken for the present
+_POLLS_BEFORE_LATE = 3
+_FAR_BEHIND = 10 * MINUTE
+_SOURCES_SHOWN = 3
+_TOPICS_OF_COLLECTOR = {"queue": ("jobs", "nodes"), "managers": ("managers",)}
+
+
+def notices(view: View, wanted: Filter, topics: Collection[Topic]) -> tuple[str, ...]:
+    of_daemon = _daemon_notice(view)
+    # While the daemon takes nothing in, every source falls behind. Only what was wrong before that is news.
+    moment = view.written_at() if of_daemon else view.now
+    of_sources = [
+        notice
+        for name, health in view.sources(wanted.cluster).items()
+        if health.last_success or health.failures or not of_daemon
+        for notice in _source_notices(view, name, health, topics, moment)
+    ]
+    if len(of_sources) > _SOURCES_SHOWN + 1:
+        more = amount(len(of_sources) - _SOURCES_SHOWN, "more notice")
+        of_sources[_SOURCES_SHOWN:] = [f"There are {more} of old data. `jobtail status` lists the sources."]
+    return tuple(filter(None, (of_daemon, *of_sources)))
+
+
+def _daemon_notice(view: View) -> str | None:
+    if not view.has_daemon():
+        return f"The daemon is not running. This is what it knew {_ago(view, view.written_at())}."
+    return None
+
+
+def _source_notices(
+    view: View, name: str, health: Health, topics: Collection[Topic], moment: int
+) -> Iterator[str]:
+    if set(topics).isdisjoint(_TOPICS_OF_COLLECTOR.get(health.main_collector or "", ALL_TOPICS)):
+        return
+    state, age = source_state(health, moment), _age(view, data_time(health))
+    if state == "down":
+        yield f"Source {name} is down. {age} The error: {(health.error or 'not known').rstrip('.')}."
+    elif state == "late":
+        yield f"Source {name} has not answered{'' if health.last_success else ' yet'}. {age}"
+    elif health.files is None:
+        yield from _query_notices(view, name, health, topics)
+    else:
+        if "jobs" in topics and state == "quiet" and _has_old_jobs(view, health, moment):
+            yield f"Source {name} has nothing new. {age}"
+        # One source's files may hold several things, so these are dated by their own records.
+        for topic, read_times in (("nodes", _node_times), ("managers", _manager_times)):
+            times = list(read_times(view, name, health)) if topic in topics else []
+            if old := [time for time in times if _is_old(time, moment)]:
+                which = topic if len(old) == len(times) else f"some {topic}"
+                yield f"Source {name} has nothing new on {which}. {_age(view, max(old))}"
+
+
+def source_state(health: Health, now: int) -> SourceState:
+    if health.failures or health.frozen:
+        return "down"
+    if now - (health.last_success or 0) > _POLLS_BEFORE_LATE * max(health.interval, health.duration) + MINUTE:
+        return "late"
+    return "quiet" if health.files is not None and _is_old(data_time(health), now) else "up"
+
+
+def data_time(health: Health) -> int | None:
+    """The time that a source's newest data describes.
+
+    A dump is dated only once the next begins, so the file's own time is the better one, if they agree.
+    """
+    written, dumped = health.last_data, health.last_dump
+    return dumped if written and dumped and (health.dump_failed or written - dumped > DAY) else written
+
+
+def accounting_lag(view: View, name: str, health: Health) -> int | None:
+    """How far accounting is behind, if that is more than the usual time between two passes."""
+    sweep = view.recall(sweep_space(health.cluster), name, SweepState)
+    is_late = sweep and (sweep.cursor or not health.queries.get("sacct"))
+    behind = seconds_behind(sweep, health) or 0
+    return behind if is_late and behind > _FAR_BEHIND else None
+
+
+def _query_notices(view: View, name: str, health: Health, topics: Collection[Topic]) -> Iterator[str]:
+    """A live source answers, but one of its other queries may not."""
+    if "jobs" in topics and (lag := accounting_lag(view, name, health)):
+        yield f"Source {name} is behind in accounting. Ends of the last {brief_duration(lag)} may be missing."
+    if "nodes" in topics and not health.queries.get("nodes", True) and "nodes" not in health.turned_off:
+        yield f"Source {name} failed to read the nodes last time, so their states may be out of date."
+
+
+def _has_old_jobs(view: View, quiet: Health, now: int) -> bool:
+    """Whether a quiet source's jobs could be taken for the present. Logs and profiles are written seldom."""
+    if any(source_state(other, now) == "up" for other in view.sources(quiet.cluster).values()):
+        # A new file with old dumps is history that is being read in.
+        return bool(quiet.last_dump) and _is_old(quiet.last_data, now)
+    return bool(quiet.last_dump or view.queue_totals().get(quiet.cluster))
+
+
+def _node_times(view: View, name: str, health: Health) -> Iterator[int]:
+    for cluster in (health.cluster, *health.named_clusters):
+        entries = view.space(node_space(cluster), TrackedNode).values()
+        yield from (entry.observed_at for entry in entries if entry.source == name)
+
+
+def _manager_times(view: View, name: str, health: Health) -> Iterator[int]:
+    for run in view.space(RUN_SPACE + health.cluster, Run).values():
+        # A manager that is known only from its logs writes nothing while it waits.
+        if run.source == name and run.status == "active" and not (run.replaced or run.manager.is_anonymous):
+            yield last_heard(run)
+
+
+def last_heard(run: Run) -> int:
+    return max(run.heard_at, run.news_time)
+
+
+def _is_old(moment: int | None, now: int) -> bool:
+    return moment is None or now - moment > QUIET_SECONDS
+
+
+def _age(view: View, moment: int | None) -> str:
+    if moment is None:
+        return "It has given no data."
+    return f"Its data is {brief_duration(max(0, view.now - moment))} old, from {local_time(moment)[:-3]}."
+
+
+def _ago(view: View, moment: int) -> str:
+    return f"{brief_duration(max(0, view.now - moment))} ago ({local_time(moment)[:-3]})"
