@@ -6,15 +6,18 @@ from pathlib import Path
 
 import pytest
 
+from jobtail.api.managers import all_runs
+from jobtail.api.view import View
 from jobtail.intake.files.collector import Tail
 from jobtail.intake.files.scanning import Stat
 from jobtail.machine import capture_zones
 from jobtail.model.filter import Filter
 from jobtail.model.policy import Origin
+from jobtail.model.viewer import Viewer
 from jobtail.notify.place import Place
 from jobtail.store import Store
 from jobtail.store.schema import FILE_NAME, VERSION
-from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, samples, story
+from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, of_kind, samples, story
 from tests.support.commands import json_lines
 from tests.support.replaying import Bench
 from tests.support.slurm import T0, J, node
@@ -50,7 +53,11 @@ def test_a_released_store_opens_whole_and_goes_on(tmp_path, version):
     events = json_lines((FOLDER / f"version-{version}.events.jsonl").read_text())
     with closing(Store.open(tmp_path)) as store:
         bench = Bench(store)
+        if version == 1:
+            of_kind(events, "task_exited")[0]["evidence"] = "exit 3"
         assert list(store.events(Filter())) == events
+        runs = [stored.run for stored in all_runs(View(store, Viewer.operator(), T0))]
+        assert runs and all(run.id and (run.log is None or run.log.id == run.id) for run in runs)
         assert list(filter(None, samples(bench.metrics(), "jobtail_job_exits_total"))) == [1, 1]
         assert samples(bench.metrics(), "jobtail_job_stalled_since_timestamp_seconds") == [T0]
         assert tail_of(bench).cursors["/captures/page.txt"].read_to == len(JOB_PAGE.encode())

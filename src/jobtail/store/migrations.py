@@ -6,8 +6,9 @@ Each step is one transaction, so a crash or a full disk leaves the store at the 
 import sqlite3
 from pathlib import Path
 
-from msgspec import DecodeError
+from msgspec import DecodeError, json, msgpack
 
+from jobtail.model.managers import run_id
 from jobtail.store.schema import APPLICATION_ID, damaged
 
 
@@ -131,9 +132,43 @@ def _add_retention_state(connection: sqlite3.Connection) -> None:
     )
 
 
+def _add_manager_ids(connection: sqlite3.Connection) -> None:
+    """Version 1 stored no id in a run. Version 2 stored none in a log, whose tasks are under its run's."""
+    rows = connection.execute("SELECT space, key, data FROM state WHERE space GLOB 'manager/*'").fetchall()
+    for space, key, data in rows:
+        run = msgpack.decode(data, type=list)
+        fields, log = run[:12], run[14] if len(run) > 14 else None
+        own_id = (run[12] if len(run) > 12 else "") or run_id(key)
+        if log:
+            log[15:] = [own_id]
+        connection.execute(
+            "UPDATE state SET data = ? WHERE space = ? AND key = ?",
+            (msgpack.encode([*fields, own_id, *run[13:]]), space, key),
+        )
+
+
+def _add_task_evidence(connection: sqlite3.Connection) -> None:
+    """A failed task's event from version 1 has only its result and its exit code."""
+    rows = connection.execute(
+        "SELECT id, body FROM events WHERE kind = 'task_exited' AND NOT instr(body, ?)", (b'"evidence":',)
+    ).fetchall()
+    for event_id, body in rows:
+        event = json.decode(body)
+        status, _, signal = (event["exit_code"] or "").partition(":")
+        if event["result"] == "SIGNAL":
+            event["evidence"] = f"killed by {event['signal'] or f'signal {signal}'}"
+        elif event["result"] == "SUCCESS":
+            event["evidence"] = f"exit {status}"
+        else:
+            event["evidence"] = f"its result was {event['result']}"
+        connection.execute("UPDATE events SET body = ? WHERE id = ?", (json.encode(event), event_id))
+
+
 def _to_version_3(connection: sqlite3.Connection) -> None:
     """Each change is a function of its own, which is called from here."""
     _add_retention_state(connection)
+    _add_manager_ids(connection)
+    _add_task_evidence(connection)
 
 
 # Step N takes a store from version N to N + 1.

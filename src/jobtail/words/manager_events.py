@@ -77,17 +77,9 @@ def _worker(event: StoredEvent) -> str:
 
 
 def _task_change(event: StoredEvent) -> str:
-    why, attempt = event.get("evidence") or _released_evidence(event), event.get("attempt")
+    why, attempt = event["evidence"], event.get("attempt")
     if event["kind"] == "task_looping":
         return f"is retried over and over: {attempt} attempts so far; last time, {why}"
     if event["kind"] == "task_retried":
         return f"will be tried again after attempt {attempt}: {why}"
     return f"failed at attempt {attempt}: {why}" if attempt and attempt > 1 else f"failed: {why}"
-
-
-def _released_evidence(event: StoredEvent) -> str:
-    """Events in a version 1 store have only the result and the exit code."""
-    status, _, signal = (event.get("exit_code") or "").partition(":")
-    if event["result"] == "SIGNAL":
-        return f"killed by {event.get('signal') or f'signal {signal}'}"
-    return f"exit {status}" + ("" if event["result"] == "SUCCESS" else f", result {event['result']}")
