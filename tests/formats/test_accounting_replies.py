@@ -32,7 +32,9 @@ def test_rows_without_the_secret_are_a_failure_and_not_an_empty_answer():
 
 def test_an_earlier_job_with_the_id_is_no_attempt():
     last_year = J(7, "NODE_FAIL", submit=T0 - 10**7, end=T0 - 10**7 + 9)
-    jobs = only_job(last_year, J(7, "PREEMPTED", end=T0), J(7, "CANCELLED by 2001", submit=T0, end=T0 + 9))
+    reply = accounts(last_year, J(7, "PREEMPTED", end=T0), J(7, "CANCELLED by 2001", submit=T0, end=T0 + 9))
+    assert [len(rows) for rows in reply.jobs.values()] == [2, 1]
+    jobs = [row.job for row in reply.jobs["7"]]
     assert [(job.state, job.cancelled_by) for job in jobs] == [("PREEMPTED", None), ("CANCELLED", "alice")]
 
 

@@ -141,7 +141,7 @@ class J:
             "User": self.user,
             "Partition": self.partition,
             "QOS": "normal",
-            "Reason": self.reason,
+            "Reason": "BeginTime" if self.restarts and self.reason == "None" else self.reason,
             "ReqTRES": self.tres,
             "WorkDir": f"/home/{self.user}",
             "JobName": self.name,

@@ -377,10 +377,26 @@ def test_a_requeue_that_never_gets_a_row_is_counted_though_its_job_has_left():
 
 
 @pytest.mark.parametrize("is_listed", [True, False])
-def test_a_name_keeps_the_quotes_that_accounting_changes(is_listed):
-    bench, failed = begun(FIRST.but(name='a"b')), FIRST.but(state="FAILED", name='a"b', end=T0 + 9)
-    (event,) = bench.poll(1, *[failed] * is_listed, accounts=accounts(failed.but(name="a`b")))
-    assert [(event["name"],)] == rows(bench, "name") == [('a"b',)]
+@pytest.mark.parametrize(
+    ("queued", "accounted", "kept"),
+    [
+        ('a"b', "a`b", 'a"b'),
+        ("é中文 fit?", "é?? fit?", "é中文 fit?"),
+        ("a😀b", "a????b", "a😀b"),
+        ("模型", "renamed", "renamed"),
+    ],
+)
+def test_a_name_keeps_the_characters_that_accounting_changes(is_listed, queued, accounted, kept):
+    bench, failed = begun(FIRST.but(name=queued)), FIRST.but(state="FAILED", name=kept, end=T0 + 9)
+    (event,) = bench.poll(1, *[failed] * is_listed, accounts=accounts(failed.but(name=accounted)))
+    assert [(event["name"],)] == rows(bench, "name") == [(kept,)]
+
+
+def test_the_queue_puts_right_a_name_that_accounting_gave_first():
+    bench, failed = begun(), FIRST.but(state="FAILED", name="模型", end=T0 + 9)
+    bench.poll(1, accounts=accounts(failed.but(name="??")))
+    assert bench.poll(2, failed, source="second") == []
+    assert rows(bench, "name") == [("模型",)]
 
 
 # A node that is set down during a requeue's cleanup leaves the submit time as it was. Accounting then writes

@@ -3,7 +3,7 @@
 import pytest
 from msgspec import structs
 
-from jobtail.model.attempts import AccountingRow
+from jobtail.model.attempts import Accounting, AccountingRow
 from jobtail.model.policy import Origin
 from jobtail.model.records import Job
 from jobtail.model.times import DAY, HOUR
@@ -34,6 +34,12 @@ EXAMPLES = {
     "submitted earlier": (OLDER, RUNNING, job(submitted=-5), snapshot(9)),
     "a phase from before the job left": (OLDER, LEFT, job("COMPLETING", restarts=1), snapshot()),
     "submitted later by another user": (NEW_JOB, RUNNING, job("RUNNING", 5, 1, "ben"), snapshot(-9)),
+    "first submitted later, and requeued since": (
+        NEW_JOB,
+        RUNNING,
+        job("PENDING", 50, 1),
+        structs.replace(snapshot(-9), accounting=Accounting({"1": [AccountingRow(job("REQUEUED", 5))]})),
+    ),
     "more restarts": (NEWER, FAILED, job("PENDING", -HOUR, 1), snapshot(-9)),
     "the end of a requeue's cleanup": (NEWER, entry(job(restarts=1)), job("PENDING", 5, 1), snapshot(-9)),
     "submitted later": (NEW_JOB, RUNNING, job(submitted=5), snapshot(-9)),

@@ -59,10 +59,16 @@ class AccountingRow(Struct, gc=False):
     # A short job's end reaches slurmdbd seconds before its start. Until then its row has no name, owner or
     # array, and would pass for another job.
     is_stub: bool = False
+    is_superseded: bool = False  # it is its job's last, and the id has since been given to another job
 
 
-# The rows of one job, oldest first.
+# The rows of one job, oldest first. The first has `restarts` of 0 if it is known to be the first attempt.
 JobRows: TypeAlias = list[AccountingRow]
+
+
+def differ(one: str | None, other: str | None) -> bool:
+    """A field that a record lacks differs from nothing."""
+    return one is not None and other is not None and one != other
 
 
 class Question(Struct):

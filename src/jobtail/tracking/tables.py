@@ -11,7 +11,7 @@ from msgspec import DecodeError, msgpack, structs
 
 from jobtail.model.changes import JOB_SPACE, TOTALS_SPACE, Changes, JobChanges, StoredState
 from jobtail.model.states import END_STATES
-from jobtail.model.tracked import TrackedJob
+from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.tracking.queued_jobs import QueuedJobs
 
 T = TypeVar("T")
@@ -101,16 +101,17 @@ class JobTable:
     def horizon(self) -> int:
         return self._stored.horizon(JOB_SPACE + self._cluster)
 
-    def get(self, key: str) -> TrackedJob | None:
-        """The live job with this key, or else the newest that has left."""
+    def get(self, key: str, before: int = NEVER) -> TrackedJob | None:
+        """The live job with this key, or else the newest that has left, of the incarnations `before`."""
         entry = self.live.get(key)
-        if entry is not None:
+        if entry is not None and entry.incarnation < before:
             return entry
-        entry = self._stored.recall_job(self._cluster, key)
+        entry = self._stored.recall_job(self._cluster, key, before)
         if entry is not None and (key, entry.incarnation) in self._deleted:
             entry = None
-        if (retired := self._retired.get(key)) and (entry is None or max(retired) >= entry.incarnation):
-            return retired[max(retired)]
+        for retired in self._retired.get(key, {}).values():
+            if retired.incarnation < before and (entry is None or retired.incarnation >= entry.incarnation):
+                entry = retired
         return entry
 
     def put(self, key: str, entry: TrackedJob) -> None:
@@ -138,12 +139,13 @@ class JobTable:
         left = structs.replace(old, listers=(), timers=(), phase=None, missing_since=None, vanished=vanished)
         self._retired.setdefault(old.key, {})[old.incarnation] = left
 
-    def delete(self, key: str) -> None:
-        if (entry := self.get(key)) is not None:
+    def delete(self, entry: TrackedJob) -> None:
+        key = entry.key
+        if (live := self.live.peek(key)) and live.incarnation == entry.incarnation:
             self.live.discard(key)
             self._queued.pop(key, None)
-            self._retired.get(key, {}).pop(entry.incarnation, None)
-            self._deleted[key, entry.incarnation] = entry
+        self._retired.get(key, {}).pop(entry.incarnation, None)
+        self._deleted[key, entry.incarnation] = entry
 
     def __len__(self) -> int:
         """Rows waiting to be written."""

@@ -34,7 +34,7 @@ _MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
 
 
 class SacctReply(NamedTuple):
-    jobs: dict[str, JobRows]  # by raw id; of a recycled id, only the latest job
+    jobs: dict[str, JobRows]  # by raw id; the earlier jobs of a reused id are under "7/1", "7/2" and so on
     problems: list[Problem]
 
 
@@ -69,7 +69,13 @@ def parse_sacct(reply: bytes, secret: str, names: dict[str, str]) -> SacctReply:
             problems.append(Problem.of(ValueError(f"a row of job {job_id[:20]!r}: {error}")))
             if not is_step:
                 unreadable.add(job_id)
-    jobs = {job_id: as_attempts(own)[-1] for job_id, own in rows.items() if job_id not in unreadable}
+    _mark_first_attempts_of_tasks([row.job for own in rows.values() for row in own if row.job.array])
+    jobs = {}
+    for job_id, own in rows.items():
+        if job_id not in unreadable:
+            *earlier, jobs[job_id] = as_attempts(own, has_all_columns=True)
+            for number, attempts in enumerate(earlier, 1):
+                jobs[f"{job_id}/{number}"] = attempts
     for own in jobs.values():
         is_cron = _runs_by_the_clock(own)
         for row in own:
@@ -79,6 +85,14 @@ def parse_sacct(reply: bytes, secret: str, names: dict[str, str]) -> SacctReply:
                 row.job.cancelled_by = names.get(uid, uid)
                 row.job.canceller_may_be_owner = row.is_stub and uid not in names
     return SacctReply(jobs, problems)
+
+
+def _mark_first_attempts_of_tasks(tasks: list[Job]) -> None:
+    """The first attempts of an array's tasks share a submit time, so one that is known shows the rest."""
+    submissions = {(job.array.job_id, job.submit_time) for job in tasks if job.array and job.restarts == 0}
+    for job in tasks:
+        if job.array and (job.array.job_id, job.submit_time) in submissions:
+            job.restarts = 0
 
 
 def _runs_by_the_clock(rows: JobRows) -> bool:
@@ -129,6 +143,10 @@ def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
     job.time_limit_seconds = values.duration(limit)
     job.array = values.array_part(array_id, tasks.strip("[]")) if is_task else None
     job.het_job_id = het_id if is_component else None
+    # A requeued job waits for its old credential to expire, with the reason BeginTime. This one did not.
+    was_eligible_at_once = job.eligible_time == job.submit_time and reason != "BeginTime"
+    if was_eligible_at_once or (job.node_list and reason in ("None", "Dependency")):
+        job.restarts = 0
     # Reason is the last one for waiting. It says why a job ended only if Slurm gave up on a dependency.
     was_dropped = state == "CANCELLED" and not canceller and job.node_list is None
     if was_dropped and reason.startswith("Dependency"):

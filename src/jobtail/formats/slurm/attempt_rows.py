@@ -2,20 +2,22 @@
 
 from collections.abc import Iterable
 
-from jobtail.model.attempts import AccountingRow, JobRows
+from jobtail.model.attempts import AccountingRow, JobRows, differ
 from jobtail.model.limits import LARGEST_NUMBER
-from jobtail.model.records import Job
-from jobtail.model.states import ATTEMPT_ENDS, RETRIED
+from jobtail.model.states import ATTEMPT_ENDS, END_STATES, RETRIED
 from jobtail.model.times import DAY
 
 
-def as_attempts(rows: Iterable[AccountingRow]) -> list[JobRows]:
+def as_attempts(rows: Iterable[AccountingRow], has_all_columns: bool = False) -> list[JobRows]:
     """The jobs that have had one id, oldest first, each with one row for each attempt."""
     jobs: list[JobRows] = []
     for row in sorted(rows, key=_order):
-        if not jobs or _is_another_job(jobs[-1][-1].job, row.job):
+        if not jobs:
             jobs.append([row])
-        elif (before := jobs[-1][-1]).job.state == "RESIZING":
+        elif _is_another_job(before := jobs[-1][-1], row, has_all_columns):
+            before.is_superseded, row.job.restarts = True, row.job.restarts or 0
+            jobs.append([row])
+        elif before.job.state == "RESIZING":
             # The row after a resize has the whole run time, and the time of the resize as its submit time.
             row.job.submit_time, row.job.eligible_time = before.job.submit_time, before.job.eligible_time
             row.steps = before.steps + row.steps
@@ -29,11 +31,28 @@ def _order(row: AccountingRow) -> tuple[int, bool]:
     return row.job.submit_time or 0, row.job.state not in RETRIED and row.job.state != "RESIZING"
 
 
-def _is_another_job(before: Job, after: Job) -> bool:
-    if before.user and after.user and before.user != after.user:
+def _is_another_job(earlier: AccountingRow, later: AccountingRow, has_all_columns: bool) -> bool:
+    """Rows do not say whether they follow a requeue, or Slurm has used their id again."""
+    before, after = earlier.job, later.job
+    if differ(before.user, after.user):
         return True
-    left_at = before.end_time or before.submit_time
-    return bool(left_at and after.submit_time and after.submit_time - left_at >= DAY)
+    if not (before.submit_time and after.submit_time) or after.submit_time == before.submit_time:
+        return False
+    gap = after.submit_time - (before.end_time or before.submit_time)
+    if gap >= DAY:
+        return True
+    if before.state == "RESIZING" or earlier.is_stub or later.is_stub:
+        return False
+    if before.array and after.array and before.array.job_id != after.array.job_id:
+        return True
+    is_unlike = differ(before.name, after.name) or differ(before.work_dir, after.work_dir)
+    is_first = after.restarts == 0
+    if before.state in RETRIED or before.state not in END_STATES:  # a requeue is the likely reason
+        return is_first and is_unlike and gap > 1
+    # A job that has ended can be requeued by hand, but that is rare. It is rarer still to hold it then.
+    is_unlike |= has_all_columns and (before.array is None) != (after.array is None)
+    never_ran = has_all_columns and not (before.node_list and after.eligible_time)
+    return is_first or is_unlike or never_ran
 
 
 def add_usage(row: AccountingRow) -> None:

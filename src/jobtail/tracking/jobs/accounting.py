@@ -11,6 +11,7 @@ that no poll saw, they are all that there is, and they move the job on as a queu
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
 from msgspec import Struct, structs
 
@@ -19,7 +20,7 @@ from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, PHASES, REVOKED
 from jobtail.model.times import MINUTE
 from jobtail.model.tracked import NEVER, TrackedJob
-from jobtail.tracking.jobs.arrays import Arrays, is_range
+from jobtail.tracking.jobs.arrays import Arrays, is_range, public_id
 from jobtail.tracking.jobs.entries import EntryFinder, is_followed, key_of
 from jobtail.tracking.jobs.index import JobIndex
 from jobtail.tracking.jobs.lifecycle import Lifecycle
@@ -65,7 +66,7 @@ class Questions:
         question = Question()
         for job in jobs:
             if self.is_shared(job):
-                question.arrays.add(job.array.job_id if job.array else job.job_id)
+                question.arrays.add(public_id(job))
             elif job.array and job.job_id == job.array.job_id:  # the id alone would bring every task
                 question.jobs.add(key_of(job))
             elif (entry := self._index.entries.live.get(job.job_id)) and entry.job.is_cron:
@@ -88,7 +89,8 @@ class Questions:
         entry = self._index.entries.live.get(key_of(job))
         if entry is None or entry.state is None:
             return (job.submit_time or 0) >= news_since
-        return job.restarts > (entry.job.restarts or 0)
+        # A later submit time with no higher count may be another job's, which only accounting can show.
+        return job.restarts > (entry.job.restarts or 0) or job.submit_time != entry.job.submit_time
 
     def lacks_row(self, job: Job, rows: JobRows) -> bool:
         """Has accounting no end for the attempt in which this job was last seen, nor for a later one?"""
@@ -100,18 +102,18 @@ class Questions:
         if job.state not in END_STATES:
             return False
         if self._arrays.has_lost_task_list(job):
-            return bool(self._arrays.waiting(job.job_id))
+            return bool(self._arrays.waiting(job))
         entry = self._index.entries.live.get(key_of(job))
-        return entry is None or entry.state not in END_STATES
+        return entry is None or entry.state not in END_STATES or entry.job.submit_time != job.submit_time
 
     def is_settled(self, job: Job, snapshot: Snapshot) -> bool:
         """Given one of a job's rows: is there nothing to learn from the others, or from their steps?"""
         if self._arrays.has_lost_task_list(job):
-            return not self._arrays.waiting(job.job_id)
-        entry = self._index.entries.get(key_of(job))
+            return not self._arrays.waiting(job)
+        entry = self._index.entries.get(key_of(job), before=(job.submit_time or NEVER) + 1)
         if entry is None and job.array and self.is_shared(job):
-            ranges = self._arrays.ended_ranges(job.array)
-            if ranges and not self._arrays.waiting(job.array.job_id):
+            ranges = self._arrays.ended_ranges(job, job.array)
+            if ranges and not self._arrays.waiting(job):
                 return all(entry.accounted_number for entry in ranges)
         if entry is None:
             return not self._finder.is_wanted(job, snapshot, is_queued_now=False)
@@ -146,10 +148,14 @@ class Questions:
         return due, last
 
 
-def _taking_order(rows: JobRows) -> tuple[bool, int]:
-    """A record for waiting tasks may name some that left it and have rows of their own, so those go first."""
+def _taking_order(rows: JobRows) -> tuple[int, bool, int]:
+    """The earlier jobs of a reused id go first, oldest first.
+
+    A record for waiting tasks may name some that left it and have rows of their own, so it goes after those.
+    """
     job = rows[-1].job
-    return is_range(job.array) if job.array else job.node_list is None, job.end_time or 0
+    may_be_shared = is_range(job.array) if job.array else job.node_list is None
+    return (rows[-1].is_superseded and rows[0].job.submit_time) or NEVER, may_be_shared, job.end_time or 0
 
 
 class Accountant:
@@ -161,11 +167,11 @@ class Accountant:
     ) -> None:
         """Take these jobs' rows. One that ended after `listed_until` may be in a queue yet to be read."""
         snapshot = structs.replace(snapshot, accounting=Accounting(news_since=news_since), via="sacct")
-        for rows in sorted(jobs, key=_taking_order):
+        for rows in sorted(chain.from_iterable(map(self._finder.split, jobs)), key=_taking_order):
             self._take(rows, snapshot, listed_until)
 
     def _take(self, rows: JobRows, snapshot: Snapshot, listed_until: int) -> None:
-        last = rows[-1].job
+        first, last = rows[0].job, rows[-1].job
         if not any(row.job.state in ATTEMPT_ENDS or row.job.state == REVOKED for row in rows):
             return
         if rows[-1].is_stub and last.job_id not in self._index.entries.live:  # it may be an array's task
@@ -174,23 +180,21 @@ class Accountant:
             self.presume_end(last)
             return
         if last.array and last.job_id == last.array.job_id and last.node_list is None:
-            for ended in self._arrays.ended_ranges(last.array):
+            for ended in self._arrays.ended_ranges(first, last.array):
                 self._take_for(ended, rows, snapshot)
-        for entry, part in self._finder.find(last, snapshot, is_from_accounting=True):
+        for entry, part in self._finder.find(last, first, snapshot, rows):
             if entry is not None:
                 if is_followed(entry, part, snapshot):
                     self._take_for(entry, rows, snapshot)
             elif (last.end_time or 0) < listed_until and self._finder.is_wanted(part, snapshot, False):
-                entry = self._finder.create(part, snapshot)
-                if not part.array:
-                    entry.incarnation = rows[0].job.submit_time or entry.incarnation
+                entry = self._finder.create(part, first, snapshot)
                 self._move_on(entry, number_rows(entry, rows), snapshot)
                 self._index.place(entry)
 
     def presume_end(self, job: Job) -> None:
         """Take a record that has lost its task list. It stands for the tasks that were last seen in it."""
         if job.state in END_STATES:
-            for entry in self._arrays.waiting(job.array.job_id if job.array else job.job_id):
+            for entry in self._arrays.waiting(job):
                 end = entry.presumed_end or job
                 entry.presumed_end = structs.replace(end, cancelled_by=job.cancelled_by or end.cancelled_by)
                 self._index.entries.put(entry.key, entry)
@@ -214,15 +218,18 @@ class Accountant:
         self._index.place(entry)
 
     def _take_for(self, entry: TrackedJob, rows: JobRows, snapshot: Snapshot) -> None:
-        verdict = judge_rows(entry, rows)
+        verdict = (
+            Verdict.NEW_JOB if self._finder.has_successor(entry, rows[0].job) else judge_rows(entry, rows)
+        )
         is_queued = snapshot.lister in entry.listers and not entry.missing_since
-        if verdict is Verdict.OLDER or (verdict is Verdict.NEW_JOB and is_queued):
+        if verdict is Verdict.OLDER:
             return
-        self._index.lift(entry)
         if verdict is Verdict.NEW_JOB:
-            entry = self._finder.replace(
-                entry, structs.replace(rows[-1].job, array=entry.job.array), snapshot
-            )
+            job = structs.replace(rows[-1].job, array=entry.job.array)
+            if is_queued or not (successor := self._finder.successor(entry, job, rows[0].job, snapshot)):
+                return
+            entry = successor
+        self._index.lift(entry)
         if entry.open_ends and entry.job.start_time and is_cancelled_in_cleanup(entry.job, entry.job, rows):
             self._lifecycle.move_run_back(entry, rows[-1], snapshot)
         numbered = self._lifecycle.filled_in(entry, number_rows(entry, rows))

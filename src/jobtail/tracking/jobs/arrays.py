@@ -3,6 +3,9 @@
 A task with a record of its own has a TrackedJob, under a key such as "10_7". Tasks that share a record share
 one, under a key such as "10#1", and a task is carved out of it when it gets its own. A TaskMap for each array
 says where each task is. The record's JobId ends up as the last task's, so JobId is no key here.
+
+The first attempts of an array's tasks share one submit time, which tells the array from others that have had
+its id. The newest array's TaskMap is stored under the id, and an earlier one's under the id and that time.
 """
 
 import copy
@@ -12,9 +15,10 @@ from msgspec import Struct, field, structs
 from jobtail.model.records import ArrayPart, Job
 from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.model.tasks import TaskSet
-from jobtail.model.times import HOUR, MINUTE
-from jobtail.model.tracked import TrackedJob
+from jobtail.model.times import DAY, HOUR, MINUTE
+from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.tracking.jobs.index import JobIndex
+from jobtail.tracking.jobs.order import may_be_a_zone
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
@@ -29,6 +33,7 @@ class StoredTaskMap(Struct, array_like=True):
     ranges: dict[str, str]
     serial: int
     incarnation: int = 0
+    is_dated: bool = False
 
 
 class TaskMap(Struct):
@@ -40,6 +45,8 @@ class TaskMap(Struct):
     ranges: dict[str, TaskSet] = field(default_factory=dict)
     serial: int = 0  # of the last range key that was given out
     incarnation: int = 0
+    is_dated: bool = False  # `submit_time` is certain to be the array's, and not that of a task's requeue
+    before: int = NEVER  # its entries are the newest of the incarnations before this
 
 
 def is_range(array: ArrayPart) -> bool:
@@ -48,6 +55,10 @@ def is_range(array: ArrayPart) -> bool:
 
 def task_key(array: ArrayPart) -> str:
     return f"{array.job_id}_{array.tasks}"
+
+
+def public_id(job: Job) -> str:
+    return job.array.job_id if job.array else job.job_id
 
 
 def is_range_key(key: str) -> bool:
@@ -106,22 +117,61 @@ class Arrays:
             if stored := self._stored.get(array_id):
                 task_map.submit_time, task_map.last_seen = stored.submit_time, stored.last_seen
                 task_map.serial, task_map.incarnation = stored.serial, stored.incarnation
+                task_map.is_dated = stored.is_dated
                 task_map.singles = TaskSet.parse(stored.singles)
                 task_map.ranges = {key: TaskSet.parse(tasks) for key, tasks in stored.ranges.items()}
         return task_map
 
-    def _task_map_for(self, job: Job, array: ArrayPart, now: int) -> TaskMap:
-        task_map = self._task_map(array.job_id)
+    def _shift(self, first: Job) -> int:
+        """By how much the array of this first attempt was submitted after the newest known, if it is another.
+
+        A record with no restart count may be that of a requeued task, which has a later submit time.
+        """
+        array_id = public_id(first)
+        task_map = self._task_map(array_id)
+        if first.restarts or not first.submit_time:
+            return 0
+        shift = first.submit_time - (task_map.submit_time or task_map.incarnation or first.submit_time)
+        if may_be_a_zone(shift):
+            return 0
+        if shift < 0:
+            return shift if task_map.is_dated or (task_map.submit_time and shift < -DAY) else 0
+        has_left = array_id not in self._index.array_entries
+        return shift if first.restarts == 0 or (has_left and shift > HOUR) else 0
+
+    def task_map(self, first: Job, snapshot: Snapshot) -> TaskMap:
+        """For the array of a task's first attempt. A later array must wait until `outgoing` has left."""
+        array_id, submitted = public_id(first), first.submit_time
+        task_map, shift = self._task_map(array_id), self._shift(first)
+        if shift > 0:
+            self._open[f"{array_id}@{task_map.submit_time or task_map.incarnation}"] = task_map
+            task_map.before = task_map.incarnation + 1
+            task_map = self._open[array_id] = TaskMap(serial=task_map.serial)
+        elif shift < 0 and snapshot.via:
+            task_map = self._task_map(f"{array_id}@{submitted}")
+            task_map.before = (task_map.incarnation or submitted or 0) + 1
         if not task_map.last_seen:
-            task_map.incarnation = job.submit_time or now
-        task_map.last_seen = max(task_map.last_seen, now)
-        if not job.restarts and job.submit_time:
-            # More than a change of the clocks: the id has been recycled.
-            if task_map.submit_time and job.submit_time > task_map.submit_time + HOUR:
-                task_map.singles = TaskSet()
-                task_map.submit_time, task_map.incarnation = None, job.submit_time
-            task_map.submit_time = task_map.submit_time or job.submit_time
+            task_map.incarnation = submitted or snapshot.time
+        task_map.last_seen = max(task_map.last_seen, snapshot.time)
+        if submitted and not first.restarts and not task_map.is_dated:
+            task_map.is_dated = first.restarts == 0
+            if task_map.is_dated or not task_map.submit_time:
+                task_map.submit_time = submitted
         return task_map
+
+    def outgoing(self, first: Job) -> list[TrackedJob]:
+        """The live entries of an earlier array whose id this one has taken."""
+        array_id = public_id(first)
+        if array_id not in self._index.array_entries or self._shift(first) <= 0:
+            return []
+        task_map = self._task_map(array_id)
+        keys = [*task_map.ranges, *(f"{array_id}_{task}" for task in task_map.singles)]
+        return list(filter(None, map(self._index.entries.live.get, keys)))
+
+    def begins_at(self, job: Job) -> bool:
+        """Is this row known to be a first attempt in the newest array of its id?"""
+        task_map = self._task_map(public_id(job))
+        return task_map.is_dated and task_map.submit_time == job.submit_time
 
     def save(self) -> None:
         """A task map stays live as long as any of its tasks does."""
@@ -137,15 +187,13 @@ class Arrays:
                 ranges=ranges,
                 serial=task_map.serial,
                 incarnation=task_map.incarnation,
+                is_dated=task_map.is_dated,
             )
             if array_id in self._index.array_entries:
                 self._stored.put(array_id, stored)
             else:
                 self._stored.retire(array_id, stored, task_map.last_seen)
         self._open.clear()
-
-    def incarnation(self, array_id: str) -> int:
-        return self._task_map(array_id).incarnation
 
     def has_lost_task_list(self, job: Job) -> bool:
         """Waiting tasks that are cancelled by name or by user keep only the array's id.
@@ -160,22 +208,29 @@ class Arrays:
             or job.job_id in self._index.entries.live
         ):
             return False
-        known = self._open.get(job.job_id) or self._stored.get(job.job_id)
-        return known is not None and 0 < known.last_seen >= (job.submit_time or 0) - HOUR
+        if job.job_id not in self._open and self._stored.get(job.job_id) is None:
+            return False
+        task_map = self._task_map(job.job_id)
+        if (shift := self._shift(job)) < 0:
+            earlier = f"{job.job_id}@{job.submit_time}"
+            return earlier in self._open or self._stored.get(earlier) is not None
+        return not shift and 0 < task_map.last_seen >= (job.submit_time or 0) - HOUR
 
-    def waiting(self, array_id: str) -> list[TrackedJob]:
-        """The entries of the tasks that were last seen waiting in the array's own record."""
-        if array_id not in self._index.array_entries:
+    def waiting(self, job: Job) -> list[TrackedJob]:
+        """Given an array's own record: the entries of the tasks that were last seen waiting in it."""
+        array_id, live = public_id(job), self._index.entries.live
+        if array_id not in self._index.array_entries or self._shift(job):
             return []
-        task_map, live = self._task_map(array_id), self._index.entries.live
+        task_map = self._task_map(array_id)
         # With one task left, the record names it alone. That is the highest, unless others were cancelled.
         keys = [*task_map.ranges, *(f"{array_id}_{task}" for task in task_map.singles.last(_TASKS_SEARCHED))]
         entries = (live[key] for key in keys if key in live)
         return [e for e in entries if e.job.job_id == array_id and e.job.state in WAITING_STATES]
 
-    def ended_ranges(self, array: ArrayPart) -> list[TrackedJob]:
-        """The ranges that hold any of these tasks and have ended."""
-        tasks, ranges = TaskSet.parse(array.tasks), self._task_map(array.job_id).ranges
+    def ended_ranges(self, job: Job, array: ArrayPart) -> list[TrackedJob]:
+        """The ranges that hold any of these tasks and have ended, in the newest array of the id."""
+        tasks, task_map = TaskSet.parse(array.tasks), self._task_map(array.job_id)
+        ranges = {} if self._shift(job) else task_map.ranges
         entries = (self._index.entries.get(key) for key, held in ranges.items() if held & tasks)
         return [entry for entry in entries if entry and entry.state in END_STATES]
 
@@ -189,34 +244,29 @@ class Arrays:
             array and is_range(array) and job.state == "PENDING" and array.job_id in self._index.array_entries
         ):
             return []
+        if self._shift(job):
+            return []
         tasks = TaskSet.parse(array.tasks) & self._task_map(array.job_id).singles
         entries = filter(None, (self._index.entries.live.get(f"{array.job_id}_{task}") for task in tasks))
         listed = (e for e in entries if snapshot.lister in e.listers and e.job.state not in END_STATES)
         return [task for entry in listed if (task := _as_folded(entry, job, snapshot.origin.live))]
 
-    def single(self, job: Job, array: ArrayPart, snapshot: Snapshot) -> TrackedJob | None:
+    def single(self, task_map: TaskMap, array: ArrayPart, snapshot: Snapshot) -> TrackedJob | None:
         """The entry for a task with its own record, carved from its range if it was in one."""
-        key = task_key(array)
-        if (entry := self._index.entries.live.get(key)) is not None:
-            return entry
-        task_map = self._task_map_for(job, array, snapshot.time)
-        task = int(array.tasks)
-        if task in task_map.singles:
-            return self._index.entries.get(key)
+        key, task = task_key(array), int(array.tasks)
+        if task in task_map.singles or (task_map.before == NEVER and key in self._index.entries.live):
+            return self._index.entries.get(key, task_map.before)
         for range_key, tasks in task_map.ranges.items():
-            if task in tasks and (whole := self._index.entries.get(range_key)):
+            if task in tasks and (whole := self._index.entries.get(range_key, task_map.before)):
                 task_map.singles = task_map.singles.plus(task)
                 return self._carve(task_map, whole, TaskSet().plus(task), key, snapshot)
         return None
 
-    def ranges(
-        self, job: Job, array: ArrayPart, snapshot: Snapshot, is_from_accounting: bool
-    ) -> list[TrackedJob | TaskSet]:
+    def ranges(self, task_map: TaskMap, array: ArrayPart, snapshot: Snapshot) -> list[TrackedJob | TaskSet]:
         """The entries for a range's tasks, one for each history they have; and the tasks that are new.
 
         Accounting's task lists can be out of date, so they split no range that has ended or is still queued.
         """
-        task_map = self._task_map_for(job, array, snapshot.time)
         listed = TaskSet.parse(array.tasks)
         new = listed - task_map.singles
         by_history: dict[tuple[object, ...], TrackedJob] = {}
@@ -224,11 +274,11 @@ class Arrays:
             common = tasks & listed
             if array.cut:
                 common |= tasks.beyond(listed)
-            if not common or (entry := self._index.entries.get(key)) is None:
+            if not common or (entry := self._index.entries.get(key, task_map.before)) is None:
                 continue
             new -= common
             is_queued = snapshot.lister in entry.listers and entry.missing_since is None
-            if is_from_accounting and (is_queued or entry.state in END_STATES):
+            if snapshot.via and (is_queued or entry.state in END_STATES):
                 continue
             if rest := tasks - common:
                 self._carve(task_map, entry, rest, self._new_key(task_map, array), snapshot)
@@ -240,9 +290,8 @@ class Arrays:
                 self._resize(task_map, entry, TaskSet())
         return [*by_history.values(), *([new] if new else [])]
 
-    def register(self, array: ArrayPart) -> str:
+    def register(self, task_map: TaskMap, array: ArrayPart) -> str:
         """The key for tasks that are new."""
-        task_map = self._task_map(array.job_id)
         if not is_range(array):
             task_map.singles = task_map.singles.plus(int(array.tasks))
             return task_key(array)
@@ -293,4 +342,4 @@ class Arrays:
         else:
             del task_map.ranges[entry.key]
             self._index.delist(entry, *entry.listers)
-            self._index.entries.delete(entry.key)
+            self._index.entries.delete(entry)

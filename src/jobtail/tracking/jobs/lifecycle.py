@@ -66,7 +66,7 @@ class Lifecycle:
         else:
             job = carry_over(entry.job, job)
         found = snapshot.accounting and snapshot.accounting.rows.get(job.job_id)
-        own = _of_owner(found, job) if found else []
+        own = _own_rows(found, job) if found else []
         if not (job.restarts and is_cancelled_in_cleanup(entry.job, job, own)):
             rows = number_rows(entry, own, job) if own else {}
         else:
@@ -263,9 +263,10 @@ def _outcome(job: Job) -> Job:
     return structs.replace(job, captured_at=None, usage=None, eligible_time=None, suspend_time=None)
 
 
-def _of_owner(rows: JobRows, job: Job) -> JobRows:
-    """While accounting is behind, a recycled id's rows are an earlier job's."""
-    return [row for row in rows if row.job.user in (job.user, None)]
+def _own_rows(rows: JobRows, job: Job) -> JobRows:
+    """While accounting is behind, a reused id's rows are an earlier job's."""
+    since = (job.restarts == 0 and job.submit_time) or 0
+    return [row for row in rows if row.job.user in (job.user, None) and (row.job.submit_time or 0) >= since]
 
 
 def _requeued_since(entry: TrackedJob, job: Job, rows: NumberedRows, accounting: Accounting | None) -> range:

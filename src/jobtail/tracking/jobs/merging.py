@@ -11,6 +11,7 @@ Now and then Slurm runs a job again under its old submit time, as when its node 
 requeue. Accounting then writes the new attempt over the old row, so the start time says whose the row is.
 """
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -24,6 +25,8 @@ from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.tracking.jobs.causes import find_cause, is_launch_failure
 
 NumberedRows: TypeAlias = dict[int, AccountingRow]
+
+_LOST_IN_ACCOUNTING = re.compile(r'["`?\x80-\U0010ffff]+')
 
 # True of the job through all its attempts.
 _OF_JOB = (
@@ -48,9 +51,17 @@ def _fill(job: Job, known: Job, fields: Iterable[str]) -> None:
 def _fill_identity(job: Job, known: Job) -> None:
     _fill(job, known, _OF_JOB)
     if job.name != known.name or job.work_dir != known.work_dir:
-        for field in ("name", "work_dir"):  # slurmdbd stores a double quote as a backtick
-            if (text := getattr(known, field)) and text.replace('"', "`") == getattr(job, field):
-                setattr(job, field, text)
+        job.name, job.work_dir = _true_text(job.name, known.name), _true_text(job.work_dir, known.work_dir)
+
+
+def _true_text(text: str | None, known: str | None) -> str | None:
+    """The newer text, unless it is the known one as accounting spells it.
+
+    slurmdbd stores a double quote as a backtick, and a character that its database cannot hold as "?".
+    """
+    if not (text and known) or _LOST_IN_ACCOUNTING.sub("?", text) != _LOST_IN_ACCOUNTING.sub("?", known):
+        return text
+    return min(text, known, key=lambda spelling: spelling.count("?") + spelling.count("`"))
 
 
 def _drop_run_time_of_lost_start(row: Job, known: Job) -> None:
@@ -117,7 +128,8 @@ def same_end(known: Job, job: Job, is_accounted: bool) -> Job:
     """Two records of one end. Accounting's word stands over a later record from a queue."""
     first, second = (known, job) if is_accounted else (job, known)
     merged = structs.replace(first, restarts=known.restarts, captured_at=job.captured_at, array=job.array)
-    _fill(merged, second, (*_OF_JOB, *_OF_SUBMISSION, *_OF_RUN, *_OF_END, "reason"))
+    _fill_identity(merged, second)
+    _fill(merged, second, (*_OF_SUBMISSION, *_OF_RUN, *_OF_END, "reason"))
     merged.canceller_may_be_owner = (first if first.cancelled_by else second).canceller_may_be_owner
     clues = ("exit_code", "cancelled_by", "derived_exit_code")
     if known.cause and all(getattr(merged, clue) == getattr(known, clue) for clue in clues):

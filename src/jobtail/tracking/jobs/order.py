@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from jobtail.model.attempts import JobRows
+from jobtail.model.attempts import JobRows, differ
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, PHASES, stage
+from jobtail.model.states import END_STATES, PHASES, RETRIED, stage
 from jobtail.model.times import DAY, HOUR, MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.snapshot import Snapshot
@@ -49,7 +49,13 @@ class Comparison(Struct, gc=False):
 
     @property
     def has_other_owner(self) -> bool:
-        return _differ(self.job.user, self.entry.job.user)
+        return differ(self.job.user, self.entry.job.user)
+
+    @property
+    def began_later(self) -> bool:
+        """Does accounting date this job's first attempt after the attempt that the entry holds?"""
+        first = first_attempt(self.job, self.snapshot)
+        return first is not self.job and _submit_shift(self.entry.job, first, self.is_same_lister) > 0
 
 
 class Case(NamedTuple):
@@ -68,6 +74,7 @@ CASES = (
         lambda c: c.is_phase and not c.entry.listers and c.snapshot.exact and c.lead <= 0,
     ),
     Case("submitted later by another user", NEW_JOB, lambda c: c.resubmitted > 0 and c.has_other_owner),
+    Case("first submitted later, and requeued since", NEW_JOB, lambda c: c.resubmitted > 0 and c.began_later),
     Case("more restarts", NEWER, lambda c: c.restarts > 0),
     # A requeue resets the submit time only once its cleanup is over, which is after the count has risen.
     Case(
@@ -137,13 +144,21 @@ def judge_rows(entry: TrackedJob, rows: JobRows) -> Verdict:
         return NEWER
     has_ended = old.state in END_STATES
     is_later = first.submit_time > max(old.submit_time, (has_ended and old.end_time) or 0) + 1
-    if _differ(first.user, old.user):
+    is_later |= first.restarts == 0 and _submit_shift(old, first, False) > 0
+    if differ(first.user, old.user):
         return NEW_JOB if is_later else OLDER
     return NEW_JOB if is_later and has_ended else NEWER
 
 
-def _differ(one: str | None, other: str | None) -> bool:
-    return one is not None and other is not None and one != other
+def is_of_earlier_job(rows: JobRows, entry: TrackedJob) -> bool:
+    """Are these the rows of a job that had the id before, and not the entry's own first attempts?"""
+    known, last = entry.job, rows[-1]
+    if not (last.job.submit_time and last.job.submit_time < min(entry.incarnation, known.submit_time or 0)):
+        return False
+    if last.is_superseded or differ(last.job.user, known.user):
+        return True
+    is_final = last.job.state in END_STATES - RETRIED
+    return known.restarts == 0 and is_final and _submit_shift(known, rows[0].job, False) != 0
 
 
 def _submit_shift(old: Job, job: Job, is_same_lister: bool) -> int:
@@ -151,12 +166,27 @@ def _submit_shift(old: Job, job: Job, is_same_lister: bool) -> int:
     if old.submit_time is None or job.submit_time is None:
         return 0
     shift = job.submit_time - old.submit_time
-    if not shift or _differ(job.user, old.user) or _differ(job.name, old.name):
+    if not shift or differ(job.user, old.user) or differ(job.name, old.name):
         return shift
     if old.state in END_STATES and job.state not in END_STATES:
         return shift
-    is_zone = abs(shift) == HOUR if is_same_lister else shift % (15 * MINUTE) == 0 and abs(shift) <= 14 * HOUR
+    is_zone = abs(shift) == HOUR if is_same_lister else may_be_a_zone(shift)
     return 0 if is_zone else shift
+
+
+def may_be_a_zone(shift: int) -> bool:
+    """Could two captures give one moment as times so far apart? Most do not say what their zone is."""
+    return shift % (15 * MINUTE) == 0 and abs(shift) <= 14 * HOUR
+
+
+def first_attempt(job: Job, snapshot: Snapshot) -> Job:
+    """Accounting's first row for a job that the queue shows to be requeued, or else the record itself."""
+    if job.restarts and snapshot.accounting and (rows := snapshot.accounting.rows.get(job.job_id)):
+        first, last = rows[0].job, rows[-1].job
+        is_own = last.submit_time == job.submit_time or last.state not in END_STATES - RETRIED
+        if is_own and first.restarts == 0 and (first.submit_time or 0) < (job.submit_time or 0):
+            return first
+    return job
 
 
 def restarts_rise(old: Job, job: Job) -> int:

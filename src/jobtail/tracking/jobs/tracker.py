@@ -25,7 +25,7 @@ from jobtail.tracking.jobs.index import JobIndex, QueueSnapshot
 from jobtail.tracking.jobs.lifecycle import AttemptListener, Lifecycle
 from jobtail.tracking.jobs.merging import adds_nothing
 from jobtail.tracking.jobs.metrics import add_queue
-from jobtail.tracking.jobs.order import Verdict, judge
+from jobtail.tracking.jobs.order import Verdict, first_attempt, judge
 from jobtail.tracking.jobs.stalls import JobWatcher
 from jobtail.tracking.snapshot import Snapshot, source_of
 from jobtail.tracking.unit_of_work import UnitOfWork
@@ -52,8 +52,8 @@ class JobTracker:
         self.arrays = Arrays(cluster, work, self.index)
         self.events = JobEvents(cluster, work)
         self.counters = self.events.counters
-        self._finder = EntryFinder(self.index, self.arrays, self.events)
         self._lifecycle = Lifecycle(cluster, work, self.events, on_attempt_end)
+        self._finder = EntryFinder(self.index, self.arrays, self._lifecycle)
         self.accountant = Accountant(self.index, self.arrays, self._finder, self._lifecycle)
         self.questions = Questions(self.index, self.arrays, self._finder)
         self.departures = Departures(self.index, self._lifecycle)
@@ -86,9 +86,10 @@ class JobTracker:
         if array and (is_range(array) or (job.job_id == array.job_id and job.state == "PENDING")):
             snapshot.arrays.add(array.job_id)
             for task in self.arrays.folded_tasks(job, snapshot):
-                self.observe(task, snapshot, None)
+                self.observe(task, snapshot)
                 fingerprint = None  # a row that is skipped would not speak for the task
-        parts = self._finder.find(job, snapshot)
+        first = first_attempt(job, snapshot) if job.restarts else job
+        parts = self._finder.find(job, first, snapshot)
         if len(parts) > 1:
             fingerprint = None
         for entry, part in parts:
@@ -96,20 +97,21 @@ class JobTracker:
                 if part.state == "CANCELLED" and may_be_an_array(part, snapshot):
                     continue
                 if self._finder.is_wanted(part, snapshot, snapshot.origin.live):
-                    self._advance(self._finder.create(part, snapshot), part, snapshot, fingerprint)
+                    self._advance(self._finder.create(part, first, snapshot), part, snapshot, fingerprint)
             elif is_followed(entry, part, snapshot):
                 verdict = judge(entry, part, snapshot, self.index.known_until).verdict
-                if verdict is not Verdict.OLDER:
+                if verdict is Verdict.NEWER:
                     self.index.lift(entry)
-                    if verdict is Verdict.NEW_JOB:
-                        entry = self._finder.replace(entry, part, snapshot)
                     self._advance(entry, part, snapshot, fingerprint)
+                elif verdict is Verdict.NEW_JOB:
+                    if successor := self._finder.successor(entry, part, first, snapshot):
+                        self._advance(successor, part, snapshot, fingerprint)
                 elif entry.listers:
                     snapshot.seen.add(entry.key)
 
     def _take_lost_list(self, job: Job, snapshot: Snapshot) -> None:
         if job.state in PHASES:
-            snapshot.seen.update(entry.key for entry in self.arrays.waiting(job.job_id))
+            snapshot.seen.update(entry.key for entry in self.arrays.waiting(job))
             return
         if snapshot.accounting and (rows := snapshot.accounting.rows.get(job.job_id)):
             job.cancelled_by = rows[-1].job.cancelled_by
