@@ -62,7 +62,7 @@ def slurm_replies(data):
             poll.feed(data)
             poll.finish()
             if poll.accept(False, 0) and accounts:
-                poll.take_accounts(accounts)
+                poll.take_rows(accounts)
             while poll.apply_some():
                 pass
             poll.close()

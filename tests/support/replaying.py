@@ -95,7 +95,7 @@ class Bench:
             poll.feed(reply[start : start + chunk])
         poll.finish()
         if poll.accept(source not in self._polled, step) and accounts:
-            poll.take_accounts(accounts)
+            poll.take_rows(accounts)
         self._polled.add(source)
         before = len(self.events)
         while poll.apply_some():

@@ -69,7 +69,9 @@ def label_sources(
     kept = {
         name: health.cluster
         for name, health in pipeline.tracker.health.table.live.items()
-        if health.last_data or health.files
+        if health.last_data
+        or health.files
+        or health.accounted_until  # the last is set as a first poll begins
     }
     if DEFAULT in kept.values() and _IN_USE not in labels.live:
         labels.put(_IN_USE, DEFAULT)

@@ -7,7 +7,8 @@ In a federation each asks for its own cluster's jobs alone. Slurm leaves a sibli
 a merged list with no word, and that sibling's jobs would seem to have left.
 """
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Set
 from functools import lru_cache
 from sys import intern
 from typing import Protocol
@@ -27,6 +28,8 @@ ChangeFilter = Callable[[list[int]], list[int]]
 
 
 _MARK = MARK.encode()
+_ARRAY_ID = re.compile(rb"\d+ ArrayJobId=(\d+) ")
+_JOINED_REASONS = re.compile(",[A-Z]")  # a comma within one reason is followed by a space, or by a node
 
 
 class QueueReader(Protocol):
@@ -131,6 +134,25 @@ class ScontrolReader:
         return job
 
 
+class ArrayReader(ScontrolReader):
+    """Reads only these arrays' records from a reply of scontrol, which never folds one into another."""
+
+    def __init__(self, secret: str, array_ids: Set[str], zone: Zone, now: int) -> None:
+        super().__init__(secret, lambda prints: list(range(len(prints))), zone, now)
+        self._array_ids = array_ids
+
+    def _read(self, records: list[bytes]) -> Iterator[Sighting | Problem]:
+        if not all(_MARK in record for record in records):
+            raise ForgedError("a record lacks the secret")
+        found = ((record, _ARRAY_ID.match(record)) for record in records)
+        return super()._read([record for record, id_ in found if id_ and id_[1].decode() in self._array_ids])
+
+
+def has_joined_reasons(row: Job) -> bool:
+    """squeue folds waiting tasks into their array's row, and joins their reasons: "Priority,JobHeldUser"."""
+    return row.state == "PENDING" and bool(_JOINED_REASONS.search(row.reason or ""))
+
+
 # The secret ends each row. Within a row a fixed separator will do, as the user's own text comes last.
 # Fields that many jobs share are joined in groups, and each group is read once for all of them.
 _SEPARATOR, _JOINER = "@%", "@+"
@@ -187,6 +209,7 @@ class SqueueReader:
             self.arguments.append(f"--user={','.join(sorted(users))}")
         # Not an argument, as anyone on the node can read those.
         self.environment = {"SQUEUE_FORMAT2": layout, "SLURM_TIME_FORMAT": "%s", "SQUEUE_LOCAL": "1"}
+        self.environment["SQUEUE_ARRAY_UNIQUE"] = "1"  # do not fold tasks; Slurm 23.02 and later ignore it
         self._secret = f"@{secret}".encode()
         self._changed, self._now = changed, now
         self._rest = b"\n"

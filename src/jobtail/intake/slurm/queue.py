@@ -8,10 +8,13 @@ QueueCollector runs the commands on the event loop. SlurmPoll is its half on the
 
 import asyncio
 import secrets
+import time
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import structlog
 from msgspec import msgpack
@@ -19,8 +22,15 @@ from msgspec import msgpack
 from jobtail.config import SlurmSettings
 from jobtail.formats.items import ForgedError, Problem, Sighting
 from jobtail.formats.slurm.accounting import SacctReply
-from jobtail.formats.slurm.live_queue import QueueReader, ScontrolReader, SqueueReader
+from jobtail.formats.slurm.live_queue import (
+    ArrayReader,
+    QueueReader,
+    ScontrolReader,
+    SqueueReader,
+    has_joined_reasons,
+)
 from jobtail.intake.base import SLURM_KINDS, Collector, Outcome
+from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.accounting import ACCOUNTING_PATIENCE
@@ -29,12 +39,14 @@ from jobtail.intake.slurm.selection import UserSelection, other_cluster
 from jobtail.intake.slurm.sweep import Sweep, sweep_states
 from jobtail.intake.tools import Tools
 from jobtail.machine import machine_zone
-from jobtail.model.attempts import Accounting, Question
+from jobtail.model.attempts import Accounting, JobRows, Question
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import JOBS_PER_SNAPSHOT, QUEUE_REPLY_BYTES
 from jobtail.model.policy import Origin
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES
+from jobtail.model.tasks import TaskSet
+from jobtail.tracking.jobs.entries import key_of
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.tracker import Tracker
 
@@ -42,13 +54,13 @@ BATCH = 1000  # jobs at a time, so that other collectors are not held up
 PACKED_ABOVE = 10  # batches
 
 _encode, _decode = msgpack.Encoder().encode, msgpack.Decoder(list[Job]).decode
-_MOST_ASKED_AT_ONCE = 500  # events wait for this answer, so it must be quick
 # One job with an odd name must not be able to double the load on the controller.
 _POLLS_ON_SQUEUE = 100
-# An end waits this long for accounting to give its cause, and not at all while accounting fails.
-_ACCOUNTING_SECONDS = 2
-# Only accounting says why a job was requeued, and its row can come a moment after the queue's.
-_PAUSES_FOR_A_REQUEUE = (0.3, 1.2)
+# Past this many, one query for the whole queue is used. It keeps a poll well within Slurm's rate limit.
+_MOST_ARRAYS_BY_ID = 10
+# How long events wait for accounting to give causes. Ends reach it one after another, so many take longer.
+_ACCOUNTING_SECONDS, _SECONDS_PER_END, _LONGEST_WAIT = 2, 0.02, 120
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.3, 2
 # An empty queue prints nothing, so an error with exit 0 must not pass for one.
 _ERRORS_WITH_EXIT_0 = ("slurm_load_jobs error", "Invalid user", "Unable to contact")
 log = structlog.get_logger()
@@ -88,6 +100,21 @@ class StagedJobs:
         )
 
 
+class Doubts(NamedTuple):
+    """What a whole reply leaves open."""
+
+    folded_arrays: set[str]  # their rows hide what their tasks wait for
+    lacks_secret: bool  # so a job's text could pose as a record
+
+
+def _tasks(job: Job) -> TaskSet:
+    return TaskSet.parse(job.array.tasks if job.array else "")
+
+
+def _patience(question: Question) -> float:
+    return min(_ACCOUNTING_SECONDS + _SECONDS_PER_END * len(question), _LONGEST_WAIT)
+
+
 class SlurmPoll:
     """`users` are those that squeue is asked for. `is_fresh` says that each poll has its own secret."""
 
@@ -109,13 +136,15 @@ class SlurmPoll:
         self._news = StagedJobs()
         self._past_an_attempt: list[Job] = []  # the news that shows an end or a requeue
         self._taken_last: list[tuple[Job, int | None]] = []
+        self._folded: dict[str, Job] = {}  # squeue's rows, by array
         self._problems: list[Problem] = []
         self._is_first = not self._jobs.index.listing(origin.name).members
         self._awaited = self._jobs.index.begin_snapshot(self._snapshot)
         self._awaited_at_first = len(self._awaited)
         has_accounting &= "sacct" not in pipeline.tracker.health.of(origin).turned_off
         self._accounting = self._snapshot.accounting = Accounting() if has_accounting else None
-        self._requeued: list[Job] = []
+        self._requeued: list[Job] = []  # these two wait for accounting
+        self._ended: list[Job] = []
         # Not a method: a cycle would keep each poll's copy of the fingerprints until a rare full collection.
         changed = partial(self._jobs.unknown, snapshot=self._snapshot)
         # Without accounting, only scontrol's details say that a step failed.
@@ -128,9 +157,6 @@ class SlurmPoll:
     def question(self) -> tuple[list[str], dict[str, str]]:
         """The command to run, and its environment."""
         return [self._reader.program, *self._reader.arguments], dict(self._reader.environment)
-
-    def is_unauthenticated(self) -> bool:
-        return isinstance(self._reader, ScontrolReader) and self._reader.unmarked > 0
 
     def feed(self, chunk: bytes) -> None:
         self._stage(self._reader.feed(chunk))
@@ -145,37 +171,62 @@ class SlurmPoll:
                 # Waiting tasks that have lost their list look like a plain job, until their array is known.
                 if job.state == "CANCELLED" and not (job.array or job.node_list):
                     self._taken_last.append((job, item.fingerprint))
+                elif job.array and job.state == "PENDING" and self._hides_news_of_tasks(job):
+                    self._folded[job.array.job_id] = job
                 else:
-                    # Accounting must be asked about the folded tasks that were requeued.
-                    for task in self._jobs.arrays.folded_tasks(job, self._snapshot) if job.array else ():
-                        self._add_news(task, None)
                     self._add_news(job, item.fingerprint)
         if self._news.count + len(self._taken_last) + len(self._problems) > JOBS_PER_SNAPSHOT:
             raise SourceError(f"the reply holds over {JOBS_PER_SNAPSHOT:,} jobs")
+
+    def _hides_news_of_tasks(self, row: Job) -> bool:
+        """Has squeue folded in a task with another reason, or one that has changed since the last poll?"""
+        if self._reader.program != "squeue" or not self._origin.scope.holds_job(row):
+            return False
+        live = self._jobs.index.entries.live
+        known = (live[key_of(task)].job for task in self._jobs.arrays.folded_tasks(row, self._snapshot))
+        reason = None if row.reason == "None" else row.reason
+        return has_joined_reasons(row) or any((job.state, job.reason) != (row.state, reason) for job in known)
 
     def _add_news(self, job: Job, fingerprint: int | None) -> None:
         self._news.add(job, fingerprint)
         if job.restarts or job.state in END_STATES:
             self._past_an_attempt.append(job)
 
-    def finish(self) -> None:
+    def finish(self) -> Doubts:
         """The command has succeeded. Raises if its reply cannot be trusted."""
         self._stage(self._reader.finish())
         for job, fingerprint in self._taken_last:
             self._add_news(job, fingerprint)
         has_skipped = len(self._awaited) < self._awaited_at_first
-        if self._problems and not (self._news or self._snapshot.seen or has_skipped):
+        if self._problems and not (self._news or self._folded or self._snapshot.seen or has_skipped):
             raise SourceError(f"no record in the reply can be read: {self._problems[0].message}")
+        return Doubts(
+            set(self._folded), isinstance(self._reader, ScontrolReader) and self._reader.unmarked > 0
+        )
 
-    def accept(self, follows_gap: bool, clock_step: int) -> Question:
-        """Take the reply as the truth. Gives what accounting should be asked before its news is told."""
+    def _unfold(self, records: Iterable[Job]) -> None:
+        """Stage scontrol's records in place of the folded rows. A row that has none stands as it is."""
+        unanswered = dict(self._folded)
+        tasks = {array_id: _tasks(row) for array_id, row in self._folded.items()}
+        for job in records:
+            # squeue has spoken for the array's other tasks. A record with no tasks has just been cancelled.
+            if job.array and (_tasks(job) & tasks[job.array.job_id] or not job.array.count):
+                unanswered.pop(job.array.job_id, None)
+                self._add_news(job, None)
+        for row in unanswered.values():
+            for job in (*self._jobs.arrays.folded_tasks(row, self._snapshot), row):
+                self._add_news(job, None)
+
+    def accept(self, follows_gap: bool, clock_step: int, unfolded: Iterable[Job] = ()) -> Question:
+        """Take the reply as the truth. Gives what accounting should be asked before any job changes."""
         now = self._snapshot.time = self._pipeline.tick()
+        self._unfold(unfolded)
         blind = self._pipeline.blind_seconds(self._origin, now, follows_gap, clock_step)
         if blind or clock_step:
             self._jobs.postpone(self._snapshot.lister, blind, clock_step)
-        # Counted as answered from here on, so that a crash cannot stop the timers twice.
         health = self._pipeline.tracker.health.edit(self._origin)
-        health.last_success = now
+        # So that a crash cannot stop the timers twice. A new source is not up until its jobs are in.
+        health.last_success = health.last_success and now
         sweep = self._sweep()
         sweep.rewind(clock_step, now)
         if follows_gap:
@@ -187,34 +238,37 @@ class SlurmPoll:
             return Question()
         self._accounting.news_since = sweep.state.news_since
         self._accounting.has_shown_ends = sweep.state.latest_end > 0
-        question = self._ended_attempts(sweep.state.news_since)
-        # Accounting may be back. Only a requeue, of which the queue says nothing, is worth the wait to see.
-        return question if health.queries.get("sacct", True) else self.unexplained_requeues()
+        questions, jobs = (
+            self._jobs.questions,
+            list(filter(self._origin.scope.holds_job, self._past_an_attempt)),
+        )
+        self._past_an_attempt.clear()
+        self._requeued = [job for job in jobs if questions.is_requeued(job, sweep.state.news_since)]
+        # While accounting fails, only a requeue, of which the queue says nothing, is worth the wait.
+        if health.queries.get("sacct", True):
+            self._ended = list(filter(questions.has_just_ended, jobs))
+        return questions.about([*self._requeued, *self._ended])
 
     def _sweep(self) -> Sweep:
         return Sweep(self._pipeline.tracker, self._origin, self.started)
 
-    def _ended_attempts(self, news_since: int) -> Question:
-        """Accounting says most about a requeue, and least about a job that completed."""
-        questions, holds = self._jobs.questions, self._origin.scope.holds_job
-        jobs = list(filter(holds, self._past_an_attempt))
-        self._past_an_attempt.clear()
-        self._requeued = [job for job in jobs if questions.is_requeued(job, news_since)][:_MOST_ASKED_AT_ONCE]
-        ended = sorted(filter(questions.has_just_ended, jobs), key=lambda job: job.state == "COMPLETED")
-        return questions.about([*self._requeued, *ended][:_MOST_ASKED_AT_ONCE])
-
-    def take_accounts(self, reply: SacctReply) -> None:
-        assert self._accounting is not None
-        self._accounting.rows.update(reply.jobs)
-        self._sweep().note_ends(reply.jobs.values(), self._snapshot.time)
-
-    def unexplained_requeues(self) -> Question:
-        """The requeued jobs whose attempt has not reached accounting yet."""
+    def take_rows(self, reply: SacctReply) -> Question:
+        """Gives the jobs whose cause has yet to reach accounting."""
         assert self._accounting is not None
         questions, rows = self._jobs.questions, self._accounting.rows
-        return questions.about(
-            job for job in self._requeued if questions.lacks_row(job, rows.get(job.job_id, []))
-        )
+        rows.update(reply.jobs)
+        self._sweep().note_ends(reply.jobs.values(), self._snapshot.time)
+        self._requeued = [job for job in self._requeued if questions.lacks_row(job, rows.get(job.job_id, []))]
+        self._ended = [job for job in self._ended if self._awaits_cause(job, rows.get(job.job_id, []))]
+        return questions.about([*self._requeued, *self._ended])
+
+    def _awaits_cause(self, job: Job, rows: JobRows) -> bool:
+        """Only accounting says who cancelled a job. A failure waits only if accounting is plainly behind."""
+        if job.state == "COMPLETED" or (job.end_time or self.started) < self.started - _LONGEST_WAIT:
+            return False
+        if not rows:
+            return job.state == "CANCELLED"
+        return self._jobs.questions.lacks_row(job, rows) or rows[-1].job.canceller_may_be_owner
 
     def apply_some(self) -> bool:
         """Is there more?"""
@@ -256,24 +310,22 @@ class QueueCollector(Collector[SlurmSettings]):
         self._selection = UserSelection(settings)
         self._lasting_secret = secrets.token_hex(8)
         self._polls_on_squeue = 0
-        self._warned_of_wrapper = False
+        self._is_squeue_wrapped = False
 
     async def collect(self) -> Outcome:
+        tools = self.tools
         other_cluster(self.settings)  # raises if it names several
-        poll = await self._read_queue()
-        question = await poll.call(SlurmPoll.accept, self.tools.follows_gap, self.tools.clock.step())
-        self.tools.clock.settle()
-        if not self._warned_of_wrapper and await poll.call(SlurmPoll.is_unauthenticated):
-            self._warned_of_wrapper = True
-            mend = "scontrol ignores SLURM_TIME_FORMAT; put Slurm's own on PATH, ahead of any wrapper"
-            log.warning("records_not_authenticated", source=self.origin.name, mend=mend)
+        poll, doubts = await self._read_queue()
+        unfolded = await self._read_arrays(doubts.folded_arrays)
+        question = await poll.call(SlurmPoll.accept, tools.follows_gap, tools.clock.step(), unfolded)
+        tools.clock.settle()
         await self._ask_for_causes(poll, question)
         while await poll.call(SlurmPoll.apply_some):
             pass
-        if await poll.call(SlurmPoll.close) or self.tools.follows_gap:
-            self.tools.wake("sacct", self.tools.follows_gap)
-        if self.tools.follows_gap:
-            self.tools.wake("history", True)
+        if await poll.call(SlurmPoll.close) or tools.follows_gap:
+            tools.wake("sacct", tools.follows_gap)
+        if tools.follows_gap:
+            tools.wake("history", True)
         return Outcome()
 
     def close(self) -> None:
@@ -284,35 +336,31 @@ class QueueCollector(Collector[SlurmSettings]):
         tracker.cluster(origin.cluster).jobs.departures.forget(origin.name)
         sweep_states(tracker, origin.cluster).delete(origin.name)
 
-    async def _ask_for_causes(self, poll: Gate[SlurmPoll], question: Question) -> None:
+    async def _read_queue(self) -> tuple[Gate[SlurmPoll], Doubts]:
+        """No job's text can forge a row of squeue, so that is asked whenever scontrol's reply is in doubt."""
+        if self.settings.kind == "squeue" or self._polls_on_squeue:
+            return await self._read_with_squeue(self._polls_on_squeue)
         try:
-            for pause in (0, *_PAUSES_FOR_A_REQUEUE):
-                if not question:
-                    return
-                await asyncio.sleep(pause)
-                for ask in (self._sacct.of_arrays, self._sacct.of_jobs):
-                    async for reply in ask(question, _ACCOUNTING_SECONDS):
-                        await poll.call(SlurmPoll.take_accounts, reply)
-                question = await poll.call(SlurmPoll.unexplained_requeues)
-        except SourceError:
-            await self.tools.gate.call(Pipeline.query_answered, self.origin, "sacct", False)
-            self.tools.wake("sacct", True)
+            poll, doubts = await self._read_with("scontrol")
+        except ForgedError as error:
+            problem = Problem("forged", f"{error}; asking squeue for the next {_POLLS_ON_SQUEUE} polls")
+            await self.tools.gate.call(Pipeline.reject, self.origin, "scontrol", problem)
+            return await self._read_with_squeue(_POLLS_ON_SQUEUE)
+        if doubts.lacks_secret and not self._is_squeue_wrapped:
+            with suppress(SourceError):
+                return await self._read_with_squeue(_POLLS_ON_SQUEUE)
+            self._is_squeue_wrapped = True
+            fix = "scontrol ignores SLURM_TIME_FORMAT; put Slurm's own on PATH, ahead of any wrapper"
+            log.warning("records_not_authenticated", source=self.origin.name, mend=fix)
+        return poll, doubts
 
-    async def _read_queue(self) -> Gate[SlurmPoll]:
-        if self.settings.kind == "scontrol" and not self._polls_on_squeue:
-            try:
-                return await self._read_with("scontrol")
-            except ForgedError as error:
-                self._polls_on_squeue = _POLLS_ON_SQUEUE
-                problem = Problem("forged", f"{error}; asking squeue for the next {_POLLS_ON_SQUEUE} polls")
-                await self.tools.gate.call(Pipeline.reject, self.origin, "scontrol", problem)
-        # If squeue fails, the next poll tries scontrol again.
-        polls_left, self._polls_on_squeue = max(0, self._polls_on_squeue - 1), 0
-        poll = await self._read_with("squeue")
-        self._polls_on_squeue = polls_left
-        return poll
+    async def _read_with_squeue(self, polls_left: int) -> tuple[Gate[SlurmPoll], Doubts]:
+        self._polls_on_squeue = 0  # if squeue fails, the next poll tries scontrol again
+        reply = await self._read_with("squeue")
+        self._polls_on_squeue = max(0, polls_left - 1)
+        return reply
 
-    async def _read_with(self, program: str) -> Gate[SlurmPoll]:
+    async def _read_with(self, program: str) -> tuple[Gate[SlurmPoll], Doubts]:
         # Behind a prefix the secret is among the arguments, which anyone on the node can read.
         is_fresh = program == "squeue" or bool(self.settings.command_prefix)
         secret = secrets.token_hex(8) if is_fresh else self._lasting_secret
@@ -339,5 +387,53 @@ class QueueCollector(Collector[SlurmSettings]):
         for sign in _ERRORS_WITH_EXIT_0:
             if sign in complaints:
                 raise SourceError(f"{program} exited 0, but said: {sign}")
-        await poll.call(SlurmPoll.finish)
-        return poll
+        return poll, await poll.call(SlurmPoll.finish)
+
+    async def _read_arrays(self, array_ids: set[str]) -> list[Job]:
+        """Their records as Slurm keeps them. `squeue -r` would print a row for each of a million tasks."""
+        if len(array_ids) > _MOST_ARRAYS_BY_ID:
+            selections: list[list[str]] = [[]]
+        else:
+            selections = [[array_id] for array_id in sorted(array_ids)]
+        records = []
+        for selection in selections:
+            try:
+                records += await self._show_jobs(selection, array_ids)
+            except CommandTimeoutError:
+                break
+            except (SourceError, ForgedError) as error:
+                log.debug("array_not_unfolded", source=self.origin.name, error=str(error))
+        return records
+
+    async def _show_jobs(self, selection: list[str], array_ids: set[str]) -> list[Job]:
+        reader = ArrayReader(secrets.token_hex(8), array_ids, machine_zone(), int(time.time()))
+        items: list[Sighting | Problem] = []
+
+        async def read(chunk: bytes) -> None:
+            await self.tools.thread.run(lambda: items.extend(reader.feed(chunk)))
+
+        command = [reader.program, *reader.arguments, *selection]
+        await self.tools.commands.stream(command, reader.environment, read, QUEUE_REPLY_BYTES)
+        items += reader.finish()
+        jobs = [item.record for item in items if isinstance(item, Sighting) and isinstance(item.record, Job)]
+        if len(jobs) < len(items):
+            raise SourceError("a record cannot be read")
+        return jobs
+
+    async def _ask_for_causes(self, poll: Gate[SlurmPoll], question: Question) -> None:
+        """Ask until accounting has them all, or has had nothing new for a while."""
+        pause, waited = _FIRST_PAUSE, 0.0
+        try:
+            while question:
+                asked = question
+                for ask in (self._sacct.of_arrays, self._sacct.of_jobs):
+                    async for reply in ask(asked, _patience(asked)):
+                        question = await poll.call(SlurmPoll.take_rows, reply)
+                waited = pause if len(question) < len(asked) else waited + pause
+                if not question or waited > _patience(question):
+                    return
+                await asyncio.sleep(pause)
+                pause = min(pause * 4, _LONGEST_PAUSE)
+        except SourceError:
+            await self.tools.gate.call(Pipeline.query_answered, self.origin, "sacct", False)
+            self.tools.wake("sacct", True)

@@ -77,7 +77,7 @@ class JobEvents:
         Requeues of which nothing is known share one event, with `times` as its count.
         """
         restarts = (ended.restarts or 0) + 1
-        time = now.submit_time if restarts == now.restarts else ended.end_time
+        time = (now.submit_time if restarts == now.restarts else None) or ended.end_time
         if time and time < (ended.start_time or 0):  # Slurm has kept the old submit time
             time = ended.end_time
         event = self._emit("job_requeued", ended, snapshot, time)
