@@ -44,8 +44,14 @@ def notices(view: View, wanted: Filter, topics: Collection[Topic]) -> tuple[str,
 
 
 def _daemon_notice(view: View) -> str | None:
+    written = view.written_at()
+    age = (
+        f"This is what it knew {brief_duration(max(0, view.now - written))} ago ({local_time(written)[:-3]})."
+    )
     if not view.has_daemon():
-        return f"The daemon is not running. This is what it knew {_ago(view, view.written_at())}."
+        return f"The daemon is not running. {age}"
+    if error := view.write_error():
+        return f"The daemon cannot write to its store. {age} The error: {error.rstrip('.')}."
     return None
 
 
@@ -138,7 +144,3 @@ def _age(view: View, moment: int | None) -> str:
     if moment is None:
         return "It has given no data."
     return f"Its data is {brief_duration(max(0, view.now - moment))} old, from {local_time(moment)[:-3]}."
-
-
-def _ago(view: View, moment: int) -> str:
-    return f"{brief_duration(max(0, view.now - moment))} ago ({local_time(moment)[:-3]})"

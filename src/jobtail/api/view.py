@@ -198,6 +198,10 @@ class View:
     def has_daemon(self) -> bool:
         return self._store.has_daemon()
 
+    def write_error(self) -> str | None:
+        """Why the daemon cannot commit, as on a full disk."""
+        return self._store.write_error()
+
     def written_at(self) -> int:
         """The time of the last commit."""
         return self._store.written_at() or int(self._store.path.stat().st_mtime)

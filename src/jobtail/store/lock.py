@@ -6,6 +6,9 @@ remove without removing the store.
 Some network file systems grant a lock on every host: Lustre with `localflock`, NFS with `nolock`. So the
 holder also writes its host and pid into the file, and touches it every few seconds. A daemon that finds
 another's name there watches for that heartbeat, and takes over only if none comes. This compares no clocks.
+
+While the holder cannot write to the store, the file's second line says why. It fits in the block that the
+first line has taken, so it can be written to a full disk.
 """
 
 import fcntl
@@ -25,6 +28,7 @@ _READER_SECONDS = 0.1  # far longer than `is_locked` holds a lock
 _HEARTBEAT_SECONDS = 2.0
 _MISSED_HEARTBEATS = 7
 _CLOCK_SKEW_SECONDS = 60  # what `is_locked` allows between this host and the file server
+_ERROR_BYTES = 2000
 _RACE_SECONDS = 0.5  # for another host's write to arrive, if both found the store free
 
 
@@ -105,8 +109,20 @@ class StoreLock:
 
     def _sign(self, descriptor: int) -> None:
         self._locks.callback(self._unsign, descriptor)
-        os.ftruncate(descriptor, os.pwrite(descriptor, json.encode(self._holder) + b"\n", 0))
-        os.fsync(descriptor)
+        self._descriptor = descriptor
+        self._write("")
+
+    def _write(self, write_error: str) -> None:
+        text = json.encode(self._holder) + b"\n" + write_error.encode(errors="replace")[:_ERROR_BYTES]
+        os.ftruncate(self._descriptor, os.pwrite(self._descriptor, text, 0))
+        os.fsync(self._descriptor)
+        self._write_error = write_error
+
+    def set_write_error(self, error: str) -> None:
+        """Tell readers why nothing can be committed. Empty once a commit has worked."""
+        if error != self._write_error and not self._other_holder():
+            with suppress(OSError):  # readers then see only that the sources are late
+                self._write(error)
 
     def _unsign(self, descriptor: int) -> None:
         if not self._other_holder():
@@ -172,6 +188,14 @@ def has_heartbeat(state_dir: Path) -> bool:
         if (latest := _read(state_dir / LOCK_NAME)) != first:
             return latest[0] is not None
     return False
+
+
+def write_error(state_dir: Path) -> str | None:
+    """Why the daemon cannot write to the store, if it cannot."""
+    try:
+        return (state_dir / LOCK_NAME).read_text("utf-8", "replace").partition("\n")[2] or None
+    except OSError:
+        return None
 
 
 def is_locked(state_dir: Path) -> bool:

@@ -22,7 +22,7 @@ from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.store import job_rows
 from jobtail.store.event_search import Search
 from jobtail.store.job_rows import OF_KEY, StoredJob, public_id
-from jobtail.store.lock import is_locked
+from jobtail.store.lock import is_locked, write_error
 from jobtail.store.schema import FILE_NAME, VERSION, damaged, explain, explained, stored_version
 from jobtail.store.snapshots import UpgradedCopy, read_snapshot
 
@@ -66,6 +66,9 @@ class StoreReader:
 
     def has_daemon(self) -> bool:
         return is_locked(self.path.parent)
+
+    def write_error(self) -> str | None:
+        return write_error(self.path.parent)
 
     def damaged(self, cause: object) -> StoreError:
         return damaged(self.path, cause)

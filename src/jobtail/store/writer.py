@@ -152,6 +152,16 @@ class Store(StoreReader):
         return StoreError(self._replaced)
 
     def commit(self, changes: Changes, keep_events: bool = True) -> None:
+        try:
+            self._commit(changes, keep_events)
+        except StoreError as error:
+            if self._lock:
+                self._lock.set_write_error(str(error))
+            raise
+        if self._lock:
+            self._lock.set_write_error("")
+
+    def _commit(self, changes: Changes, keep_events: bool) -> None:
         now = changes.recorded_at
         # What is recorded while the clock is behind must not look old when it is right again.
         stamp = max(now, self.trusted_time(now))
