@@ -1,8 +1,8 @@
-"""The last lines of a job's log.
+"""The last lines of a job's log, for whoever asked `why`: a command or the notifier. No question reads one.
 
 The path is its owner's text and the file is theirs to change, so neither is trusted: only a regular file is
-read, only its end, and nothing in it can drive a terminal. It is read with the permissions of whoever asks,
-and what it holds is never stored or served.
+read, only its end, and nothing in it can drive a terminal. It is read with the asker's permissions, and
+what it holds is never stored or served.
 """
 
 import os
@@ -95,7 +95,7 @@ def read_log_tail(job: Job, lines: int = LINES, owner: int | None = None) -> Log
         return LogTail(shown, problem=_EMPTY if is_whole else "ends in blank space")
     if not is_whole:
         found[0] = "…" + found[0][-(MOST_COLUMNS - 1) :]
-    return LogTail(shown, tuple(map(_harmless, found[-lines:])), len(found) > lines or not is_whole)
+    return LogTail(shown, tuple(map(_as_shown, found[-lines:])), len(found) > lines or not is_whole)
 
 
 def find_log_tail(job: Job, lines: int) -> LogTail | None:
@@ -136,7 +136,7 @@ def _check(status: os.stat_result, owner: int | None) -> None:
         raise _RefusedError("does not belong to the job's owner, so it was not read")
 
 
-def _harmless(line: str) -> str:
+def _as_shown(line: str) -> str:
     # A progress bar redraws itself after each carriage return; its last drawing is what a terminal showed.
     last_drawn = line.rstrip().rpartition("\r")[2]
     return clip(printable(_COLOUR.sub("", last_drawn).expandtabs(4)), MOST_COLUMNS)

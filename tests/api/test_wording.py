@@ -1,6 +1,12 @@
 import pytest
 
+from jobtail.model.attempts import CAUSES
+from jobtail.model.filter import read_job_id
+from jobtail.model.records import ArrayPart, Job
+from jobtail.model.text import clip, width_of
+from jobtail.words import causes
 from jobtail.words import events as wording
+from jobtail.words.labels import event_label, job_label
 
 JOB = {"job_id": "7", "name": "fit", "user": "ann", "count": 1, "from": "RUNNING", "reason": None}
 ENDED = {"kind": "job_state_changed", "to": "FAILED"}
@@ -42,3 +48,50 @@ NODE = {"kind": "node_state_changed", "name": "n1", "from": "DRAIN", "to": "DRAI
 )
 def test_what_happened(fields, words, is_trouble):
     assert (wording.change(JOB | fields), wording.is_trouble(JOB | fields)) == (words, is_trouble)
+
+
+@pytest.mark.parametrize(
+    ("label", "job", "event"),
+    [
+        ("7", Job("7", "RUNNING"), {"job_id": "7"}),
+        ("7+1", Job("8", "RUNNING", het_job_id="7"), {"job_id": "8", "het_job_id": "7"}),
+        ("7_3", Job("9", "RUNNING", array=ArrayPart("7", "3")), {"array_job_id": "7", "array_tasks": "3"}),
+        (
+            "7_[1-5]",
+            Job("7", "PENDING", array=ArrayPart("7", "1-5")),
+            {"array_job_id": "7", "array_tasks": "1-5"},
+        ),
+    ],
+)
+def test_a_job_has_one_label_and_it_can_be_typed(label, job, event):
+    assert job_label(job) == event_label(event) == str(read_job_id(label)) == label
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_every_cause_has_words(cause):
+    assert "ended as" not in causes.outcome(Job("7", "FAILED", cause=cause))
+
+
+def test_an_outcome_agrees_with_one_job_or_many_tasks():
+    job = Job("7", "CANCELLED", cause="cancelled_by_owner")
+    assert causes.outcome(job) == "was cancelled by its owner"
+    assert causes.outcome(job, of_tasks=True) == "were cancelled by their owner"
+
+
+ACCENTED = "e\N{COMBINING ACUTE ACCENT}"
+
+
+@pytest.mark.parametrize(
+    ("text", "clipped"),
+    [
+        ("abcd", "abcd"),
+        ("abcde", "abc…"),
+        (ACCENTED * 4, ACCENTED * 4),
+        (ACCENTED * 5, ACCENTED * 3 + "…"),
+        ("日本", "日本"),
+        ("日本語", "日…"),
+    ],
+)
+def test_text_is_cut_by_its_width_on_a_terminal(text, clipped):
+    assert clip(text, 4) == clipped
+    assert width_of(clipped) <= 4

@@ -47,7 +47,8 @@ def explain_run(
         explanation.advise(
             "Read the output of the manager's own program, which alone can say why it stopped."
         )
-    explanation.say(_progress(run), _pace(pace, now) if stored.state == "active" and run.unfinished else None)
+    is_under_way = stored.state == "active" and bool(run.unfinished) and not is_unheard
+    explanation.say(_progress(run, is_under_way), _pace(pace, now) if is_under_way else None)
     if run.log:
         _say_loops_and_bad_workers(run.log, explanation)
         _say_failures(run, explanation, groups_shown)
@@ -79,7 +80,7 @@ def _status(stored: StoredRun, now: int, is_unheard: bool) -> str:
     if state == "exited" and run.end_is_unseen:
         return f"has exited. When it last answered, {when(last, now)}, it was near its end{with_left}"
     if state == "exited":
-        return f"exited {when(run.ended_at or last, now)}{with_left or (' with no task left' * (left == 0))}"
+        return f"exited {when(run.ended_at or last, now)}{' with no task left' if left == 0 else with_left}"
     if state != "active":
         words = {
             "silent": "is silent: it has died, or its program is busy outside wait()",
@@ -116,7 +117,7 @@ def _say_stall(view: View, stored: StoredRun, explanation: Explanation) -> None:
     explanation.advise(*(stall_words(reason).advice for reason in stored.stalls))
 
 
-def _progress(run: Run) -> str | None:
+def _progress(run: Run, is_under_way: bool) -> str | None:
     counts = run.counts
     if counts.done is None or counts.unfinished is None:
         return (
@@ -127,7 +128,7 @@ def _progress(run: Run) -> str | None:
     share = f" ({percent(min(counts.done / total, most))})" if total else ""
     failed = f", and {counts.failed:,} failed" if counts.failed else ""
     done = f"Tasks: {counts.done:,} of {total:,} done{share}{failed}."
-    if not counts.unfinished or run.status != "active":
+    if not is_under_way:
         return done
     workers = "" if counts.workers is None else f" Workers: {counts.workers:,}."
     return f"{done} Running: {counts.running:,}. Waiting: {counts.waiting:,}.{workers}"

@@ -77,3 +77,10 @@ def test_a_wrong_id_gets_a_right_example(records, why, typed, example, flags):
     records.add(9, "PENDING", "1-3,5")
     done = why(typed, *flags)
     assert done.exit_code and example in done.stderr and not done.stdout
+
+
+def test_a_small_share_reads_the_same_in_every_command(records, why):
+    records.add(7, "COMPLETED", cpus=1, run_time_seconds=1000, cpu_seconds_used=3.0)
+    assert "under 1%" in why(7).stdout
+    for command in (["jobs", "7"], ["report"]):
+        assert "under 1%" in CliRunner().invoke(main, [*command, "--state-dir", str(records.folder)]).stdout
