@@ -10,13 +10,17 @@ import sys
 from contextlib import closing
 
 import pytest
+from click.testing import CliRunner
 from msgspec import to_builtins
 
 from jobtail.api.events import job_histories
 from jobtail.api.status import read_status
+from jobtail.cli import main
+from jobtail.intake.pruning import FORGOTTEN
 from jobtail.model.filter import Filter, JobId
 from jobtail.store import Store, StoreReader
-from tests.store.busy_day import CROWD, RELEASED, north, settings, south
+from jobtail.store.schema import VERSION
+from tests.store.busy_day import CROWD, RELEASED, settings, write_captures
 from tests.support import require, story, until
 from tests.support.commands import jobtail, json_lines
 from tests.support.process import RunningDaemon
@@ -49,10 +53,22 @@ Store.open(folder)
 """
 
 
+each_release = pytest.mark.parametrize("version", range(1, VERSION))
+
+
+def released(version, suffix):
+    return gzip.decompress((RELEASED / f"version-{version}-busy.{suffix}.gz").read_bytes())
+
+
 @pytest.fixture
-def state(tmp_path):
+def version():
+    return 1
+
+
+@pytest.fixture
+def state(tmp_path, version):
     (tmp_path / "state").mkdir()
-    (tmp_path / "state/jobtail.db").write_bytes(STORE)
+    (tmp_path / "state/jobtail.db").write_bytes(released(version, "db"))
     return tmp_path / "state"
 
 
@@ -102,14 +118,15 @@ def test_jobs_and_attempts_are_filled_from_the_events(state, events):
     assert_whole(state, events)
 
 
-def test_every_counter_keeps_its_value(state):
-    released = gzip.decompress((RELEASED / "version-1-busy.metrics.gz").read_bytes()).decode().splitlines()
+@each_release
+def test_every_counter_keeps_its_value(state, version):
     counted = [
         line
-        for line in released
+        for line in released(version, "metrics").decode().splitlines()
         if line.partition('{cluster="')[0].endswith(("_total", "_bucket", "_sum", "_count"))
     ]
     assert len(counted) > 100
+    assert any(FORGOTTEN.name in line for line in counted) == (version > 1)
     for _ in range(2):  # the first start stores their label names and bounds
         with closing(Store.open(state)) as store:
             bench = Bench(store)
@@ -117,11 +134,10 @@ def test_every_counter_keeps_its_value(state):
             bench.pipeline.commit()
 
 
-def test_the_daemon_sends_what_was_undelivered_and_repeats_nothing(state, events, tmp_path):
-    for cluster, text in (("north", north()), ("south", south())):
-        (tmp_path / cluster).mkdir()
-        (tmp_path / cluster / "queue.txt").write_text(text)
-    with WebServer() as webhook, RunningDaemon(tmp_path, settings(webhook.url)) as daemon:
+@each_release
+def test_the_daemon_sends_what_was_undelivered_and_repeats_nothing(state, events, tmp_path, version):
+    write_captures(tmp_path, version)
+    with WebServer() as webhook, RunningDaemon(tmp_path, settings(webhook.url, version)) as daemon:
         assert story(until(lambda: webhook.posts)[0]["events"]) == ["9 >FAILED"]
         daemon.wait_until_idle()
         assert daemon.events() == events
@@ -129,13 +145,13 @@ def test_the_daemon_sends_what_was_undelivered_and_repeats_nothing(state, events
 
 def test_a_reader_sees_what_the_release_saw_and_changes_nothing(state, events):
     with closing(StoreReader.open(state)) as reader:
-        released = json.loads((RELEASED / "version-1-busy.status.json").read_text())
+        before = json.loads((RELEASED / "version-1-busy.status.json").read_text())
         status = to_builtins(read_status(view_of(reader)))
-        for old, new in zip(released.pop("sources"), status["sources"], strict=True):
+        for old, new in zip(before.pop("sources"), status["sources"], strict=True):
             assert old.items() <= new.items()
-        for old, new in zip(released.pop("managers"), status["managers"], strict=True):
+        for old, new in zip(before.pop("managers"), status["managers"], strict=True):
             assert old.items() <= new.items()
-        assert {key: status[key] for key in released} == released
+        assert {key: status[key] for key in before} == before
         assert [
             history.events[0]["name"] for history in job_histories(view_of(reader), JobId("1"), "north")
         ] == [
@@ -147,6 +163,28 @@ def test_a_reader_sees_what_the_release_saw_and_changes_nothing(state, events):
     assert (row["state"], row["cause"]) == ("FAILED", "exit_status")
     assert [path.name for path in state.iterdir()] == ["jobtail.db"]
     assert (state / "jobtail.db").read_bytes() == STORE
+
+
+@pytest.mark.parametrize("version", [2])
+def test_commands_give_the_answers_that_version_2_gave(state, version):
+    for question, before in json.loads(released(version, "answers.json")).items():
+        run = CliRunner().invoke(main, [*question.split(), "--json", "--state-dir", str(state)])
+        rows = json_lines(run.stdout)
+        assert len(rows) == len(before) > 0
+        assert [{key: row[key] for key in old} for old, row in zip(before, rows, strict=True)] == before
+    assert (state / "jobtail.db").read_bytes() == released(version, "db")
+
+
+@pytest.mark.parametrize("version", [2])
+def test_every_row_of_version_2_is_kept(state, events):
+    jobs, attempts = (sql(state, f"SELECT * FROM {table}") for table in ("jobs", "attempts"))
+    keys = sql(state, "SELECT space, key FROM state WHERE space != 'outbox'")
+    with closing(Store.open(state)) as store:
+        assert list(store.events(Filter())) == events
+        assert (len(store.jobs("1")), len(store.attempts("1"))) == (len(jobs), len(attempts))
+        for table, before in (("jobs", jobs), ("attempts", attempts)):
+            assert [row[: len(before[0])] for row in store.rows(f"SELECT * FROM {table}")] == before
+        assert set(keys) <= set(store.rows("SELECT space, key FROM state"))
 
 
 def test_a_reader_knows_when_an_older_store_was_written(state):
