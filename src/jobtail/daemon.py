@@ -5,20 +5,21 @@ import gc
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 
 import structlog
+from msgspec import Raw
 
 from jobtail import systemd
 from jobtail.config import Config
 from jobtail.intake.gate import Gate
+from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.publisher import Listener, Publisher
 from jobtail.intake.scheduler import Scheduler
 from jobtail.metrics.compression import HeadCompressor
 from jobtail.metrics.self_metrics import SelfMetrics
 from jobtail.model.errors import ConfigError
-from jobtail.notify.metrics import DeliveryMetrics
 from jobtail.notify.notifier import Notifier
 from jobtail.threads import SerialExecutor, Tasks
 from jobtail.web import Access, Readouts, Server, Site
@@ -73,11 +74,15 @@ class Daemon:
         closing.push_async_callback(self.gate.call, lambda pipeline: pipeline.store.close())
         self._why_lost = await self.gate.call(lambda pipeline: pipeline.store.why_lost)  # any thread may ask
 
-        deliveries = DeliveryMetrics(self._self_metrics.notifications, self._self_metrics.registry)
-        self._notifier = Notifier(self.gate, config.state_dir, deliveries, self._crashed)
-        closing.push_async_callback(self._notifier.close)
+        self._notifier = Notifier(
+            config.state_dir,
+            lambda rows: self.gate.call(_save_rows, rows),
+            self._self_metrics.registry,
+            self._crashed,
+        )
         self._scheduler = Scheduler(self.gate, self._crashed)
-        closing.push_async_callback(self._scheduler.close)
+        # Side by side, so that a slow collector cannot use up the time in which a hung notifier is ended.
+        closing.push_async_callback(lambda: asyncio.gather(self._notifier.close(), self._scheduler.close()))
 
         readouts = Readouts(self.metrics, None, self._why_unhealthy, self._why_unready, self._gzipped_metrics)
         self._site = Site(readouts, access, config.state_dir)
@@ -178,6 +183,17 @@ class Daemon:
         if not self._scheduler.has_tried:
             return "no source has been tried yet"
         return self._why_unhealthy()
+
+
+def _save_rows(pipeline: Pipeline, rows: Mapping[tuple[str, str], Raw | None]) -> None:
+    """The notifier's rows go through the tracking thread, which alone writes the store."""
+    for (space, key), row in rows.items():
+        table = pipeline.tracker.work.table(space, Raw, preload=False)
+        if row is None:
+            table.delete(key)
+        else:
+            table.put(key, row)
+    pipeline.commit(ends_collection=False)
 
 
 def _refuse_what_needs_a_restart(old: Config, new: Config) -> None:

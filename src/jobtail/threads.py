@@ -43,6 +43,15 @@ class SerialExecutor(Executor):
         self._calls.put(None)
 
 
+async def in_own_thread(function: Callable[[], T]) -> T:
+    """For a call that may hang, such as on a mail server or a dead mount."""
+    thread = SerialExecutor("one call")
+    try:
+        return await thread.run(function)
+    finally:
+        thread.shutdown()
+
+
 class Tasks:
     """Long-lived tasks that can be stopped one by one. `on_crash` is given the error that ends one."""
 

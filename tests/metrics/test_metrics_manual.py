@@ -5,7 +5,7 @@ import re
 import jobtail.daemon  # noqa: F401 (metrics are declared as their modules are loaded)
 from jobtail.metrics.self_metrics import SelfMetrics
 from jobtail.model.metrics import FAMILIES
-from jobtail.notify.metrics import DeliveryMetrics
+from jobtail.notify.outbox import DeliveryMetrics
 from tests.support import ROOT
 
 MANUAL = (ROOT / "docs/metrics.md").read_text("utf-8")
@@ -14,7 +14,7 @@ MANUAL = (ROOT / "docs/metrics.md").read_text("utf-8")
 def shipped_metrics():
     """Each name with its labels. The example collector declares one too, if a test has loaded it."""
     own = SelfMetrics()
-    DeliveryMetrics(own.notifications, own.registry).start_at_zero("a rule")
+    DeliveryMetrics(own.registry).start_at_zero("a rule")
     samples = (sample for family in own.registry.collect() for sample in family.samples)
     labels = {sample.name: tuple(sample.labels) for sample in samples}
     labels |= {name: family.labels for name, family in FAMILIES.items()}

@@ -1,5 +1,6 @@
 """Each way out, against a real receiver on loopback."""
 
+import asyncio
 import os
 import time
 from email.utils import formatdate
@@ -9,12 +10,11 @@ import pytest
 from jobtail.config import NotifyRule
 from jobtail.config.notify_rule import Header
 from jobtail.model.records import Job
-from jobtail.notify import log_lines
-from jobtail.notify.channels import open_channels
-from jobtail.notify.channels.base import DeliveryError
+from jobtail.notify import summary
+from jobtail.notify.channels import DeliveryError, open_channels
 from jobtail.notify.message import Message
 from jobtail.notify.summary import Summary
-from tests.support import JOB_PAGE
+from tests.support import JOB_PAGE, until
 from tests.support.commands import jobtail
 from tests.support.mail_server import MailServer
 from tests.support.process import free_port
@@ -30,7 +30,7 @@ def server(monkeypatch):
 
 
 async def send(text="text", owner=None, **keys):
-    (channel,) = open_channels(NotifyRule("rule", **keys))
+    (channel,) = open_channels(NotifyRule("rule", **keys)).values()
     await channel.send(Message("rule-1-1", "jobtail: title", text, []), owner)
 
 
@@ -81,6 +81,17 @@ async def test_a_command_that_fails_gives_its_last_words(status, is_lasting):
     )
 
 
+async def test_a_commands_standard_error_takes_no_room(tmp_path):
+    noisy = "head -c 50000000 /dev/zero >&2; echo >&2; stat -L -c 'holds %s' /dev/stderr >&2; exit 1"
+    assert str(await refusal(command=("sh", "-c", noisy))).endswith(": holds 0")
+
+
+async def test_a_child_that_a_command_leaves_behind_holds_nothing_up(tmp_path):
+    await send(command=("sh", "-c", f"(sleep 1; echo late >&2; touch {tmp_path}/done) &"))
+    assert not (tmp_path / "done").exists()
+    await asyncio.to_thread(until, (tmp_path / "done").exists)
+
+
 async def test_a_message_fits_the_service_and_says_that_it_was_cut(server):
     lines = [f"job {number} FAILED{' with a long story' * 4}" for number in range(400)]
     await send("\n".join(lines), apprise=f"mmost://{server.address}/token")
@@ -96,15 +107,15 @@ async def test_a_message_fits_the_service_and_says_that_it_was_cut(server):
 )
 async def test_only_a_jobs_owner_sends_its_log(tmp_path, monkeypatch, runs_as, count, recipient, is_told):
     (tmp_path / "7.out").write_text("early\nTraceback\nKeyError: 'x'\n")
-    monkeypatch.setattr(log_lines, "daemon_user", lambda: runs_as)
+    monkeypatch.setattr(summary, "daemon_user", lambda: runs_as)
     job = Job("7", "FAILED", user="ann", stdout_path=str(tmp_path / "%j.out"))
-    text = await log_lines.with_log_lines(Summary("title", "text", 1, [job]), count, recipient)
+    text = await summary.with_log_lines(Summary("title", "text", 1, [job]), count, recipient)
     assert text == "text" + f"\n\nThe end of {tmp_path}/7.out:\n  Traceback\n  KeyError: 'x'" * is_told
 
 
 def test_root_reads_no_log(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 0)
-    assert log_lines.daemon_user() is None
+    assert summary.daemon_user() is None
 
 
 def test_check_sends_through_each_rule_and_says_why_one_fails(tmp_path, server, monkeypatch):

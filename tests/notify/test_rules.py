@@ -5,7 +5,7 @@ import pytest
 from jobtail.config import load_config
 from jobtail.model.errors import ConfigError
 from jobtail.model.times import iso
-from jobtail.notify.selection import Selection
+from jobtail.notify.backlog import Selection
 
 HOOK = 'webhook = "https://hooks.test/SECRET"\n'
 FAILURE = {
@@ -15,7 +15,7 @@ FAILURE = {
     "name": "fit-7",
     "user": "ann",
 }
-FAILURE |= {"account": "physics", "partition": "gpu,batch", "time": iso(1000)}
+FAILURE |= {"account": "physics", "partition": "gpu,batch", "time": iso(1000), "cluster": "c"}
 
 
 @pytest.fixture
@@ -37,6 +37,8 @@ def rule(tmp_path):
         (HOOK + 'except_causes = ["out_of_memroy"]', "did you mean 'out_of_memory'?"),
         (HOOK + 'accounts = "a, b"', "list each in its own quotes"),
         (HOOK + 'command = ["true"]', "set either"),
+        (HOOK + "max_messages = 6", 'max_messages: must be messages in a period, such as "6/h"'),
+        (HOOK + 'max_messages = "0/h"', "or false for no limit"),
         (HOOK + 'headers = { A = "SECRET\\nB: c" }', "headers: A: must be one line"),
         ('command = ["mail", "{user}"]', "{user} is not filled in here"),
         ('command = ["true"]\nheaders = { A = "SECRET" }', "only a webhook"),

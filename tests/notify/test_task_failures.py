@@ -1,4 +1,4 @@
-from jobtail.notify.task_failures import TaskFailures
+from jobtail.notify.summary import TaskFailures
 
 
 def test_a_fold_takes_the_project_that_only_later_events_have():

@@ -14,7 +14,7 @@ from jobtail.machine import capture_zones
 from jobtail.model.filter import Filter
 from jobtail.model.policy import Origin
 from jobtail.model.viewer import Viewer
-from jobtail.notify.place import Place
+from jobtail.notify.backlog import Cursor, Selection
 from jobtail.store import Store
 from jobtail.store.schema import FILE_NAME, VERSION
 from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, of_kind, samples, story
@@ -41,7 +41,8 @@ def fill(bench):
     tail, stat = tail_of(bench), Stat(1, len(JOB_PAGE), 0)
     tail.begin("/captures/page.txt", stat)
     tail.feed("/captures/page.txt", JOB_PAGE.encode(), stat)
-    bench.pipeline.tracker.work.table("outbox", Place).put("mail", Place(1))
+    cursor = Cursor(1, Selection(Filter(), True, 86_400, True), ["address"], True)
+    bench.pipeline.tracker.work.table("outbox", Cursor).put("mail", cursor)
     bench.replay(*CAPTURES)
     bench.poll(0, *QUEUE, J(3, "FAILED", "1:0", end=T0))
     bench.poll(1, *QUEUE)
@@ -61,7 +62,7 @@ def test_a_released_store_opens_whole_and_goes_on(tmp_path, version):
         assert list(filter(None, samples(bench.metrics(), "jobtail_job_exits_total"))) == [1, 1]
         assert samples(bench.metrics(), "jobtail_job_stalled_since_timestamp_seconds") == [T0]
         assert tail_of(bench).cursors["/captures/page.txt"].read_to == len(JOB_PAGE.encode())
-        assert bench.pipeline.tracker.work.table("outbox", Place).live["mail"] == Place(1)
+        assert bench.pipeline.tracker.work.table("outbox", Cursor).live["mail"].read_up_to == 1
         assert bench.replay(*CAPTURES) == []
         news = bench.poll(2, *QUEUE[:2], J(5, "PENDING", array=(5, "2-9")), J(6, array=(5, "1")))
         assert story(news) == ["5_1 PENDING>RUNNING"]

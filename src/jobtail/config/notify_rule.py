@@ -2,15 +2,23 @@
 
 import re
 import shlex
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final, Literal, NamedTuple
 from urllib.parse import unquote
 
 from msgspec import Struct
 
-from jobtail.config import notify_filters, readers, types
+from jobtail.config import readers, types
 from jobtail.config.types import NOT_A_KEY, Duration, DurationOrZero, FromFolder, Name, Names
-from jobtail.model.times import DAY
+from jobtail.model.attempts import CAUSES
+from jobtail.model.events import KINDS
+from jobtail.model.events.managers import TASK_CAUSES
+from jobtail.model.filter import Filter
+from jobtail.model.node_states import STATE_WORDS as NODE_STATES
+from jobtail.model.policy import StallLimits
+from jobtail.model.states import END_STATES, PHASES, WAITING_STATES
+from jobtail.model.times import DAY, HOUR, MINUTE
 
 USER: Final = "{user}"
 
@@ -23,6 +31,22 @@ _PLACEHOLDER = re.compile(r"\{\s*(?:user|owner)\w*\s*\}", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_BYTES = 8192
 _MOST_LOG_LINES = 100
+_FILTER_KEYS = (
+    *("kinds", "states", "reasons", "causes", "except_causes"),
+    *("users", "accounts", "partitions", "names"),
+)
+_JOB_STATES = END_STATES | WAITING_STATES | PHASES | {"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING"}
+_STATES = [*sorted(_JOB_STATES), *sorted(NODE_STATES - _JOB_STATES)]
+_KINDS_WITH_FREE_REASONS = frozenset({"node_state_changed", "source_down", "source_up"})
+_LIMIT_REASONS = ("time", "memory")  # of job_near_limit
+
+
+class Rate(NamedTuple):
+    messages: int
+    seconds: float
+
+
+_MAIL_TO_AN_OWNER = (Rate(3, 10 * MINUTE), Rate(6, HOUR))
 
 
 class Header(Struct, frozen=True):
@@ -34,7 +58,7 @@ class Header(Struct, frozen=True):
         return f"Header({self.name!r})"
 
     def read(self) -> str:
-        """Raises ValueError with the mend."""
+        """Raises ValueError with the fix."""
         if self.file is None:
             return self.text
         try:
@@ -94,26 +118,78 @@ def _log_lines(value: object) -> int:
     return value
 
 
+def _max_messages(value: object) -> tuple[Rate, ...]:
+    if value is False:
+        return ()
+    rates = []
+    for text in value if isinstance(value, list) else [value]:
+        match = re.fullmatch(r" *([1-9][0-9]{0,5}) */ *([0-9]?)(\S.*)", str(text))
+        if not match:
+            raise ValueError('must be messages in a period, such as "6/h" or "3/10m", or false for no limit')
+        rates.append(Rate(int(match[1]), types.duration((match[2] or "1") + match[3])))
+    return tuple(rates)
+
+
+# A filter's word that no event can hold is refused, as the rule would never fire.
+
+
+def _kinds(value: object) -> frozenset[str]:
+    return frozenset(types.one_of(kind, KINDS) for kind in types.names(value))
+
+
+def _states(value: object) -> frozenset[str]:
+    """A node's state may be given whole, as in "IDLE+DRAIN" or "DOWN*"."""
+    named = frozenset(state.strip().upper() for state in types.names(value))
+    for state in named:
+        for word in state.split("+"):
+            types.one_of(word.rstrip("*~#!%$@^-"), _STATES)
+    return named
+
+
+def _causes(value: object) -> frozenset[str]:
+    known = list(dict.fromkeys((*CAUSES, *TASK_CAUSES)))
+    return frozenset(types.one_of(cause.strip().lower(), known) for cause in types.names(value))
+
+
+def _check_reasons(reasons: Collection[str], kinds: frozenset[str], states: frozenset[str]) -> None:
+    """A node's or a source's reason is free text, so a rule that asks for their events may name any."""
+    if not reasons or kinds & _KINDS_WITH_FREE_REASONS or (not kinds and states - _JOB_STATES):
+        return
+    from jobtail.words.reasons import REASON_NAMES, is_known_reason  # most rules have no need of its tables
+
+    own = (*StallLimits.__struct_fields__, *_LIMIT_REASONS)
+    for reason in reasons:
+        if reason not in own and not is_known_reason(reason):
+            fix = types.suggest(reason, (*own, *REASON_NAMES))
+            if not fix.startswith("did you mean"):
+                fix = (
+                    "name a stall, such as 'no_progress', or one of Slurm's reasons, such as 'TimeLimit'. "
+                    'For a node\'s reason, add kinds = ["node_state_changed"]'
+                )
+            raise ValueError(f"reasons: {reason!r} is not known; {fix}")
+
+
 class NotifyRule(Struct, frozen=True):
     name: Name
     webhook: Annotated[str, readers.web_address] | None = None
     apprise: Annotated[str, _apprise] | None = None
-    kinds: Annotated[frozenset[str], notify_filters.kinds] = frozenset()
-    states: Annotated[frozenset[str], notify_filters.states] = frozenset()
+    kinds: Annotated[frozenset[str], _kinds] = frozenset()
+    states: Annotated[frozenset[str], _states] = frozenset()
     users: Annotated[frozenset[str], readers.listed_names] = frozenset()
     reasons: Names = frozenset()
     fold: DurationOrZero = 5
     max_age: Duration = DAY
     command: Annotated[tuple[str, ...], FromFolder(_command)] = ()
     headers: Annotated[tuple[Header, ...], FromFolder(_headers)] = ()
-    causes: Annotated[frozenset[str], notify_filters.causes] = frozenset()
-    except_causes: Annotated[frozenset[str], notify_filters.causes] = frozenset()
+    causes: Annotated[frozenset[str], _causes] = frozenset()
+    except_causes: Annotated[frozenset[str], _causes] = frozenset()
     names: Names = frozenset()  # globs
     accounts: Annotated[frozenset[str], readers.listed_names] = frozenset()
     partitions: Annotated[frozenset[str], readers.listed_names] = frozenset()
     arrays: Literal["summary", "tasks"] = "summary"
     every_event: bool = True
     log_lines: Annotated[int, _log_lines] = 0
+    max_messages: Annotated[tuple[Rate, ...], _max_messages] | None = None
     is_named: Annotated[bool, NOT_A_KEY] = True  # False if `name` only gives its place in the file
 
     def __repr__(self) -> str:
@@ -125,6 +201,15 @@ class NotifyRule(Struct, frozen=True):
             return list(dict.fromkeys(_BETWEEN_ADDRESSES.split(self.apprise)))
         return [self.webhook or shlex.join(self.command)]
 
+    def filter(self) -> Filter:
+        return Filter(**{key: tuple(sorted(getattr(self, key))) for key in _FILTER_KEYS})  # type: ignore[arg-type]
+
+    def limits(self, is_for_each_owner: bool) -> tuple[Rate, ...]:
+        """How many messages one recipient may get. By default only people are spared, not programs."""
+        if self.max_messages is not None:
+            return self.max_messages
+        return _MAIL_TO_AN_OWNER if self.apprise and is_for_each_owner else ()
+
     def check(self) -> None:
         """Raises ValueError if keys that are each right do not go together."""
         if sum(map(bool, (self.webhook, self.apprise, self.command))) != 1:
@@ -135,7 +220,7 @@ class NotifyRule(Struct, frozen=True):
             raise ValueError("headers: only a webhook takes them")
         if self.causes and self.causes <= self.except_causes:
             raise ValueError("except_causes: it leaves none of causes, so the rule would never fire")
-        notify_filters.check_reasons(self.reasons, self.kinds, self.states)
+        _check_reasons(self.reasons, self.kinds, self.states)
         for address in () if self.command else self.addresses():
             _check_placeholder("webhook" if self.webhook else "apprise", address)
 

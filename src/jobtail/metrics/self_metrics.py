@@ -2,7 +2,6 @@
 
 from prometheus_client import (
     CollectorRegistry,
-    Counter,
     Gauge,
     Info,
     ProcessCollector,
@@ -30,12 +29,6 @@ class SelfMetrics:
             "jobtail_config_last_reload_successful", "0 if the last reload was refused.", registry=registry
         )
         self.config_loaded.set(1)
-        self.notifications = Counter(
-            "jobtail_notifications",
-            "Attempts to send, since the start.",
-            ["rule", "outcome"],
-            registry=registry,
-        )
 
     def render(self) -> bytes:
         return generate_latest(self.registry)

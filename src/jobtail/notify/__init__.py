@@ -1,14 +1,13 @@
 """Notifications without Prometheus.
 
-    stored events ──> Outbox ──> Courier ──> Channel ──> webhook, command, Apprise
-                      a rule     a recipient
+    stored events ──> outbox ──> backlogs ──> message ──> channel
+                      a rule     a recipient each         webhook, command or Apprise
 
-The stored events are the queue. A rule's Outbox reads each new one once, and notes for whom it is. A
-recipient is one address, or one owner at an address with {user} in it. Each has a Courier, which folds
-what is waiting into a message and retries it, so no recipient waits for another or gets a repeat through
-another's fault. All that is stored is the rule's Place: ranges of event ids, never a message's text.
+The stored events are the queue. A rule's outbox reads each new one once, moves its cursor past it, and
+notes it in the backlog of each recipient that it is for. A recipient is one address, or one owner at an
+address with {user} in it. Each has a task of its own, which folds what is waiting into a batch and sends
+it until it is taken. So no recipient waits for another, or gets a repeat through another's fault.
+
+Cursors and backlogs hold ranges of event ids, never a message's text. Each is a row of the store, and
+only the rows that have changed are written.
 """
-
-from jobtail.notify.outbox import Outbox
-
-__all__ = ["Outbox"]

@@ -1,58 +1,183 @@
-"""All the rules at work. This is all that the daemon knows of notifications."""
+"""All the rules at work, and which stored cursor is whose when the configuration has changed.
 
-from collections.abc import Callable, Sequence
+A cursor is stored under its rule's name. An unnamed rule's name is only its position, which shifts when a
+rule above it comes or goes. So such a rule is known by its addresses and its filters instead.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 
+import structlog
+from msgspec import Raw, structs
+from prometheus_client import CollectorRegistry
+
+from jobtail.api.view import View
 from jobtail.config import NotifyRule
-from jobtail.intake.gate import Gate
-from jobtail.intake.pipeline import Pipeline
-from jobtail.notify.hand_over import hand_over
-from jobtail.notify.metrics import DeliveryMetrics
-from jobtail.notify.outbox import Outbox
-from jobtail.notify.stored_places import load_places, save_places
+from jobtail.notify.backlog import BACKLOG_SPACE, CURSOR_SPACE, Backlog, Cursor, Progress, Selection
+from jobtail.notify.channels import fingerprints, is_for_each_owner, open_channels
+from jobtail.notify.outbox import DeliveryMetrics, Outbox, SaveRows, as_row
+from jobtail.notify.reading import Reader
 from jobtail.threads import Tasks
+
+log = structlog.get_logger()
 
 
 class Notifier:
+    """All that the daemon knows of notifications. With `runs_once`, only `deliver_due` sends anything."""
+
     def __init__(
         self,
-        gate: Gate[Pipeline],
         state_dir: Path,
-        metrics: DeliveryMetrics,
+        save_rows: SaveRows,
+        registry: CollectorRegistry,
         on_crash: Callable[[BaseException], None],
+        runs_once: bool = False,
     ) -> None:
-        self._gate, self._state_dir, self._metrics = gate, state_dir, metrics
+        self._state_dir, self._save_rows, self._runs_once = state_dir, save_rows, runs_once
+        self._metrics, self._tasks = DeliveryMetrics(registry), Tasks(on_crash)
         self._outboxes: dict[NotifyRule, Outbox] = {}
-        self._tasks = Tasks(on_crash)
 
     @property
     def done_up_to(self) -> int | None:
         """Events after this id are yet to be delivered. None if there is no rule."""
-        return min((outbox.done_up_to for outbox in self._outboxes.values()), default=None)
+        return min((outbox.progress.done_up_to for outbox in self._outboxes.values()), default=None)
 
     def wake(self) -> None:
         """Call it on the event loop, whenever events have been committed."""
         for outbox in self._outboxes.values():
             outbox.wake.set()
 
+    async def deliver_due(self) -> None:
+        await asyncio.gather(*(outbox.deliver_due() for outbox in self._outboxes.values()))
+
     async def apply(self, rules: Sequence[NotifyRule]) -> None:
         """Starts and stops only what differs. Raises ConfigError before it has changed anything."""
-        added = {
-            rule: Outbox(rule, self._gate, self._state_dir, self._metrics)
-            for rule in rules
-            if rule not in self._outboxes
-        }
-        removed = self._outboxes.keys() - set(rules)
-        await self._tasks.cancel(removed)
-        if changes := hand_over(await self._gate.call(load_places), rules, self._metrics):
-            await self._gate.call(save_places, changes)
-        for rule, outbox in added.items():
-            await outbox.open()
-            self._outboxes[rule] = outbox
-            self._tasks.start(rule, outbox.run())
+        added = {rule: open_channels(rule) for rule in rules if rule not in self._outboxes}
+        removed = [rule for rule in self._outboxes if rule not in rules]
+        await self._stop(removed)
+        reader = Reader("notify", self._state_dir)
+        try:
+            stored, present = await reader.call(_load)
+        finally:
+            await reader.close()
+        for rule in self._outboxes.keys() - removed:
+            del stored[rule.name]
+        rows: dict[tuple[str, str], Raw | None] = dict.fromkeys(_rows(stored))
+        inherited = self._hand_over(stored, list(added), present)
+        progress = {rule.name: self._adapt(inherited.get(rule), rule, present) for rule in added}
+        if rows := rows | _rows(progress):
+            await self._save_rows(rows)
         for rule in removed:  # only now, so that what a changed rule has yet to send is never pruned
             del self._outboxes[rule]
+        for rule, channels in added.items():
+            self._metrics.start_at_zero(rule.name)
+            reader = Reader(f"notify {rule.name}", self._state_dir)
+            outbox = Outbox(rule, channels, progress[rule.name], reader, self._save_rows, self._metrics)
+            self._outboxes[rule] = outbox
+            if not self._runs_once:
+                self._tasks.start(rule, outbox.run())
 
     async def close(self) -> None:
-        """Places are saved until it returns."""
-        await self._tasks.cancel_all()
+        """Rows are saved until it returns."""
+        await self._stop(list(self._outboxes))
+
+    async def _stop(self, rules: list[NotifyRule]) -> None:
+        await self._tasks.cancel(rules)
+        await asyncio.gather(*(self._outboxes[rule].close() for rule in rules))
+
+    def _hand_over(
+        self, stored: Mapping[str, Progress], rules: list[NotifyRule], present: int
+    ) -> dict[NotifyRule, Progress]:
+        unclaimed, inherited = dict(stored), dict[NotifyRule, Progress]()
+        likeness = [
+            (rank, rule, name)
+            for rule in rules
+            for name, progress in stored.items()
+            if (rank := _likeness(rule, name, progress.cursor))
+        ]
+        for _, rule, name in sorted(likeness, key=lambda match: match[0]):
+            if rule not in inherited and name in unclaimed:
+                inherited[rule] = unclaimed.pop(name)
+
+        # A cursor with no addresses says nothing of its rule but the name.
+        names = [name for name, progress in unclaimed.items() if not progress.cursor.addresses]
+        heirs = [rule for rule in rules if rule not in inherited]
+        if names and heirs:
+            in_order = [unclaimed.pop(name) for name in sorted(names, key=lambda name: (len(name), name))]
+            has_order = len(names) == 1 or not any(progress.cursor.is_named for progress in in_order)
+            if len(heirs) != len(names) or not has_order:  # a repeat is better than a loss
+                earliest = min(in_order, key=lambda progress: progress.done_up_to)
+                in_order = [deepcopy(earliest) for _ in heirs]
+                log.warning("notification_rules_unmatched", effect="each rule is sent what any had waiting")
+            inherited.update(zip(heirs, in_order, strict=True))
+
+        for name, progress in unclaimed.items():
+            left = sum(backlog.events_left() for backlog in progress.backlogs.values())
+            self._metrics.drop(name, left, "rule_changed", "the rule was removed")
+            if not progress.cursor.addresses:
+                cause = "the rule was removed before it had read them, and may have wanted some"
+                self._metrics.drop(name, present - progress.done_up_to, "rule_changed", cause)
+        return inherited
+
+    def _adapt(self, old: Progress | None, rule: NotifyRule, present: int) -> Progress:
+        """A new rule starts at the present. What waited for a replaced address goes to the new one."""
+        new = Progress(Cursor(present, Selection.of(rule), fingerprints(rule), rule.is_named))
+        if old is None:
+            return new
+        successors = _successors(old.cursor.addresses, new.cursor.addresses)
+        for backlog in old.backlogs.values():
+            if not successors.get(backlog.address):
+                cause = "the address was removed"
+                self._metrics.drop(rule.name, backlog.events_left(), "rule_changed", cause)
+            for address in successors.get(backlog.address, ()):
+                moved = structs.replace(deepcopy(backlog), rule=rule.name, address=address)
+                new.backlogs[moved.key] = moved
+        new.cursor.read_up_to, former = old.cursor.read_up_to, old.cursor.former
+        if old.cursor.selection != new.cursor.selection:
+            former = [*former, (present, old.cursor.selection)]
+        new.cursor.former = [(until, selection) for until, selection in former if until > new.done_up_to]
+        return new
+
+
+def _load(view: View) -> tuple[dict[str, Progress], int]:
+    """Each rule's rows, by its name, and the last event's id."""
+    stored = {name: Progress(cursor) for name, cursor in view.space(CURSOR_SPACE, Cursor).items()}
+    for key, backlog in view.space(BACKLOG_SPACE, Backlog).items():
+        stored[backlog.rule].backlogs[key] = backlog
+    return stored, view.last_event_id()
+
+
+def _rows(rules: Mapping[str, Progress]) -> dict[tuple[str, str], Raw | None]:
+    rows = {(CURSOR_SPACE, name): as_row(progress.cursor) for name, progress in rules.items()}
+    for progress in rules.values():
+        rows |= {(BACKLOG_SPACE, key): as_row(backlog) for key, backlog in progress.backlogs.items()}
+    return rows
+
+
+def _likeness(rule: NotifyRule, name: str, cursor: Cursor) -> int | None:
+    """How surely a cursor that is stored under this name is the rule's. 1 is the surest."""
+    same_name, addresses = name == rule.name, fingerprints(rule)
+    same_addresses, same_filters = cursor.addresses == addresses, cursor.selection == Selection.of(rule)
+    signs = (
+        same_name and rule.is_named,
+        same_name and same_addresses and same_filters,
+        same_addresses and same_filters,
+        not cursor.is_named and not set(cursor.addresses).isdisjoint(addresses),
+        same_name and same_filters,  # a corrected address
+    )
+    return signs.index(True) + 1 if any(signs) else None
+
+
+def _successors(old: list[str], new: list[str]) -> dict[str, list[str]]:
+    """Where each address's backlogs go. The empty address stands for all that are not for each owner."""
+    successors = {address: [address] for address in new}
+    successors[""] = [address for address in new if not is_for_each_owner(address)]
+    added = [address for address in new if address not in old]
+    for address in old:
+        alike = [other for other in added if is_for_each_owner(other) == is_for_each_owner(address)]
+        if address not in successors and alike:
+            successors[address] = alike[:1]
+            added.remove(alike[0])
+    return successors

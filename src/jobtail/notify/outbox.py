@@ -1,191 +1,423 @@
-"""One rule at work: it reads each new event once, and notes it in the backlog of each recipient it is for."""
+"""One rule at work: it notes each new event in backlogs, and delivers each backlog in a task of its own."""
 
 import asyncio
 import time
-from contextlib import closing
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from typing import Literal, TypeAlias, get_args
 
 import structlog
-from msgspec import structs
+from msgspec import Raw, msgpack
 from prometheus_client import CollectorRegistry, Counter
 
+from jobtail.api.view import View
 from jobtail.config import NotifyRule
-from jobtail.intake.gate import Gate
-from jobtail.intake.pipeline import Pipeline
 from jobtail.model.errors import StoreError
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter
-from jobtail.notify.channels import fingerprints, is_for_each_owner, open_channels
-from jobtail.notify.courier import STORE_RETRY_SECONDS, Courier, Depot
-from jobtail.notify.folding import form_batch
-from jobtail.notify.metrics import DeliveryMetrics
-from jobtail.notify.place import Backlog, HeldArray, Place, Span, array_key
-from jobtail.notify.reading import StoreThread
-from jobtail.notify.selection import Chooser, FormerSelection, Selection, owner_of
-from jobtail.notify.stored_places import load_places, save_places
-from jobtail.store import StoreReader
+from jobtail.model.viewer import Viewer
+from jobtail.notify.backlog import (
+    BACKLOG_SPACE,
+    CURSOR_SPACE,
+    Backlog,
+    Batch,
+    HeldArray,
+    Progress,
+    Span,
+    array_key,
+    owner_of,
+)
+from jobtail.notify.channels import Channel, DeliveryError, is_for_each_owner
+from jobtail.notify.message import Message, Parts, smaller_size
+from jobtail.notify.reading import Reader, events_of, occasion_for
+from jobtail.notify.summary import Summary, summarise, with_log_lines
 
+DropReason: TypeAlias = Literal["max_age", "refused", "pruned", "rule_changed"]
+# Commits rows, by space and key, in one transaction. None deletes a row.
+SaveRows: TypeAlias = Callable[[Mapping[tuple[str, str], Raw | None]], Awaitable[None]]
+
+_STORE_RETRY_SECONDS = 10
+_FIRST_RETRY, _LONGEST_RETRY = 1, 300
+_FLOOD_EVENTS, _FLOOD_PAUSE, _LONGEST_FLOOD = 100, 3, 120
+_ARRAY_RECHECK_SECONDS = 600
+_SENDS_AT_ONCE, _SLOW_SEND_SECONDS = 8, 1
+_STOP_GRACE_SECONDS = 1
 log = structlog.get_logger()
 
 
+class DeliveryMetrics:
+    """All rules share one instance."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self.attempts = Counter(
+            "jobtail_notifications",
+            "Attempts to send, since the start.",
+            ["rule", "outcome"],
+            registry=registry,
+        )
+        self._dropped = Counter(
+            "jobtail_notification_events_dropped",
+            "Events that a rule gave up on, since the start.",
+            ["rule", "reason"],
+            registry=registry,
+        )
+
+    def start_at_zero(self, rule: str) -> None:
+        """A series that is born at 1 shows no increase."""
+        for outcome in ("sent", "failed"):
+            self.attempts.labels(rule, outcome)
+        for reason in get_args(DropReason):
+            self._dropped.labels(rule, reason)
+
+    def drop(self, rule: str, events: int, reason: DropReason, cause: str, **recipient: object) -> None:
+        if events > 0:
+            self._dropped.labels(rule, reason).inc(events)
+            log.error("notification_dropped", rule=rule, **recipient, events=events, cause=cause)
+
+
 class Outbox:
-    """Call `open`, then `run`, and set `wake` whenever events have been committed."""
+    """Either `run` it, and set `wake` whenever events have been committed, or call `deliver_due`."""
 
     def __init__(
-        self, rule: NotifyRule, intake: Gate[Pipeline], state_dir: Path, attempts: Counter | DeliveryMetrics
+        self,
+        rule: NotifyRule,
+        channels: dict[str, Channel],
+        progress: Progress,
+        reader: Reader,
+        save_rows: SaveRows,
+        metrics: DeliveryMetrics,
     ) -> None:
-        """A bare counter is told only of tries, by rule and outcome. Raises ConfigError for a bad address."""
-        self.rule = rule
-        self.wake = asyncio.Event()
-        self._channels = dict(zip(fingerprints(rule), open_channels(rule), strict=True))
-        self._gate, self._state_dir = intake, state_dir
-        self._metrics = (
-            DeliveryMetrics(attempts, CollectorRegistry()) if isinstance(attempts, Counter) else attempts
-        )
-        self._chooser = Chooser(Selection.of(rule))
-        self._read_up_to = 0
-        self._backlogs: dict[tuple[str, str | None], Backlog] = {}  # by address and owner
-        self._couriers: dict[tuple[str, str | None], Courier] = {}
+        self.rule, self.channels, self.progress, self.reader = rule, channels, progress, reader
+        self.metrics, self.cursor, self.wake = metrics, progress.cursor, asyncio.Event()
+        self.slots = asyncio.Semaphore(_SENDS_AT_ONCE)
+        self.is_closing = False
+        self._save_rows = save_rows
+        self._recipients = {key: _Recipient(self, backlog) for key, backlog in progress.backlogs.items()}
+        self._unstarted = list(self._recipients.values())
+        self._tasks: dict[asyncio.Task[None], _Recipient] = {}
+        self._failed: asyncio.Task[None] | None = None
+        self._unsaved: set[str] = set()  # keys of backlogs
+        self._saved_up_to = self.cursor.read_up_to
         self._reading, self._saving = asyncio.Lock(), asyncio.Lock()
-        self._is_saved = False
-
-    @property
-    def done_up_to(self) -> int:
-        """The rule needs no event up to this id any more."""
-        needed = (span.after for backlog in self._backlogs.values() for span in backlog.spans())
-        return min(needed, default=self._read_up_to)
-
-    async def open(self) -> None:
-        """A new rule starts at the present."""
-        self._metrics.start_at_zero(self.rule.name)
-        self._store = StoreThread(f"notify {self.rule.name}", self._state_dir)
-        present = await self._store.call(StoreReader.last_event_id)
-        stored = (await self._gate.call(load_places)).get(self.rule.name)
-        place = stored.copy() if stored else Place(present, chooser=self._chooser)
-        self._read_up_to = place.read_up_to
-        self._take_backlogs(place)
-        selection = self._chooser.current
-        before = place.chooser or Chooser(structs.replace(selection, arrays="tasks"))
-        former = before.former
-        if before.current != selection:
-            former += (FormerSelection(present, before.current),)
-        self._chooser = Chooser(selection, tuple(old for old in former if old.until > self.done_up_to))
-        if place.sending_up_to:  # the receiver may have it already, so it must keep its id
-            await self._read_new_events(place.sending_up_to)
-            for backlog in self._backlogs.values():
-                form_batch(backlog, {}, self.rule.name, time.time())
-        await self._save()
-
-    def _take_backlogs(self, place: Place) -> None:
-        """What was waiting for an address that has been replaced goes to the new one."""
-        added = [address for address in self._channels if address not in place.addresses]
-        successors = {address: address for address in self._channels}
-        for old in place.addresses:
-            alike = (new for new in added if is_for_each_owner(new) == is_for_each_owner(old))
-            if old not in successors and (new := next(alike, None)):
-                successors[old] = new
-                added.remove(new)
-        for backlog in place.backlogs:
-            if backlog.address in successors:
-                backlog.address = successors[backlog.address]
-                self._backlogs[backlog.address, backlog.owner] = backlog
-            elif left := backlog.events_left():
-                self._metrics.give_up(self.rule.name, left, "rule_changed", "the address was removed")
-
-    async def _save(self) -> None:
-        """Callers that queue up behind one write share the next."""
-        self._is_saved = False
-        async with self._saving:
-            if self._is_saved:
-                return
-            self._is_saved = True
-            backlogs = [backlog for backlog in self._backlogs.values() if not backlog.is_empty()]
-            addresses = list(self._channels)
-            place = Place(self._read_up_to, None, self._chooser, addresses, backlogs, self.rule.is_named)
-            await self._gate.call(save_places, {self.rule.name: place.copy()})
 
     async def run(self) -> None:
-        depot = Depot(self.rule, self._chooser, self._store, self._metrics, self._save, self._read_new_events)
-        tasks: dict[Courier, asyncio.Task[None]] = {}
-        with closing(self._store):
+        while True:
+            self.wake.clear()
+            if self._failed:
+                self._failed.result()
             try:
-                while True:
-                    self.wake.clear()
-                    await self._catch_up()
-                    for key in self._backlogs.keys() - self._couriers.keys():
-                        courier = self._couriers[key] = self._new_courier(depot, self._backlogs[key])
-                        tasks[courier] = asyncio.create_task(courier.run())
-                        tasks[courier].add_done_callback(lambda _: self.wake.set())
-                    for courier, task in list(tasks.items()):
-                        if task.done():
-                            tasks.pop(courier).result()
-                            self._dismiss(courier.backlog)
-                    await self.wake.wait()
-            finally:
-                await asyncio.gather(*(courier.stop(task) for courier, task in tasks.items()))
+                await self.read_new_events()
+            except StoreError as error:
+                log.warning("notification_delayed", rule=self.rule.name, error=str(error))
+                asyncio.get_running_loop().call_later(_STORE_RETRY_SECONDS, self.wake.set)
+            while self._unstarted:
+                recipient = self._unstarted.pop()
+                task = asyncio.create_task(recipient.run())
+                self._tasks[task] = recipient
+                task.add_done_callback(self._ended)
+                await asyncio.sleep(0)  # thousands at once would hold up a scrape
+            await self.wake.wait()
 
-    def _new_courier(self, depot: Depot, backlog: Backlog) -> Courier:
-        recipient: dict[str, object] = {"user": backlog.owner} if backlog.owner else {}
-        if len(self._channels) > 1:
-            recipient["address_number"] = list(self._channels).index(backlog.address) + 1
-        return Courier(depot, self._channels[backlog.address], backlog, recipient)
-
-    def _dismiss(self, backlog: Backlog) -> None:
-        del self._couriers[backlog.address, backlog.owner]
-        if backlog.is_empty():
-            del self._backlogs[backlog.address, backlog.owner]
-        else:  # more came just as its courier finished
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        del self._tasks[task]
+        if not task.cancelled() and task.exception():
+            self._failed = task
             self.wake.set()
 
-    async def _catch_up(self) -> None:
-        try:
-            await self._read_new_events()
-        except StoreError as error:
-            log.warning("notification_delayed", rule=self.rule.name, error=str(error))
-            asyncio.get_running_loop().call_later(STORE_RETRY_SECONDS, self.wake.set)
+    async def deliver_due(self) -> None:
+        """One attempt for each recipient, with no wait. What is left stays in the store."""
+        await self.read_new_events()
+        await asyncio.gather(*(recipient.deliver_due() for recipient in self._recipients.values()))
 
-    async def _read_new_events(self, until: int | None = None) -> None:
+    async def close(self) -> None:
+        """A send under way may finish, as the receiver would otherwise get it again."""
+        self.is_closing = True
+        for task, recipient in self._tasks.items():
+            if not recipient.is_sending:
+                task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_STOP_GRACE_SECONDS)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        with suppress(StoreError):
+            await self.save()
+        await self.reader.close()
+
+    def forget(self, backlog: Backlog) -> None:
+        del self._recipients[backlog.key], self.progress.backlogs[backlog.key]
+        self._unsaved.add(backlog.key)
+
+    async def save(self, *changed: Backlog) -> None:
+        """Writes the cursor and the changed backlogs. Callers that queue behind one write share the next."""
+        self._unsaved.update(backlog.key for backlog in changed)
+        async with self._saving:
+            keys, read_up_to = set(self._unsaved), self.cursor.read_up_to
+            if not keys and read_up_to == self._saved_up_to:
+                return
+            self._unsaved.clear()
+            rows = {(BACKLOG_SPACE, key): as_row(self.progress.backlogs.get(key)) for key in keys}
+            try:
+                await self._save_rows(rows | {(CURSOR_SPACE, self.rule.name): as_row(self.cursor)})
+            except BaseException:
+                self._unsaved |= keys
+                raise
+            self._saved_up_to = read_up_to
+
+    async def read_new_events(self) -> None:
+        cursor = self.cursor
         async with self._reading:
-            start = self._read_up_to
-            until = until or await self._store.call(StoreReader.last_event_id)
-            while self._read_up_to < until:
+            until = await self.reader.call(View.last_event_id)
+            if cursor.read_up_to >= until:
+                return
+            while cursor.read_up_to < until:
                 now = time.time()
-                events, wanted = await self._store.call(self._next_page, until, now)
+                events, wanted = await self.reader.call(self._next_page, now)
                 reached = events[-1]["id"] if events else until
-                if unread := reached - self._read_up_to - len(events):
-                    cause = "pruned before the rule could read them; raise retention.max_size"
-                    self._metrics.give_up(self.rule.name, unread, "pruned", cause)
+                cause = "pruned before the rule could read them; raise retention.max_size"
+                self.metrics.drop(self.rule.name, reached - cursor.read_up_to - len(events), "pruned", cause)
                 for event in wanted:
-                    self._note(event, now)
-                self._read_up_to = reached
-                arrays = {array_key(event) for event in events if "array_job_id" in event}
-                for courier in self._couriers.values():
-                    courier.look_again(arrays)
-        if self._read_up_to > start:
-            self.wake.set()  # there may be work for a new courier
-            await self._save()
+                    for key, blank in self._backlogs_for(owner_of(event)).items():
+                        self._recipient(key, blank).note(event, now)
+                cursor.read_up_to = reached
+                self._note_changed_arrays(events)
+        self.wake.set()  # there may be new recipients to start
+        await self.save()
 
-    def _next_page(
-        self, store: StoreReader, until: int, now: float
-    ) -> tuple[list[StoredEvent], list[StoredEvent]]:
+    def _next_page(self, view: View, now: float) -> tuple[list[StoredEvent], list[StoredEvent]]:
         """The next events, and those of them that the rule wants."""
-        events = [event for event in store.page(Filter(), self._read_up_to)[0] if event["id"] <= until]
-        return events, [event for event in events if self._chooser.wants(event, now)]
+        events = view.events(Filter(), self.cursor.read_up_to)
+        return events, [event for event in events if self.cursor.wants(event, now)]
 
-    def _note(self, event: StoredEvent, now: float) -> None:
-        for address in self._channels:
-            owner = owner_of(event) if is_for_each_owner(address) else None
-            if is_for_each_owner(address) and owner is None:
-                continue  # a node's or a source's
-            if (address, owner) not in self._backlogs:
-                self._backlogs[address, owner] = Backlog(address, owner, Span())
-            backlog = self._backlogs[address, owner]
-            if not self._chooser.holds_back(event):
-                backlog.waiting.add(event["id"])
-                continue
-            if (key := array_key(event)) not in backlog.arrays:
-                backlog.arrays[key] = HeldArray(event["cluster"], event["array_job_id"], Span(), now)
-            held = backlog.arrays[key]
-            if not held.span.count:
-                held.held_at = now
-            held.span.add(event["id"])
+    def _backlogs_for(self, owner: str | None) -> dict[str, Backlog]:
+        """An empty one for each recipient of an owner's events. Those of nodes and sources have no owner."""
+        backlogs = (
+            Backlog(self.rule.name, address, owner if is_for_each_owner(address) else None)
+            for address in self.channels
+            if owner or not is_for_each_owner(address)
+        )
+        return {backlog.key: backlog for backlog in backlogs}
+
+    def _recipient(self, key: str, blank: Backlog) -> "_Recipient":
+        if key not in self._recipients:
+            self.progress.backlogs[key], self._recipients[key] = blank, _Recipient(self, blank)
+            self._unstarted.append(self._recipients[key])
+        self._unsaved.add(key)
+        return self._recipients[key]
+
+    def _note_changed_arrays(self, events: list[StoredEvent]) -> None:
+        """An event that the rule does not want may still be the end of an array."""
+        for owner, array in {(owner_of(one), array_key(one)) for one in events if "array_job_id" in one}:
+            for key in self._backlogs_for(owner):
+                if recipient := self._recipients.get(key):
+                    recipient.look_again(array)
+
+
+def as_row(value: object) -> Raw | None:
+    """Encoded at once, because the original goes on changing while the row is written."""
+    return None if value is None else Raw(msgpack.encode(value))
+
+
+class _Recipient:
+    """Waits for the fold, fixes a batch, and sends it until it is taken."""
+
+    def __init__(self, outbox: Outbox, backlog: Backlog) -> None:
+        self.is_sending = False
+        self._outbox, self._backlog, self._rule = outbox, backlog, outbox.rule
+        self._channel = outbox.channels[backlog.address]
+        self._limits = outbox.rule.limits(is_for_each_owner(backlog.address))
+        self._longest_limit = max((limit.seconds for limit in self._limits), default=0)
+        self._has_news = asyncio.Event()
+        self._changed_arrays = set(backlog.arrays)
+        self._log_fields: dict[str, object] = {"user": backlog.owner} if backlog.owner else {}
+        if len(outbox.channels) > 1:
+            self._log_fields["address_number"] = list(outbox.channels).index(backlog.address) + 1
+        self._log = log.bind(rule=outbox.rule.name, **self._log_fields)
+
+    def note(self, event: StoredEvent, now: float) -> None:
+        backlog, span = self._backlog, self._backlog.waiting
+        if self._outbox.cursor.holds_back(event):
+            blank = HeldArray(event["cluster"], event["array_job_id"], Span())
+            span = backlog.arrays.setdefault(array_key(event), blank).span
+        span.add(event["id"], now)
+        self._has_news.set()
+
+    def look_again(self, array: str) -> None:
+        if array in self._backlog.arrays:
+            self._changed_arrays.add(array)
+            self._has_news.set()
+
+    async def run(self) -> None:
+        backlog = self._backlog
+        while not self._outbox.is_closing:
+            try:
+                if backlog.batch:
+                    await self._deliver(backlog.batch, may_wait=True)
+                elif backlog.waiting.count or self._changed_arrays:
+                    await self._wait_for_fold()
+                    await self._form_batch()
+                elif self._is_done():
+                    self._outbox.forget(backlog)
+                    await self._outbox.save()
+                    return
+                else:
+                    await self._wait_for_news()
+            except StoreError as error:
+                self._log.warning("notification_delayed", error=str(error))
+                await asyncio.sleep(_STORE_RETRY_SECONDS)
+
+    async def deliver_due(self) -> None:
+        backlog = self._backlog
+        if backlog.batch:
+            await self._deliver(backlog.batch, may_wait=False)
+        if not backlog.batch and backlog.allowed_at(self._limits) <= time.time():
+            await self._form_batch()
+            if backlog.batch:
+                await self._deliver(backlog.batch, may_wait=False)
+        if self._is_done():
+            self._outbox.forget(backlog)
+
+    def _is_done(self) -> bool:
+        backlog = self._backlog
+        return not (backlog.waiting.count or backlog.arrays or backlog.batch or self._recent_batch_times())
+
+    def _recent_batch_times(self) -> list[float]:
+        """A time in the future comes from a clock that has since been set back."""
+        now = time.time()
+        return [at for at in self._backlog.batch_times if 0 <= now - at < self._longest_limit]
+
+    async def _wait_for_news(self) -> None:
+        self._has_news.clear()
+        try:
+            async with asyncio.timeout(min(_ARRAY_RECHECK_SECONDS, self._rule.max_age)):
+                await self._has_news.wait()
+        except TimeoutError:
+            self._changed_arrays = set(self._backlog.arrays)
+
+    async def _wait_for_fold(self) -> None:
+        """A flood takes several commits to store, so the wait goes on while it lasts."""
+        backlog = self._backlog
+        backlog.batch_times = self._recent_batch_times()
+        await asyncio.sleep(max(self._rule.fold, backlog.allowed_at(self._limits) - time.time()))
+        counted, latest = 0, time.monotonic() + _LONGEST_FLOOD
+        while time.monotonic() < latest:
+            await self._outbox.read_new_events()
+            before, counted = counted, backlog.events_left()
+            if counted - before < _FLOOD_EVENTS:
+                return
+            await asyncio.sleep(_FLOOD_PAUSE)
+
+    async def _form_batch(self) -> None:
+        backlog, max_age, now = self._backlog, self._rule.max_age, time.time()
+        asked = {
+            key: held
+            for key, held in backlog.arrays.items()
+            if key in self._changed_arrays or now - held.span.noted_at > max_age
+        }
+        self._changed_arrays, occasions = set(), {}
+        if asked:
+            occasions = await self._outbox.reader.call(
+                lambda view: {key: occasion_for(view, held, max_age) for key, held in asked.items()}
+            )
+            await self._outbox.read_new_events()  # after the look, so that an ended array has all its events
+        # Events grow too old while they wait, but not for the time that max_messages can hold them.
+        backlog.waiting.noted_at = max(backlog.waiting.noted_at, now - self._longest_limit)
+        backlog.form_batch({key: occasion for key, occasion in occasions.items() if occasion}, now)
+        self._changed_arrays &= backlog.arrays.keys()
+        if backlog.batch:
+            backlog.batch_times = [*self._recent_batch_times(), now] if self._limits else []
+            await self._outbox.save(backlog)
+
+    async def _deliver(self, batch: Batch, may_wait: bool) -> None:
+        """Ends with each of the batch's events sent or counted as dropped, unless it would have to wait."""
+        backlog, reader = self._backlog, self._outbox.reader
+        summary, events = await reader.call(self._summarise, batch)
+        parts = Parts(batch, events, await with_log_lines(summary, self._rule.log_lines, backlog.owner))
+        pause: float = _FIRST_RETRY
+        while backlog.batch:
+            message = await reader.call(lambda _: parts.next())
+            time_left = batch.formed_at + self._rule.max_age - time.time()
+            if not message.events and not (batch.part == 1 and batch.arrays):
+                break
+            if time_left <= 0:
+                self._drop(batch, max(batch.left, summary.events), "max_age", "older than max_age")
+                break
+            if error := await self._attempt(batch, message, summary.events):
+                wait = min(max(pause, error.retry_after or 0), time_left)
+                self._log.warning("notification_failed", error=str(error), retry_in_seconds=round(wait))
+                if not may_wait or self._outbox.is_closing:
+                    return
+                await asyncio.sleep(wait)
+            pause = min(pause * 2, _LONGEST_RETRY) if error else _FIRST_RETRY
+        if batch.left > 0:
+            await self._account_for_missing(batch)
+        if backlog.batch:
+            backlog.batch = None
+            await self._outbox.save(backlog)
+
+    def _summarise(self, view: View, batch: Batch) -> tuple[Summary, Iterator[StoredEvent]]:
+        """Also gives the events afresh, for the parts. An owner is told nothing of others' jobs."""
+        owner, cursor = self._backlog.owner, self._outbox.cursor
+        summary = Summary(batch.title, "", 0, [])
+        if batch.part == 1:
+            viewer = Viewer(owner, sees_nodes=True, sees_reservations=True) if owner else view.viewer
+            events = events_of(view, batch, owner, cursor)
+            summary = summarise(self._outbox.reader.view(viewer, batch.formed_at), batch, events)
+            batch.title = summary.title
+            if batch.id_suffix is None:
+                batch.id_suffix = f"-{summary.digest}"
+        return summary, events_of(view, batch, owner, cursor)
+
+    async def _attempt(self, batch: Batch, message: Message, found: int) -> DeliveryError | None:
+        """Moves the batch on, unless it gives an error that is worth another attempt."""
+        attempts = self._outbox.metrics.attempts
+        in_parts = self._channel.carries_events and self._rule.every_event
+        carried = len(message.events) if in_parts else found
+        try:
+            await self._send(message)
+        except DeliveryError as error:
+            attempts.labels(self._rule.name, "failed").inc()
+            if not error.is_lasting:
+                return error
+            if error.is_too_large and (half := smaller_size(message, batch.part_bytes)):
+                self._log.warning("notification_failed", error=str(error), retry_with_bytes=half)
+                batch.part_bytes = half
+                return None
+            self._drop(batch, carried, "refused", str(error))
+        else:
+            attempts.labels(self._rule.name, "sent").inc()
+            self._log.info("notification_sent", events=carried)
+            batch.left -= carried
+        if in_parts and message.more:
+            batch.sent_up_to, batch.part = message.events[-1]["id"], batch.part + 1
+        else:
+            self._backlog.batch = None
+        await self._outbox.save(self._backlog)
+        return None
+
+    async def _send(self, message: Message) -> None:
+        """Only a few sends start at once. A slow one gives up its slot, so that it delays no other."""
+        await self._outbox.slots.acquire()
+        with ExitStack() as slot:
+            slot.callback(self._outbox.slots.release)
+            if self._outbox.is_closing:
+                raise asyncio.CancelledError
+            slot.callback(asyncio.get_running_loop().call_later(_SLOW_SEND_SECONDS, slot.close).cancel)
+            self.is_sending = True
+            try:
+                await self._channel.send(message, self._backlog.owner)
+            finally:
+                self.is_sending = False
+
+    async def _account_for_missing(self, batch: Batch) -> None:
+        oldest = min(span.after for span in batch.spans()) + 1
+        if await self._outbox.reader.call(View.first_event_id) > oldest:
+            self._drop(batch, batch.left, "pruned", "pruned before they were sent; raise retention.max_size")
+        elif any(until >= oldest for until, _ in self._outbox.cursor.former):
+            self._drop(batch, batch.left, "rule_changed", "the rule no longer wants them")
+        else:
+            self._drop(batch, batch.left, "max_age", "older than max_age")
+
+    def _drop(self, batch: Batch, events: int, reason: DropReason, cause: str) -> None:
+        self._outbox.metrics.drop(self._rule.name, events, reason, cause, **self._log_fields)
+        batch.left -= events

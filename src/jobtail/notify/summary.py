@@ -4,27 +4,36 @@ Events that are alike form a group, of which the first few are shown. Rare group
 cancellations last, so that one failure in a flood is at the top. Jobs and arrays get `why`'s explanation.
 """
 
+import asyncio
+import os
+import pwd
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from hashlib import sha256
 from itertools import islice
 
-from msgspec import Struct
+import structlog
+from msgspec import Struct, json
 
+from jobtail.api.question import ask
+from jobtail.api.view import View
+from jobtail.api.why import WhyRequest
+from jobtail.job_logs import read_log_tail
+from jobtail.model.errors import JobtailError, StoreError
 from jobtail.model.events import StoredEvent
+from jobtail.model.filter import Filter
 from jobtail.model.records import Job
 from jobtail.model.text import clip, printable
-from jobtail.notify.lookups import explanation_of
-from jobtail.notify.message import defuse
-from jobtail.notify.place import Batch, Occasion, array_key
-from jobtail.notify.selection import is_end, owner_of
-from jobtail.notify.task_failures import OUTCOMES, TaskFailures, manager_key
-from jobtail.store import StoreReader
+from jobtail.notify.backlog import Batch, Occasion, array_key, is_end, owner_of
+from jobtail.threads import in_own_thread
 from jobtail.words import events as wording
+from jobtail.words.manager_events import manager_name
 
 _LINES_SHOWN = 20
 _JOBS_EXPLAINED = 5
 _ARRAYS_EXPLAINED = 5
-_LOGS_SHOWN = 3
+_LOGS_SHOWN, _LOG_SECONDS = 3, 5
 _TITLE_COLUMNS, _LINE_COLUMNS = 120, 5_000
 _OCCASIONS: dict[Occasion, str] = {
     "ended": "ended",
@@ -32,6 +41,18 @@ _OCCASIONS: dict[Occasion, str] = {
     "running": "is still running",
 }
 _EARLY_WORD = "Every task that has ended so far has failed. `scancel {id}` stops the rest."
+# The first two come from a manager's log, one for each task. The others are counts from its status.
+_TASK_OUTCOMES = {
+    "task_exited": "failed",
+    "task_retried": "retried",
+    "tasks_failed": "failed",
+    "tasks_exhausted": "out of resources",
+}
+_WAYS_SHOWN, _TASKS_SHOWN = 6, 5
+# What chat services would take for a mention, a link, a tag or a code block.
+_ACTIVE_TEXT = re.compile(r"[@<`]|\](?=\()|:(?=//)")
+
+log = structlog.get_logger()
 
 
 class Summary(Struct):
@@ -39,38 +60,40 @@ class Summary(Struct):
     text: str
     events: int
     logs_of: list[Job]  # those whose logs are worth adding
+    digest: str = ""  # of the events
 
 
 class _Group(Struct):
     first: list[StoredEvent]
     events: int = 0
-    tasks: TaskFailures | None = None  # if they are the failures of one manager's tasks
+    tasks: "TaskFailures | None" = None  # if they are the failures of one manager's tasks
 
     def add(self, event: StoredEvent) -> None:
         self.events += 1
         if self.events <= _LINES_SHOWN:
             self.first.append(event)
-        if event["kind"] in OUTCOMES:
+        if event["kind"] in _TASK_OUTCOMES:
             self.tasks = self.tasks or TaskFailures(event)
             self.tasks.add(event)
 
 
-def summarise(store: StoreReader, batch: Batch, events: Iterable[StoredEvent]) -> Summary:
+def summarise(view: View, batch: Batch, events: Iterable[StoredEvent]) -> Summary:
     occasions = {f"{held.job_id} {held.cluster}": occasion for held, occasion in batch.arrays}
     array_tallies: dict[str, Counter[str]] = {key: Counter() for key in occasions}
     tally: Counter[str] = Counter()
     groups: dict[Hashable, _Group] = {}
-    count = 0
+    count, digest = 0, sha256(json.encode([held for held, _ in batch.arrays if not held.span.count]))
     for event in events:
         count += 1
+        digest.update(json.encode(event))
         what = _outcome(event)
         tally[what] += event["count"]
         if "array_job_id" in event and array_key(event) in occasions and is_end(event):
             array_tallies[array_key(event)][what] += event["count"]
             continue
-        key = manager_key(event) if event["kind"] in OUTCOMES else _likeness(event)
+        key = _manager_key(event) if event["kind"] in _TASK_OUTCOMES else _likeness(event)
         groups.setdefault(key, _Group([])).add(event)
-    writer = _Writer(store, batch.formed_at)
+    writer = _Writer(view)
     writer.say_groups([group for group in groups.values() if not _is_cancellation(group)])
     writer.say_arrays(batch, array_tallies)
     writer.say_groups([group for group in groups.values() if _is_cancellation(group)])
@@ -85,20 +108,25 @@ def summarise(store: StoreReader, batch: Batch, events: Iterable[StoredEvent]) -
         (only,) = next(iter(groups.values())).first
         title = f"{wording.subject(only)} {wording.change(only)}"
     title = clip(f"jobtail: {title or f'{len(batch.arrays)} arrays ended'}", _TITLE_COLUMNS)
-    return Summary(defuse(title), "\n".join(writer.lines), count, writer.logs_of[:_LOGS_SHOWN])
+    text = "\n".join(writer.lines)
+    return Summary(defuse(title), text, count, writer.logs_of[:_LOGS_SHOWN], digest.hexdigest()[:8])
 
 
 def part_text(events: list[StoredEvent]) -> str:
-    """For a piece after the first."""
+    """For a part after the first."""
     tally: Counter[str] = Counter()
     for event in events:
         tally[_outcome(event)] += event["count"]
     return defuse(f"More events of the message before: {_counts(tally)}.")
 
 
+def defuse(text: str) -> str:
+    return _ACTIVE_TEXT.sub(lambda match: match[0] + "\N{ZERO WIDTH SPACE}", text)
+
+
 def _outcome(event: StoredEvent) -> str:
-    if event["kind"] in OUTCOMES:
-        return f"tasks {OUTCOMES[event['kind']]}"
+    if event["kind"] in _TASK_OUTCOMES:
+        return f"tasks {_TASK_OUTCOMES[event['kind']]}"
     is_change = event["kind"] in ("job_state_changed", "node_state_changed")
     return printable(event["to"] if is_change else event["kind"])
 
@@ -116,10 +144,10 @@ def _likeness(event: StoredEvent) -> Hashable:
 
 
 class _Writer:
-    def __init__(self, store: StoreReader, now: float) -> None:
+    def __init__(self, view: View) -> None:
         self.lines: list[str] = []
         self.logs_of: list[Job] = []
-        self._store, self._now = store, now
+        self._view = view
         self._explained: set[tuple[str, str]] = set()
 
     def say_groups(self, groups: list[_Group]) -> None:
@@ -168,14 +196,111 @@ class _Writer:
             self._explain(event["cluster"], job)
 
     def _explain(self, cluster: str, job: str) -> None:
-        if told := explanation_of(self._store, cluster, job, self._now):
-            # The list to rerun goes first, where a short message still has room for it.
-            advice = sorted(told.advice, key=lambda line: "--array=" not in line)
-            for line in (*told.lines, *advice):
-                self._say(line, indent="  ")
-            if told.log_of:
-                self.logs_of.append(told.log_of)
+        """What `jobtail why` says. A message must go without it, or one odd job would block all others."""
+        try:
+            why = ask(self._view, WhyRequest(Filter(cluster=cluster), name=job)).subjects[0].explanation
+        except StoreError:
+            raise
+        except JobtailError:  # it is no longer stored
+            return
+        except Exception as error:
+            log.warning("explanation_failed", job_id=job, error=repr(error))
+            return
+        # The list to rerun goes first, where a short message still has room for it.
+        for line in (*why.lines, *sorted(why.advice, key=lambda line: "--array=" not in line)):
+            self._say(line, indent="  ")
+        if why.log_of:
+            self.logs_of.append(why.log_of)
 
     def _say(self, line: str, indent: str = "") -> None:
         # A defused backtick would leave an invisible character in a command that people copy.
         self.lines.append(indent + defuse(clip(printable(line), _LINE_COLUMNS).replace("`", '"')))
+
+
+def _manager_key(event: StoredEvent) -> Hashable:
+    """A log and a status may tell of the same failures, so each kind is counted apart."""
+    run = event.get("manager_run") or tuple(map(event.get, ("manager_pid", "host", "port")))
+    return event["kind"], event["cluster"], run
+
+
+class TaskFailures:
+    """Folds the failures of one manager's tasks into a few lines, however many there are."""
+
+    def __init__(self, first: StoredEvent) -> None:
+        self._named = first  # a run's first events may come before a poll has given its project
+        self._total = 0
+        self._ways: Counter[Hashable] = Counter()
+        self._examples: dict[Hashable, list[StoredEvent]] = {}
+
+    def add(self, event: StoredEvent) -> None:
+        self._total += event["count"]
+        if event.get("project"):
+            self._named = event
+        if "task_id" in event:
+            way = tuple(map(event.get, ("category", "cause", "result", "exit_code")))
+            self._ways[way] += 1
+            if self._ways[way] <= _TASKS_SHOWN:
+                self._examples.setdefault(way, []).append(event)
+
+    def heading(self) -> str:
+        named = self._named
+        owner = f" ({named['owner']})" if named.get("owner") else ""
+        return f"manager {manager_name(named)}: {_tasks(self._total)} {_TASK_OUTCOMES[named['kind']]}{owner}"
+
+    def details(self) -> list[str]:
+        """A line for each way of failing, the commonest first."""
+        ways = self._ways.most_common()
+        lines = [_way(count, self._examples[way]) for way, count in ways[:_WAYS_SHOWN]]
+        if rest := sum(count for _, count in ways[_WAYS_SHOWN:]):
+            lines.append(f"… and {rest} in other ways; see `jobtail events`")
+        return lines
+
+
+def _tasks(count: int) -> str:
+    return "1 task" if count == 1 else f"{count} tasks"
+
+
+def _way(count: int, examples: list[StoredEvent]) -> str:
+    first = examples[0]
+    category = f" of {first['category']}" if first.get("category") not in (None, "default") else ""
+    why = first.get("evidence") or " ".join(filter(None, (first["result"], first["exit_code"])))
+    ids = ", ".join(str(event["task_id"]) for event in examples) + ", …" * (count > len(examples))
+    return f"{_tasks(count)}{category} ({ids}): {why}"
+
+
+def daemon_user() -> str | None:
+    """Whose logs may be read. None for root, who could be led to read anything."""
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name if os.geteuid() else None
+    except KeyError:
+        return None
+
+
+async def with_log_lines(summary: Summary, count: int, recipient: str | None = None) -> str:
+    """The summary's text. Logs come last, so that they are the first to go where room is short.
+
+    A message for one owner has no log of another's, such as that of a job which theirs depended on.
+    """
+    lines = [summary.text]
+    if count:
+        jobs = [job for job in summary.logs_of if recipient in (None, job.user)]
+        for tail in await asyncio.gather(*(_tail(job, count) for job in jobs)):
+            lines += map(defuse, tail)
+    return "\n".join(lines)
+
+
+async def _tail(job: Job, count: int) -> list[str]:
+    def read() -> list[str]:
+        is_own = job.user is not None and job.user == daemon_user()
+        tail = read_log_tail(job, count, owner=os.geteuid()) if is_own else None
+        if tail is None:
+            return []
+        if tail.problem:
+            return ["", f"The log {tail.path} {tail.problem}."]
+        return ["", f"The end of {tail.path}:", *(f"  {line}" for line in tail.lines)]
+
+    try:
+        async with asyncio.timeout(_LOG_SECONDS):
+            return await in_own_thread(read)
+    except TimeoutError:
+        return ["", f"The log of job {job.job_id} could not be read in {_LOG_SECONDS} s."]

@@ -4,7 +4,9 @@ Each step is one transaction, so a crash or a full disk leaves the store at the 
 """
 
 import sqlite3
+import time
 from pathlib import Path
+from typing import Any
 
 from msgspec import DecodeError, json, msgpack
 
@@ -164,11 +166,57 @@ def _add_task_evidence(connection: sqlite3.Connection) -> None:
         connection.execute("UPDATE events SET body = ? WHERE id = ?", (json.encode(event), event_id))
 
 
+def _split_notification_rows(connection: sqlite3.Connection) -> None:
+    """A rule's one row becomes a cursor, and a row for each recipient's backlog."""
+    query = "SELECT key, data FROM state WHERE space = 'outbox'"
+    for rule, data in connection.execute(query).fetchall():
+        read_up_to, sending_up_to, *later = msgpack.decode(data)
+        if later and later[0]:
+            filters, addresses, backlogs, is_named = later
+            selection = _selection_3(filters["current"])
+            former = [(old["until"], _selection_3(old["selection"])) for old in filters["former"]]
+        else:  # version 1 kept neither a rule's filters nor its address, and held no array back
+            selection = {"wanted": {}, "only_trouble": False, "max_age": 1e12, "holds_arrays": False}
+            former, addresses, backlogs, is_named = [], [], [], not rule.startswith("notify-")
+            if sending_up_to:  # the receiver may have this message already, so it must keep its id
+                span = {"after": read_up_to, "until": sending_up_to, "count": 1}
+                batch = {"label": rule, "formed_at": time.time(), "span": span, "arrays": [], "left": 0}
+                backlogs = [{"address": "", "owner": None, "arrays": {}, "batch": batch}]
+                read_up_to = sending_up_to
+        cursor = {"read_up_to": read_up_to, "selection": selection, "former": former}
+        rows = [("outbox", rule, cursor | {"addresses": addresses, "is_named": is_named})]
+        for backlog in backlogs:
+            arrays = list(backlog["arrays"].values())
+            if batch := backlog["batch"]:
+                batch |= {"id_suffix": "", "part_bytes": batch.pop("piece_bytes", None)}
+                batch["span"]["noted_at"] = batch["formed_at"]
+                arrays += [held for held, _ in batch["arrays"]]
+            for held in arrays:
+                held["span"]["noted_at"] = held.pop("held_at")
+            key = f"{rule}\n{backlog['address']}\n{backlog['owner'] or ''}"
+            rows.append(("outbox/backlog", key, backlog | {"rule": rule}))
+        connection.executemany(
+            "INSERT OR REPLACE INTO state VALUES (?, ?, ?, NULL, 0)",
+            [(space, key, msgpack.encode(value)) for space, key, value in rows],
+        )
+
+
+def _selection_3(old: dict[str, Any]) -> dict[str, Any]:
+    wanted = {key: sorted(values) for key, values in old.items() if isinstance(values, list) and values}
+    return {
+        "wanted": wanted,
+        "only_trouble": wanted.keys().isdisjoint(("kinds", "states", "reasons", "causes")),
+        "max_age": old.get("max_age", 86_400),
+        "holds_arrays": old.get("arrays", "summary") == "summary",
+    }
+
+
 def _to_version_3(connection: sqlite3.Connection) -> None:
     """Each change is a function of its own, which is called from here."""
     _add_retention_state(connection)
     _add_manager_ids(connection)
     _add_task_evidence(connection)
+    _split_notification_rows(connection)
 
 
 # Step N takes a store from version N to N + 1.

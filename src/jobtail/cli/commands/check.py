@@ -23,7 +23,7 @@ def command(config: Path | None, send_test: bool, user: str | None) -> None:
     Nothing is stored, and without --send-test nothing is sent. The exit status is 1 if anything is wrong.
     """
     from jobtail.checkup import check_all
-    from jobtail.notify.trial import try_rules
+    from jobtail.notify.check import try_rules
 
     if user and not send_test:
         raise click.UsageError("--user goes with --send-test")

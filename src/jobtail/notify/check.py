@@ -10,10 +10,9 @@ from jobtail.checkup import Finding
 from jobtail.config import NotifyRule
 from jobtail.config.notify_rule import USER
 from jobtail.model.errors import ConfigError
-from jobtail.notify.channels import open_channels
-from jobtail.notify.channels.base import Channel, DeliveryError
-from jobtail.notify.log_lines import daemon_user
+from jobtail.notify.channels import Channel, DeliveryError, open_channels
 from jobtail.notify.message import Message
+from jobtail.notify.summary import daemon_user
 
 
 async def try_rules(rules: Sequence[NotifyRule], send: bool, user: str | None = None) -> list[Finding]:
@@ -42,7 +41,7 @@ async def _try_rule(rule: NotifyRule, send: bool, user: str | None) -> list[Find
             (user or getpass.getuser()) if USER in address else None,
             f"{subject}, address {number}" if len(channels) > 1 else subject,
         )
-        for number, (address, channel) in enumerate(zip(rule.addresses(), channels, strict=True), 1)
+        for number, (address, channel) in enumerate(zip(rule.addresses(), channels.values(), strict=True), 1)
     ]
     return [*await asyncio.gather(*sendings), *notes]
 

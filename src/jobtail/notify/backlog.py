@@ -1,0 +1,167 @@
+"""What the store keeps of a rule: its cursor among the events, and each recipient's backlog."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Final, Literal, Self, TypeAlias
+
+from msgspec import Struct, field, structs
+
+from jobtail.config.notify_rule import NotifyRule, Rate
+from jobtail.model.events import StoredEvent
+from jobtail.model.filter import Filter
+from jobtail.model.states import END_STATES
+from jobtail.model.times import unix_time
+from jobtail.words.events import is_trouble
+
+CURSOR_SPACE: Final = "outbox"  # by the rule's name
+BACKLOG_SPACE: Final = "outbox/backlog"  # by `Backlog.key`
+
+# Why a message tells of an array.
+Occasion: TypeAlias = Literal["ended", "failing", "running"]
+
+
+def owner_of(event: StoredEvent) -> str | None:
+    return event.get("user") or event.get("owner") or None
+
+
+def array_key(event: StoredEvent) -> str:
+    return f"{event['array_job_id']} {event['cluster']}"
+
+
+def is_end(event: StoredEvent) -> bool:
+    kind: str = event["kind"]
+    return kind == "job_vanished" or (kind == "job_state_changed" and event["to"] in END_STATES)
+
+
+class Selection(Struct, frozen=True):
+    """The part of a rule that chooses events."""
+
+    wanted: Filter
+    only_trouble: bool
+    max_age: float
+    holds_arrays: bool
+
+    @classmethod
+    def of(cls, rule: NotifyRule) -> Self:
+        only_trouble = not (rule.kinds or rule.states or rule.reasons or rule.causes)
+        return cls(rule.filter(), only_trouble, rule.max_age, rule.arrays == "summary")
+
+    def wants(self, event: StoredEvent, now: float) -> bool:
+        if self.only_trouble and not is_trouble(event):
+            return False
+        return self.wanted.matches(event) and now - unix_time(event["time"]) <= self.max_age
+
+
+class Cursor(Struct):
+    read_up_to: int  # each event up to this id is sent, unwanted, or in a backlog
+    selection: Selection
+    addresses: list[str]  # their fingerprints; empty if they are not known
+    is_named: bool
+    # The selections that the rule had before, oldest first, each with the last event stored in its time.
+    former: list[tuple[int, Selection]] = []
+
+    def wants(self, event: StoredEvent, now: float) -> bool:
+        """It must suit every selection since it was stored, so that a wider filter brings nothing back."""
+        return self.selection.wants(event, now) and all(
+            old.wants(event, now) for until, old in self.former if event["id"] <= until
+        )
+
+    def holds_back(self, event: StoredEvent) -> bool:
+        """Whether it is the end of an array's task, which waits for the array's summary."""
+        then = next((old for until, old in self.former if event["id"] <= until), self.selection)
+        return then.holds_arrays and "array_job_id" in event and is_end(event)
+
+
+class Span(Struct):
+    """Where a recipient's events lie: above `after`, up to `until`, among events that are not theirs."""
+
+    after: int = 0
+    until: int = 0
+    count: int = 0  # if fewer are found there later, some were lost
+    noted_at: float = 0  # the first of them
+
+    def add(self, event_id: int, now: float) -> None:
+        if not self.count:
+            self.after, self.noted_at = event_id - 1, now
+        self.until = event_id
+        self.count += 1
+
+
+class HeldArray(Struct):
+    """The ends of an array's tasks, which wait for the end of the array."""
+
+    cluster: str
+    job_id: str
+    span: Span
+    had_word: bool = False  # something has been sent, so there will be no early word
+
+
+class Batch(Struct):
+    """What one message tells. It is fixed before the first attempt, so that a repeat is the same message."""
+
+    label: str  # the rule's name then, which opens the message's id
+    formed_at: float
+    span: Span
+    arrays: list[tuple[HeldArray, Occasion]]
+    left: int  # events not yet sent or given up
+    sent_up_to: int = 0  # by the parts so far
+    part: int = 1  # the next part
+    title: str = ""
+    id_suffix: str | None = None  # a digest of its events, as a restored store gives their ids to others
+    part_bytes: int | None = None  # set once the receiver has found a part too large
+
+    def spans(self) -> list[Span]:
+        return [span for span in (self.span, *(held.span for held, _ in self.arrays)) if span.count]
+
+
+class Backlog(Struct):
+    """What one recipient has yet to get."""
+
+    rule: str
+    address: str  # its fingerprint
+    owner: str | None
+    waiting: Span = field(default_factory=Span)
+    arrays: dict[str, HeldArray] = {}  # by `array_key`
+    batch: Batch | None = None
+    batch_times: list[float] = []  # of the latest batches, for as long as `max_messages` counts them
+
+    @property
+    def key(self) -> str:
+        return f"{self.rule}\n{self.address}\n{self.owner or ''}"
+
+    def spans(self) -> Iterator[Span]:
+        spans = (self.waiting, *(held.span for held in self.arrays.values()))
+        yield from (span for span in spans if span.count)
+        yield from self.batch.spans() if self.batch else ()
+
+    def events_left(self) -> int:
+        held = sum(held.span.count for held in self.arrays.values())
+        return self.waiting.count + held + (self.batch.left if self.batch else 0)
+
+    def allowed_at(self, limits: Sequence[Rate]) -> float:
+        """The earliest time for another batch."""
+        times = self.batch_times
+        return max((times[-most] + seconds for most, seconds in limits if len(times) >= most), default=0)
+
+    def form_batch(self, occasions: Mapping[str, Occasion], now: float) -> None:
+        """Moves all that is waiting, and the arrays that have an occasion, into the batch."""
+        arrays = [(self.arrays.pop(key), occasion) for key, occasion in occasions.items()]
+        for key, (held, occasion) in zip(occasions, arrays, strict=True):
+            if occasion != "ended":
+                rest = Span(held.span.until, noted_at=now)
+                self.arrays[key] = structs.replace(held, span=rest, had_word=True)
+        if arrays or self.waiting.count:
+            count = self.waiting.count + sum(held.span.count for held, _ in arrays)
+            self.batch, self.waiting = Batch(self.rule, now, self.waiting, arrays, count), Span()
+
+
+class Progress(Struct):
+    """A rule's rows together."""
+
+    cursor: Cursor
+    backlogs: dict[str, Backlog] = {}  # by their keys
+
+    @property
+    def done_up_to(self) -> int:
+        """The rule needs no event up to this id any more."""
+        needed = (span.after for backlog in self.backlogs.values() for span in backlog.spans())
+        return min(needed, default=self.cursor.read_up_to)
