@@ -24,6 +24,7 @@ def said(reason, **fields):
         ("MaxGRESPerAccount", "the jobs of account bio would go over"),
         ("QOSMinCpuNotSatisfied", "too little"),
         ("MaxMemPerLimit", "more memory for each CPU or node"),
+        ("Dependency", "it was told to wait for other jobs"),
         ("JobHeldUser", "`scontrol release 9`"),
         ("PartitionTimeLimit", "`scontrol show partition gpu`"),
         ("ReqNodeNotAvail,_Reserved_for_maintenance", "set aside for maintenance"),

@@ -38,7 +38,7 @@ _REASONS = {
     "None": Reason("Slurm has not yet given a reason", "Ask again in a minute."),
     "Priority": Reason("other waiting jobs are ahead of it in the queue", _SMALLER),
     "Resources": Reason("the CPUs, memory or GPUs that it needs are not free yet", _SMALLER),
-    "Dependency": Reason("it was explanation to wait for other jobs"),
+    "Dependency": Reason("it was told to wait for other jobs"),
     "DependencyNeverSatisfied": Reason(
         "it depends on a job that did not end the way it requires, so it can never start",
         "Cancel it with `scancel {id}`, and submit it again once the job it needs is fixed.",
