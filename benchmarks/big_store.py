@@ -21,6 +21,7 @@ from msgspec import msgpack, structs
 
 from benchmarks.model_queue import PARTITIONS, REASONS
 from jobtail.model.attempts import Attempt
+from jobtail.model.causes import find_cause
 from jobtail.model.changes import TOTALS_SPACE, Changes, JobChanges
 from jobtail.model.events import JobEvent
 from jobtail.model.records import ArrayPart, Job
@@ -28,7 +29,6 @@ from jobtail.model.stored import Health
 from jobtail.model.times import DAY, HOUR, iso
 from jobtail.model.tracked import StallTimer, TrackedJob
 from jobtail.store import Store
-from jobtail.tracking.jobs.causes import find_cause
 
 CLUSTER, SOURCE = "default", "squeue"
 FIRST_ID = 1_000_000

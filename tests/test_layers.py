@@ -57,7 +57,7 @@ def test_every_form_of_import_is_seen(line, found):
         ("model", ()),
         ("formats", ("model",)),
         ("tracking", ("model",)),
-        ("store", ("model", "filesystems", "tracking")),
+        ("store", ("model", "filesystems")),
     ],
 )
 def test_a_layer_uses_only_those_below_it(layer, allowed):

@@ -169,7 +169,7 @@ def test_a_daemon_whose_heart_has_stopped_is_replaced_and_writes_no_more(tmp_pat
 
 
 def test_a_reader_on_another_host_does_not_roll_back_a_commit_under_way(tmp_path, log_in, monkeypatch):
-    monkeypatch.setattr(snapshots, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(snapshots, "_TIMEOUT_SECONDS", 0)
     log_in("login1")
     with closing(Store.open(tmp_path)):
         log_in("login2")

@@ -6,6 +6,7 @@ import pytest
 from jobtail.api.question import ask, from_json, to_json
 from jobtail.api.why import Why, WhyRequest
 from jobtail.model.attempts import Attempt
+from jobtail.model.causes import find_cause
 from jobtail.model.records import ArrayPart, Job
 from jobtail.model.states import END_STATES
 from jobtail.model.tasks import TaskSet
@@ -13,7 +14,6 @@ from jobtail.model.tracked import TrackedJob
 from jobtail.model.viewer import Viewer
 from jobtail.store import Store, StoreReader
 from jobtail.tracking.jobs.arrays import task_key
-from jobtail.tracking.jobs.causes import find_cause
 from jobtail.tracking.unit_of_work import UnitOfWork
 from tests.support.questions import view_of
 from tests.support.slurm import T0

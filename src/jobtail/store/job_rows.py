@@ -6,7 +6,8 @@ in `extra`, so a field that is added at the end of Job, TrackedJob or Attempt ne
 
 import re
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -17,7 +18,6 @@ from jobtail.model.attempts import Attempt
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES
 from jobtail.model.tracked import NEVER, TrackedJob
-from jobtail.store.bulk import upsert
 
 _FIELDS = Job.__struct_fields__[: Job.__struct_fields__.index("evidence") + 1]
 _STATE, _ARRAY, _USAGE, _IS_CRON = map(_FIELDS.index, ("state", "array", "usage", "is_cron"))
@@ -39,6 +39,10 @@ _UPDATE_QUEUED = (
     + ", ".join(f"{name} = excluded.{name}" for name in _CHANGING)
     + " WHERE in_queue AND user IS excluded.user"
 )
+_MAX_VARIABLES = 999  # in one statement, for old versions of SQLite
+
+# Without an adapter, sqlite3 searches for one at each None, which takes ten times as long as binding it.
+sqlite3.register_adapter(type(None), dict[None, None]().get)
 
 
 class StoredJob(Struct, gc=False):
@@ -104,14 +108,14 @@ def write_attempts(connection: sqlite3.Connection, attempts: Sequence[Attempt], 
 def _job_columns(
     keys: Sequence[str], jobs: Sequence[Job], others: Sequence[Sequence[object]]
 ) -> dict[str, Sequence[Any]]:
-    """`others` are the fields of the jobs' owners that have no column."""
+    """`others` are the fields of each TrackedJob or Attempt that have no column."""
     fields = list(zip(*map(astuple, jobs), strict=True))
     columns: dict[str, Sequence[Any]] = dict(zip(_FIELDS, fields, strict=False))
     arrays, usages = columns.pop("array"), columns.pop("usage")
     of_job = zip(fields[_STATE], arrays, usages, *fields[len(_FIELDS) :], strict=True)
-    of_owner: Iterable[object] = zip(*others, strict=True) if others else repeat(())
+    of_row: Iterable[object] = zip(*others, strict=True) if others else repeat(())
     # sqlite3 binds a bytearray and an int several times faster than bytes and a bool.
-    columns["extra"] = list(map(bytearray, map(_encode, zip(of_job, of_owner, strict=False))))
+    columns["extra"] = list(map(bytearray, map(_encode, zip(of_job, of_row, strict=False))))
     if any(cron := columns.pop("is_cron")):
         columns["is_cron"] = list(map(int, cron))
     columns["key"] = keys
@@ -151,8 +155,53 @@ def read_attempt(row: Sequence[Any]) -> Attempt:
 
 
 def _unpack(extra: bytes, fields: list[Any]) -> Any:
-    """Complete a job's fields from `extra`, and give what it holds of the job's owner."""
-    (fields[_STATE], fields[_ARRAY], fields[_USAGE], *newer), of_owner = _decode(extra)
+    """Complete a job's fields from `extra`, and give the rest of its TrackedJob or Attempt."""
+    (fields[_STATE], fields[_ARRAY], fields[_USAGE], *newer), of_row = _decode(extra)
     fields[_IS_CRON] = bool(fields[_IS_CRON])
     fields += newer
-    return of_owner
+    return of_row
+
+
+def upsert(
+    connection: sqlite3.Connection,
+    table: str,
+    columns: Mapping[str, Sequence[object]],
+    shared: Mapping[str, object],
+    on_conflict: str = "",
+) -> int:
+    """`columns` has a value for each row, and `shared` one for all. Gives the number of rows written.
+
+    A row replaces the one with its key, unless an ON CONFLICT clause says otherwise. Most of an insert's time
+    goes to binding values, so this binds as few as it can.
+    """
+    count = len(next(iter(columns.values())))
+    used = {name: values for name, values in columns.items() if not _is_empty(values)}
+    if not used:
+        return 0
+    width, names, first = len(used), (*shared, *used), list(shared.values())
+    flat: list[object] = [None] * (count * width)
+    for offset, values in enumerate(used.values()):
+        flat[offset::width] = values
+    at_once = (_MAX_VARIABLES - len(shared)) // width
+    in_bulk, written = count - count % at_once, 0
+    for rows, start, stop in ((at_once, 0, in_bulk), (1, in_bulk, count)):
+        if start < stop:
+            step = rows * width
+            groups = (first + flat[at : at + step] for at in range(start * width, stop * width, step))
+            statement = _statement(table, names, len(shared), rows, on_conflict)
+            written += connection.executemany(statement, groups).rowcount
+    return written
+
+
+def _is_empty(values: Sequence[object]) -> bool:
+    return not values or (values[0] is None and values.count(None) == len(values))
+
+
+@lru_cache(maxsize=64)
+def _statement(table: str, names: tuple[str, ...], shared: int, rows: int, on_conflict: str) -> str:
+    # A named placeholder would cost a search at each bind, so shared values stand outside the rows.
+    row = f"({', '.join('?' * (len(names) - shared))})"
+    return (
+        f"INSERT OR REPLACE INTO {table} ({', '.join(names)}) "
+        f"SELECT {'?, ' * shared}* FROM (VALUES {', '.join([row] * rows)}) WHERE true {on_conflict}"
+    )

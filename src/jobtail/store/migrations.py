@@ -106,7 +106,7 @@ def _to_version_2(connection: sqlite3.Connection) -> None:
         """,
     )
     if connection.execute("SELECT 1 FROM state UNION ALL SELECT 1 FROM events").fetchone():
-        from jobtail.store.version_1 import fill_new_tables  # it loads the tracking code
+        from jobtail.store.version_1 import fill_new_tables  # imported late, to keep commands quick to start
 
         fill_new_tables(connection)
     connection.execute("CREATE INDEX live_state ON state (space) WHERE retired_at IS NULL")

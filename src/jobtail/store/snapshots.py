@@ -22,7 +22,7 @@ from jobtail.store.schema import explained, stored_version
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _TRIES_IN_PLACE = 4
 _PAUSE_SECONDS = 0.01
 
@@ -36,7 +36,7 @@ def temporary_database() -> sqlite3.Connection:
 
 def read_snapshot(path: Path, use: Callable[[sqlite3.Connection], T], may_copy: bool = True) -> T:
     """`use` may be called more than once."""
-    deadline, tries = time.monotonic() + _PATIENCE_SECONDS, 0
+    deadline, tries = time.monotonic() + _TIMEOUT_SECONDS, 0
     while (view := _wal_snapshot(path)) is None:
         before = _last_commit(path)
         if before is None and not is_locked(path.parent) and not has_heartbeat(path.parent):
@@ -125,7 +125,7 @@ def _file_stamps(path: Path) -> list[tuple[int, int]]:
 
 def _connect(path: Path, option: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?{option}{'&mode=ro' if option == 'immutable=1' else ''}"
-    connection = sqlite3.connect(uri, uri=True, timeout=_PATIENCE_SECONDS, isolation_level=None)
+    connection = sqlite3.connect(uri, uri=True, timeout=_TIMEOUT_SECONDS, isolation_level=None)
     add_functions(connection)
     return connection
 

@@ -15,6 +15,7 @@ from operator import itemgetter
 from msgspec import DecodeError, Struct, field, json, msgpack, structs
 
 from jobtail.model.attempts import Attempt
+from jobtail.model.causes import find_cause
 from jobtail.model.changes import JOB_SPACE, TOTALS_SPACE
 from jobtail.model.events import JobEvent
 from jobtail.model.records import ArrayPart, Job
@@ -23,7 +24,6 @@ from jobtail.model.tasks import TaskSet
 from jobtail.model.times import HOUR, unix_time
 from jobtail.model.tracked import TrackedJob
 from jobtail.store.job_rows import public_id, write_attempts, write_jobs
-from jobtail.tracking.jobs.causes import find_cause
 
 _BATCH = 2000
 _decode_event = json.Decoder(JobEvent).decode
@@ -40,16 +40,16 @@ class _SourceTimes(Struct, array_like=True):
     last_success: int | None = None
 
 
-class _Life(Struct):
-    """What the events tell of a job, a task, or tasks that ended together."""
+class _JobHistory(Struct):
+    """What the events say of a job, a task, or tasks that ended together."""
 
     entry: TrackedJob
     recorded_at: int
     attempts: list[Job] = field(default_factory=list)
 
 
-class _Rows:
-    """Rows on their way to the tables."""
+class _RowWriter:
+    """Writes jobs and attempts in batches."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -91,7 +91,7 @@ def fill_new_tables(connection: sqlite3.Connection) -> None:
     written_at = _last_written(connection)
     connection.execute("UPDATE writer SET written_at = nullif(?, 0)", (written_at,))
 
-    rows = _Rows(connection)
+    rows = _RowWriter(connection)
     for cluster, stored, events in _by_job(connection):
         _add_job(rows, cluster, stored, events, written_at)
     rows.flush()
@@ -105,7 +105,7 @@ def fill_new_tables(connection: sqlite3.Connection) -> None:
 def _by_job(
     connection: sqlite3.Connection,
 ) -> Iterator[tuple[str, list[tuple[TrackedJob, int | None]], list[tuple[JobEvent, int]]]]:
-    """For each id of each cluster: its blobs with when they were retired, and its events with theirs."""
+    """For each id of each cluster: its blobs with `retired_at`, and its events with `recorded_at`."""
     connection.create_function("public_id", 1, public_id)
     rows = connection.execute(
         "SELECT substr(space, ?), public_id(key), 0, data, retired_at FROM state WHERE space GLOB ? "
@@ -117,7 +117,7 @@ def _by_job(
         stored, events = [], []
         for _, _, event_id, data, at in group:
             if event_id:
-                with suppress(DecodeError, TypeError):  # version 1 ran with a damaged event, so this must too
+                with suppress(DecodeError, TypeError):  # a damaged event must not stop the upgrade
                     events.append((_decode_event(data), at))
             else:
                 stored.append((_decode_entry(data), at))
@@ -125,17 +125,19 @@ def _by_job(
 
 
 def _add_job(
-    rows: _Rows,
+    rows: _RowWriter,
     cluster: str,
     stored: list[tuple[TrackedJob, int | None]],
     events: list[tuple[JobEvent, int]],
     written_at: int,
 ) -> None:
-    generations = _generations(events)
-    starts = [min(life.entry.incarnation for life in lives.values()) for lives in generations] or [0]
-    newest = generations[-1] if generations else {}
+    incarnations = _incarnations(events)
+    starts = [
+        min(history.entry.incarnation for history in histories.values()) for histories in incarnations
+    ] or [0]
+    newest = incarnations[-1] if incarnations else {}
     # A requeue moves a job's submit time, so its first event may know an earlier one than its blob does.
-    current = [entry for entry, _ in stored if len(generations) < 2 or entry.observed_at >= starts[-1]]
+    current = [entry for entry, _ in stored if len(incarnations) < 2 or entry.observed_at >= starts[-1]]
     submitted = [entry.job.submit_time or entry.observed_at for entry in current]
     starts[-1] = min([*submitted, *filter(None, starts[-1:])], default=0)
     is_current = {entry.key for entry in current}
@@ -143,33 +145,35 @@ def _add_job(
         if entry.key not in is_current:
             continue  # a task of an earlier array with this id, which its events stand for
         entry.incarnation = starts[-1]
-        life = newest.pop(entry.key, None)
-        ends = life.attempts if life else []
+        history = newest.pop(entry.key, None)
+        ends = history.attempts if history else []
         if entry.job.state in END_STATES:
-            if life and life.entry.job.state in END_STATES:
-                told = ends.pop()
-                entry.job.cancelled_by = entry.job.cancelled_by or told.cancelled_by
+            if history and history.entry.job.state in END_STATES:
+                from_event = ends.pop()
+                entry.job.cancelled_by = entry.job.cancelled_by or from_event.cancelled_by
             ends.append(_with_cause(entry.job))
         rows.add(cluster, entry, retired_at, ends, retired_at or written_at)
-    for start, lives in zip(starts, generations, strict=False):
-        for life in lives.values():
-            is_over = life.entry.vanished or life.entry.state in END_STATES
+    for start, histories in zip(starts, incarnations, strict=False):
+        for history in histories.values():
+            is_over = history.entry.vanished or history.entry.state in END_STATES
             # Ranges are split and joined as tasks leave them, so only their blobs can say what they held.
-            if is_over and not (lives is newest and stored and "#" in life.entry.key):
-                life.entry.incarnation = start
-                rows.add(cluster, life.entry, life.recorded_at, life.attempts, life.recorded_at)
+            if is_over and not (histories is newest and stored and "#" in history.entry.key):
+                history.entry.incarnation = start
+                rows.add(cluster, history.entry, history.recorded_at, history.attempts, history.recorded_at)
 
 
-def _generations(events: list[tuple[JobEvent, int]]) -> list[dict[str, _Life]]:
+def _incarnations(events: list[tuple[JobEvent, int]]) -> list[dict[str, _JobHistory]]:
     """The jobs that have had one id, oldest first, each with its parts by key."""
-    generations: list[dict[str, _Life]] = []
+    incarnations: list[dict[str, _JobHistory]] = []
     first_seen, known = 0, TaskSet()
     for event, recorded_at in events:
         at, tasks = unix_time(event.time), event.array_tasks or "0"
         is_first_sight = event.kind == "job_state_changed" and event.previous is None
         parts = TaskSet.parse(tasks) if is_first_sight else None
-        if not generations or (parts and parts & known and (not event.array_tasks or at > first_seen + HOUR)):
-            generations.append({})
+        if not incarnations or (
+            parts and parts & known and (not event.array_tasks or at > first_seen + HOUR)
+        ):
+            incarnations.append({})
             first_seen, known = at, TaskSet()
         if parts:
             known = known.plus(int(tasks)) if tasks.isdecimal() else known | parts
@@ -178,25 +182,25 @@ def _generations(events: list[tuple[JobEvent, int]]) -> list[dict[str, _Life]]:
             key = (
                 f"{event.array_job_id}_{tasks}" if tasks.isdecimal() else f"{event.array_job_id}#e{event.id}"
             )
-        if (life := generations[-1].get(key)) is None:
-            life = generations[-1][key] = _first_sight(key, event, at)
-        life.recorded_at = recorded_at
-        _take(life, event, at)
-    return generations
+        if (history := incarnations[-1].get(key)) is None:
+            history = incarnations[-1][key] = _first_sight(key, event, at)
+        history.recorded_at = recorded_at
+        _apply(history, event, at)
+    return incarnations
 
 
-def _first_sight(key: str, event: JobEvent, at: int) -> _Life:
+def _first_sight(key: str, event: JobEvent, at: int) -> _JobHistory:
     job = Job(event.job_id, event.previous or event.to or event.state or "PENDING")
     if event.array_job_id and event.array_tasks:
         job.array = ArrayPart(event.array_job_id, event.array_tasks, len(TaskSet.parse(event.array_tasks)))
     if event.previous is None and event.to == "PENDING":
         job.submit_time = at
     began = at - (event.run_time_seconds or 0) if event.to in END_STATES else at
-    return _Life(TrackedJob(key, job, job.state, at, incarnation=max(0, began)), 0)
+    return _JobHistory(TrackedJob(key, job, job.state, at, incarnation=max(0, began)), 0)
 
 
-def _take(life: _Life, event: JobEvent, at: int) -> None:
-    entry, old = life.entry, life.entry.job
+def _apply(history: _JobHistory, event: JobEvent, at: int) -> None:
+    entry, old = history.entry, history.entry.job
     entry.observed_at, entry.vanished = unix_time(event.observed_at), event.kind == "job_vanished"
     job = entry.job = structs.replace(old, name=event.name, user=event.user, account=event.account)
     job.partition, job.cpus, job.gpus, job.het_job_id = (
@@ -209,7 +213,7 @@ def _take(life: _Life, event: JobEvent, at: int) -> None:
         if old.state not in END_STATES:  # version 1 did not record why, so the cause stays unknown
             has_run = stage(old.state) == 1 and old.start_time is not None
             ran = max(0, at - (old.start_time or 0)) if has_run else None
-            life.attempts.append(structs.replace(job, state="REQUEUED", end_time=at, run_time_seconds=ran))
+            history.attempts.append(structs.replace(job, state="REQUEUED", end_time=at, run_time_seconds=ran))
         job.restarts, job.submit_time, job.state = event.restarts, at, "PENDING"
         job.start_time = job.end_time = job.node_list = job.exit_code = job.cause = job.evidence = None
         if event.state == "RUNNING":
@@ -223,7 +227,7 @@ def _take(life: _Life, event: JobEvent, at: int) -> None:
             job.exit_code, job.cancelled_by = event.exit_code, event.cancelled_by
             if job.start_time is None and job.run_time_seconds:
                 job.start_time = at - job.run_time_seconds
-            life.attempts.append(_with_cause(job))
+            history.attempts.append(_with_cause(job))
     entry.state = job.state
 
 

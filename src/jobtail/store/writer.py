@@ -17,7 +17,6 @@ from jobtail.model.events import Event
 from jobtail.model.limits import MIB
 from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.store import job_rows, retention
-from jobtail.store.bulk import upsert
 from jobtail.store.event_index import BLOCK, index_full_blocks
 from jobtail.store.functions import add_functions
 from jobtail.store.lock import StoreLock
@@ -31,7 +30,7 @@ from jobtail.store.snapshots import temporary_database
 _CHECKED_AT_START = 4 * MIB
 _UPGRADE_ROOM = 2  # times the size of the store
 _LOCK_WAIT_SECONDS = 5
-_LOG_PAGES = 6000  # 24 MiB
+_WAL_PAGES = 6000  # 24 MiB
 _COUNT_COMMIT = "UPDATE writer SET commits = commits + 1"  # for the readers that take no lock
 _encode = json.Encoder().encode
 
@@ -45,7 +44,7 @@ class Store(StoreReader):
         self._horizons: dict[str, int] = self._read_horizons()
         self._clock = retention.TrustedClock(*self.rows("SELECT trusted_time, jumped_at FROM writer")[0])
         self._forgotten: retention.Forgotten = Counter()
-        # These spare a look-up for each job of a first poll.
+        # These save a look-up for each job of a first poll.
         self._has_retired: dict[str, bool] = {}
         self._has_retired_jobs = bool(self.rows("SELECT 1 FROM jobs WHERE retired_at IS NOT NULL LIMIT 1"))
         # Locks can fail, as when a lock file is removed on NFS. Then only the last daemon to start can write.
@@ -76,10 +75,10 @@ class Store(StoreReader):
             connection.execute(f"PRAGMA journal_mode = {'WAL' if on_local_disk else 'TRUNCATE'}")
             connection.execute("PRAGMA synchronous = FULL")
             # Pages that several commits change are copied out of the log once, and its file is used again.
-            connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
+            connection.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
             connection.execute(f"PRAGMA journal_size_limit = {32 * MIB}")
             _upgrade(connection, path, version)
-            # Or a statement that writes many rows would copy each page to a temporary file first.
+            # Otherwise a statement that writes many rows would copy each page to a temporary file first.
             connection.execute("PRAGMA temp_store = MEMORY")
             store = cls(connection, path, lock)
             with store._transaction():
@@ -192,17 +191,17 @@ class Store(StoreReader):
         )
         return (pages - free) * page_size
 
-    def prune(self, oldest_kept: int, max_bytes: int, keep_after: int | None = None) -> bool:
+    def prune(self, oldest_kept: int, max_bytes: int, delivered: int | None = None) -> bool:
         """Forget some of what is too old, or the oldest if the store is too large. Is there more to do?
 
-        Events after the id `keep_after` are yet to be delivered. They go for their age, but not for room
+        Events after the id `delivered` are yet to be delivered. They go for their age, but not for room
         until the store is well past its limit.
         """
         with self._transaction() as connection:
             step = retention.Step(connection)
             step.apply_max_age(oldest_kept)
             if not step.rows and (size := self.size) > max_bytes:
-                step.apply_max_size(max_bytes, size, keep_after)
+                step.apply_max_size(max_bytes, size, delivered)
             if not step.rows:
                 connection.rollback()  # an idle daemon writes nothing
                 return False
@@ -245,6 +244,6 @@ def _write_events(connection: sqlite3.Connection, events: Sequence[Event], now: 
         "array_job_id": [getattr(event, "array_job_id", None) for event in events],
         "body": list(map(bytearray, map(_encode, events))),  # sqlite3 binds these faster than bytes
     }
-    upsert(connection, "events", columns, {"recorded_at": now})
+    job_rows.upsert(connection, "events", columns, {"recorded_at": now})
     if events[0].id // BLOCK < (events[-1].id + 1) // BLOCK:
         index_full_blocks(connection, events[-1].id)

@@ -12,7 +12,7 @@ A record passes one way, through four steps. `tracker` drives them for a queue, 
 2. Judge the record (`order`). It is newer than the entry, or older, or of another job. An older one is
    dropped. That is why a repeated dump, a second source or a restart gives no second event.
 3. Move the entry on (`lifecycle`). What the record lacks is filled in (`merging`), each attempt that ended
-   gets a row and a cause (`causes`), and each change gets an event (`events`) and moves the counters
+   gets a row and a cause, and each change gets an event (`events`) and moves the counters
    (`metrics`).
 4. Set its timers (`stalls`). Ends and stalls are shown to Prometheus's rules by `alerts`.
 

@@ -17,10 +17,10 @@ from typing import TypeAlias
 from msgspec import structs
 
 from jobtail.model.attempts import Accounting, AccountingRow, Attempt, JobRows
+from jobtail.model.causes import find_cause, has_succeeded
 from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, REVOKED
 from jobtail.model.tracked import NEVER, OpenEnd, TrackedJob
-from jobtail.tracking.jobs.causes import find_cause, has_succeeded
 from jobtail.tracking.jobs.events import JobEvents
 from jobtail.tracking.jobs.merging import (
     NumberedRows,

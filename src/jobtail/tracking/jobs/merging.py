@@ -19,10 +19,10 @@ from typing import TypeAlias
 from msgspec import structs
 
 from jobtail.model.attempts import AccountingRow, JobRows
+from jobtail.model.causes import find_cause, is_launch_failure
 from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, PHASES, RETRIED, stage
 from jobtail.model.tracked import NEVER, TrackedJob
-from jobtail.tracking.jobs.causes import find_cause, is_launch_failure
 
 NumberedRows: TypeAlias = dict[int, AccountingRow]
 
