@@ -19,10 +19,11 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from benchmarks.big_store import CLUSTER, FIRST_ID, SOURCE, big_array_id, build_store
+from jobtail.api.cache import Cache
+from jobtail.model.viewer import Viewer
 from jobtail.store import StoreReader
-from jobtail.web.pages.answering import answer
-from jobtail.web.pages.kept import KeptResults
-from jobtail.web.pages.questions import Question
+from jobtail.web.page_process import PageRequest
+from jobtail.web.pages.process import respond
 from tests.support.process import RunningDaemon, peak_mib
 from tests.support.scheduler import Scheduler
 
@@ -45,19 +46,21 @@ def ids_in(store: Path, ended: int) -> dict[str, int]:
     return {"job": job, "small_array": small_array, "array": big_array_id(ended)}
 
 
-def cpu_seconds(store: Path, target: str, kept: KeptResults) -> float:
+def cpu_seconds(store: Path, target: str, kept: Cache) -> float:
     address = urlsplit(target)
     page, _, subject = address.path[1:].partition("/")
-    question = Question(page or "overview", address.path, parse_qsl(address.query), subject)
+    request = PageRequest(
+        page or "overview", Viewer.operator(), address.path, parse_qsl(address.query), subject
+    )
     started = time.thread_time()
-    reply = answer(question, store, kept)
+    reply = respond(request, store, kept)
     if reply.status != 200:
         raise SystemExit(f"{target} gave {reply.status}: {reply.fault}")
     return time.thread_time() - started
 
 
 def first_and_again(store: Path, target: str) -> tuple[float, float]:
-    kept = KeptResults(store)
+    kept = Cache(store)
     return cpu_seconds(store, target, kept), cpu_seconds(store, target, kept)
 
 

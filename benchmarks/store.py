@@ -16,7 +16,6 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.big_store import build_store
-from jobtail.api.status import read_status
 from jobtail.intake.pipeline import Pipeline
 from jobtail.model.filter import Filter, read_job_id
 from jobtail.model.limits import MIB
@@ -24,7 +23,7 @@ from jobtail.model.policy import StallLimits
 from jobtail.store import Store, StoreReader
 from jobtail.store.backup import back_up
 from jobtail.store.schema import FILE_NAME
-from tests.support.questions import view_of
+from tests.support.questions import status_of
 
 
 def cpu_seconds(work: Callable[[], object], runs: int = 1) -> float:
@@ -48,7 +47,7 @@ def find_nothing(wanted: Filter, folder: Path) -> None:
 WORK = {
     "Open the store": lambda folder: Store.open(folder).close(),
     "Open it and load the queue": start,
-    "Status": lambda folder: read_status(view_of(StoreReader.open(folder))),
+    "Status": lambda folder: status_of(StoreReader.open(folder)),
     "Events of an unknown user": partial(find_nothing, Filter(users=("nobody",))),
     "Events of an unknown job": partial(find_nothing, Filter(jobs=(read_job_id("7"),))),
     "Events of a kind that never came": partial(find_nothing, Filter(kinds=("source_down",))),
@@ -69,7 +68,7 @@ def print_sizes(folder: Path, jobs: int) -> None:
 def print_upgrade(original: Path, folder: Path) -> None:
     shutil.copytree(original, folder)
     events, before = StoreReader.open(folder).last_event_id(), (folder / FILE_NAME).stat().st_size
-    status = cpu_seconds(lambda: read_status(view_of(StoreReader.open(folder))))
+    status = cpu_seconds(lambda: status_of(StoreReader.open(folder)))
     upgrade = cpu_seconds(lambda: Store.open(folder).close())
     print(
         f"Version 1, {events:,} events: status beforehand {status:.1f} s, the upgrade {upgrade:.1f} s, "

@@ -1,8 +1,8 @@
 from contextlib import closing
 
-from jobtail.api.status import read_status
+from jobtail.model.policy import Origin
 from jobtail.store import Store, StoreReader
-from tests.support.questions import view_of
+from tests.support.questions import status_of
 from tests.support.replaying import Bench
 from tests.support.slurm import T0, J
 
@@ -13,24 +13,26 @@ def test_the_status_follows_each_commit_and_says_when_the_daemon_is_gone(tmp_pat
     with closing(Store.open(tmp_path)) as store:
         bench, reader = Bench(store), StoreReader.open(tmp_path)
         bench.poll(0, J(1), J(2), STUCK)
-        status = read_status(view_of(reader))
+        status = status_of(reader)
         assert status.jobs == {"default": {"PENDING": 9, "RUNNING": 2}}
         assert [(stall.job_id, stall.count) for stall in status.stalls] == [("5", 9)]
-        assert status.daemon_running
+        assert status.freshness.daemon_running
 
         bench.restart()
         bench.poll(1, J(1, "COMPLETING"), J(2), STUCK.but(reason="Priority"))
         bench.fail(2)
-    status = read_status(view_of(reader))
+    status = status_of(reader)
     assert status.jobs == {"default": {"PENDING": 9, "RUNNING": 1, "COMPLETING": 1}}
     assert status.stalls == []
     assert [(source.up, source.note) for source in status.sources] == [(False, "no answer")]
-    assert (status.daemon_running, status.written_at) == (False, T0 + 120)
+    assert (status.freshness.daemon_running, status.freshness.written_at) == (False, T0 + 120)
 
 
 def test_a_cluster_hides_the_others():
     bench = Bench()
     bench.poll(0, STUCK)
-    status = read_status(view_of(bench.store), "elsewhere")
-    assert (status.sources, status.stalls, status.jobs) == ([], [], {})
-    assert read_status(view_of(bench.store), "default") == read_status(view_of(bench.store))
+    bench.pipeline.succeeded(Origin("other", cluster="elsewhere"), 0, True)
+    bench.pipeline.commit()
+    status = status_of(bench.store, "elsewhere")
+    assert ([source.name for source in status.sources], status.stalls, status.jobs) == (["other"], [], {})
+    assert status_of(bench.store, "default").stalls == status_of(bench.store).stalls != []

@@ -12,8 +12,9 @@ from jobtail.intake.files.capture import CaptureFeed
 from jobtail.machine import capture_zones
 from jobtail.model.filter import read_filter
 from jobtail.model.policy import Origin
-from jobtail.web.pages.api_jobs import jobs_reply
+from jobtail.web.pages.data import jobs_json
 from tests.support.commands import json_lines
+from tests.support.questions import json_route, view_of
 from tests.support.slurm import T0, J, dump
 
 DAY = 86400
@@ -183,7 +184,7 @@ def test_the_apis_pages_add_up_to_the_commands_rows(queue, rows, sort, tasks):
     paged, offset = [], 0
     while offset is not None:
         query = {"sort": sort, "tasks": tasks, "limit": "2", "offset": str(offset)}
-        reply = jobs_reply(queue.store, query.items())
+        reply = json_route(jobs_json, queue.store, query.items())
         paged, offset = paged + reply["jobs"], reply["next_offset"]
         assert reply["more"] == (offset is not None)
     assert paged == rows("--sort", sort, *["--tasks"] * (tasks == "true"))
@@ -192,20 +193,20 @@ def test_the_apis_pages_add_up_to_the_commands_rows(queue, rows, sort, tasks):
 @pytest.mark.parametrize("pair", [("usr", "ann"), ("limit", "0"), ("failed", "maybe"), ("offset", "-1")])
 def test_the_api_refuses_what_it_cannot_read(queue, pair):
     with pytest.raises(ValueError, match=pair[0]):
-        jobs_reply(queue.store, [pair])
+        json_route(jobs_json, queue.store, [pair])
 
 
 @pytest.mark.parametrize("pairs", [[], [("failed", "true")], [("tasks", "true")], [("state", "R")]])
 def test_a_page_of_the_newest_jobs_is_a_slice_of_them_all(queue, pairs):
     def listed(**paging):
-        return jobs_reply(queue.store, [*pairs, ("sort", "-job_id"), *paging.items()])["jobs"]
+        return json_route(jobs_json, queue.store, [*pairs, ("sort", "-job_id"), *paging.items()])["jobs"]
 
     assert [listed(limit="1", offset=str(at))[0] for at in range(len(listed()))] == listed()
 
 
 def test_states_are_counted_by_task(queue):
     def counts(*pairs):
-        return count_states(queue.store, read_filter(pairs, T0), T0)
+        return count_states(view_of(queue.store), read_filter(pairs, T0))
 
     assert counts(("user", "alice")) == {"PENDING": 6, "COMPLETED": 2, "RUNNING": 2, "FAILED": 1}
     assert counts(("job", "10_[2,5-6],2")) == {"PENDING": 2, "FAILED": 1, "RUNNING": 1}

@@ -9,9 +9,10 @@ from click.testing import CliRunner
 from jobtail.cli import main
 from jobtail.model.times import iso
 from jobtail.store import Store, StoreReader
-from jobtail.web.pages.api_nodes import nodes_reply
+from jobtail.web.pages.data import nodes_json
 from tests.support.cluster import node_record
 from tests.support.commands import json_lines
+from tests.support.questions import json_route
 from tests.support.replaying import Bench
 from tests.support.slurm import T0, date_line
 from tests.tracking.test_suspects import Day
@@ -37,7 +38,7 @@ def nodes(state_dir, *arguments):
 
 def api(state_dir, *pairs):
     with closing(StoreReader.open(state_dir)) as store:
-        return nodes_reply(store, pairs)["nodes"]
+        return json_route(nodes_json, store, pairs)["nodes"]
 
 
 def test_rows(state_dir):

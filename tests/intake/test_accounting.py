@@ -6,12 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from jobtail.api.status import read_status
 from jobtail.intake.slurm import sacct
 from jobtail.model.times import DAY, HOUR, MINUTE
 from tests.support import samples, story
 from tests.support.cluster import ONLY_JOBS
-from tests.support.questions import view_of
+from tests.support.questions import status_of
 from tests.support.slurm import J
 
 START = int(time.time()) - 3 * DAY
@@ -144,11 +143,11 @@ async def test_catching_up_where_the_site_limits_the_window(following, scheduler
     await source.restart()
     told = await source.poll(3 * HOUR)
     assert samples(source.metrics(), "jobtail_source_accounting_behind_seconds") == [2.25 * HOUR]
-    (row,) = read_status(view_of(source.pipeline.store)).sources
+    (row,) = status_of(source.pipeline.store).sources
     assert row.note == "accounting is 2h15m behind, so some ends have yet to be told"
     assert story([*told, *await catch_up(source)]) == [f"{number} >FAILED" for number in range(1, 5)]
     assert samples(source.metrics(), "jobtail_source_accounting_behind_seconds") == [0]
-    assert read_status(view_of(source.pipeline.store)).sources[0].note is None
+    assert status_of(source.pipeline.store).sources[0].note is None
 
 
 async def test_catching_up_where_replies_pass_the_size_limit(following, scheduler, monkeypatch):

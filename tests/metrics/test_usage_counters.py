@@ -2,10 +2,11 @@
 
 import pytest
 
-from jobtail.api.report import report
-from jobtail.model.filter import Filter
+from jobtail.api.question import ask
+from jobtail.api.report import ReportRequest
 from jobtail.model.limits import SERIES_PER_METRIC
 from tests.support import samples
+from tests.support.questions import view_of
 from tests.support.replaying import Bench, accounts
 from tests.support.slurm import T0, J
 
@@ -28,7 +29,7 @@ def test_they_agree_with_the_report(accounting_is_late):
     def total(name, **labels):
         return sum(samples(page, f"jobtail_usage_{name}_total", user=row["user"], **labels))
 
-    by_user = report(bench.store, "user", Filter()).rows
+    by_user = ask(view_of(bench.store), ReportRequest()).rows
     assert {row["user"]: row["attempts"] for row in by_user} == {"alice": 1, "bob": 2}
     for row in by_user:
         assert total("attempts") == row["attempts"]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from jobtail.web.pages.task_map import task_map
+from jobtail.web.pages.charts import task_map
 from tests.pages.busy_cluster import EARLY_FAILURES, HUGE_FAILURES, LONG_PROJECT, THROTTLED_FAILURES
 from tests.pages.reading import Reading
 

@@ -8,14 +8,13 @@ import pytest
 
 from benchmarks.big_store import BIG_ARRAY_FAILURES, big_array_id, build_store
 from jobtail.api.jobs import job_condition
-from jobtail.api.status import read_status
 from jobtail.model.filter import Filter, JobId, read_job_id
 from jobtail.model.times import unix_time
 from jobtail.model.tracked import NEVER
 from jobtail.store import Store, StoreReader, writer
 from jobtail.store.event_index import BLOCK
 from tests.support import story
-from tests.support.questions import view_of
+from tests.support.questions import status_of, view_of
 from tests.support.replaying import Bench
 from tests.support.slurm import T0, J, dump
 
@@ -82,7 +81,7 @@ def test_events_by_time_agree_with_a_plain_sorting(folders):
 
 def test_failed_jobs_are_found_through_their_index(folders):
     reader = StoreReader.open(folders[FEW])
-    where = job_condition(reader, Filter(failed=True), T0)
+    where = job_condition(view_of(reader), Filter(failed=True))
     assert "jobs_by_failure" in str(
         reader.rows(f"EXPLAIN QUERY PLAN SELECT * FROM jobs WHERE {where.sql}", where.values)
     )
@@ -171,6 +170,6 @@ def test_neither_a_start_nor_the_status_grows_with_the_history(folders, steps, m
         with closing(Store.open(folder)) as store:
             assert "jobtail_jobs{" in Bench(store).metrics()
             assert not store.prune(0, 2**30)
-            assert sum(read_status(view_of(store)).jobs["default"].values()) == 30
+            assert sum(status_of(store).jobs["default"].values()) == 30
 
     assert steps(lambda: start(folders[MANY])) < 1.2 * steps(lambda: start(folders[FEW]))

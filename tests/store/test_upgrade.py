@@ -11,10 +11,9 @@ from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
-from msgspec import to_builtins
 
-from jobtail.api.events import job_histories
-from jobtail.api.status import read_status
+from jobtail.api.history import HistoryRequest
+from jobtail.api.question import ask
 from jobtail.cli import main
 from jobtail.intake.pruning import FORGOTTEN
 from jobtail.model.filter import Filter, JobId
@@ -24,7 +23,7 @@ from tests.store.busy_day import CROWD, RELEASED, settings, write_captures
 from tests.support import require, story, until
 from tests.support.commands import jobtail, json_lines
 from tests.support.process import RunningDaemon
-from tests.support.questions import view_of
+from tests.support.questions import status_of, view_of
 from tests.support.replaying import Bench
 from tests.support.web_server import WebServer
 
@@ -146,18 +145,14 @@ def test_the_daemon_sends_what_was_undelivered_and_repeats_nothing(state, events
 def test_a_reader_sees_what_the_release_saw_and_changes_nothing(state, events):
     with closing(StoreReader.open(state)) as reader:
         before = json.loads((RELEASED / "version-1-busy.status.json").read_text())
-        status = to_builtins(read_status(view_of(reader)))
+        status = json.loads(jobtail("status", "--json", "--state-dir", state).stdout)
         for old, new in zip(before.pop("sources"), status["sources"], strict=True):
             assert old.items() <= new.items()
         for old, new in zip(before.pop("managers"), status["managers"], strict=True):
             assert old.items() <= new.items()
         assert {key: status[key] for key in before} == before
-        assert [
-            history.events[0]["name"] for history in job_histories(view_of(reader), JobId("1"), "north")
-        ] == [
-            "second",
-            "work",
-        ]
+        found = ask(view_of(reader), HistoryRequest(Filter(cluster="north"), job=JobId("1")))
+        assert [history.events[0]["name"] for _, history in found.jobs] == ["work", "second"]
     assert json_lines(jobtail("events", "--json", "--state-dir", state).stdout) == events
     (row,) = json_lines(jobtail("jobs", "9", "--json", "--state-dir", state).stdout)
     assert (row["state"], row["cause"]) == ("FAILED", "exit_status")
@@ -190,7 +185,7 @@ def test_every_row_of_version_2_is_kept(state, events):
 def test_a_reader_knows_when_an_older_store_was_written(state):
     reader = StoreReader.open(state)
     assert reader.clusters() == ["north", "south"]
-    assert read_status(view_of(reader)).written_at == reader.written_at()
+    assert status_of(reader).freshness.written_at == reader.written_at()
     assert reader.written_at() >= sql(state, "SELECT max(recorded_at) FROM events")[0][0]
     assert story(reader.events(Filter(users=("carol",), cluster="north"))) == ["9 >FAILED"]
 

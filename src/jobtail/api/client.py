@@ -1,7 +1,8 @@
 """The one interface through which commands and pages get their answers."""
 
 import time
-from typing import Protocol
+from pathlib import Path
+from typing import Protocol, Self
 
 from jobtail.api.question import A, Request, ask
 from jobtail.api.view import View
@@ -19,6 +20,13 @@ class StoreClient:
 
     def __init__(self, store: StoreReader, viewer: Viewer) -> None:
         self._store, self.viewer = store, viewer
+
+    @classmethod
+    def open(cls, state_dir: Path, viewer: Viewer) -> Self:
+        return cls(StoreReader.open(state_dir), viewer)
+
+    def close(self) -> None:
+        self._store.close()
 
     def view(self) -> View:
         return View(self._store, self.viewer, int(time.time()))

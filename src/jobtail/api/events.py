@@ -1,15 +1,17 @@
-"""Events that pass a filter, and one id's events sorted into the jobs that have had that id."""
+"""`events`: the events that pass a filter, in the order in which they were stored."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+from jobtail.api.notices import ALL_TOPICS, Topic
+from jobtail.api.question import Answer, Limit, Request
 from jobtail.api.view import View
 from jobtail.model.events import StoredEvent
-from jobtail.model.filter import Filter, JobId
+from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.times import iso
-from jobtail.model.tracked import NEVER
 
 
 class History(Struct):
@@ -21,13 +23,29 @@ class History(Struct):
     events: list[StoredEvent]
 
 
-def job_histories(view: View, job: JobId, cluster: str | None = None) -> list[History]:
-    """One history for each job that has had this id, newest first.
+class EventList(Answer):
+    events: list[StoredEvent]
+    more: bool
+    newest_id: int  # in the whole store. With no more, a follower goes on from here
+    histories: list[History]  # the same events, if the request asks for them by job
 
-    Two clusters count alike, and Slurm uses its ids again, so there may be several.
-    """
-    wanted = Filter(jobs=(job,), cluster=cluster)
-    return view.read(lambda: split_by_job(view, view.events(wanted, limit=NEVER)))
+
+class EventsRequest(Request[EventList], frozen=True, kw_only=True):
+    """The first events after an id; or with `before`, the last ones below it, newest first."""
+
+    after: Limit = 0
+    before: Limit | None = None
+    limit: Annotated[int, Meta(ge=1, le=EVENTS_PER_PAGE)] = EVENTS_PER_PAGE
+    by_job: bool = False  # for a filter that names jobs, since an id can name several
+
+    def topics(self) -> tuple[Topic, ...]:
+        return ALL_TOPICS
+
+
+def answer(view: View, request: EventsRequest) -> EventList:
+    events = view.events(request.wanted, request.after, request.limit, request.before)
+    histories = split_by_job(view, events) if request.by_job and request.wanted.jobs else []
+    return EventList(events, len(events) == request.limit, view.last_event_id(), histories)
 
 
 def split_by_job(view: View, events: Iterable[StoredEvent]) -> list[History]:

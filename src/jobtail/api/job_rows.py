@@ -1,22 +1,46 @@
-"""The rows that `jobs`, `why` and the API give, made from a job's stored parts.
+"""The rows that `jobs`, `wait`, `why` and the pages give.
 
-An array's parts fold into one row, or unfold into a row for each task.
+A job's row is made from its stored record. An array unfolds into a row for each task, or folds into one row.
+It may have millions of tasks, so SQLite does the folding.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import merge
 from itertools import repeat
-from typing import TypeVar
+from typing import Final, NamedTuple, TypeVar
 
 from msgspec import Struct, structs
 
-from jobtail.api.job_parts import MIXED, VANISHED, JobPart, task_set
-from jobtail.model.states import END_STATES, WAITING_STATES
+from jobtail.api.sql import Where
+from jobtail.api.stored_jobs import NamedJob, Submission, queues_seen_at, task_lists, task_set, with_tasks
+from jobtail.api.view import View
+from jobtail.model.records import Job
+from jobtail.model.states import END_STATES, VANISHED, WAITING_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.model.times import iso
+from jobtail.store.job_rows import StoredJob
 
 _Value = TypeVar("_Value")
 _Number = TypeVar("_Number", int, float)
+
+# A running job's record is stored only when it changes, so its run time is counted from this moment.
+RUNNING_FROM: Final = (
+    "CASE WHEN state = 'RUNNING' AND in_queue THEN coalesce(captured_at - run_time_seconds, start_time) END"
+)
+# In an array's row, these are known only where its tasks agree: all of them, or those in its own state.
+_OF_ALL_TASKS = ("name", "account", "partition", "qos", "cpus", "gpus", "memory_bytes", "time_limit_seconds")
+_OF_ITS_STATE = ("reason", "exit_code", "cause", "evidence", "node_list")
+_LARGEST = ("run_time_seconds", "restarts", "max_rss_bytes")
+_MIXED = b""
+_SHARED = "CASE WHEN min({0}) < max({0}) THEN x'' ELSE min({0}) END"
+# How the tasks in one state are folded into each field of a Job.
+_FOLDS = {
+    **dict.fromkeys(("state", "user", "het_job_id"), "{0}"),
+    **dict.fromkeys(("submit_time", "start_time"), "min({0})"),
+    **dict.fromkeys(("end_time", *_LARGEST), "max({0})"),
+    **dict.fromkeys((*_OF_ALL_TASKS, *_OF_ITS_STATE), _SHARED),
+    "cpu_seconds_used": "sum({0})",
+}
 
 
 class JobRow(Struct, gc=False):
@@ -56,95 +80,154 @@ class JobRow(Struct, gc=False):
     task_counts: dict[str, int] | None = None
 
 
-def part_row(part: JobPart) -> JobRow:
-    is_waiting, has_ended = part.state in WAITING_STATES, part.state in END_STATES
+class _Fold(NamedTuple):
+    """The tasks of an array that are in one state."""
+
+    job: Job
+    tasks: str
+    in_queue: bool
+    stall: str | None
+    running_from: int | None
+    cpu_seconds_measured: int | None  # allocated, where the use is known
+
+
+def row_of(view: View, named: NamedJob) -> JobRow:
+    """The row of one job, one task, or an array."""
+    submission, tasks = named
+    where, seen_at = submission.where(), queues_seen_at(view)
+    if tasks is not None and len(tasks) == 1:
+        where = with_tasks(where, {submission.public_id: tasks})
+        return next(task_rows(view.jobs(where.sql, where.values), tasks, seen_at))
+    if view.rows(f"SELECT 1 FROM jobs WHERE {where.sql} AND tasks NOT NULL LIMIT 1", where.values):
+        return array_row(view, submission, tasks, None, seen_at)
+    return job_row(view.jobs(where.sql, where.values)[0], seen_at)
+
+
+def job_row(stored: StoredJob, seen_at: Mapping[str, int]) -> JobRow:
+    """`seen_at` is from `queues_seen_at`."""
+    job, cluster = stored.entry.job, stored.cluster
+    row = _row(cluster, stored.entry.public_id, job, stored.state, stored.in_queue, stored.stall)
+    if job.cpu_seconds_used is not None:
+        row.cpu_efficiency = ratio(job.cpu_seconds_used, (job.cpus or 0) * (job.run_time_seconds or 0))
+    if stored.state == "RUNNING" and stored.in_queue:
+        since = job.start_time
+        if job.captured_at is not None and job.run_time_seconds is not None:
+            since = job.captured_at - job.run_time_seconds
+        row.run_time_seconds = _run_time(job, since, seen_at.get(cluster, 0))
+    return row
+
+
+def _row(cluster: str, job_id: str, job: Job, state: str, in_queue: bool, stall: str | None) -> JobRow:
+    is_waiting, has_ended = state in WAITING_STATES, state in END_STATES
+    is_over = has_ended or state == VANISHED
     # While a job waits, Slurm's start is a forecast; until it ends, so is Slurm's end.
     return JobRow(
-        cluster=part.cluster,
-        job_id=part.id,
-        name=part.name,
-        user=part.user,
-        account=part.account,
-        partition=part.partition,
-        qos=part.qos,
-        state=part.state,
-        reason=None if part.reason == "None" else part.reason,
-        exit_code=part.exit_code if has_ended else None,
-        cause=part.cause if part.has_ended else None,
-        stall=part.stall,
-        submit_time=_utc(part.submit_time),
-        start_time=None if is_waiting else _utc(part.start_time),
-        end_time=_utc(part.end_time) if has_ended else None,
-        expected_start_time=_utc(part.start_time) if is_waiting else None,
-        node_list=None if is_waiting else part.node_list,
-        cpus=part.cpus,
-        gpus=part.gpus,
-        memory_bytes=part.memory_bytes,
-        time_limit_seconds=part.time_limit_seconds,
-        run_time_seconds=part.run_time_seconds,
-        attempts=(part.restarts or 0) + 1,
-        cpu_seconds_used=part.cpu_seconds_used,
-        max_rss_bytes=part.max_rss_bytes,
-        cpu_efficiency=ratio(part.cpu_seconds_used, part.cpu_seconds_measured),
-        memory_efficiency=ratio(part.max_rss_bytes, part.memory_bytes),
-        evidence=part.evidence if part.has_ended else None,
-        het_job_id=part.het_job_id,
-        followed=bool(part.in_queue) or part.has_ended,
+        cluster=cluster,
+        job_id=job_id,
+        name=job.name,
+        user=job.user,
+        account=job.account,
+        partition=job.partition,
+        qos=job.qos,
+        state=state,
+        reason=None if job.reason == "None" else job.reason,
+        exit_code=job.exit_code if has_ended else None,
+        cause=job.cause if is_over else None,
+        stall=stall,
+        submit_time=_utc(job.submit_time),
+        start_time=None if is_waiting else _utc(job.start_time),
+        end_time=_utc(job.end_time) if has_ended else None,
+        expected_start_time=_utc(job.start_time) if is_waiting else None,
+        node_list=None if is_waiting else job.node_list,
+        cpus=job.cpus,
+        gpus=job.gpus,
+        memory_bytes=job.memory_bytes,
+        time_limit_seconds=job.time_limit_seconds,
+        run_time_seconds=job.run_time_seconds,
+        attempts=(job.restarts or 0) + 1,
+        cpu_seconds_used=job.cpu_seconds_used,
+        max_rss_bytes=job.max_rss_bytes,
+        cpu_efficiency=None,
+        memory_efficiency=ratio(job.max_rss_bytes, job.memory_bytes),
+        evidence=job.evidence if is_over else None,
+        het_job_id=job.het_job_id,
+        followed=in_queue or is_over,
     )
 
 
-def task_rows(parts: Sequence[JobPart], only: TaskSet | None) -> Iterator[JobRow]:
+def _run_time(job: Job, running_from: int | None, seen_at: int) -> int | None:
+    return max(job.run_time_seconds or 0, seen_at - running_from) if running_from else job.run_time_seconds
+
+
+def task_rows(
+    parts: Sequence[StoredJob], only: TaskSet | None, seen_at: Mapping[str, int]
+) -> Iterator[JobRow]:
     """A row for each task of one array, in their order."""
-    singles = sorted((int(p.tasks), at) for at, p in enumerate(parts) if p.tasks and p.tasks.isdecimal())
+    lists = [array.tasks if (array := part.entry.job.array) else "" for part in parts]
+    singles = sorted((int(tasks), at) for at, tasks in enumerate(lists) if tasks.isdecimal())
     ranges = [
-        zip(task_set(part.tasks, only), repeat(at))
-        for at, part in enumerate(parts)
-        if part.tasks and not part.tasks.isdecimal()
+        zip(task_set(tasks, only), repeat(at)) for at, tasks in enumerate(lists) if not tasks.isdecimal()
     ]
     row, made_from = None, None
     for task, at in merge(singles, *ranges):
         if row is None or at != made_from:
-            row, made_from = part_row(parts[at]), at
-        yield structs.replace(row, job_id=f"{parts[at].id}_{task}")
+            row, made_from = job_row(parts[at], seen_at), at
+        yield structs.replace(row, job_id=f"{row.job_id}_{task}")
 
 
-def array_row(parts: Sequence[JobPart], task_lists: Mapping[str, str], only: TaskSet | None) -> JobRow:
-    """From folded parts. `task_lists`, by state, may have more states than they do."""
-    tasks = {state: own for state, lists in task_lists.items() if (own := task_set(lists, only))}
+def array_row(
+    view: View, array: Submission, only: TaskSet | None, tests: Where | None, seen_at: Mapping[str, int]
+) -> JobRow:
+    """It describes the parts that pass the tests, except that `task_states` always covers them all."""
+    every_task = with_tasks(array.where(), {array.public_id: only})
+    folds = _fold(view, every_task.unindexed(tests) if tests else every_task)
+    for fold in folds:
+        fold.job.run_time_seconds = _run_time(fold.job, fold.running_from, seen_at.get(array.cluster, 0))
+    lists = task_lists(view, every_task)[array] if tests else {fold.job.state: fold.tasks for fold in folds}
+    tasks = {state: own for state, listed in lists.items() if (own := task_set(listed, only))}
 
     def order(state: str) -> tuple[int, int, str]:
         return _rank(state), -len(tasks.get(state, ())), state
 
     # The tasks in the array's own state speak for it: they give its reason, exit code and cause.
-    whole = structs.replace(min(parts, key=lambda part: order(part.state)))
-    for field in ("reason", "exit_code", "cause", "evidence", "node_list"):
-        setattr(whole, field, _shared([getattr(whole, field)]))
-    for field in (
-        "name",
-        "account",
-        "partition",
-        "qos",
-        "cpus",
-        "gpus",
-        "memory_bytes",
-        "time_limit_seconds",
-    ):
-        setattr(whole, field, _shared(getattr(part, field) for part in parts))
-    for field in ("run_time_seconds", "restarts", "max_rss_bytes"):
-        setattr(whole, field, max(_known(getattr(part, field) for part in parts), default=None))
-    used = _known(part.cpu_seconds_used for part in parts)
-    whole.cpu_seconds_used = round(sum(used), 3) if used else None
-    whole.cpu_seconds_measured = sum(_known(part.cpu_seconds_measured for part in parts))
-    whole.stall = next((part.stall for part in parts if part.stall), None)
-    row = part_row(whole)
-    row.submit_time = _first(part.submit_time for part in parts)
-    row.start_time = _first(part.start_time for part in parts if part.state not in WAITING_STATES)
-    row.expected_start_time = _first(part.start_time for part in parts if part.state in WAITING_STATES)
-    if whole.has_ended:
-        row.end_time = _utc(max(_known(p.end_time for p in parts if p.state in END_STATES), default=None))
+    leading, jobs = min(folds, key=lambda fold: order(fold.job.state)), [fold.job for fold in folds]
+    stall = next((fold.stall for fold in folds if fold.stall), None)
+    whole = _joined(leading.job, jobs)
+    row = _row(array.cluster, array.public_id, whole, whole.state, bool(leading.in_queue), stall)
+    row.cpu_efficiency = ratio(whole.cpu_seconds_used, sum(_known(f.cpu_seconds_measured for f in folds)))
+    row.submit_time = _first(job.submit_time for job in jobs)
+    row.start_time = _first(job.start_time for job in jobs if job.state not in WAITING_STATES)
+    row.expected_start_time = _first(job.start_time for job in jobs if job.state in WAITING_STATES)
+    if whole.state in END_STATES or whole.state == VANISHED:
+        row.end_time = _utc(max(_known(j.end_time for j in jobs if j.state in END_STATES), default=None))
     row.task_states = {state: str(tasks[state]) for state in sorted(tasks, key=order)}
     row.task_counts = {state: len(tasks[state]) for state in row.task_states}
     return row
+
+
+def _fold(view: View, where: Where) -> list[_Fold]:
+    fields = ", ".join(fold.format(f'"{name}"') for name, fold in _FOLDS.items())
+    select = f"""
+        SELECT {fields}, group_concat(tasks), max(in_queue), min(stall), min({RUNNING_FROM}),
+            sum(CASE WHEN cpu_seconds_used IS NOT NULL THEN cpus * run_time_seconds END)
+        FROM jobs WHERE {where.sql} AND tasks NOT NULL"""
+    # Most tasks complete. They are folded by themselves, in the table's order, as sorting them takes as long.
+    query = (
+        f"{select} AND state = 'COMPLETED' GROUP BY public_id "
+        f"UNION ALL {select} AND state != 'COMPLETED' GROUP BY state"
+    )
+    return [
+        _Fold(Job("", **dict(zip(_FOLDS, row, strict=False))), *row[len(_FOLDS) :])
+        for row in view.rows(query, where.values * 2)
+    ]
+
+
+def _joined(leading: Job, jobs: Sequence[Job]) -> Job:
+    used = _known(job.cpu_seconds_used for job in jobs)
+    fields = {name: _shared([getattr(leading, name)]) for name in _OF_ITS_STATE}
+    fields |= {name: _shared(getattr(job, name) for job in jobs) for name in _OF_ALL_TASKS}
+    fields |= {name: max(_known(getattr(job, name) for job in jobs), default=None) for name in _LARGEST}
+    return structs.replace(leading, cpu_seconds_used=round(sum(used), 3) if used else None, **fields)
 
 
 def ratio(used: float | None, allocated: float | None) -> float | None:
@@ -168,7 +251,7 @@ def _rank(state: str) -> int:
 
 def _shared(values: Iterable[_Value | None]) -> _Value | None:
     distinct = set(values) - {None}
-    return distinct.pop() if len(distinct) == 1 and MIXED not in distinct else None
+    return distinct.pop() if len(distinct) == 1 and _MIXED not in distinct else None
 
 
 def _known(values: Iterable[_Number | None]) -> list[_Number]:

@@ -1,38 +1,41 @@
-"""Lists of jobs: filtered, then sorted, then limited.
+"""`jobs`: lists of jobs, filtered, then sorted, then limited.
 
 One short query names the jobs in their order. Their parts are then read a few hundred jobs at a time, and
 only as far as the page goes. An array is listed if any of its tasks passes the filter. Its row describes
-those tasks, except that `task_states` always tells of them all.
+those tasks, except that `task_states` always covers them all.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from jobtail.api.conditions import Where, matching, node_lists, unsuccessful
-from jobtail.api.job_lookup import NamedJob, resolve
-from jobtail.api.job_parts import (
+from jobtail.api.job_rows import RUNNING_FROM, JobRow, array_row, job_row, task_rows
+from jobtail.api.question import Answer, Limit, Request
+from jobtail.api.sql import Where, matching, node_lists, quoted_states
+from jobtail.api.stored_jobs import (
     HAS_ENDED,
-    RUNNING_FROM,
-    JobPart,
     Submission,
+    is_known,
+    no_such_job,
     queues_seen_at,
-    read_folded_parts,
-    read_parts,
-    read_task_lists,
+    resolve,
+    submission_of,
+    task_lists,
     task_set,
     with_tasks,
 )
-from jobtail.api.job_rows import JobRow, array_row, part_row, task_rows
 from jobtail.api.view import View
+from jobtail.model.errors import RequestError
 from jobtail.model.filter import Filter
+from jobtail.model.states import UNSUCCESSFUL_ENDS
 from jobtail.model.tasks import TaskSet
-from jobtail.model.text import clip, printable, suggest
+from jobtail.model.text import quoted, suggest
 from jobtail.model.times import DAY
 from jobtail.model.tracked import NEVER
+from jobtail.store.job_rows import StoredJob
 
 # What a job, or an array as a whole, is sorted by. A job that has not ended comes after all that have.
 SORT_KEYS: Final = {
@@ -53,9 +56,22 @@ _JOBS_PER_READ = 500
 _IDS_TRIED_FOR_EACH = 100
 
 
-class JobPage(Struct):
+class JobList(Answer):
     rows: list[JobRow]
     more: bool
+    unknown: list[str]  # a sentence for each id that names nothing
+    counts: dict[str, int] | None  # of all pages, as `count_states` gives them
+    seen_at: dict[str, int]  # by cluster, the time that the rows describe
+
+
+class JobsRequest(Request[JobList], frozen=True, kw_only=True):
+    """With no job ids or times: the jobs in the queue, and those that ended in the last day."""
+
+    tasks: bool = False  # a row for each task of an array
+    sort: str = "job_id"  # one of SORT_KEYS, with "-" before it for the reverse
+    limit: Limit | None = None
+    offset: Limit = 0
+    with_counts: bool = False
 
 
 class _Selection(Struct):
@@ -65,47 +81,31 @@ class _Selection(Struct):
     unfolded: set[str]  # the arrays of which only single tasks were named, which get a row each
 
 
-def find_jobs(
-    view: View,
-    wanted: Filter,
-    now: float,
-    *,
-    tasks: bool = False,
-    sort: str = "job_id",
-    limit: int | None = None,
-    offset: int = 0,
-) -> JobPage:
-    """With no job ids or times: the jobs in the queue, and those that ended in the last day.
-
-    `tasks` gives each task of an array a row. `sort` is one of SORT_KEYS, with "-" before it for the
-    reverse; any other is a ValueError.
-    """
-    most = None if limit is None else limit + 1
-    rows = view.read(
-        lambda: list(each_job(view, wanted, now, tasks=tasks, sort=sort, limit=most, offset=offset))
+def answer(view: View, request: JobsRequest) -> JobList:
+    wanted, limit = request.wanted, request.limit
+    rows = list(each_job(view, structs.replace(request, limit=None if limit is None else limit + 1)))
+    unknown = [job for job in wanted.jobs if not is_known(view, job, wanted.cluster)]
+    return JobList(
+        rows=rows[:limit],
+        more=limit is not None and len(rows) > limit,
+        unknown=[str(no_such_job(view, job, wanted.cluster)) for job in unknown],
+        counts=count_states(view, wanted) if request.with_counts else None,
+        seen_at=queues_seen_at(view),
     )
-    return JobPage(rows[:limit], limit is not None and len(rows) > limit)
 
 
-def each_job(
-    view: View,
-    wanted: Filter,
-    now: float,
-    *,
-    tasks: bool = False,
-    sort: str = "job_id",
-    limit: int | None = None,
-    offset: int = 0,
-) -> Iterator[JobRow]:
-    """As `find_jobs`, but the rows are made as they are taken. Take them inside one `view.read`."""
+def each_job(view: View, request: JobsRequest) -> Iterator[JobRow]:
+    """The rows are made as they are taken. Take them inside one `view.read`."""
+    wanted, sort, offset, limit = request.wanted, request.sort, request.offset, request.limit
     if (key := SORT_KEYS.get(sort.removeprefix("-"))) is None:
-        raise ValueError(f"cannot sort by '{clip(printable(sort), 60)}'; {suggest(sort, SORT_KEYS)}")
+        raise RequestError(f"cannot sort by {quoted(sort)}; {suggest(sort, SORT_KEYS)}")
     direction, stop = "DESC" if sort.startswith("-") else "ASC", None if limit is None else offset + limit
-    selection = _select(view, wanted, now)
+    selection = _select(view, wanted)
     where = selection.jobs
     if stop and sort == "-job_id" and not (wanted.jobs or wanted.users):
         where = _among_highest_ids(view, where, stop)
-    order = key.format(seen_at=max(queues_seen_at(view).values(), default=0)) if "{" in key else key
+    seen_at = queues_seen_at(view)
+    order = key.format(seen_at=max(seen_at.values(), default=0))
     # The plus keeps SQLite from walking the whole table in the order of its key.
     listed = view.rows(
         f"SELECT public_id, cluster, incarnation, max(tasks NOT NULL) FROM jobs "
@@ -114,12 +114,12 @@ def each_job(
         "LIMIT ?",
         (*where.values, stop or -1),
     )
-    skipped = 0 if tasks or selection.unfolded else offset
+    skipped = 0 if request.tasks or selection.unfolded else offset
     batches = (
         {Submission(str(job[0]), job[1], job[2]): job[3] for job in listed[at : at + _JOBS_PER_READ]}
         for at in range(skipped, len(listed), _JOBS_PER_READ)
     )
-    rows = (row for batch in batches for row in _rows(view, selection, batch, tasks, stop))
+    rows = (row for batch in batches for row in _rows(view, selection, batch, request.tasks, stop, seen_at))
     return islice(rows, offset - skipped, stop and stop - skipped)
 
 
@@ -130,37 +130,37 @@ def _among_highest_ids(view: View, where: Where, count: int) -> Where:
         f"AND +({where.sql}) ORDER BY public_id DESC LIMIT ?",
         (count * _IDS_TRIED_FOR_EACH, *where.values, count),
     )
-    return (
-        Where("public_id >= ?", ids[-1]).also(f"+({where.sql})", *where.values)
-        if len(ids) == count
-        else where
-    )
+    return Where("public_id >= ?", ids[-1]).unindexed(where) if len(ids) == count else where
 
 
-def job_condition(view: View, wanted: Filter, now: float) -> Where:
-    """What the parts of the jobs that `find_jobs` lists must pass."""
-    return _select(view, wanted, now).jobs
+def job_condition(view: View, wanted: Filter) -> Where:
+    """What the parts of the jobs that are listed must pass."""
+    return _select(view, wanted).jobs
 
 
-def row_of(view: View, job: NamedJob) -> JobRow:
-    """The row of one job, one task, or an array."""
-    named = {job.submission.public_id: job.tasks}
-    parts = read_folded_parts(view, job.submission, with_tasks(Where(), named))
-    if parts[0].tasks is None:
-        return part_row(parts[0])
-    if job.tasks is not None and len(job.tasks) == 1:
-        return next(task_rows(parts, job.tasks))
-    return array_row(parts, {part.state: part.tasks or "" for part in parts}, job.tasks)
+def stream_jobs(view: View, request: JobsRequest, most: int, use: Callable[[Iterator[JobRow]], None]) -> None:
+    """For a download, which is too large to hold as an answer. `use` may be called again, to start over."""
+
+    def read() -> None:
+        where = job_condition(view, request.wanted)
+        count = "total(task_count)" if request.tasks else "count(DISTINCT public_id)"
+        if view.rows(f"SELECT {count} FROM jobs WHERE {where.sql}", where.values)[0][0] > most:
+            raise RequestError(
+                f"more than {most:,} jobs match; narrow the filters, or use `jobtail jobs --csv`"
+            )
+        use(each_job(view, request))
+
+    view.read(read)
 
 
-def count_states(view: View, wanted: Filter, now: float, only_queued: bool = False) -> dict[str, int]:
+def count_states(view: View, wanted: Filter, only_queued: bool = False) -> dict[str, int]:
     """How many jobs pass the filter in each state, most first. Each task of an array counts."""
-    selection = _select(view, wanted, now)
+    selection = _select(view, wanted)
     where, counts = selection.jobs, Counter[str]()
     if only_queued:
         where = where.also("present_until = ?", NEVER)
     if any(selection.tasks.values()):
-        for job, lists in read_task_lists(view, where).items():
+        for job, lists in task_lists(view, where).items():
             only = selection.tasks[job.public_id]
             counts.update({state: len(task_set(own, only)) or 1 for state, own in lists.items()})
     else:
@@ -169,8 +169,10 @@ def count_states(view: View, wanted: Filter, now: float, only_queued: bool = Fal
     return dict(counts.most_common())
 
 
-def _select(view: View, wanted: Filter, now: float) -> _Selection:
-    parts = unsuccessful(matching(wanted)) if wanted.failed else matching(wanted)
+def _select(view: View, wanted: Filter) -> _Selection:
+    parts = matching(wanted)
+    if wanted.failed:
+        parts = parts.also(f"state IN ({quoted_states(UNSUCCESSFUL_ENDS)})")
     if wanted.stalled:
         parts = parts.also("stall IS NOT NULL")
     ended_at = "coalesce(end_time, present_until)"
@@ -184,9 +186,9 @@ def _select(view: View, wanted: Filter, now: float) -> _Selection:
     tasks, unfolded = _named_tasks(view, wanted)
     jobs = parts = with_tasks(parts, tasks)
     if wanted.jobs:
-        jobs = _by_id(list(tasks), parts)
+        jobs = Where().among("public_id", list(tasks)).unindexed(parts)
     elif wanted.since is None and wanted.until is None:
-        jobs = jobs.also("present_until >= ?", int(now) - DAY)
+        jobs = jobs.also("present_until >= ?", view.now - DAY)
     if wanted.nodes:
         lists = node_lists(view, "jobs", jobs, wanted.nodes)
         jobs, parts = jobs.among("node_list", lists), parts.among("node_list", lists)
@@ -204,40 +206,35 @@ def _named_tasks(view: View, wanted: Filter) -> tuple[dict[str, TaskSet | None],
     return tasks, tasks.keys() - folded
 
 
-def _by_id(ids: list[str], tests: Where) -> Where:
-    # The plus hides the other tests' indexes, as the ids are the quicker way.
-    return Where().among("public_id", ids).also(f"+({tests.sql})", *tests.values)
-
-
 def _rows(
-    view: View, selection: _Selection, batch: dict[Submission, bool], tasks: bool, most: int | None
+    view: View,
+    selection: _Selection,
+    batch: dict[Submission, bool],
+    tasks: bool,
+    most: int | None,
+    seen_at: dict[str, int],
 ) -> Iterator[JobRow]:
     """`batch` says of each job whether it is an array."""
     plain = [job.public_id for job, is_array in batch.items() if not is_array]
-    found = read_parts(view, _by_id(plain, selection.parts).also("tasks IS NULL")) if plain else []
-    parts = {part.submission: part for part in reversed(found)}
+    where = Where("tasks IS NULL").among("public_id", plain).unindexed(selection.parts)
+    found = {submission_of(stored): stored for stored in reversed(view.jobs(where.sql, where.values))}
+    tests = None if selection.parts == Where() else selection.parts
     for job, is_array in batch.items():
         only = selection.tasks.get(job.public_id)
         if not is_array:
-            yield part_row(parts[job])
+            yield job_row(found[job], seen_at)
         elif tasks or job.public_id in selection.unfolded:
-            yield from task_rows(_first_tasks(view, job, selection.parts, most), only)
+            yield from task_rows(_first_tasks(view, job, selection.parts, most), only, seen_at)
         else:
-            yield _array_row(view, job, selection.parts, only)
+            yield array_row(view, job, only, tests, seen_at)
 
 
-def _array_row(view: View, array: Submission, tests: Where, only: TaskSet | None) -> JobRow:
-    parts = read_folded_parts(view, array, tests.also("tasks NOT NULL"))
-    if tests == Where():
-        return array_row(parts, {part.state: part.tasks or "" for part in parts}, only)
-    every_task = with_tasks(array.where(), {array.public_id: only})
-    return array_row(parts, read_task_lists(view, every_task)[array], only)
-
-
-def _first_tasks(view: View, array: Submission, tests: Where, most: int | None) -> list[JobPart]:
+def _first_tasks(view: View, array: Submission, tests: Where, most: int | None) -> list[StoredJob]:
     """Parts that hold at least an array's `most` lowest tasks."""
-    where = array.where().also(f"+({tests.sql})", *tests.values)
+    where = array.where().unindexed(tests)
     if most is None:
-        return read_parts(view, where)
-    singles = read_parts(view, where.also("task_count = 1"), f"ORDER BY CAST(tasks AS INTEGER) LIMIT {most}")
-    return singles + read_parts(view, where.also("task_count != 1"))
+        return view.jobs(where.sql, where.values)
+    singles = f"{where.sql} AND task_count = 1 ORDER BY CAST(tasks AS INTEGER) LIMIT ?"
+    return view.jobs(singles, (*where.values, most)) + view.jobs(
+        f"{where.sql} AND task_count != 1", where.values
+    )

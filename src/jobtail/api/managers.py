@@ -1,11 +1,12 @@
-"""Managers, as `show`, `why` and the pages ask for them."""
+"""`managers`: the runs of Work Queue and TaskVine managers. Other questions find runs here too."""
 
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from jobtail.api.notices import Topic
+from jobtail.api.question import Answer, Request
 from jobtail.api.view import View
-from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter
 from jobtail.model.managers import (
     FACTORY_SILENT_AFTER,
@@ -19,10 +20,9 @@ from jobtail.model.managers import (
 )
 from jobtail.model.records import Factory
 from jobtail.model.times import HOUR, LATEST, MINUTE, iso
-from jobtail.model.tracked import NEVER
 from jobtail.store.job_rows import StoredJob
 
-TASK_KINDS = ("task_exited", "task_retried", "task_looping")
+MANAGER_FILTERS = ("cluster", "user", "name", "failed", "stalled", "since", "until")
 MOST_WORKER_JOBS = 5000
 _RATE_WINDOW = 15 * MINUTE
 _RATE_TASKS = 10
@@ -83,6 +83,41 @@ class Pace(NamedTuple):
     @property
     def per_hour(self) -> float:
         return self.tasks / self.seconds * HOUR
+
+
+class ManagerList(Answer):
+    rows: list[ManagerRow]
+
+
+class ManagersRequest(Request[ManagerList], frozen=True, kw_only=True):
+    name: str | None = None  # as for `find_runs`
+    with_pace: bool = False  # it takes a read of each run's history
+
+    def topics(self) -> tuple[Topic, ...]:
+        return ("managers",)
+
+
+def answer(view: View, request: ManagersRequest) -> ManagerList:
+    wanted = request.wanted
+    runs = find_runs(view, request.name, wanted.cluster) if request.name else all_runs(view, wanted.cluster)
+    chosen = [stored for stored in runs if matches(stored, wanted)]
+    return ManagerList(
+        [row_of(stored, pace(view, stored) if request.with_pace else None) for stored in chosen]
+    )
+
+
+def matches(stored: StoredRun, wanted: Filter) -> bool:
+    """A user is an owner, and a name a project. No run passes a filter that only a job could pass."""
+    run = stored.run
+    if any((wanted.jobs, wanted.accounts, wanted.partitions, wanted.nodes, wanted.states, wanted.causes)):
+        return False
+    if (wanted.users and run.manager.owner not in wanted.users) or not wanted.matches_name(run.name):
+        return False
+    if (wanted.failed and not run.counts.failed) or (wanted.stalled and not stored.stalls):
+        return False
+    if wanted.since is not None and max(run.counts.time, run.record_time) < wanted.since:
+        return False
+    return wanted.until is None or _start(run) <= wanted.until
 
 
 def all_runs(view: View, cluster: str | None = None) -> list[StoredRun]:
@@ -190,11 +225,6 @@ def failure_groups(run: Run) -> list[FailureGroup]:
     """By category and cause, the largest first. Only a transaction log has them."""
     groups = run.log.failures.values() if run.log else ()
     return sorted(groups, key=lambda group: (-group.tasks, -group.retried, group.category))
-
-
-def run_events(view: View, stored: StoredRun, limit: int) -> list[StoredEvent]:
-    """The newest first."""
-    return view.events(Filter(cluster=stored.cluster, manager_run=stored.run.id), limit=limit, before=NEVER)
 
 
 def factories_of(view: View, stored: StoredRun) -> list[Factory]:

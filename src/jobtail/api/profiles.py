@@ -1,4 +1,4 @@
-"""MAQAO runs, and the jobs in which they may have run.
+"""`profiles`: MAQAO runs, and the jobs in which they may have run.
 
 A profile names no job. It has its hosts, its length and its folder, and those are matched against the jobs.
 """
@@ -8,8 +8,10 @@ from pathlib import PurePosixPath
 
 from msgspec import Struct, json
 
-from jobtail.api.conditions import Where
+from jobtail.api.question import Answer, Request
+from jobtail.api.sql import Where
 from jobtail.api.view import View
+from jobtail.model.errors import NotFoundError
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter
 from jobtail.model.hostlist import hosts
@@ -30,18 +32,31 @@ class ProfileJobs(Struct):
     shares_folder: bool  # the profile's folder is in each job's own
 
 
-def profile_events(view: View, cluster: str | None) -> list[StoredEvent]:
-    """The newest first."""
-    events = view.events(Filter(kinds=("profile_recorded",), cluster=cluster), limit=NEVER)
-    return sorted(events, key=lambda event: (event["time"], event["id"]), reverse=True)
+class Profiles(Answer):
+    events: list[StoredEvent]  # the newest first
+    # For the one run that was asked about, if it is still stored.
+    profile: Profile | None = None
+    match: ProfileJobs | None = None
 
 
-def profile_of(view: View, event: StoredEvent) -> Profile | None:
-    run = view.recall(profile_space(event["cluster"]), event["run"], RecordedRun)
-    return run.profile if run else None
+class ProfilesRequest(Request[Profiles], frozen=True, kw_only=True):
+    """Of `wanted`, only the cluster counts."""
+
+    run: str | None = None
 
 
-def jobs_of(view: View, event: StoredEvent, profile: Profile) -> ProfileJobs:
+def answer(view: View, request: ProfilesRequest) -> Profiles:
+    events = view.events(Filter(kinds=("profile_recorded",), cluster=request.wanted.cluster), limit=NEVER)
+    events.sort(key=lambda event: (event["time"], event["id"]), reverse=True)
+    if request.run is None:
+        return Profiles(events)
+    if (event := next((event for event in events if event["run"] == request.run), None)) is None:
+        raise NotFoundError(f"no profile {request.run} is known; it may be too new, or too old")
+    run = view.recall(profile_space(event["cluster"]), request.run, RecordedRun)
+    return Profiles([event], run.profile, _find_jobs(view, event, run.profile)) if run else Profiles([event])
+
+
+def _find_jobs(view: View, event: StoredEvent, profile: Profile) -> ProfileJobs:
     folder = PurePosixPath(profile.run_directory or "")
     stamp = _STAMPED_FOLDER.search(str(folder))
     ran_at, read_at = int(stamp[1]) if stamp else None, unix_time(event["time"])

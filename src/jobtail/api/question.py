@@ -7,9 +7,9 @@ types of the request and of the answer, and both can be sent as JSON.
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
-from msgspec import Struct, json
+from msgspec import Meta, Struct, json
 
 from jobtail.api.notices import Topic, notices
 from jobtail.api.view import View
@@ -32,6 +32,7 @@ class Answer(Struct, kw_only=True):
     freshness: Freshness = Freshness()  # `ask` sets it
 
 
+Limit: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]  # a count, an offset or an id that SQLite can take
 A = TypeVar("A", bound=Answer)
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""Sums over the attempts that ended in a stretch of time.
+"""`report`: sums over the attempts that ended in a stretch of time.
 
 SQLite does the sums, a day at a time so that no read is long. Time is allocated time: an attempt's CPUs or
 GPUs times its run time, as sacct's CPUTimeRAW. An attempt on several nodes counts on each of them, and its
@@ -8,13 +8,15 @@ time is shared equally between them.
 from collections import defaultdict
 from collections.abc import Iterator
 from math import ceil
-from typing import Any, Final
+from typing import Any, ClassVar, Final
 
-from msgspec import Struct, field, json
+from msgspec import Struct, field, json, structs
 
-from jobtail.api.conditions import Where, matching, node_lists
 from jobtail.api.job_rows import ratio
+from jobtail.api.question import Answer, Request
+from jobtail.api.sql import Where, matching, node_lists
 from jobtail.api.view import View
+from jobtail.model.errors import RequestError
 from jobtail.model.filter import Filter
 from jobtail.model.hostlist import hosts
 from jobtail.model.times import DAY, LATEST
@@ -39,11 +41,20 @@ _SUMS = f"""
 """
 
 
-class Report(Struct):
+class Report(Answer):
     fields: list[str]
     rows: list[dict[str, Any]]  # most CPU time first
     total: dict[str, Any]  # it counts each attempt once, and has no percentiles
     first_end: int | None  # of all stored attempts in that time, which may begin later than was asked
+    since: int | None
+    until: int | None
+
+
+class ReportRequest(Request[Report], frozen=True, kw_only=True):
+    by: str = GROUPINGS[0]
+    default_seconds: int | None = None  # the period, back from now, if the filter has no times
+
+    is_one_read: ClassVar[bool] = False
 
 
 class _Sums(Struct):
@@ -78,10 +89,13 @@ class _Sums(Struct):
         }
 
 
-def report(view: View, by: str, wanted: Filter) -> Report:
-    """`by` is one of GROUPINGS. Nodes and partitions belong to a cluster, so their rows name it."""
+def answer(view: View, request: ReportRequest) -> Report:
+    """Nodes and partitions belong to a cluster, so their rows name it."""
+    wanted, by = request.wanted, request.by
+    if request.default_seconds and wanted.since is None and wanted.until is None:
+        wanted = structs.replace(wanted, since=view.now - request.default_seconds)
     if by not in GROUPINGS:
-        raise ValueError(f"cannot report by {by!r}; use one of: {', '.join(GROUPINGS)}")
+        raise RequestError(f"cannot report by {by!r}; use one of: {', '.join(GROUPINGS)}")
     labels = [by, "cluster"] if by in ("node", "partition") else [by]
     columns = ", ".join("node_list" if label == "node" else f'"{label}"' for label in labels)
     where = matching(wanted).also("NOT succeeded") if wanted.failed else matching(wanted)
@@ -101,7 +115,8 @@ def report(view: View, by: str, wanted: Filter) -> Report:
         dict(zip(labels, key, strict=True)) | sums.as_row() for key, sums in groups.items()
     ]
     rows.sort(key=lambda row: (-row["cpu_seconds"], -row["attempts"], row[by] or ""))
-    return Report([*labels, *total.as_row()], rows, total.as_row(), _next_end(view, wanted.since or 0))
+    first_end = _next_end(view, wanted.since or 0)
+    return Report([*labels, *total.as_row()], rows, total.as_row(), first_end, wanted.since, wanted.until)
 
 
 def _next_end(view: View, since: int) -> int | None:

@@ -1,18 +1,21 @@
-"""Stalled jobs and managers that pass a filter, the longest stalled first."""
+"""`stalls`: stalled jobs and managers, the longest first. One with two stalls is listed under both."""
 
 from collections import Counter
 
 from msgspec import Struct
 
-from jobtail.api.conditions import Where
 from jobtail.api.jobs import job_condition
-from jobtail.api.manager_list import matching_runs
+from jobtail.api.managers import all_runs, matches
+from jobtail.api.notices import Topic
+from jobtail.api.question import Answer, Limit, Request
+from jobtail.api.sql import Where
 from jobtail.api.view import View
 from jobtail.model.filter import Filter
 from jobtail.model.tracked import NEVER
+from jobtail.store.job_rows import read_timers
 
 
-class Stall(Struct):
+class Stall(Struct, gc=False):
     """One job, one manager, or the tasks of an array that are stalled in the same way."""
 
     since: int
@@ -25,32 +28,50 @@ class Stall(Struct):
     manager_run: str | None = None
 
 
-class StallList(Struct):
+class StallList(Answer):
     rows: list[Stall]
     by_reason: dict[str, int]  # of them all, most first
 
 
-def find_stalls(view: View, wanted: Filter, now: int, limit: int, reason: str | None = None) -> StallList:
-    """A job with several stalls is listed under its oldest."""
-    tests = job_condition(view, wanted, now)
-    where = Where(f"stall IS NOT NULL AND stalled_since BETWEEN 0 AND {NEVER}").also(
-        f"+({tests.sql})", *tests.values
-    )
+class StallsRequest(Request[StallList], frozen=True, kw_only=True):
+    """The reasons in `wanted` are the stalls'."""
+
+    limit: Limit | None = None
+
+    def topics(self) -> tuple[Topic, ...]:
+        return ("jobs", "managers")
+
+
+def answer(view: View, request: StallsRequest) -> StallList:
+    stalls = find_stalls(view, request.wanted)
+    return StallList(stalls[: request.limit], dict(Counter(stall.reason for stall in stalls).most_common()))
+
+
+def find_stalls(view: View, wanted: Filter) -> list[Stall]:
     of_managers = [
-        Stall(since, each.cluster, own, each.run.name, each.run.manager.owner, manager_run=each.run.id)
-        for each in matching_runs(view, wanted)
-        for own, since in each.stalls.items()
-        if reason in (None, own)
+        Stall(since, each.cluster, reason, each.run.name, each.run.manager.owner, manager_run=each.run.id)
+        for each in all_runs(view, wanted.cluster)
+        if matches(each, wanted)
+        for reason, since in each.stalls.items()
     ]
-    if reason:
-        where = where.also("stall = ?", reason)
-    grouped = (
-        "SELECT min(stalled_since), cluster, stall, min(name), min(user), CAST(public_id AS TEXT), "
-        f"sum(task_count) FROM jobs WHERE {where.sql} "
-        "GROUP BY public_id, cluster, incarnation, stall"
+    stalls = [*_job_stalls(view, wanted), *of_managers]
+    chosen = [stall for stall in stalls if not wanted.reasons or stall.reason in wanted.reasons]
+    return sorted(chosen, key=lambda stall: stall.since)
+
+
+def _job_stalls(view: View, wanted: Filter) -> list[Stall]:
+    """In the order of their ids."""
+    # The range makes SQLite take the index of stalled jobs.
+    stalled = Where("stall IS NOT NULL AND stalled_since BETWEEN 0 AND ?", (NEVER,))
+    where = stalled.unindexed(job_condition(view, wanted))
+    query = (
+        f"SELECT public_id, cluster, incarnation, name, user, task_count, extra FROM jobs WHERE {where.sql}"
     )
-    of_jobs = view.rows(f"{grouped} ORDER BY 1, public_id, cluster LIMIT ?", (*where.values, limit))
-    by_reason = Counter(stall.reason for stall in of_managers)
-    by_reason.update(dict(view.rows(f"SELECT stall, count(*) FROM ({grouped}) GROUP BY 1", where.values)))
-    rows = sorted([*(Stall(*row) for row in of_jobs), *of_managers], key=lambda stall: stall.since)
-    return StallList(rows[:limit], dict(by_reason.most_common()))
+    stalls: dict[tuple[int, str, int, str], Stall] = {}
+    for job_id, cluster, incarnation, name, user, count, extra in view.rows(query, where.values):
+        for timer in read_timers(extra):
+            if timer.announced:
+                new = Stall(timer.since, cluster, timer.reason, name, user, str(job_id), 0)
+                stall = stalls.setdefault((job_id, cluster, incarnation, timer.reason), new)
+                stall.since, stall.count = min(stall.since, timer.since), stall.count + count
+    return [stalls[key] for key in sorted(stalls)]

@@ -2,10 +2,9 @@
 
 from msgspec import Struct, field
 
-from jobtail.api.job_parts import VANISHED
 from jobtail.api.job_rows import JobRow
 from jobtail.model.events import StoredEvent
-from jobtail.model.states import END_STATES, WAITING_STATES
+from jobtail.model.states import END_STATES, VANISHED, WAITING_STATES
 from jobtail.model.times import unix_time
 
 

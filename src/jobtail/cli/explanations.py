@@ -6,7 +6,7 @@ import textwrap
 import click
 
 from jobtail.api.why.explanation import Explanation
-from jobtail.cli.tables import terminal_width
+from jobtail.cli.output import terminal_width
 from jobtail.job_logs import find_log_tail
 from jobtail.model.records import Job
 from jobtail.model.text import printable

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from jobtail.api.job_parts import VANISHED
 from jobtail.api.job_rows import JobRow
-from jobtail.cli.tables import print_table
-from jobtail.model.states import UNSUCCESSFUL_ENDS, WAITING_STATES
+from jobtail.cli.output import print_table
+from jobtail.model.states import UNSUCCESSFUL_ENDS, VANISHED, WAITING_STATES
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, unix_time
 from jobtail.words.units import percent

@@ -12,7 +12,7 @@ import click
 
 from jobtail import __version__
 from jobtail.cli import commands
-from jobtail.model.errors import JobtailError
+from jobtail.model.errors import JobtailError, RequestError
 from jobtail.model.text import printable
 
 _ABSENT: Any = None  # in sys.modules, it makes an import fail
@@ -66,7 +66,12 @@ class _Group(click.Group):
         try:
             return super().invoke(ctx)
         except JobtailError as error:
-            raise click.ClickException(printable(error)) from None
+            for notice in error.notices:
+                click.secho(printable(notice), fg="yellow", err=True)
+            if not isinstance(error, RequestError):
+                raise click.ClickException(printable(error)) from None
+            name = ctx.invoked_subcommand or ""
+            raise click.UsageError(printable(error), click.Context(self.commands[name], ctx, name)) from None
 
 
 @click.group(cls=_Group, commands=_CommandModules(), context_settings={"help_option_names": ["-h", "--help"]})

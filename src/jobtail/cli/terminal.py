@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from jobtail.cli.rows import print_json
-from jobtail.cli.tables import fit_line, note_shortening, terminal_width
+from jobtail.cli.output import fit_line, note_shortening, print_json, terminal_width
 from jobtail.model.events import StoredEvent
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, local_time, unix_time

@@ -6,6 +6,8 @@ from typing import Final
 PHASES: Final = frozenset({"COMPLETING", "STAGE_OUT", "SIGNALING", "RESIZING"})
 # In a federation, a sibling cluster has taken the job. It goes on there, so this is no end.
 REVOKED: Final = "REVOKED"
+# The state of a job that left the queue with no end, where accounting does not know it either.
+VANISHED: Final = "VANISHED"
 WAITING_STATES: Final = frozenset(
     {
         "PENDING",

@@ -17,11 +17,12 @@ from msgspec.structs import astuple
 from jobtail.model.attempts import Attempt
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES
-from jobtail.model.tracked import NEVER, TrackedJob
+from jobtail.model.tracked import NEVER, StallTimer, TrackedJob
 
 _FIELDS = Job.__struct_fields__[: Job.__struct_fields__.index("evidence") + 1]
 _STATE, _ARRAY, _USAGE, _IS_CRON = map(_FIELDS.index, ("state", "array", "usage", "is_cron"))
 _JOB_COLUMNS = ", ".join("NULL" if name in ("array", "usage") else name for name in _FIELDS)
+_TIMERS = TrackedJob.__struct_fields__[2:].index("timers")  # its key and its job have columns
 _ARRAY_KEY = re.compile(r"(\d+)[_#]", re.ASCII)
 _encode, _decode = msgpack.Encoder().encode, msgpack.Decoder().decode
 
@@ -144,6 +145,11 @@ def read_job(row: Sequence[Any]) -> StoredJob:
     tracking = _unpack(extra, fields)
     entry = convert([key, fields, *tracking], TrackedJob)
     return StoredJob(cluster, entry, shown_state, bool(in_queue), stall, stalled_since, present_until)
+
+
+def read_timers(extra: bytes) -> list[StallTimer]:
+    """From a job's `extra`, for a reader of many rows that needs nothing else of it."""
+    return convert(_decode(extra)[1][_TIMERS], list[StallTimer])
 
 
 def read_attempt(row: Sequence[Any]) -> Attempt:

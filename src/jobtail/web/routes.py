@@ -13,20 +13,18 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec import Struct, json
 
-from jobtail.api.events import split_by_job
-from jobtail.api.view import View
-from jobtail.model.errors import StoreError
+from jobtail.api.client import StoreClient
+from jobtail.api.events import EventList, EventsRequest
+from jobtail.model.errors import RequestError, StoreError
 from jobtail.model.filter import EVENT_FILTERS, Filter, read_filter
 from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.times import iso
 from jobtail.model.viewer import Viewer
-from jobtail.store import StoreReader
 from jobtail.threads import SerialExecutor
 from jobtail.web.access import Access
-from jobtail.web.page_process import PageProcess
-from jobtail.web.pages.questions import Answer, Question
+from jobtail.web.page_process import PageProcess, PageRequest, PageResponse
 
-# Each names a module in pages/.
+# Each names a page in pages/content.py, or a JSON route in pages/data.py.
 _PAGES = {
     "/": "overview",
     "/jobs": "jobs",
@@ -131,20 +129,20 @@ class Site:
         return answer
 
     async def _page(self, process: PageProcess, page: str, request: web.Request) -> web.Response:
-        return self._respond(request, await process.ask(_question(page, request)))
+        return self._respond(request, await process.ask(_page_request(page, request)))
 
     async def _download(self, page: str, request: web.Request) -> web.Response:
-        question = _question(page, request)
+        page_request = _page_request(page, request)
         with tempfile.NamedTemporaryFile(prefix="jobtail-") as file:
-            question.csv_file = file.name
-            answer = await self._for_large.ask(question)
+            page_request.csv_file = file.name
+            answer = await self._for_large.ask(page_request)
             if answer.status != 200:
                 return self._respond(request, answer)
             rows = open(file.name, "rb")  # noqa: SIM115 (aiohttp closes it once it is sent)
         headers = {"Content-Disposition": f'attachment; filename="{page}.csv"'}
         return web.Response(body=rows, headers=headers, content_type="text/csv", charset="utf-8")
 
-    def _respond(self, request: web.Request, answer: Answer) -> web.Response:
+    def _respond(self, request: web.Request, answer: PageResponse) -> web.Response:
         if answer.status == 503:
             raise StoreError(answer.fault)
         if answer.fault:
@@ -163,20 +161,32 @@ class Site:
         except ValueError as error:
             return web.json_response({"error": str(error)}, status=400)
 
+        events = EventsRequest(wanted, after=after, limit=limit or 100, by_job=True)
+
         def read() -> bytes:
-            with closing(StoreReader.open(self._state_dir)) as reader:
-                store = View(reader, Viewer.operator(), int(time.time()))
-                return json.encode(store.read(lambda: _events_reply(store, wanted, after, limit or 100)))
+            with closing(StoreClient.open(self._state_dir, _viewer(request))) as client:
+                return json.encode(_events_reply(events, client.ask(events)))
 
-        return web.Response(body=await self._reading.run(read), content_type="application/json")
+        try:
+            return web.Response(body=await self._reading.run(read), content_type="application/json")
+        except RequestError:  # on this route, a cluster that is not known yet just has no events
+            return web.json_response({"events": [], "next_after": after, "more": False})
 
 
-def _events_reply(store: View, wanted: Filter, after: int, limit: int) -> dict[str, object]:
-    events = store.events(wanted, after, limit)
-    resume = events[-1]["id"] if len(events) == limit else None
-    reached = resume or (events[-1]["id"] if events else after)
-    reply = {"events": events, "next_after": reached, "more": resume is not None}
-    if wanted.jobs:  # an id can name several jobs, so say which events are whose
+def _viewer(_: web.Request) -> Viewer:
+    """Whoever gets past the guard sees everything."""
+    return Viewer.operator()
+
+
+def _events_reply(request: EventsRequest, page: EventList) -> dict[str, object]:
+    reached = page.events[-1]["id"] if page.events else request.after
+    reply = {
+        "events": page.events,
+        "next_after": reached,
+        "more": page.more,
+        "notices": page.freshness.notices,
+    }
+    if request.wanted.jobs:  # an id can name several jobs, so say which events are whose
         reply["jobs"] = [
             {
                 "cluster": history.cluster,
@@ -184,15 +194,19 @@ def _events_reply(store: View, wanted: Filter, after: int, limit: int) -> dict[s
                 "submit_time": iso(history.incarnation) if history.incarnation else None,
                 "event_ids": [event["id"] for event in history.events],
             }
-            for history in split_by_job(store, events)
+            for history in page.histories
         ]
     return reply
 
 
-def _question(page: str, request: web.Request) -> Question:
+def _page_request(page: str, request: web.Request) -> PageRequest:
     pairs = [(_clean(name), _clean(text)) for name, text in request.query.items()]
-    return Question(
-        page, _clean(request.rel_url.raw_path), pairs, _clean(request.match_info.get("subject", ""))
+    return PageRequest(
+        page,
+        _viewer(request),
+        _clean(request.rel_url.raw_path),
+        pairs,
+        _clean(request.match_info.get("subject", "")),
     )
 
 

@@ -10,17 +10,15 @@ reading, and whoever asked reads it with their own permissions (jobtail/job_logs
 
 from msgspec import Struct, structs
 
-from jobtail.api.job_lookup import NamedJob, find_newest, no_such_job
-from jobtail.api.job_rows import JobRow
-from jobtail.api.jobs import row_of
+from jobtail.api.job_rows import JobRow, row_of
 from jobtail.api.managers import ManagerRow, all_runs
 from jobtail.api.notices import Topic
 from jobtail.api.question import Answer, Request
+from jobtail.api.stored_jobs import NamedJob, find_newest, find_part, find_task, no_such_job
 from jobtail.api.view import View
 from jobtail.api.why.arrays import explain_array, task_groups
 from jobtail.api.why.ended import explain_end, say_earlier_attempts
 from jobtail.api.why.explanation import Explanation
-from jobtail.api.why.lookups import find_part, find_task
 from jobtail.api.why.managers import explain_managers
 from jobtail.api.why.running import explain_running, explain_unknown_end, say_stall
 from jobtail.api.why.waiting import explain_wait

@@ -3,11 +3,10 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from jobtail.api.job_parts import Submission, task_set
+from jobtail.api.stored_jobs import COMPLETED_CLEANLY, ONE_JOB, Submission, find_part, find_task, task_set
 from jobtail.api.view import View
 from jobtail.api.why.ended import advise_against, advise_on_end, say_node_trouble
 from jobtail.api.why.explanation import Explanation, TaskFailures
-from jobtail.api.why.lookups import COMPLETED_CLEANLY, ONE_JOB, find_part, find_task
 from jobtail.api.why.running import say_stall
 from jobtail.api.why.waiting import say_wait
 from jobtail.model.states import END_STATES, NOT_NODE_FAILURES, UNSUCCESSFUL_ENDS, WAITING_STATES

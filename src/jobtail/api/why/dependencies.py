@@ -10,10 +10,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jobtail.api.job_lookup import find_named
+from jobtail.api.stored_jobs import ONE_JOB, find_named, find_part, find_task
 from jobtail.api.view import View
 from jobtail.api.why.explanation import Explanation
-from jobtail.api.why.lookups import ONE_JOB, find_part, find_task
 from jobtail.model.filter import JobId
 from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.store.job_rows import StoredJob

@@ -3,10 +3,10 @@
 Signs that its node was at fault are given as signs, with their figures, and never as the cause.
 """
 
+from jobtail.api.stored_jobs import attempts_of
 from jobtail.api.view import NodeFailures, View
 from jobtail.api.why.dependencies import say_chain
 from jobtail.api.why.explanation import Explanation
-from jobtail.api.why.lookups import attempts_of
 from jobtail.api.why.resources import (
     advise_on_memory,
     advise_on_time,

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from jobtail.api.stored_jobs import COMPLETED_CLEANLY, ONE_JOB, submission_of
 from jobtail.api.view import View
 from jobtail.api.why.explanation import Explanation
-from jobtail.api.why.lookups import COMPLETED_CLEANLY, ONE_JOB, submission_of
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Job
 from jobtail.model.times import MINUTE

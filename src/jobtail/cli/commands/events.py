@@ -1,22 +1,18 @@
 """`jobtail events`: stored events."""
 
 import time
-from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import click
 
-from jobtail.api.view import View
-from jobtail.cli import rows as output
-from jobtail.cli import terminal
-from jobtail.cli.filter_options import chosen_filter, filter_options
-from jobtail.cli.options import config_option, csv_option, json_option, state_option
-from jobtail.cli.reading import open_store, say_if_stale
-from jobtail.model.events import Event, StoredEvent
-from jobtail.model.filter import EVENT_FILTERS, Filter
-from jobtail.model.limits import EVENTS_PER_PAGE
+from jobtail.api.client import Client
+from jobtail.api.events import EventsRequest
+from jobtail.cli import output, terminal
+from jobtail.cli.asking import chosen_filter, filter_options, pass_client
+from jobtail.cli.options import csv_option, json_option
+from jobtail.model.events import Event
+from jobtail.model.filter import EVENT_FILTERS
 
 _FOLLOW_SECONDS = 0.25
 
@@ -26,11 +22,8 @@ _FOLLOW_SECONDS = 0.25
 @click.option("--follow", "-f", is_flag=True, help="Go on printing events as they are recorded.")
 @json_option
 @csv_option
-@config_option
-@state_option
-def command(
-    follow: bool, as_json: bool, as_csv: bool, config: Path | None, state_dir: Path | None, **filters: Any
-) -> None:
+@pass_client
+def command(follow: bool, as_json: bool, as_csv: bool, client: Client, **filters: Any) -> None:
     """Print stored events, oldest first.
 
     \b
@@ -39,32 +32,23 @@ def command(
     """
     wanted = chosen_filter(filters)
     output.is_for_programs(as_json, as_csv)
-    store, fields = open_store(config, state_dir, wanted.cluster), _every_field()
-    if as_csv:
-        output.print_csv(fields, [])
-    if follow:
-        say_if_stale(store, to_stderr=True)
+    fields, after, needs_header = _every_field(), 0, as_csv
     with suppress(KeyboardInterrupt):
-        for page in _pages(store, wanted, follow):
+        while True:
+            page = client.ask(EventsRequest(wanted, after=after))
             if as_csv:
-                output.print_csv(fields, page, header=False)
+                output.print_csv(fields, page.events, header=needs_header)
+                needs_header = False
             else:
-                terminal.print_events(page, as_json)
-    if not follow:  # last, where a long list does not scroll it away
-        say_if_stale(store, to_stderr=True)
-
-
-def _pages(store: View, wanted: Filter, follow: bool) -> Iterator[list[StoredEvent]]:
-    after = 0
-    while True:
-        newest = store.last_event_id()
-        page = store.events(wanted, after)
-        resume = page[-1]["id"] if len(page) == EVENTS_PER_PAGE else None
-        yield page
-        after = resume or max([newest, *(event["id"] for event in page)])
-        if resume is None:
+                terminal.print_events(page.events, as_json)
+            if page.more:
+                after = page.events[-1]["id"]
+                continue
+            # They come last, where a long list does not scroll them away.
+            output.print_notices(page.freshness.notices, to_stderr=True)
             if not follow:
                 return
+            after = page.newest_id
             time.sleep(_FOLLOW_SECONDS)
 
 

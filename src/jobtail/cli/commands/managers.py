@@ -1,17 +1,17 @@
 """`jobtail managers`: the runs of Work Queue and TaskVine managers."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 from msgspec import structs
 
-from jobtail.api import managers
-from jobtail.api.managers import ManagerRow
-from jobtail.cli import rows as output
-from jobtail.cli.options import cluster_option, config_option, csv_option, json_option, state_option
-from jobtail.cli.reading import open_store, say_if_stale
-from jobtail.cli.tables import print_table
+from jobtail.api.client import Client
+from jobtail.api.managers import ManagerRow, ManagersRequest
+from jobtail.cli import output
+from jobtail.cli.asking import pass_client
+from jobtail.cli.options import cluster_option, csv_option, json_option
+from jobtail.cli.output import print_table
+from jobtail.model.filter import Filter
 from jobtail.model.times import local_time, unix_time
 
 _COUNTS = ("WAITING", "RUNNING", "DONE", "FAILED", "WORKERS")
@@ -22,28 +22,22 @@ _COUNTS = ("WAITING", "RUNNING", "DONE", "FAILED", "WORKERS")
 @json_option
 @csv_option
 @cluster_option
-@config_option
-@state_option
+@pass_client
 def command(
     project: str | None,
     as_json: bool,
     as_csv: bool,
     cluster: str | None,
-    config: Path | None,
-    state_dir: Path | None,
+    client: Client,
 ) -> None:
     """List the runs of Work Queue and TaskVine managers.
 
     `jobtail show` and `jobtail why` take a project, or the id in the RUN column.
     """
-    for_programs, store = output.is_for_programs(as_json, as_csv), open_store(config, state_dir, cluster)
-
-    def read() -> list[ManagerRow]:
-        runs = managers.find_runs(store, project, cluster) if project else managers.all_runs(store, cluster)
-        return [managers.row_of(each, managers.pace(store, each) if for_programs else None) for each in runs]
-
-    rows = store.read(read)
-    say_if_stale(store, to_stderr=for_programs)
+    for_programs = output.is_for_programs(as_json, as_csv)
+    found = client.ask(ManagersRequest(Filter(cluster=cluster), name=project, with_pace=for_programs))
+    rows = found.rows
+    output.print_notices(found.freshness.notices, to_stderr=for_programs)
     if as_json:
         output.print_json(rows)
     elif as_csv:

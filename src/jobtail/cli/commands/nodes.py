@@ -1,28 +1,25 @@
 """`jobtail nodes`: each node's state, and how jobs fare on it."""
 
 import sys
-import time
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import click
 from msgspec import structs
 
+from jobtail.api.client import Client
 from jobtail.api.nodes import (
     NODE_FLAGS,
-    NodeFilter,
     NodeList,
     NodeRow,
-    find_nodes,
+    NodesRequest,
     read_states,
     whole_state,
 )
-from jobtail.cli import rows as output
-from jobtail.cli.filter_options import chosen_filter, filter_options
-from jobtail.cli.options import config_option, csv_option, json_option, state_option
-from jobtail.cli.reading import open_store, say_if_stale
-from jobtail.cli.tables import print_table
+from jobtail.cli import output
+from jobtail.cli.asking import chosen_filter, filter_options, pass_client
+from jobtail.cli.options import csv_option, json_option
+from jobtail.cli.output import print_table
 from jobtail.model.node_states import summary_state
 from jobtail.model.text import clip, printable
 from jobtail.model.times import local_time, unix_time
@@ -44,15 +41,13 @@ _NO_NODES = "No node is known. Add a Slurm source, or a capture of `scontrol sho
 @filter_options(("cluster", "node", "partition", "user", "account", "since", "until"))
 @json_option
 @csv_option
-@config_option
-@state_option
+@pass_client
 def command(
     names: tuple[str, ...],
     states: tuple[str, ...],
     as_json: bool,
     as_csv: bool,
-    config: Path | None,
-    state_dir: Path | None,
+    client: Client,
     **filters: Any,
 ) -> None:
     """List nodes, and how jobs fare on them.
@@ -65,26 +60,20 @@ def command(
     jobtail nodes 'gpu[01-04]' --me --since 7d
     """
     flags = tuple(flag for flag in NODE_FLAGS if filters.pop(flag))
-    common = chosen_filter(filters | {"node": (*filters["node"], *names)})
+    wanted = chosen_filter(filters | {"node": (*filters["node"], *names)})
     try:
-        wanted = NodeFilter(common, read_states(states), flags)
+        request = NodesRequest(wanted, states=read_states(states), flags=flags)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    for_programs, store = (
-        output.is_for_programs(as_json, as_csv),
-        open_store(config, state_dir, common.cluster),
-    )
-    found = find_nodes(store, wanted, time.time())
-    say_if_stale(store, to_stderr=for_programs)
-    for notice in found.notices:
-        click.secho(printable(notice), fg="yellow", err=for_programs)
+    for_programs, found = output.is_for_programs(as_json, as_csv), client.ask(request)
+    output.print_notices([*found.freshness.notices, *found.notices], to_stderr=for_programs)
     if as_json:
         output.print_json(found.rows)
     elif as_csv:
         output.print_csv(NodeRow.__struct_fields__, map(structs.asdict, found.rows))
     elif found.rows:
         _print_nodes(found.rows)
-        _print_summary(found, common.until)
+        _print_summary(found, wanted.until)
     elif not found.unknown:
         click.echo("No node matches." if found.example else _NO_NODES)
     if found.unknown:
@@ -142,4 +131,4 @@ def _print_summary(found: NodeList, until: int | None) -> None:
         if row.evidence:
             words = change({"kind": "node_suspect", "count": 1, **row.evidence})
             jobs = ", ".join(row.evidence["failed_jobs"])
-            click.secho(printable(f"{row.name} is {words}. See jobs {jobs}."), fg="red")
+            click.secho(printable(f"{row.name} is {words}." + (jobs and f" See jobs {jobs}.")), fg="red")

@@ -1,16 +1,15 @@
 """`jobtail report`: what was used, and what was wasted."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from jobtail.api.report import GROUPINGS, REPORT_FILTERS, Report, report
-from jobtail.cli import rows as output
-from jobtail.cli.filter_options import chosen_filter, filter_options
-from jobtail.cli.options import config_option, csv_option, json_option, state_option
-from jobtail.cli.reading import open_store, say_if_stale
-from jobtail.cli.tables import print_table
+from jobtail.api.client import Client
+from jobtail.api.report import GROUPINGS, REPORT_FILTERS, Report, ReportRequest
+from jobtail.cli import output
+from jobtail.cli.asking import chosen_filter, filter_options, pass_client
+from jobtail.cli.options import csv_option, json_option
+from jobtail.cli.output import print_table
 from jobtail.model.times import brief_duration, local_time
 from jobtail.words.units import hours, percent
 
@@ -20,11 +19,8 @@ from jobtail.words.units import hours, percent
 @filter_options(REPORT_FILTERS)
 @json_option
 @csv_option
-@config_option
-@state_option
-def command(
-    by: str, as_json: bool, as_csv: bool, config: Path | None, state_dir: Path | None, **filters: Any
-) -> None:
+@pass_client
+def command(by: str, as_json: bool, as_csv: bool, client: Client, **filters: Any) -> None:
     """Sum up use, waste and waiting.
 
     The sums are over the attempts that ended between --since and --until, or over all that are stored.
@@ -35,9 +31,8 @@ def command(
     jobtail report --by cause --me
     """
     wanted, for_programs = chosen_filter(filters), output.is_for_programs(as_json, as_csv)
-    store = open_store(config, state_dir, wanted.cluster)
-    found = report(store, by, wanted)
-    say_if_stale(store, to_stderr=for_programs)
+    found = client.ask(ReportRequest(wanted, by=by))
+    output.print_notices(found.freshness.notices, to_stderr=for_programs)
     if as_json:
         output.print_json(found.rows)
     elif as_csv:

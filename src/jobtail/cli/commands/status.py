@@ -1,16 +1,19 @@
 """`jobtail status`: the sources, the queue and what is stalled."""
 
-import time
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
 import click
+from msgspec import to_builtins
 
-from jobtail.api.status import SourceRow, Status, read_status
-from jobtail.cli.options import cluster_option, config_option, json_option, state_option
-from jobtail.cli.reading import open_store, say_if_stale
-from jobtail.cli.rows import print_json
-from jobtail.cli.tables import note_shortening, print_table, terminal_width
+from jobtail.api.client import Client
+from jobtail.api.sources import SourceRow
+from jobtail.api.status import Status, StatusRequest
+from jobtail.cli import output
+from jobtail.cli.asking import pass_client
+from jobtail.cli.options import cluster_option, json_option
+from jobtail.cli.output import note_shortening, print_table, terminal_width
+from jobtail.model.filter import Filter
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration
 
@@ -20,15 +23,14 @@ _ROWS_ON_A_TERMINAL = 40  # of stalls, and of managers
 @click.command()
 @json_option
 @cluster_option
-@config_option
-@state_option
-def command(as_json: bool, cluster: str | None, config: Path | None, state_dir: Path | None) -> None:
+@pass_client
+def command(as_json: bool, cluster: str | None, client: Client) -> None:
     """Show the sources, the queue and what is stalled."""
-    store = open_store(config, state_dir, cluster)
-    status, now = read_status(store, cluster), time.time()
-    say_if_stale(store, to_stderr=as_json)
+    status = client.ask(StatusRequest(Filter(cluster=cluster)))
+    now = status.freshness.answered_at
+    output.print_notices(status.freshness.notices, to_stderr=as_json)
     if as_json:
-        print_json([status])
+        output.print_json([_as_object(status)])
         return
     _print_sources(status, now)
     for title, counts in (("JOBS", status.jobs), ("NODES", status.nodes)):
@@ -46,13 +48,21 @@ def command(as_json: bool, cluster: str | None, config: Path | None, state_dir: 
         click.echo("\nNothing is stalled.")
 
 
+def _as_object(status: Status) -> dict[str, Any]:
+    fields: dict[str, Any] = to_builtins(status)
+    freshness = fields.pop("freshness")
+    for row in fields["managers"]:  # this command's own names for three of a manager's fields
+        row.update(project=row["name"], status=row["state"], workers_connected=row["workers"])
+    return fields | {name: freshness[name] for name in ("daemon_running", "written_at", "notices")}
+
+
 def _age(moment: int | None, now: float) -> str:
     return brief_duration(max(0, now - moment)) if moment else "never"
 
 
 def _print_sources(status: Status, now: float) -> None:
     def row(source: SourceRow) -> tuple[str, ...]:
-        health = "DOWN" if not source.up else "up" if status.daemon_running else "was up"
+        health = "DOWN" if not source.up else "up" if status.freshness.daemon_running else "was up"
         ages = (f"{_age(at, now)} ago" if at else "never" for at in (source.last_success, source.last_data))
         return source.name, source.cluster, health, *ages
 
@@ -62,7 +72,7 @@ def _print_sources(status: Status, now: float) -> None:
         whole=("HEALTH", "LAST ANSWER", "LAST DATA"),
         colours=[None if source.up else "red" for source in status.sources],
     )
-    # These say what to mend, so they get lines of their own, which are never cut.
+    # These say what to fix, so they get lines of their own, which are never cut.
     for source in status.sources:
         if source.note:
             click.echo(printable(f"{source.name}: {source.note}"))
@@ -71,14 +81,9 @@ def _print_sources(status: Status, now: float) -> None:
 def _print_managers(status: Status) -> None:
     rows = []
     for manager in status.managers:
-        figures = (
-            manager.tasks_waiting,
-            manager.tasks_running,
-            manager.tasks_done,
-            manager.workers_connected,
-        )
-        counts = (None if figure is None else f"{figure:,.0f}" for figure in figures)
-        rows.append((manager.project, manager.status, *counts))
+        figures = (manager.tasks_waiting, manager.tasks_running, manager.tasks_done, manager.workers)
+        counts = (None if figure is None else f"{figure:,}" for figure in figures)
+        rows.append((manager.name, manager.state, *counts))
     headings = ("MANAGER", "STATUS", "WAITING", "RUNNING", "DONE", "WORKERS")
     _print_first(headings, rows, headings[2:], "managers")
 

@@ -2,27 +2,27 @@
 
 import sys
 import time
-from pathlib import Path
 
 import click
 from msgspec import structs
 
+from jobtail.api.client import Client
 from jobtail.api.job_rows import JobRow
-from jobtail.api.jobs import row_of
-from jobtail.api.outcomes import Outcome
-from jobtail.cli import rows as output
-from jobtail.cli.completion import complete_job
-from jobtail.cli.filter_options import chosen_filter
+from jobtail.api.wait import AwaitedJob, JobStatus, WaitRequest
+from jobtail.cli import output
+from jobtail.cli.asking import chosen_filter, complete_job, pass_client
 from jobtail.cli.job_table import print_jobs
-from jobtail.cli.options import cluster_option, config_option, csv_option, json_option, state_option
-from jobtail.cli.reading import open_store, say_if_stale
-from jobtail.cli.waiting import Waiter
-from jobtail.model.errors import JobtailError
-from jobtail.model.text import printable
+from jobtail.cli.options import cluster_option, csv_option, json_option
+from jobtail.model.errors import JobtailError, RequestError
+from jobtail.model.filter import Filter
+from jobtail.model.text import clip, printable
 from jobtail.model.times import parse_duration
 
 # As timeout(1) has them.
 _TIMED_OUT, _CANNOT_TELL, _INTERRUPTED = 124, 125, 130
+_RESTART_SECONDS = 15  # the shipped units start a daemon again within 10
+_PAUSE_SECONDS = 0.2
+_PAUSE_PER_SECOND_OF_WORK = 20  # so that a wait for a huge array takes 5% of a core at most
 
 
 def _read_timeout(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
@@ -44,8 +44,7 @@ def _read_timeout(_: click.Context, __: click.Parameter, text: str | None) -> fl
 @json_option
 @csv_option
 @cluster_option
-@config_option
-@state_option
+@pass_client
 def command(
     job: tuple[str, ...],
     timeout: float | None,
@@ -53,8 +52,7 @@ def command(
     as_json: bool,
     as_csv: bool,
     cluster: str | None,
-    config: Path | None,
-    state_dir: Path | None,
+    client: Client,
 ) -> None:
     """Wait until jobs have ended.
 
@@ -74,14 +72,12 @@ def command(
     ids, _, clusters = zip(*(text.partition(";") for text in job), strict=True)
     wanted = chosen_filter({"job": ids, "cluster": [name for name in (cluster, *clusters) if name]})
     try:
-        store = open_store(config, state_dir, wanted.cluster)
-        waiter = Waiter(
-            store, wanted.jobs, wanted.cluster, lambda note: click.echo(printable(note), err=True)
-        )
-        in_time = waiter.run(timeout)
-        say_if_stale(store, to_stderr=True)
-        rows = [] if quiet else store.read(lambda: [row_of(store, named) for named, _ in waiter.outcomes])
+        jobs = _wait(client, wanted, timeout)
+        rows = [] if quiet else _rows(client, wanted, jobs)
+    except RequestError:
+        raise
     except JobtailError as error:
+        output.print_notices(error.notices, to_stderr=True)
         click.echo(f"Error: {printable(error)}", err=True)
         sys.exit(_CANNOT_TELL)
     except KeyboardInterrupt:
@@ -92,11 +88,66 @@ def command(
         output.print_csv(JobRow.__struct_fields__, map(structs.asdict, rows))
     elif rows:
         print_jobs(rows, time.time())
-    for named, outcome in waiter.outcomes:
-        if outcome is Outcome.NEVER_STARTS:
-            number = named.submission.public_id
+    statuses = [pair for awaited in jobs for pair in awaited.statuses.items()]
+    for number, status in statuses:
+        if status is JobStatus.NEVER_STARTS:
             click.echo(f"Job {number} can never start; `jobtail why {number}` says why.", err=True)
-    if not in_time:
-        click.echo(f"Timed out, waiting for {waiter.awaited()}.", err=True)
+    if any(awaited.is_open for awaited in jobs):
+        click.echo(f"Timed out, waiting for {_open_ids(jobs)}.", err=True)
         sys.exit(_TIMED_OUT)
-    sys.exit(int(any(outcome is not Outcome.COMPLETED for _, outcome in waiter.outcomes)))
+    sys.exit(int(any(status is not JobStatus.COMPLETED for _, status in statuses)))
+
+
+def _wait(client: Client, wanted: Filter, timeout: float | None) -> list[AwaitedJob]:
+    """Until no job is open, or until the timeout. Raises JobtailError if no answer can come."""
+    deadline = float("inf") if timeout is None else time.monotonic() + timeout
+    jobs = {job: AwaitedJob(job, {}, []) for job in wanted.jobs}
+    started, daemon_seen = None, 0
+    while True:
+        worked = time.process_time()
+        still_open = tuple(job for job in jobs if jobs[job].is_open)
+        seen = frozenset(job for job in still_open if jobs[job].statuses)
+        progress = client.ask(
+            WaitRequest(structs.replace(wanted, jobs=still_open), started=started, seen=seen)
+        )
+        freshness = progress.freshness
+        started = started or freshness.answered_at
+        output.print_notices(freshness.notices, to_stderr=True)
+        for awaited in progress.jobs:
+            jobs[awaited.job] = awaited
+            if JobStatus.UNFOLLOWED in awaited.statuses.values():
+                raise JobtailError(
+                    f"the daemon no longer follows job {awaited.job}, so its end will not be seen. "
+                    "Check the `users` and `partitions` of its source."
+                )
+        if not any(awaited.is_open for awaited in progress.jobs):
+            break
+        left = deadline - time.monotonic()
+        daemon_seen = (
+            freshness.answered_at if freshness.daemon_running else max(daemon_seen, freshness.written_at)
+        )
+        if not freshness.daemon_running and (
+            left <= 0 or freshness.answered_at - daemon_seen > _RESTART_SECONDS
+        ):
+            raise JobtailError(
+                f"the daemon is not running, so no news of {_open_ids(progress.jobs)} can come. "
+                "Start `jobtail run`, and wait again."
+            )
+        if left <= 0:
+            break
+        pause = max(_PAUSE_SECONDS, (time.process_time() - worked) * _PAUSE_PER_SECOND_OF_WORK)
+        time.sleep(min(pause, left))
+    return list(jobs.values())
+
+
+def _rows(client: Client, wanted: Filter, jobs: list[AwaitedJob]) -> list[JobRow]:
+    seen = tuple(awaited.job for awaited in jobs if awaited.statuses)
+    progress = client.ask(
+        WaitRequest(structs.replace(wanted, jobs=seen), seen=frozenset(seen), with_rows=True)
+    )
+    return [row for awaited in progress.jobs for row in awaited.rows]
+
+
+def _open_ids(jobs: list[AwaitedJob]) -> str:
+    ids = [f"{each.job}{'' if each.statuses else ' (not seen yet)'}" for each in jobs if each.is_open]
+    return f"{'job' if len(ids) == 1 else 'jobs'} {clip(', '.join(ids), 200)}"

@@ -1,20 +1,17 @@
 """`jobtail why`: why a job ended, waits or is stalled, and what to do."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 from msgspec import to_builtins
 
-from jobtail.api.question import ask
+from jobtail.api.client import Client
 from jobtail.api.why import Subject, WhyRequest
-from jobtail.cli import rows as output
-from jobtail.cli.completion import complete_job
+from jobtail.cli import output
+from jobtail.cli.asking import complete_job, pass_client
 from jobtail.cli.explanations import print_explanation
-from jobtail.cli.options import cluster_option, config_option, csv_option, json_option, state_option
-from jobtail.cli.reading import open_store, say_if_stale
+from jobtail.cli.options import cluster_option, csv_option, json_option
 from jobtail.job_logs import LINES, MOST_LINES
-from jobtail.model.errors import RequestError
 from jobtail.model.filter import Filter
 
 
@@ -30,16 +27,14 @@ from jobtail.model.filter import Filter
 @json_option
 @csv_option
 @cluster_option
-@config_option
-@state_option
+@pass_client
 def command(
     job: str,
     lines: int,
     as_json: bool,
     as_csv: bool,
     cluster: str | None,
-    config: Path | None,
-    state_dir: Path | None,
+    client: Client,
 ) -> None:
     """Say why a job ended, waits or is stalled, and what to do.
 
@@ -50,12 +45,8 @@ def command(
     jobtail why 1234_7 --lines 40
     """
     for_programs = output.is_for_programs(as_json, as_csv)
-    store = open_store(config, state_dir, cluster)
-    try:
-        why = ask(store, WhyRequest(Filter(cluster=cluster), name=job, with_rows=for_programs))
-    except RequestError as error:
-        raise click.UsageError(str(error)) from None
-    say_if_stale(store, to_stderr=for_programs)
+    why = client.ask(WhyRequest(Filter(cluster=cluster), name=job, with_rows=for_programs))
+    output.print_notices(why.freshness.notices, to_stderr=for_programs)
     if as_json:
         output.print_json(map(_fields, why.subjects))
     elif as_csv:

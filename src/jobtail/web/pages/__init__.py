@@ -1,5 +1,6 @@
-"""The pages for people, and the API's rows. A child of the daemon makes them: see web/page_process.py.
+"""The pages for people, the downloads and the API's rows. A child of the daemon makes them.
 
-The pages work without their script, and load nothing from elsewhere. Each module that web/routes.py names
-has a PAGE, which says what its address may hold, and gathers what the template of its name shows.
+web/page_process.py starts the child, and process.py is its program. A page asks its questions in content.py,
+and the template of its name shows the answers. The pages work without their script, and load nothing from
+elsewhere.
 """

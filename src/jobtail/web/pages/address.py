@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 from msgspec import Struct, field
 
 from jobtail.model.filter import EVENT_FILTERS, Filter, read_filter, read_flag
-from jobtail.model.text import clip, printable, suggest
+from jobtail.model.text import quoted, suggest
 from jobtail.model.times import iso, parse_time
 
 Pairs: TypeAlias = list[tuple[str, str]]
@@ -66,6 +66,12 @@ class Address(Struct):
     def number(self, name: str) -> int | None:
         return int(text) if (text := self.get(name)) else None
 
+    def refuse(self, name: str, complaint: str) -> None:
+        """Leave out a parameter that could be read, but names nothing."""
+        self.refused += [pair for pair in self.pairs if pair[0] == name]
+        self.pairs = [pair for pair in self.pairs if pair[0] != name]
+        self.complaints.append(complaint)
+
     def link(self, path: str | None = None, **changes: object) -> str:
         """None takes a parameter away. Any change leads back to the first page."""
         return url(path or self.path, self._changed(self.pairs, changes))
@@ -109,7 +115,7 @@ def read_address(path: str, pairs: Pairs, form: Form, now: int) -> Address:
             continue
         try:
             if name not in known:
-                raise ValueError(f"{_quoted(name)} is not a filter of this page; {suggest(name, known)}")
+                raise ValueError(f"{quoted(name)} is not a filter of this page; {suggest(name, known)}")
             if text := _settled(name, typed, form, now):
                 if name in form.filters:
                     form.read([*address.filters, (name, text)], now)
@@ -131,9 +137,5 @@ def _settled(name: str, typed: str, form: Form, now: int) -> str | None:
         if choices is None and not re.fullmatch("[0-9]{1,15}", text):
             raise ValueError(f"{name} must be a whole number")
         if choices is not None and text not in choices:
-            raise ValueError(f"{name} cannot be {_quoted(text)}; {suggest(text, choices)}")
+            raise ValueError(f"{name} cannot be {quoted(text)}; {suggest(text, choices)}")
     return text
-
-
-def _quoted(text: str) -> str:
-    return f"'{clip(printable(text[:200]), 60)}'"

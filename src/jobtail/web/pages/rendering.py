@@ -7,17 +7,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from jobtail import __version__
-from jobtail.api.freshness import source_ages
 from jobtail.api.nodes import whole_state
+from jobtail.api.sources import SourceList
 from jobtail.model.filter import choices
 from jobtail.model.node_states import STATE_WORDS, summary_state
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, iso, local_time
 from jobtail.web.pages import address, words
-from jobtail.web.pages.visit import Facts, Visit
+from jobtail.web.pages.charts import task_map
+from jobtail.web.pages.page import Context, Values
 from jobtail.words import events as wording
 from jobtail.words.causes import cause_name
-from jobtail.words.labels import event_label
+from jobtail.words.labels import event_label, job_label
 from jobtail.words.units import amount, hours, percent, size
 
 
@@ -50,6 +51,8 @@ _templates.filters.update(
             *(amount, event_label, hours, iso, local_time, percent, size, summary_state, whole_state),
         )
     },
+    job_label=job_label,
+    task_map=task_map,
     cause_words=cause_name,
     duration=brief_duration,
 )
@@ -65,15 +68,14 @@ _templates.globals.update(
 )
 
 
-def render(template: str, visit: Visit, facts: Facts) -> str:
-    store, cluster = visit.store, visit.address.get("cluster")
-    clusters, sources = store.read(lambda: (store.clusters(), source_ages(store, visit.now, cluster)))
+def render(template: str, page: Context, frame: SourceList, values: Values) -> str:
     return _templates.get_template(f"{template}.html").render(
-        facts,
-        address=visit.address,
-        now=visit.now,
-        as_of=visit.as_of,
+        values,
+        address=page.address,
+        now=page.now,
+        as_of=page.as_of,
         zone=time.strftime("%Z"),
-        clusters=clusters,
-        sources=sources,
+        clusters=frame.clusters,
+        sources=frame.sources,
+        notices=frame.freshness.notices,
     )

@@ -6,9 +6,8 @@ from typing import Final
 
 from markupsafe import Markup
 
-from jobtail.api.job_parts import VANISHED
 from jobtail.model.node_states import FAULTY_STATES, USABLE_STATES
-from jobtail.model.states import UNSUCCESSFUL_ENDS, stage
+from jobtail.model.states import UNSUCCESSFUL_ENDS, VANISHED, stage
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, iso, local_time, unix_time
 

@@ -1,16 +1,49 @@
-"""Tables for people. A terminal gets one that fits, drawn by rich; a pipe or a file gets every character."""
+"""What commands print: tables for people, rows for programs, and notices.
+
+A terminal gets a table that fits, drawn by rich; a pipe or a file gets every character.
+"""
 
 import os
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import click
 
 from jobtail.model.text import clip, printable, width_of
+from jobtail.words.json_lines import json_line
 
 _GAP = "  "
 _NARROWEST = 8
 _COMFORTABLE = 20  # a spare column goes before another is cut to less than this
+
+
+def is_for_programs(as_json: bool, as_csv: bool) -> bool:
+    if as_json and as_csv:
+        raise click.UsageError("use --json or --csv, not both")
+    return as_json or as_csv
+
+
+def print_json(rows: Iterable[object]) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.writelines(f"{json_line(row)}\n".encode() for row in rows)
+    sys.stdout.buffer.flush()
+
+
+def print_csv(fields: Sequence[str], rows: Iterable[Mapping[str, object]], header: bool = True) -> None:
+    from jobtail.words.csv_rows import write_csv
+
+    write_csv(sys.stdout, fields, rows, header)
+    sys.stdout.flush()
+
+
+def print_notices(notices: Sequence[str], to_stderr: bool) -> None:
+    """A command that keeps asking prints a notice once while it lasts. Its first sentence identifies it."""
+    meta = click.get_current_context().meta
+    current = {notice.partition(". ")[0]: notice for notice in notices}
+    for start, notice in current.items():
+        if start not in meta.get("notices", ()):
+            click.secho(printable(notice), fg="yellow", err=to_stderr)
+    meta["notices"] = current
 
 
 def terminal_width() -> int | None:

@@ -8,7 +8,6 @@ from msgspec import Struct, json
 from jobtail.api.view import View
 from jobtail.model.filter import Filter
 from jobtail.model.hostlist import hosts
-from jobtail.model.states import UNSUCCESSFUL_ENDS
 
 
 class Where(Struct, frozen=True):
@@ -19,6 +18,10 @@ class Where(Struct, frozen=True):
 
     def also(self, test: str, *values: object) -> Self:
         return type(self)(f"{self.sql} AND ({test})", (*self.values, *values))
+
+    def unindexed(self, tests: "Where") -> Self:
+        """Add tests whose indexes SQLite must not use, because these ones are the quicker way."""
+        return self.also(f"+({tests.sql})", *tests.values)
 
     def among(self, column: str, values: Collection[str]) -> Self:
         if len(values) == 1:
@@ -43,10 +46,6 @@ def matching(wanted: Filter) -> Where:
     return where
 
 
-def unsuccessful(where: Where) -> Where:
-    return where.also(f"state IN ({quoted(UNSUCCESSFUL_ENDS)})")
-
-
 def node_lists(view: View, table: str, where: Where, nodes: Collection[str]) -> list[str]:
     """The node lists in these rows that hold any of the nodes. Each is spelled out only once."""
     wanted = set(nodes)
@@ -54,7 +53,7 @@ def node_lists(view: View, table: str, where: Where, nodes: Collection[str]) -> 
     return [text for (text,) in lists if text and not wanted.isdisjoint(hosts(text))]
 
 
-def quoted(states: Collection[str]) -> str:
+def quoted_states(states: Collection[str]) -> str:
     """For jobtail's own constants only."""
     return ", ".join(f"'{state}'" for state in sorted(states))
 

@@ -1,15 +1,23 @@
-"""The filters of `jobs`, `events` and `report` as options. `queries.filters` says what they mean."""
+"""What the commands that ask questions share: their client, their filters, and completion."""
 
 import os
 import pwd
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property, wraps
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from jobtail.cli.completion import complete_choice, complete_job
-from jobtail.model.filter import EVENT_FILTERS, Filter, read_filter
+from jobtail.api.client import Client, StoreClient
+from jobtail.api.job_ids import JobIdsRequest
+from jobtail.api.question import A, Request
+from jobtail.cli.options import config_option, state_option
+from jobtail.locations import configured_state_dir
+from jobtail.model.errors import JobtailError
+from jobtail.model.filter import EVENT_FILTERS, Filter, choices, read_filter
+from jobtail.model.viewer import Viewer
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 
@@ -32,6 +40,41 @@ _OPTIONS = {
     "until": ("TIME", "Written like --since. A date alone includes that day."),
     "cluster": ("NAME", "Only this cluster."),
 }
+
+
+class _CommandClient:
+    """Chooses where answers come from, at the first question, so that a bad option is reported first."""
+
+    def __init__(self, config: Path | None, state_dir: Path | None) -> None:
+        self._config, self._state_dir = config, state_dir
+
+    @cached_property
+    def _client(self) -> Client:
+        # Whoever may read a store's file may see all that is in it.
+        state_dir = self._state_dir or configured_state_dir(self._config)
+        return StoreClient.open(state_dir, Viewer.operator(own_name()))
+
+    def ask(self, request: Request[A]) -> A:
+        return self._client.ask(request)
+
+
+def pass_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that say whom to ask, and pass it `client` in their place."""
+
+    @config_option
+    @state_option
+    @wraps(command)
+    def with_client(config: Path | None, state_dir: Path | None, **options: Any) -> None:
+        command(client=_CommandClient(config, state_dir), **options)
+
+    return with_client
+
+
+def own_name() -> str | None:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return None
 
 
 def filter_options(names: Collection[str]) -> Callable[[_Command], _Command]:
@@ -78,8 +121,16 @@ def _pairs(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                 yield name, text
 
 
-def own_name() -> str | None:
+def complete_choice(_: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    """The last word of a list such as FAILED,TIME."""
+    before, comma, word = typed.rpartition(",")
+    known = choices(option.name or "")
+    return [before + comma + choice for choice in known if choice.lower().startswith(word.lower())]
+
+
+def complete_job(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    client = _CommandClient(context.params.get("config"), context.params.get("state_dir"))
     try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return None
+        return client.ask(JobIdsRequest(prefix=typed)).ids
+    except JobtailError:  # a message would land in the middle of the line being typed
+        return []

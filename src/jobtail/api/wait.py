@@ -1,0 +1,112 @@
+"""`wait`: whether jobs are over. It is asked again and again, so each query stops at one row.
+
+A job that the store lacks may have been submitted a moment ago. Only once the daemon has had an answer from
+well after the wait began is the id taken to be wrong.
+"""
+
+from enum import Enum
+
+from msgspec import Struct
+
+from jobtail.api.job_rows import JobRow, row_of
+from jobtail.api.question import Answer, Request
+from jobtail.api.sql import Where
+from jobtail.api.stored_jobs import HAS_ENDED, NamedJob, find_newest, no_such_job, with_tasks
+from jobtail.api.view import View
+from jobtail.api.why.dependencies import follow_dependencies
+from jobtail.model.filter import JobId
+from jobtail.store.job_rows import StoredJob
+
+UNSEEN_SECONDS = 30
+_HOPELESS = "DependencyNeverSatisfied"
+
+
+class JobStatus(Enum):
+    OPEN = "open"
+    COMPLETED = "completed"
+    UNSUCCESSFUL = "unsuccessful"
+    NEVER_STARTS = "never_starts"
+    UNFOLLOWED = "unfollowed"  # the daemon stopped following it before it ended
+
+
+class AwaitedJob(Struct):
+    job: JobId
+    statuses: dict[str, JobStatus]  # by id: its own, or each of its components'. Empty if it is not seen yet
+    rows: list[JobRow]
+
+    @property
+    def is_open(self) -> bool:
+        return not self.statuses or JobStatus.OPEN in self.statuses.values()
+
+
+class Progress(Answer):
+    jobs: list[AwaitedJob]
+
+
+class WaitRequest(Request[Progress], frozen=True, kw_only=True):
+    """Of `wanted`, the jobs and the cluster count."""
+
+    started: int | None = None  # when the wait's first request was answered
+    seen: frozenset[JobId] = frozenset()  # those that an earlier answer has found
+    with_rows: bool = False
+
+
+def answer(view: View, request: WaitRequest) -> Progress:
+    cluster, started = request.wanted.cluster, request.started or view.now
+    sources = view.sources(cluster).values()
+    polls = [health.polled_at for health in sources if health.polled_at]
+    answers = polls or [max((health.last_data or 0 for health in sources), default=0)]
+    expects_poll = bool(polls) and min(polls) <= started and view.has_daemon()
+    jobs = []
+    for job in request.wanted.jobs:
+        found = find_newest(view, job, cluster)
+        awaited = AwaitedJob(job, {named.submission.public_id: _status(view, named) for named in found}, [])
+        if expects_poll and job not in request.seen and not awaited.is_open and _may_be_reused(view, found):
+            awaited.statuses = {}
+        if not awaited.statuses and min(answers) > started + UNSEEN_SECONDS:
+            raise no_such_job(view, job, cluster)
+        if awaited.statuses and request.with_rows:
+            awaited.rows = [row_of(view, named) for named in found]
+        jobs.append(awaited)
+    return Progress(jobs)
+
+
+def _may_be_reused(view: View, found: list[NamedJob]) -> bool:
+    """If the ids have started over since a job was submitted, its id may now be a newer job's."""
+    return any(view.have_ids_restarted(job.cluster, int(job.public_id), job.incarnation) for job, _ in found)
+
+
+def _status(view: View, job: NamedJob) -> JobStatus:
+    """An array is open while any of its tasks can still run."""
+    where = with_tasks(job.submission.where(), {job.submission.public_id: job.tasks})
+    unended = where.also(f"NOT {HAS_ENDED}")
+    if not _any(view, unended):
+        return (
+            JobStatus.UNSUCCESSFUL if _any(view, where.also("state != 'COMPLETED'")) else JobStatus.COMPLETED
+        )
+    if _any(
+        view,
+        unended.also("in_queue AND (state != 'PENDING' OR coalesce(reason, '') NOT GLOB 'Dependency*')"),
+    ):
+        return JobStatus.OPEN
+    if _any(view, unended.also("NOT in_queue")):
+        return JobStatus.UNFOLLOWED
+    dependent = unended.also("reason != ?", _HOPELESS)
+    parts = view.jobs(dependent.sql, dependent.values)
+    return JobStatus.NEVER_STARTS if all(_waits_in_vain(view, part) for part in parts) else JobStatus.OPEN
+
+
+def _waits_in_vain(view: View, stored: StoredJob) -> bool:
+    """Slurm marks only the job next to a failure. Those behind it go on waiting with the plain reason."""
+    if (chain := follow_dependencies(view, stored)) is None or chain.has_alternatives:
+        return False
+    for link in chain.links:
+        if link.job is None or link.job.state != "PENDING":
+            return False
+        if link.job.entry.job.reason == _HOPELESS:
+            return True
+    return False
+
+
+def _any(view: View, where: Where) -> bool:
+    return bool(view.rows(f"SELECT 1 FROM jobs WHERE {where.sql} LIMIT 1", where.values))

@@ -1,0 +1,89 @@
+"""Rows for programs: the JSON routes, and the pages' downloads.
+
+Each function raises ValueError, which says what to write, for a request that deserves status 400.
+"""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Final, TextIO
+
+from msgspec import structs
+
+from jobtail.api.client import Client, StoreClient
+from jobtail.api.job_rows import JobRow
+from jobtail.api.jobs import JobsRequest, stream_jobs
+from jobtail.api.nodes import NodeRow, read_nodes_request
+from jobtail.model.filter import JOB_FILTERS, read_filter, read_flag
+from jobtail.model.times import iso
+from jobtail.web.pages.address import Pairs
+from jobtail.web.pages.content import jobs_request, report_request
+from jobtail.web.pages.page import Context
+from jobtail.words.csv_rows import write_csv
+
+JOBS_PER_PAGE = 1_000
+MOST_JOBS_PER_PAGE = 10_000
+MOST_CSV_ROWS = 250_000
+_PAGING = ("tasks", "sort", "limit", "offset")
+
+
+def jobs_json(client: Client, pairs: Pairs) -> dict[str, object]:
+    paging = {name: text for name, text in pairs if name in _PAGING}
+    request = JobsRequest(
+        read_filter((pair for pair in pairs if pair[0] not in paging), time.time(), (*JOB_FILTERS, *_PAGING)),
+        tasks=read_flag("tasks", paging.get("tasks", "false")),
+        sort=paging.get("sort") or "job_id",
+        limit=_number(paging, "limit", JOBS_PER_PAGE, range(1, MOST_JOBS_PER_PAGE + 1)),
+        offset=_number(paging, "offset", 0, range(2**31)),
+    )
+    page = client.ask(request)
+    next_offset = request.offset + len(page.rows) if page.more else None
+    return {
+        "jobs": page.rows,
+        "more": page.more,
+        "next_offset": next_offset,
+        "notices": page.freshness.notices,
+    }
+
+
+def _number(paging: dict[str, str], name: str, default: int, allowed: range) -> int:
+    text = paging.get(name) or str(default)
+    if not (text.isdecimal() and len(text) <= 10 and int(text) in allowed):
+        raise ValueError(f"{name} must be a number from {allowed[0]} to {allowed[-1]}; write {name}=100")
+    return int(text)
+
+
+def nodes_json(client: Client, pairs: Pairs) -> dict[str, object]:
+    found = client.ask(read_nodes_request(pairs, time.time()))
+    since = None if found.attempts_since is None else iso(found.attempts_since)
+    return {
+        "nodes": found.rows,
+        "attempts_since": since,
+        "notices": [*found.freshness.notices, *found.notices],
+    }
+
+
+def _jobs_csv(client: StoreClient, page: Context, file: TextIO) -> None:
+    def write(rows: Iterable[JobRow]) -> None:
+        file.seek(0)  # it may be called again
+        file.truncate()
+        write_csv(file, JobRow.__struct_fields__, map(structs.asdict, rows))
+
+    stream_jobs(client.view(), jobs_request(page), MOST_CSV_ROWS, write)
+
+
+def _nodes_csv(client: Client, page: Context, file: TextIO) -> None:
+    found = client.ask(read_nodes_request(page.address.filters, page.now))
+    write_csv(file, NodeRow.__struct_fields__, map(structs.asdict, found.rows))
+
+
+def _report_csv(client: Client, page: Context, file: TextIO) -> None:
+    sums = client.ask(report_request(page))
+    write_csv(file, sums.fields, sums.rows)
+
+
+JSON_ROUTES: Final = {"api_jobs": jobs_json, "api_nodes": nodes_json}
+DOWNLOADS: Final[dict[str, Callable[[StoreClient, Context, TextIO], None]]] = {
+    "jobs": _jobs_csv,
+    "nodes": _nodes_csv,
+    "report": _report_csv,
+}

@@ -1,0 +1,67 @@
+"""What every page has in common: its definition, and the context in which it is made."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, Final, Generic, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from jobtail.api.cache import Cache
+from jobtail.api.client import StoreClient
+from jobtail.api.notices import Topic
+from jobtail.api.question import A, Request
+from jobtail.model.filter import Filter
+from jobtail.web.pages.address import Address, Form, read_common
+
+T = TypeVar("T")
+Values: TypeAlias = dict[str, Any]  # what a template is given
+
+ROWS_PER_PAGE: Final = 50
+
+
+class Rows(Struct, Generic[T]):
+    """One page of a list."""
+
+    rows: Sequence[T]
+    number: int  # from 1
+    offset: int
+    has_more: bool
+    total: int | None = None  # None where counting would cost more than listing
+
+
+class Context:
+    """One request for a page."""
+
+    def __init__(self, client: StoreClient, cache: Cache, now: int, address: Address, subject: str) -> None:
+        self.now, self.address, self.subject = now, address, subject
+        self.as_of = now  # the time of the oldest answer that the page shows
+        self._client, self._cache = client, cache
+
+    @cached_property
+    def wanted(self) -> Filter:
+        return read_common(self.address.filters, self.now)
+
+    @property
+    def page_number(self) -> int:
+        return self.address.number("page") or 1
+
+    def offset(self, size: int = ROWS_PER_PAGE) -> int:
+        return (self.page_number - 1) * size
+
+    def ask(self, request: Request[A]) -> A:
+        """The answer may be a kept one, so do not change it."""
+        answer = self._cache.ask(self._client, request)
+        self.as_of = min(self.as_of, answer.freshness.answered_at)
+        return answer
+
+    def page_of(self, rows: Sequence[T], total: int | None = None) -> Rows[T]:
+        """Give `total` if `rows` go only as far as this page."""
+        offset, total = self.offset(), len(rows) if total is None else total
+        end = offset + ROWS_PER_PAGE
+        return Rows(rows[offset:end], self.page_number, offset, total > end, total)
+
+
+class Page(Struct, frozen=True):
+    form: Form
+    gather: Callable[[Context], Values]
+    topics: tuple[Topic, ...] = ("jobs",)  # it has the notices of the sources that speak of these

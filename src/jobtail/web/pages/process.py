@@ -1,0 +1,89 @@
+"""The program of a page process: it reads requests, and makes a page, a download or JSON for each."""
+
+import signal
+import sys
+import time
+import traceback
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import json, msgpack, structs
+
+from jobtail.api.cache import Cache
+from jobtail.api.client import StoreClient
+from jobtail.api.sources import SourcesRequest
+from jobtail.model.errors import NotFoundError, RequestError, StoreError
+from jobtail.model.filter import read_filter
+from jobtail.web.page_process import LENGTH, PageRequest, PageResponse, failure, framed
+from jobtail.web.pages.address import TIMES, read_address
+from jobtail.web.pages.content import PAGES
+from jobtail.web.pages.data import DOWNLOADS, JSON_ROUTES
+from jobtail.web.pages.page import Context, Values
+from jobtail.web.pages.rendering import render
+
+
+def main(state_dir: Path) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # with the daemon gone, there is nobody to tell
+    cache = Cache(state_dir)
+    while header := sys.stdin.buffer.read(LENGTH.size):
+        request = msgpack.decode(sys.stdin.buffer.read(*LENGTH.unpack(header)), type=PageRequest)
+        sys.stdout.buffer.write(framed(respond(request, state_dir, cache)))
+        sys.stdout.buffer.flush()
+
+
+def respond(request: PageRequest, state_dir: Path, cache: Cache) -> PageResponse:
+    try:
+        with closing(StoreClient.open(state_dir, request.viewer)) as client:
+            return _json(request, client) if request.page in JSON_ROUTES else _page(request, client, cache)
+    except StoreError as error:
+        return PageResponse(503, b"", fault=str(error))
+    except Exception:  # one page's fault must not cost the others their cache
+        return failure(traceback.format_exc())
+
+
+def _json(request: PageRequest, client: StoreClient) -> PageResponse:
+    try:
+        status, reply = 200, JSON_ROUTES[request.page](client, request.pairs)
+    except ValueError as error:
+        status, reply = 400, {"error": str(error)}
+    return PageResponse(status, json.encode(reply), "application/json")
+
+
+def _page(request: PageRequest, client: StoreClient, cache: Cache) -> PageResponse:
+    page, now = PAGES[request.page], int(time.time())
+    address = read_address(request.path, request.pairs, page.form, now)
+    context = Context(client, cache, now, address, request.subject)
+    times = read_filter([pair for pair in address.filters if pair[0] in TIMES], now)
+    scope = SourcesRequest(structs.replace(times, cluster=address.get("cluster")), about=page.topics)
+    try:
+        frame = client.ask(scope)
+    except RequestError as error:  # there is no such cluster
+        frame = client.ask(structs.replace(scope, wanted=times))
+        address.refuse("cluster", str(error))
+    if request.csv_file:
+        return _download(request.page, request.csv_file, client, context)
+    values: Values
+    try:
+        if request.subject and scope.wanted.cluster and not address.get("cluster"):
+            raise NotFoundError(address.complaints.pop())
+        template, values, status = request.page, page.gather(context), 400 if address.complaints else 200
+    except NotFoundError as error:
+        template, values, status = "not_found", {"why": str(error)}, 404
+    return PageResponse(status, render(template, context, frame, values).encode(), "text/html")
+
+
+def _download(name: str, path: str, client: StoreClient, context: Context) -> PageResponse:
+    if complaints := context.address.complaints:  # a file cannot say that a filter was left out
+        return PageResponse(400, "".join(f"{line}\n" for line in complaints).encode())
+    try:
+        with open(path, "r+", encoding="utf-8", newline="") as file:
+            DOWNLOADS[name](client, context, file)
+    except FileNotFoundError:
+        return PageResponse(400, b"")  # the client has given up
+    except ValueError as error:
+        return PageResponse(400, f"{error}\n".encode())
+    return PageResponse(200, b"")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
