@@ -1,5 +1,8 @@
+import functools
 import os
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -12,12 +15,21 @@ STATUS_PAGE = (CAPTURES / "samples/wq-status-page.txt").read_text()
 TOPOLOGY = (CAPTURES / "samples/maqao-topology.txt").read_text("utf-8")
 
 
-def require(*programs, root=False):
-    """Skip on a machine that lacks these; in CI, fail."""
+def require(*programs, root=False, users=False):
+    """Skip on a machine that lacks these; in CI, fail. With `users`, the test runs jobtail as other users."""
     lacking = [program for program in programs if not shutil.which(program)]
-    lacking += ["root"] * (root and os.geteuid() != 0)
+    lacking += ["root"] * ((root or users) and os.geteuid() != 0)
+    if users and not lacking and not _others_can_run_jobtail():
+        lacking.append("a Python and a checkout that ordinary users can read")
     if lacking:
         lacks(", ".join(lacking))
+
+
+@functools.cache
+def _others_can_run_jobtail():
+    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    command = [*nobody, sys.executable, "-m", "jobtail", "--version"]
+    return subprocess.run(command, cwd="/", capture_output=True).returncode == 0
 
 
 def lacks(what):
