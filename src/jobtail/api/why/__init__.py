@@ -17,13 +17,14 @@ from jobtail.api.question import Answer, Request
 from jobtail.api.stored_jobs import NamedJob, find_newest, find_part, find_task, no_such_job
 from jobtail.api.view import View
 from jobtail.api.why.arrays import explain_array, task_groups
+from jobtail.api.why.choice import newest_named, own_jobs
 from jobtail.api.why.ended import explain_end, say_earlier_attempts
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.managers import explain_managers
 from jobtail.api.why.running import explain_running, explain_unknown_end, say_stall
 from jobtail.api.why.waiting import explain_wait
 from jobtail.model.errors import RequestError
-from jobtail.model.filter import JobId, read_job_id
+from jobtail.model.filter import read_job_id
 from jobtail.model.records import ArrayPart
 from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.model.text import clip, printable, suggest
@@ -41,37 +42,46 @@ class Subject(Struct):
 
 
 class Why(Answer):
-    subjects: list[Subject]  # never empty
+    subjects: list[Subject]  # empty only if nothing was named
+    choice: str | None = None  # if nothing was named, a sentence on how these were chosen
 
 
 class WhyRequest(Request[Why], frozen=True, kw_only=True):
     """Of `wanted`, only the cluster counts."""
 
-    name: str  # a job's id, or a manager's project
+    name: str | None = None  # a job's id or name, or a manager's project. None for the asker's own jobs
     # A large array's row takes time to make. With rows, each component of a heterogeneous job is a subject.
     with_rows: bool = False
 
     def topics(self) -> tuple[Topic, ...]:
-        return ("jobs",) if self.name[:1].isdecimal() else ("jobs", "managers")
+        return ("jobs",) if self.name is None or self.name[:1].isdecimal() else ("jobs", "managers")
 
 
 def answer(view: View, request: WhyRequest) -> Why:
-    """A job comes first, but a project's name can be all digits too."""
-    cluster = request.wanted.cluster
+    """An id comes first, then a project, then a job's name. Those two can be all digits too."""
+    name, cluster, with_rows = request.name, request.wanted.cluster, request.with_rows
+    if name is None:
+        own, choice = own_jobs(view, cluster)
+        return Why([subject for named in own for subject in _jobs(view, [named], with_rows)], choice)
+
+    def by_name() -> list[Subject]:
+        return _managers(view, name, cluster) or _jobs(view, newest_named(view, name, cluster), with_rows)
+
     try:
-        job = read_job_id(request.name)
+        job = read_job_id(name)
     except ValueError as error:
-        if subjects := _managers(view, request.name, cluster):
+        if subjects := by_name():
             return Why(subjects)
-        raise RequestError(f"{error}{_suggest_project(view, request.name, cluster)}") from None
-    subjects = _jobs(view, job, cluster, request.with_rows) or _managers(view, request.name, cluster)
-    if not subjects:
-        raise no_such_job(view, job, cluster)
-    return Why(subjects)
+        raise RequestError(
+            f"{error}. No job of that name is known{_suggest_project(view, name, cluster)}"
+        ) from None
+    if subjects := _jobs(view, find_newest(view, job, cluster), with_rows) or by_name():
+        return Why(subjects)
+    raise no_such_job(view, job, cluster)
 
 
-def _jobs(view: View, job: JobId, cluster: str | None, with_rows: bool) -> list[Subject]:
-    found = find_newest(view, job, cluster)
+def _jobs(view: View, found: list[NamedJob], with_rows: bool) -> list[Subject]:
+    """One job, or the components of one."""
     explained = [(named, explanation) for named in found if (explanation := explain_job(view, named))]
     if len(explained) > 1 and not with_rows:
         components = [explanation for _, explanation in explained]
