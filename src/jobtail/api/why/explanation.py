@@ -22,6 +22,12 @@ class Explanation(Struct):
     failures: list[TaskFailures] = field(default_factory=list)  # of an array, the largest first
     rerun: str | None = None  # for sbatch --array: the tasks that ended other than COMPLETED
     log_of: Job | None = None  # whose log is worth reading: the job, a failed task, or a failed dependency
+    # The rest is for whoever reads the logs, which is the asker.
+    parts: list[Job] = field(default_factory=list)  # of an array or a run: some whose logs are worth reading
+    overwritten: list[str] = field(default_factory=list)  # ids of those jobs whose log another job wrote too
+    guesses: list[str] = field(default_factory=list)  # lines and advice to drop if a log names the cause
+    # Where the exit status has two readings, the line that settles it for each finding. "" is for any other.
+    readings: dict[str, str] = field(default_factory=dict)
 
     def say(self, *lines: str | None) -> None:
         self.lines.extend(filter(None, lines))

@@ -60,3 +60,5 @@ class Job(Struct, array_like=True, gc=False):
     cause: str | None = None  # one of CAUSES; tracking sets it once the job has ended
     evidence: str | None = None  # for the cause, in a few plain words
     canceller_may_be_owner: bool = False  # `cancelled_by` is a uid, and the owner's uid is not known
+    comment: str | None = None
+    script_path: str | None = None  # from accounting, where the script alone may name the log
