@@ -241,7 +241,7 @@ def take_status(
             item.host = item.host or (address[0] if address else None)
             managers.observe(item, snapshot)
     if address:
-        managers.close_direct_poll(address, snapshot)
+        managers.polls.answered(address, snapshot)
     else:
         is_whole = not any(isinstance(item, Problem) for item in found)
         pipeline.tracker.health.edit(origin).frozen = managers.close_catalog(snapshot, is_whole)
@@ -260,8 +260,8 @@ def take_safe_reply(
 ) -> str | None:
     """Gives the manager's version, if a catalog lists this very run."""
     managers, snapshot = _begin_poll(pipeline, origin, follows_gap, clock_step)
-    version = managers.observe_poll(reply, system, listener, snapshot)
-    managers.close_direct_poll((listener.host, listener.port), snapshot)
+    version = managers.polls.observe(reply, system, listener, snapshot)
+    managers.polls.answered((listener.host, listener.port), snapshot)
     managers.sweep(snapshot)
     return version
 
@@ -269,7 +269,10 @@ def take_safe_reply(
 def take_refusal(pipeline: Pipeline, origin: Origin, address: tuple[str, int]) -> bool:
     """Nothing listens at a manager's port. True if a manager has ended, and the source is not at fault."""
     snapshot = Snapshot(origin, origin.name, pipeline.tick())
-    return pipeline.tracker.cluster(origin.cluster).managers.port_closed(address, snapshot)
+    managers = pipeline.tracker.cluster(origin.cluster).managers
+    has_ended = managers.polls.port_closed(address, snapshot)
+    managers.sweep(snapshot)
+    return has_ended
 
 
 def _begin_poll(

@@ -97,7 +97,7 @@ def run_id(key: str) -> str:
 
 
 class Counts(Struct, array_like=True, frozen=True):
-    """How a run stood at one time."""
+    """A run's tasks and workers at one time."""
 
     time: int
     waiting: int | None
@@ -187,7 +187,7 @@ class Run(Struct, array_like=True):
     joined: dict[str, str] = field(default_factory=dict)  # the identities of its records and its two logs
     log: LogSummary | None = None
     ended_at: int | None = None  # when its log ended, or its port closed
-    awaits_name: bool = False  # its start is told when a poll has named it
+    awaits_name: bool = False  # its start is announced when a poll has named it
     sampled_at: int = 0
     refusals: int = 0  # direct polls in a row that found its port closed
     end_is_unseen: bool = False  # it exited between two polls, and may have finished its last tasks

@@ -34,7 +34,7 @@ from jobtail.model.errors import SourceError
 from jobtail.model.limits import CHUNK_BYTES
 from jobtail.model.policy import Origin
 from jobtail.model.text import printable
-from jobtail.tracking.managers.processes import ProcessCheck
+from jobtail.tracking.managers.presence import ProcessCheck
 from jobtail.tracking.snapshot import Snapshot, file_lister
 from jobtail.tracking.tracker import Tracker
 

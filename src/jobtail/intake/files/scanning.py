@@ -18,7 +18,7 @@ from jobtail.formats.capture import Bookmark
 from jobtail.intake.files.watcher import Folder
 from jobtail.model.text import printable
 from jobtail.store.schema import FILE_NAME
-from jobtail.tracking.managers.processes import ProcessCheck
+from jobtail.tracking.managers.presence import ProcessCheck
 
 SAMPLE_BYTES = 64 * 1024
 _MOST_WATCHED = 64

@@ -1,4 +1,4 @@
-"""Finds the run that a status record or a log belongs to.
+"""Keeps the runs and their histories, and finds the run that a status record or a log belongs to.
 
 A record is known by its port, start, owner and project. A manager's logs hold none of these but the start,
 so a log is joined to the run that started just before its first line. A run keeps the key of whichever came
@@ -9,14 +9,14 @@ log by its process id or by a worker that both name.
 """
 
 import json
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from jobtail.model.limits import MANAGERS
-from jobtail.model.managers import RUN_SPACE, Poll, Run, run_id
+from jobtail.model.managers import HISTORY_POINTS, HISTORY_SPACE, RUN_SPACE, Counts, Poll, Run, run_id
 from jobtail.model.metrics import OVERFLOW
-from jobtail.model.records import Manager
+from jobtail.model.records import Category, Manager
 from jobtail.model.times import MINUTE
-from jobtail.tracking.managers.polls import may_describe
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
@@ -39,6 +39,7 @@ class RunIndex:
         self._cluster, self._work = cluster, work
         self.runs = work.table(RUN_SPACE + cluster, Run)
         self._aliases = work.table(f"manager_alias/{cluster}", str, preload=False)
+        self._histories = work.table(HISTORY_SPACE + cluster, list[Counts], preload=False)
         self._last_alias = ("", "")  # saves a look-up for each line of a log
 
     def known(self, identity: str) -> tuple[str, Run | None]:
@@ -50,7 +51,7 @@ class RunIndex:
         return key, self.runs.get(key)
 
     def of_record(self, manager: Manager, snapshot: Snapshot) -> tuple[str, Run | None]:
-        """Its key, and its run if that is not new."""
+        """The key of a record's run, and the run unless it is new."""
         if manager.is_anonymous:
             identity = f"performance {manager.start_microseconds}"
         else:
@@ -63,7 +64,7 @@ class RunIndex:
         return (key, run) if run else self.join(part, identity, manager, snapshot)
 
     def join(self, part: Part, identity: str, manager: Manager, snapshot: Snapshot) -> tuple[str, Run | None]:
-        """Take it for a part of the run that started at the same moment, if one lacks such a part."""
+        """Add a record or a log to the run that started at the same moment, if that has none of its kind."""
         gaps = {
             key: gap
             for key, run in self.runs.live.items()
@@ -74,7 +75,7 @@ class RunIndex:
                 key: 0
                 for key, run in self.runs.live.items()
                 if run.poll and run.manager.start_microseconds is None and _lacks(run, part, identity)
-                if may_describe(manager, run.poll)
+                if _may_describe(manager, run.poll)
             }
         if not gaps:
             return identity, None
@@ -89,7 +90,7 @@ class RunIndex:
         """The run that is known from a full record of the manager at this address."""
         for key, run in self.runs.live.items():
             is_free = run.poll is None and run.status in ("active", "silent") and not run.released_all
-            if is_free and may_describe(run.manager, poll):
+            if is_free and _may_describe(run.manager, poll):
                 return key, run
         return None
 
@@ -113,7 +114,7 @@ class RunIndex:
         self._last_alias = ("", "")
 
     def new_run(self, key: str, part: Part, manager: Manager, time: int, snapshot: Snapshot) -> Run | None:
-        """None if it is one too many, or so old that the store may have let go of it."""
+        """None if there are too many runs, or if it is so old that the store may have pruned it."""
         if not snapshot.origin.live and time <= self.runs.horizon:
             return None
         if len(self.runs.live) >= MANAGERS:
@@ -122,6 +123,41 @@ class RunIndex:
         run = Run(manager, snapshot.origin.name, time, snapshot.time, first_seen=snapshot.time)
         run.id, run.joined[part] = run_id(key), key
         return run
+
+    def sample(self, run: Run) -> None:
+        """Add its counts to its history. The older a run is, the further apart its points are."""
+        now = max(run.record_time, run.log.time if run.log else 0)
+        age = now - (run.manager.start_time or run.first_seen)
+        if now - run.sampled_at < max(1, age // HISTORY_POINTS):
+            return
+        counts = run.counts
+        if counts.time <= run.sampled_at:
+            return
+        points = [*(self._histories.get(run.id) or ()), counts]
+        if len(points) > HISTORY_POINTS:
+            inner = range(1, HISTORY_POINTS)
+            del points[min(inner, key=lambda at: points[at + 1].time - points[at - 1].time)]
+        run.sampled_at = counts.time
+        self._histories.retire(run.id, points, counts.time)
+
+
+def has_fallen(earlier: Iterable[Category], later: Iterable[Category]) -> bool:
+    """A category stays listed once one of its tasks has succeeded, and that count only rises."""
+    succeeded = {category.name: category.tasks_succeeded or 0 for category in later}
+    return any((category.tasks_succeeded or 0) > succeeded.get(category.name, 0) for category in earlier)
+
+
+def _may_describe(record: Manager, poll: Poll) -> bool:
+    """Whether a full record can be of the polled manager. A catalog also lists those that have ended."""
+    listener, names = poll.listener, {record.address, record.host, (record.host or "").partition(".")[0]}
+    if (record.system, record.port) != (poll.system, listener.port) or names.isdisjoint(listener.names):
+        return False
+    if record.start_time is None or record.start_time < poll.started_after:
+        return False
+    heard = record.last_heard_time or record.own_clock or record.start_time
+    if heard < listener.process_start:
+        return False
+    return heard >= int(poll.time) or not has_fallen(record.categories, poll.categories.values())
 
 
 def is_fresh(record: Manager, now: int) -> bool:

@@ -9,23 +9,147 @@ catalog or a performance log gives that too, the higher of the two counts, and n
 """
 
 from collections import Counter
-from collections.abc import Iterable
 
-from jobtail.model.managers import Listener, Poll, SafeReply
+from msgspec import structs
+
+from jobtail.model.limits import CATEGORIES_PER_MANAGER
+from jobtail.model.managers import Listener, Poll, Run, SafeReply
 from jobtail.model.records import Category, Manager
+from jobtail.tracking.managers.index import RunIndex, has_fallen, is_fresh
+from jobtail.tracking.managers.presence import Presence
+from jobtail.tracking.managers.status import POLLED_COUNTERS, StatusChanges
+from jobtail.tracking.snapshot import Snapshot
+from jobtail.tracking.unit_of_work import UnitOfWork
 
-COUNTERS = (
-    "tasks_done",
-    "tasks_failed",
-    "tasks_dispatched",
-    "workers_joined",
-    "workers_removed",
-    "workers_lost",
-)
-_MOST_CATEGORIES = 2000
+_REMEMBERED_CATEGORIES = 2000
 
 
-def is_same_run(poll: Poll, reply: SafeReply, listener: Listener, was_closed: bool) -> bool:
+class DirectPolls:
+    """The sources that ask one manager, whether with the safe queries or the full one."""
+
+    def __init__(
+        self, cluster: str, work: UnitOfWork, index: RunIndex, status: StatusChanges, presence: Presence
+    ) -> None:
+        self._index, self._runs, self._status, self._presence = index, index.runs, status, presence
+        self._polled = work.table(f"manager_poll/{cluster}", tuple[str, str])  # by source: address, run's key
+
+    def observe(self, reply: SafeReply, system: str, listener: Listener, snapshot: Snapshot) -> str | None:
+        """Gives the manager's version, if a catalog lists this very run."""
+        owners = snapshot.origin.scope.owners
+        if owners and listener.owner and listener.owner not in owners:
+            return None
+        key, run = self._last_polled((listener.host, listener.port), snapshot)
+        if run and run.poll and _is_same_run(run.poll, reply, listener, run.refusals > 0):
+            _add_reply(run.poll, reply, listener)
+        else:
+            key, run = self._begin_polling(reply, system, listener, snapshot)
+        if run is None or run.poll is None:
+            return None
+        self._join_logs(key, run, snapshot)
+        run.manager.categories = tuple(reply.categories[:CATEGORIES_PER_MANAGER])
+        self._status.advance_by_poll(run, snapshot)
+        run.poll.is_listed |= bool(run.lister and is_fresh(run.manager, snapshot.time))
+        self._index.sample(run)
+        self._runs.put(key, run)
+        snapshot.seen.add(key)
+        return run.manager.version if run.poll.is_listed else None
+
+    def _begin_polling(
+        self, reply: SafeReply, system: str, listener: Listener, snapshot: Snapshot
+    ) -> tuple[str, Run | None]:
+        """The first safe reply of a run, which a catalog or a log may already have told of."""
+        previous_key, previous = self._last_polled((listener.host, listener.port), snapshot)
+        poll = Poll(system, listener, reply.asked_at)
+        poll.started_after = int(previous.poll.time) if previous and previous.poll else 0
+        _add_reply(poll, reply, listener)
+        key, run = self._index.listed_as(poll) or ("", None)
+        if previous and previous is not run:
+            previous.replaced = True
+            self._runs.retire(previous_key, previous, snapshot.time)
+        if run:
+            if run is previous and not run.lister and "performance" not in run.joined:
+                # It had the full query until now. Nothing will renew its other figures, so they go.
+                counters = {name: n for name, n in run.manager.figures.items() if name in POLLED_COUNTERS}
+                poll.figures |= counters
+                run.manager.figures, run.manager.own_clock = counters, None
+            run.poll = poll
+            return key, run
+
+        manager = Manager.anonymous(system, None)
+        manager.host, manager.port, manager.owner = listener.host, listener.port, listener.owner
+        manager.figures = dict(poll.figures)
+        key = f"poll {listener.host}:{listener.port} {reply.asked_at}"
+        if run := self._index.new_run(key, "poll", manager, snapshot.time, snapshot):
+            run.poll = poll
+            logged = self._join_logs(key, run, snapshot)
+            if logged:
+                run.id, run.first_seen = logged.id, logged.first_seen
+            if logged is None or logged.awaits_name:
+                self._status.begin_polled(run, previous, snapshot)
+        return key, run
+
+    def join_new_log(self, snapshot: Snapshot) -> None:
+        """A transaction log has begun, which may be that of a manager that is already polled."""
+        for key, run in list(self._runs.live.items()):
+            self._join_logs(key, run, snapshot)
+
+    def _join_logs(self, key: str, run: Run, snapshot: Snapshot) -> Run | None:
+        """Fold into a polled run the one that was known only from its logs, and give that one."""
+        found = self._index.logged_as(run.poll) if run.poll and not run.log else None
+        if not found:
+            return None
+        logged_key, logged = found
+        self._index.redirect(logged_key, key, snapshot)
+        run.manager = structs.replace(
+            run.manager,
+            owner=run.manager.owner or logged.manager.owner,
+            start_time=logged.manager.start_time,
+            start_microseconds=logged.manager.start_microseconds,
+            own_clock=logged.manager.own_clock,
+            figures=logged.manager.figures | run.manager.figures,
+        )
+        run.log, run.process_table, run.joined = logged.log, logged.process_table, run.joined | logged.joined
+        run.timers = logged.timers | {
+            reason: timer for reason, timer in run.timers.items() if timer.announced
+        }
+        for kind, peak in logged.peaks.items():
+            run.peaks[kind] = max(peak, run.peaks.get(kind, 0))
+        self._runs.put(key, run)
+        return logged
+
+    def _last_polled(self, address: tuple[str, int], snapshot: Snapshot) -> tuple[str, Run | None]:
+        """The key of the run that last answered this source at this address, and the run if it is live."""
+        answered_at, key = self._polled.live.get(snapshot.origin.name, ("", ""))
+        return (key, self._runs.live.get(key)) if answered_at == _as_text(address) else ("", None)
+
+    def answered(self, address: tuple[str, int], snapshot: Snapshot) -> None:
+        """Remember which run answered, to know whose end it is when the port closes."""
+        for key in snapshot.seen:
+            if self._polled.live.get(snapshot.origin.name) != (_as_text(address), key):
+                self._polled.put(snapshot.origin.name, (_as_text(address), key))
+            if (run := self._runs.live.get(key)) and run.refusals:
+                run.refusals = 0
+                self._runs.put(key, run)
+
+    def port_closed(self, address: tuple[str, int], snapshot: Snapshot) -> bool:
+        """False if no manager has answered at this address, which may then be a wrong one."""
+        key, run = self._last_polled(address, snapshot)
+        if not key:
+            return False
+        if run:
+            self._presence.port_closed(key, run, snapshot)
+        return True
+
+    def forget(self, source: str) -> None:
+        if source in self._polled.live:
+            self._polled.delete(source)
+
+
+def _as_text(address: tuple[str, int]) -> str:
+    return f"{address[0]}:{address[1]}"
+
+
+def _is_same_run(poll: Poll, reply: SafeReply, listener: Listener, was_closed: bool) -> bool:
     """Whether the manager that gave this reply is the one that gave the last."""
     if any(worker.id in poll.workers for worker in reply.workers or ()):
         return True
@@ -37,29 +161,10 @@ def is_same_run(poll: Poll, reply: SafeReply, listener: Listener, was_closed: bo
     return not has_fallen(poll.categories.values(), reply.categories)
 
 
-def has_fallen(earlier: Iterable[Category], later: Iterable[Category]) -> bool:
-    """A category stays listed once one of its tasks has succeeded, and that count only rises."""
-    succeeded = {category.name: category.tasks_succeeded or 0 for category in later}
-    return any((category.tasks_succeeded or 0) > succeeded.get(category.name, 0) for category in earlier)
-
-
-def may_describe(record: Manager, poll: Poll) -> bool:
-    """Whether a full record can be of the polled manager. A catalog also lists those that have ended."""
-    listener, names = poll.listener, {record.address, record.host, (record.host or "").partition(".")[0]}
-    if (record.system, record.port) != (poll.system, listener.port) or names.isdisjoint(listener.names):
-        return False
-    if record.start_time is None or record.start_time < poll.started_after:
-        return False
-    heard = record.last_heard_time or record.own_clock or record.start_time
-    if heard < listener.process_start:
-        return False
-    return heard >= int(poll.time) or not has_fallen(record.categories, poll.categories.values())
-
-
-def add_reply(poll: Poll, reply: SafeReply, listener: Listener) -> None:
+def _add_reply(poll: Poll, reply: SafeReply, listener: Listener) -> None:
     before, elapsed = poll.figures, max(0.0, reply.asked_at - poll.time)
     poll.time, poll.listener = reply.asked_at, listener
-    poll.figures = {name: before[name] for name in COUNTERS if name in before}
+    poll.figures = {name: before[name] for name in POLLED_COUNTERS if name in before}
     _count_tasks(poll, reply.categories)
     _count_workers(poll, reply)
     figures = poll.figures
@@ -75,7 +180,7 @@ def add_reply(poll: Poll, reply: SafeReply, listener: Listener) -> None:
 def _count_tasks(poll: Poll, categories: list[Category]) -> None:
     # A category in which every task failed is left out of the reply as soon as it is empty.
     known = poll.categories | {category.name: category for category in categories}
-    poll.categories = dict(list(known.items())[:_MOST_CATEGORIES])
+    poll.categories = dict(list(known.items())[:_REMEMBERED_CATEGORIES])
     failed = sum(category.tasks_failed or 0 for category in known.values())
     done = failed + sum(category.tasks_succeeded or 0 for category in known.values())
     poll.figures |= {
@@ -107,13 +212,3 @@ def _count_workers(poll: Poll, reply: SafeReply) -> None:
     for worker in reply.workers:
         totals.update(worker.resources)
     figures |= totals
-
-
-def merged_figures(manager: Manager, poll: Poll) -> dict[str, int | float]:
-    """A record's figures, with the poll's in their place if the poll is the newer."""
-    figures = manager.figures
-    is_newer = poll.time > (manager.own_clock or manager.last_heard_time or 0)
-    counters = {
-        name: max(poll.figures[name], figures.get(name, 0)) for name in COUNTERS if name in poll.figures
-    }
-    return (figures | poll.figures if is_newer else poll.figures | figures) | counters

@@ -1,16 +1,21 @@
 """When a manager has stopped: it falls silent, leaves its catalog, closes its port, ends its log or dies."""
 
+from msgspec import Struct
+
 from jobtail.model.managers import Run
 from jobtail.model.policy import StallLimits
 from jobtail.model.times import MINUTE, iso
 from jobtail.tracking.managers.events import ManagerEvents
 from jobtail.tracking.managers.index import RunIndex
+from jobtail.tracking.managers.status import StatusChanges
 from jobtail.tracking.snapshot import Snapshot
 
 _MISSES_BEFORE_GONE = 2
 
 
 class Presence:
+    """Decides when a run is silent, has exited or is gone."""
+
     def __init__(self, index: RunIndex, events: ManagerEvents, limits: StallLimits) -> None:
         self._runs, self._events, self.limits = index.runs, events, limits
         self._refilling_until: dict[str, int] = {}
@@ -72,9 +77,9 @@ class Presence:
             run.status, run.has_exited = "gone", run.status == "exited"
 
     def log_ended(self, run: Run, snapshot: Snapshot) -> None:
-        was_told = run.status == "exited" or run.has_exited
+        was_announced = run.status == "exited" or run.has_exited
         was_unseen, run.end_is_unseen, run.ended_at = run.end_is_unseen, False, snapshot.time
-        if not was_told or (was_unseen and run.unfinished):
+        if not was_announced or (was_unseen and run.unfinished):
             run.status = "exited"
             self._events.manager("manager_exited", run, snapshot, snapshot.time).tasks_left = run.unfinished
 
@@ -123,3 +128,50 @@ def _may_have_finished(run: Run, now: int) -> bool:
         return False
     further_rounds = max(0, now - run.heard_at) / mean
     return (counts.waiting or 0) <= counts.running * further_rounds
+
+
+class ProcessCheck(Struct):
+    """Taken before the logs were last read, so an absent process's last line has been seen."""
+
+    table: str  # names the machine and the namespace in which these ids hold
+    owners: dict[int, str | None]  # of the processes that have a log open
+    absent: set[int]
+
+
+class Processes:
+    """What a manager's process adds to its logs: its owner, that it still waits, or that it has died."""
+
+    def __init__(self, index: RunIndex, status: StatusChanges, presence: Presence) -> None:
+        self._runs, self._status, self._presence = index.runs, status, presence
+
+    def _open_runs(self, source: str) -> dict[int, tuple[str, Run]]:
+        """By process id. Of two runs with one id, the later has the process."""
+        runs = sorted(self._runs.live.items(), key=lambda item: item[1].manager.start_time or 0)
+        return {
+            run.log.pid: (key, run)
+            for key, run in runs
+            if run.log and run.log.source == source and not run.ended_at and run.status != "gone"
+        }
+
+    def pids(self, source: str) -> list[int]:
+        return list(self._open_runs(source))
+
+    def take(self, check: ProcessCheck, snapshot: Snapshot) -> None:
+        for pid, (key, run) in self._open_runs(snapshot.origin.name).items():
+            if pid in check.owners:
+                self._note_alive(key, run, check.owners[pid], check.table, snapshot)
+            elif pid in check.absent and run.process_table == check.table:
+                self._presence.process_ended(run, snapshot)
+                self._runs.put(key, run)
+
+    def _note_alive(self, key: str, run: Run, owner: str | None, table: str, snapshot: Snapshot) -> None:
+        has_changed = run.process_table != table or snapshot.time - run.alive_at >= MINUTE
+        run.process_table = table
+        if run.manager.is_anonymous:  # else polls bring its news
+            run.manager.owner = owner
+            has_changed |= self._status.review_waiting(run, snapshot)
+        if has_changed:
+            run.alive_at = snapshot.time
+            if run.manager.is_anonymous:
+                run.heard_at = max(run.heard_at, snapshot.time)
+            self._runs.put(key, run)

@@ -1,18 +1,18 @@
-"""Compares each status record, or row of a performance log, with the run's last."""
+"""Compares each status record, safe reply or row of a performance log with what the run had before."""
 
 from msgspec import structs
 
-from jobtail.model.managers import Run, run_id
+from jobtail.model.managers import Poll, Run, run_id
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Manager
 from jobtail.model.times import DAY, MINUTE, iso
 from jobtail.tracking.managers import stalls
 from jobtail.tracking.managers.events import ManagerEvents
 from jobtail.tracking.managers.index import RunIndex, are_apart
-from jobtail.tracking.managers.polls import merged_figures
 from jobtail.tracking.snapshot import Snapshot
 
-_COUNTED = {
+# For each kind of event, the counters whose rise it reports.
+_EVENT_COUNTERS = {
     "workers_joined": ("workers_joined",),
     "workers_left": ("workers_released", "workers_idled_out", "workers_fast_aborted"),
     "workers_lost": ("workers_lost",),
@@ -20,6 +20,15 @@ _COUNTED = {
     "tasks_cancelled": ("tasks_cancelled",),
     "tasks_exhausted": ("tasks_exhausted_attempts",),
 }
+# The counters that safe replies add up to.
+POLLED_COUNTERS = (
+    "tasks_done",
+    "tasks_failed",
+    "tasks_dispatched",
+    "workers_joined",
+    "workers_removed",
+    "workers_lost",
+)
 
 
 def record_time(manager: Manager, snapshot: Snapshot) -> int:
@@ -31,7 +40,7 @@ def _counters(manager: Manager) -> dict[str, int]:
     figures = manager.figures
     totals = {
         kind: int(sum(figures[name] for name in names))
-        for kind, names in _COUNTED.items()
+        for kind, names in _EVENT_COUNTERS.items()
         if all(name in figures for name in names)
     }
     if "workers_removed" in figures and "workers_lost" in figures:  # the safe queries give only these
@@ -44,6 +53,18 @@ def _has_own_counters(manager: Manager) -> bool:
     return "workers_released" in manager.figures
 
 
+def _merged_figures(manager: Manager, poll: Poll) -> dict[str, int | float]:
+    """A record's figures, with the poll's in their place if the poll is the newer."""
+    figures = manager.figures
+    is_newer = poll.time > (manager.own_clock or manager.last_heard_time or 0)
+    counters = {
+        name: max(poll.figures[name], figures.get(name, 0))
+        for name in POLLED_COUNTERS
+        if name in poll.figures
+    }
+    return (figures | poll.figures if is_newer else poll.figures | figures) | counters
+
+
 def _timer_states(run: Run) -> list[tuple[str, int, bool]]:
     return [(reason, timer.since, timer.announced) for reason, timer in run.timers.items()]
 
@@ -54,7 +75,7 @@ class StatusChanges:
 
     def begin(self, run: Run, snapshot: Snapshot) -> bool:
         """False for an old page, of a run that has since been replaced."""
-        if not self._announce(run, snapshot, is_told=run.awaits_name):
+        if not self._announce(run, snapshot, is_announced=run.awaits_name):
             return False
         run.peaks = _counters(run.manager)
         self._review(run, run.manager.figures, snapshot)
@@ -70,10 +91,11 @@ class StatusChanges:
     def name(self, run: Run, manager: Manager, snapshot: Snapshot) -> None:
         """The first status record of a run that was known only from its logs."""
         run.manager = structs.replace(manager, figures=run.manager.figures, own_clock=run.manager.own_clock)
-        self._announce(run, snapshot, is_told=not run.awaits_name)
+        self._announce(run, snapshot, is_announced=not run.awaits_name)
         run.awaits_name = False
 
-    def _announce(self, run: Run, snapshot: Snapshot, is_told: bool) -> bool:
+    def _announce(self, run: Run, snapshot: Snapshot, is_announced: bool) -> bool:
+        """Retire the runs that this one replaces, and announce its start. False if it is the older one."""
         manager, restarted = run.manager, False
         for key, old in () if manager.is_anonymous else list(self._runs.live.items()):
             was = old.manager
@@ -86,7 +108,7 @@ class StatusChanges:
             if was.port == manager.port or (old.status != "active" and not restarted):
                 restarted = old.replaced = True
                 self._runs.retire(key, old, snapshot.time)
-        if not is_told:
+        if not is_announced:
             kind = "manager_restarted" if restarted else "manager_started"
             self._events.manager(kind, run, snapshot, manager.start_time)
         return True
@@ -113,7 +135,7 @@ class StatusChanges:
         else:
             later_by = time - ((old.last_heard_time or 0) if run.poll else run.record_time)
         if run.poll:
-            manager.figures = merged_figures(manager, run.poll)
+            manager.figures = _merged_figures(manager, run.poll)
         heard_again = (manager.last_heard_time or 0) > (old.last_heard_time or time)
         if later_by < 0 or (later_by == 0 and not heard_again and manager.figures == old.figures):
             old.categories = old.categories or manager.categories
@@ -131,7 +153,7 @@ class StatusChanges:
         """Its `poll` has taken a new reply."""
         assert run.poll
         old = run.manager
-        figures = merged_figures(old, run.poll)
+        figures = _merged_figures(old, run.poll)
         if "workers_connected" not in run.poll.figures and not _has_own_counters(old):
             figures = dict(run.poll.figures)  # the workers could not be listed, so they are unknown
         run.manager = structs.replace(old, figures=figures)
@@ -165,7 +187,7 @@ class StatusChanges:
         self._review(run, old.figures, snapshot)
 
     def review_waiting(self, run: Run, snapshot: Snapshot) -> bool:
-        """A manager that is alive and logs nothing stands as its log left it. True if a timer changed."""
+        """Judge a live manager that logs nothing by its log's counts. True if a stall timer changed."""
         if not (run.log and run.log.is_whole):
             return False
         log, before = run.log, _timer_states(run)
@@ -176,13 +198,13 @@ class StatusChanges:
         }
         # The performance log counts finished tasks in its own way, and its rows review the same timers.
         figures = {"tasks_done": log.done} | run.manager.figures | counts
-        self._tell_stalls(run, figures, snapshot.time, figures, snapshot)
+        self._announce_stalls(run, figures, snapshot.time, figures, snapshot)
         return _timer_states(run) != before
 
     def _review(self, run: Run, previous: stalls.Figures, snapshot: Snapshot) -> None:
-        self._tell_stalls(run, run.manager.figures, run.record_time, previous, snapshot)
+        self._announce_stalls(run, run.manager.figures, run.record_time, previous, snapshot)
 
-    def _tell_stalls(
+    def _announce_stalls(
         self, run: Run, figures: stalls.Figures, now: int, previous: stalls.Figures, snapshot: Snapshot
     ) -> None:
         for stalled, reason, timer in stalls.review(run, figures, now, previous, self.limits):

@@ -1,21 +1,22 @@
-"""Follows each task through a manager's transaction log, the only place that has its fate.
+"""Follows each task and worker through a manager's transaction log, the only place that says how tasks end.
 
-A run may hold millions of tasks, so they are kept in the store and not in memory. A log can be read twice,
-as a copy of it is: a task's end is remembered by its line, and any other line counts only if it is no older
-than the last.
+A run may hold millions of tasks, so they are kept in the store and not in memory. The same lines can be read
+twice, as when a log is copied. So a task's end is remembered by its line, and any other line counts only if
+it is no older than the last.
 """
+
+from math import prod
 
 from msgspec import Struct
 
 from jobtail.model.events import TaskEvent
-from jobtail.model.managers import LogSummary, LoopingTask, Run
+from jobtail.model.managers import FailingWorker, LogSummary, LoopingTask, Run
 from jobtail.model.metrics import counter
 from jobtail.model.records import TaskExit, Transaction
 from jobtail.model.states import signal_name
 from jobtail.tracking.managers import task_causes
 from jobtail.tracking.managers.events import ManagerEvents
 from jobtail.tracking.managers.task_causes import Failure
-from jobtail.tracking.managers.workers import Workers
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
@@ -26,6 +27,11 @@ TASK_EXITS = counter("task_exits_total", "source result exit_code", "Task ends i
 TASK_FAILURES = counter(
     "task_failures_total", "source cause outcome", "Tasks that failed, and attempts that were retried."
 )
+
+_FEWEST_FAILURES = 3
+_CHANCE = 0.02  # that any of a run's workers fares so badly by bad luck
+_MOST_WATCHED = 100  # failing workers of one run
+_NOT_THE_WORKERS_DOING = ("input_missing", "deadline", "retry_limit", "library_missing", "worker_lost")
 
 
 class TrackedTask(Struct, array_like=True):
@@ -51,7 +57,7 @@ class Tasks:
         self._ended = work.table(f"task/{cluster}", bool, preload=False)
 
     def is_forgotten(self, snapshot: Snapshot) -> bool:
-        """Whether lines of this age may have been told before the store let go of them."""
+        """Whether lines of this age may have been announced, and then pruned from the store."""
         return snapshot.time <= self._ended.horizon
 
     def observe_step(self, run: Run, log: LogSummary, line: Transaction, snapshot: Snapshot) -> None:
@@ -183,3 +189,107 @@ def _exit_code(end: TaskExit) -> str | None:
     if end.exit_status is None or end.exit_status < 0:
         return None
     return f"0:{end.exit_status}" if end.result == "SIGNAL" else f"{end.exit_status}:0"
+
+
+class TrackedWorker(Struct, array_like=True):
+    address: str | None = None
+    is_connected: bool = False
+    left_because: str | None = None
+    has_succeeded: bool = False
+    library_exited: bool = False  # since it was last sent a library
+
+
+class Workers:
+    """The workers in a log, and which of them fail every task.
+
+    Tasks that fail everywhere say nothing about a worker. One is suspected only when none of its tasks has
+    succeeded, and that is too unlikely given how the same categories do on the other workers.
+    """
+
+    def __init__(self, cluster: str, work: UnitOfWork, events: ManagerEvents) -> None:
+        self._events = events
+        self._table = work.table(f"manager_worker/{cluster}", TrackedWorker, preload=False)
+
+    def get(self, log: LogSummary, name: str | None) -> TrackedWorker:
+        return (self._table.get(f"{log.id} {name}") if name else None) or TrackedWorker()
+
+    def _save(self, log: LogSummary, name: str, worker: TrackedWorker, snapshot: Snapshot) -> None:
+        self._table.retire(f"{log.id} {name}", worker, snapshot.time)
+
+    def observe(self, log: LogSummary, line: Transaction, snapshot: Snapshot) -> None:
+        """A worker connects or leaves."""
+        assert line.worker is not None
+        worker, is_connected = self.get(log, line.worker), line.step == "connected"
+        log.workers += is_connected - worker.is_connected
+        if is_connected:
+            worker = TrackedWorker(line.address, is_connected=True)
+            log.newest_worker = line.address
+        else:
+            worker.is_connected, worker.left_because = False, line.result or "UNKNOWN"
+            if failing := log.failing_workers.get(line.worker):
+                failing.has_left = True
+        self._save(log, line.worker, worker, snapshot)
+
+    def note_library(self, log: LogSummary, name: str | None, has_exited: bool, snapshot: Snapshot) -> None:
+        if name:
+            worker = self.get(log, name)
+            worker.library_exited = has_exited
+            self._save(log, name, worker, snapshot)
+
+    def note_attempt(
+        self,
+        run: Run,
+        log: LogSummary,
+        name: str | None,
+        category: str | None,
+        failure: Failure | None,
+        snapshot: Snapshot,
+    ) -> None:
+        if name is None or (failure and failure.cause in _NOT_THE_WORKERS_DOING):
+            return
+        category, worker = log.category(category), self.get(log, name)
+        if failure is None:
+            log.categories[category].succeeded += 1
+            log.failing_workers.pop(name, None)
+            if not worker.has_succeeded:
+                worker.has_succeeded = True
+                self._save(log, name, worker, snapshot)
+            # A bad worker fails its tasks at once, often before a good one has finished any.
+            doubted = [
+                other for other, failing in log.failing_workers.items() if category in failing.failures
+            ]
+        else:
+            log.categories[category].failed += 1
+            doubted = [] if worker.has_succeeded else _watch(log, name, worker, category, failure)
+        for other in doubted:
+            failing = log.failing_workers[other]
+            if not failing.is_suspect and _is_beyond_bad_luck(log, failing):
+                failing.is_suspect = True
+                self._events.worker_suspect(run, log, other, failing, snapshot)
+
+
+def _watch(log: LogSummary, name: str, worker: TrackedWorker, category: str, failure: Failure) -> list[str]:
+    watched = log.failing_workers
+    if name not in watched and len(watched) >= _MOST_WATCHED:
+        spare = min(
+            watched, key=lambda each: (not watched[each].has_left, sum(watched[each].failures.values()))
+        )
+        if watched[spare].is_suspect and not watched[spare].has_left:
+            return []
+        del watched[spare]
+    failing = watched.setdefault(name, FailingWorker(worker.address))
+    failing.failures[category] = failing.failures.get(category, 0) + 1
+    failing.cause, failing.evidence = failure
+    return [name]
+
+
+def _is_beyond_bad_luck(log: LogSummary, worker: FailingWorker) -> bool:
+    def failure_rate_elsewhere(category: str) -> float:
+        tally = log.categories[category]
+        failed = tally.failed - worker.failures[category]
+        return (failed + 1) / (failed + tally.succeeded + 2) if tally.succeeded else 1
+
+    if sum(worker.failures.values()) < _FEWEST_FAILURES:
+        return False
+    chance = prod(failure_rate_elsewhere(category) ** count for category, count in worker.failures.items())
+    return chance * max(log.workers, 2) < _CHANCE
