@@ -39,6 +39,11 @@ SHAPES = {
     "scontrol nodes": lambda n: "".join(node(f"n{number}", "IDLE") for number in range(n)),
     "squeue rows": lambda n: SQUEUE + times(n, QUEUE_ROW),
     "squeue tasks": lambda n: SQUEUE + times(n, QUEUE_ROW.replace("{0:>18}", "7_{}")),
+    "strided tasks out of order": lambda n: (
+        SQUEUE
+        + QUEUE_ROW.format(f"7_[0-{3 * n}:3]").replace(" R ", "PD ")
+        + "".join(QUEUE_ROW.format(f"7_{3 * (number * 37 % n)}") for number in range(n))
+    ),
     "squeue tables": lambda n: times(n, "174108{0:04}\n" + SQUEUE + QUEUE_ROW),
     "logged rows": lambda n: "Mar 04 10:00:00 JOBID ST\n" + times(n, "Mar 04 10:00:00 {} R\n"),
     "sacct jobs": lambda n: RULED + times(n, "{0:<12}        fit     FAILED \n"),

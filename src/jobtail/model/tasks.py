@@ -1,7 +1,7 @@
 """Sets of array task ids, held as ranges so that their cost follows their text."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from math import lcm
@@ -15,7 +15,10 @@ _start = attrgetter("start")
 
 
 class TaskSet:
-    """Immutable. Its runs are sorted, and none begins before the one before it has ended."""
+    """Its runs are sorted, and none begins before the one before it has ended.
+
+    The operators give new sets. `add` and `remove` change this one, so that a task costs no copy of the rest.
+    """
 
     __slots__ = ("_runs",)
 
@@ -82,21 +85,25 @@ class TaskSet:
 
     def __or__(self, other: "TaskSet") -> "TaskSet":
         added = other - self
-        if not added:
-            return self
         try:
             return TaskSet(sorted(self._runs + added._runs, key=_start))
         except ValueError:  # a strided run has new tasks in its gaps
             return TaskSet(range(task, task + 1) for task in sorted([*self, *added]))
 
-    def plus(self, task: int) -> "TaskSet":
-        """`|` for one task. Tasks mostly start in order, so it usually goes at the end."""
-        if self._runs and task <= self._runs[-1][-1]:
-            return self | TaskSet([range(task, task + 1)])
-        grown = TaskSet()
-        grown._runs = self._runs.copy()
-        grown._append(range(task, task + 1))
-        return grown
+    def add(self, task: int) -> None:
+        if task not in self:
+            self._splice(task, range(task, task + 1))
+
+    def remove(self, task: int) -> None:
+        self._splice(task, range(0))
+
+    def _splice(self, task: int, middle: range) -> None:
+        """Cut the run that spans `task`, and put `middle` in the task's place."""
+        index = bisect_right(self._runs, task, key=_start)
+        nearby = slice(max(index - 1, 0), index + 1)
+        below = [run[: bisect_left(run, task)] for run in self._runs[nearby]]
+        above = [run[bisect_right(run, task) :] for run in self._runs[nearby]]
+        self._runs[nearby] = TaskSet((*below, middle, *above))._runs
 
     def last(self, count: int) -> Iterator[int]:
         """The highest tasks, from the top down."""

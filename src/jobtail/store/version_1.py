@@ -176,7 +176,10 @@ def _incarnations(events: list[tuple[JobEvent, int]]) -> list[dict[str, _JobHist
             incarnations.append({})
             first_seen, known = at, TaskSet()
         if parts:
-            known = known.plus(int(tasks)) if tasks.isdecimal() else known | parts
+            if tasks.isdecimal():
+                known.add(int(tasks))
+            else:
+                known |= parts
         key = event.job_id
         if event.array_job_id:
             key = (

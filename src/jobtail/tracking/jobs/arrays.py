@@ -109,6 +109,7 @@ class Arrays:
         self._cluster, self._work, self._index = cluster, work, index
         self._stored = work.table(f"array/{cluster}", StoredTaskMap)
         self._open: dict[str, TaskMap] = {}
+        self._unspelt: dict[tuple[str, int], tuple[TrackedJob, TaskSet]] = {}  # by key and incarnation
 
     def _task_map(self, array_id: str) -> TaskMap:
         task_map = self._open.get(array_id)
@@ -164,6 +165,7 @@ class Arrays:
         array_id = public_id(first)
         if array_id not in self._index.array_entries or self._shift(first) <= 0:
             return []
+        self.spell_ranges()
         task_map = self._task_map(array_id)
         keys = [*task_map.ranges, *(f"{array_id}_{task}" for task in task_map.singles)]
         return list(filter(None, map(self._index.entries.live.get, keys)))
@@ -175,6 +177,7 @@ class Arrays:
 
     def save(self) -> None:
         """A task map stays live as long as any of its tasks does."""
+        self.spell_ranges()
         for array_id in self._index.emptied_arrays - self._index.array_entries.keys():
             self._task_map(array_id)
         self._index.emptied_arrays.clear()
@@ -222,6 +225,7 @@ class Arrays:
         if array_id not in self._index.array_entries or self._shift(job):
             return []
         task_map = self._task_map(array_id)
+        self.spell_ranges()
         # With one task left, the record names it alone. That is the highest, unless others were cancelled.
         keys = [*task_map.ranges, *(f"{array_id}_{task}" for task in task_map.singles.last(_TASKS_SEARCHED))]
         entries = (live[key] for key in keys if key in live)
@@ -229,6 +233,7 @@ class Arrays:
 
     def ended_ranges(self, job: Job, array: ArrayPart) -> list[TrackedJob]:
         """The ranges that hold any of these tasks and have ended, in the newest array of the id."""
+        self.spell_ranges()
         tasks, task_map = TaskSet.parse(array.tasks), self._task_map(array.job_id)
         ranges = {} if self._shift(job) else task_map.ranges
         entries = (self._index.entries.get(key) for key, held in ranges.items() if held & tasks)
@@ -258,8 +263,9 @@ class Arrays:
             return self._index.entries.get(key, task_map.before)
         for range_key, tasks in task_map.ranges.items():
             if task in tasks and (whole := self._index.entries.get(range_key, task_map.before)):
-                task_map.singles = task_map.singles.plus(task)
-                return self._carve(task_map, whole, TaskSet().plus(task), key, snapshot)
+                task_map.singles.add(task)
+                tasks.remove(task)
+                return self._carve(task_map, whole, TaskSet([range(task, task + 1)]), key, snapshot)
         return None
 
     def ranges(self, task_map: TaskMap, array: ArrayPart, snapshot: Snapshot) -> list[TrackedJob | TaskSet]:
@@ -281,19 +287,22 @@ class Arrays:
             if snapshot.via and (is_queued or entry.state in END_STATES):
                 continue
             if rest := tasks - common:
+                task_map.ranges[key] = common
                 self._carve(task_map, entry, rest, self._new_key(task_map, array), snapshot)
             history = (entry.state, entry.job.restarts, entry.job.submit_time, entry.vanished, entry.listers)
             if entry.state in END_STATES:  # each has its own attempt on record
                 by_history[key,] = entry
             elif (twin := by_history.setdefault(history, entry)) is not entry:
-                self._resize(task_map, twin, task_map.ranges[twin.key] | common)
-                self._resize(task_map, entry, TaskSet())
+                task_map.ranges[twin.key] |= common
+                self._resize(task_map, twin, len(task_map.ranges[twin.key]))
+                self._resize(task_map, entry, 0)
+        self.spell_ranges()
         return [*by_history.values(), *([new] if new else [])]
 
     def register(self, task_map: TaskMap, array: ArrayPart) -> str:
         """The key for tasks that are new."""
         if not is_range(array):
-            task_map.singles = task_map.singles.plus(int(array.tasks))
+            task_map.singles.add(int(array.tasks))
             return task_key(array)
         key = self._new_key(task_map, array)
         task_map.ranges[key] = TaskSet.parse(array.tasks)
@@ -307,7 +316,8 @@ class Arrays:
     def _carve(
         self, task_map: TaskMap, whole: TrackedJob, tasks: TaskSet, key: str, snapshot: Snapshot
     ) -> TrackedJob:
-        rest = task_map.ranges[whole.key] - tasks
+        """Give an entry to tasks that have just been taken out of `whole`'s set."""
+        rest = task_map.ranges[whole.key]
         if whole.state in END_STATES or whole.job.restarts:
             self._share_attempts(whole, key, tasks, rest)
         piece = structs.replace(whole, key=key, job=with_tasks(whole.job, tasks), open_ends=())
@@ -320,7 +330,7 @@ class Arrays:
             task_map.ranges[key] = tasks
         # An array that is losing tasks is moving, however long the rest have waited.
         whole.waiting_since = snapshot.time
-        self._resize(task_map, whole, rest)
+        self._resize(task_map, whole, whole.count - len(tasks) if rest else 0)
         return piece
 
     def _share_attempts(self, whole: TrackedJob, key: str, tasks: TaskSet, rest: TaskSet) -> None:
@@ -332,14 +342,24 @@ class Arrays:
             else:
                 self._work.forget_attempt(attempt)
 
-    def _resize(self, task_map: TaskMap, entry: TrackedJob, tasks: TaskSet) -> None:
+    def _resize(self, task_map: TaskMap, entry: TrackedJob, count: int) -> None:
+        assert entry.job.array is not None
         self._index.lift(entry)
-        if tasks:
-            task_map.ranges[entry.key] = tasks
-            entry.job = with_tasks(entry.job, tasks)
+        if count:
+            entry.job = structs.replace(entry.job, array=structs.replace(entry.job.array, count=count))
+            self._unspelt[entry.key, entry.incarnation] = entry, task_map.ranges[entry.key]
             self._index.forget_fingerprints(entry)
             self._index.place(entry)
         else:
             del task_map.ranges[entry.key]
             self._index.delist(entry, *entry.listers)
             self._index.entries.delete(entry)
+
+    def spell_ranges(self) -> None:
+        """Write the task lists of the ranges that have changed. Call it before handing out a range's entry.
+
+        A list can be as long as its array, so it is not written again for each task that leaves it.
+        """
+        for entry, tasks in self._unspelt.values():
+            entry.job = with_tasks(entry.job, tasks)
+        self._unspelt.clear()

@@ -56,7 +56,7 @@ class JobTracker:
         self._finder = EntryFinder(self.index, self.arrays, self._lifecycle)
         self.accountant = Accountant(self.index, self.arrays, self._finder, self._lifecycle)
         self.questions = Questions(self.index, self.arrays, self._finder)
-        self.departures = Departures(self.index, self._lifecycle)
+        self.departures = Departures(self.index, self.arrays, self._lifecycle)
         self.watcher = JobWatcher(self.index, self.events, limits, silent_nodes)
         for _, partition in sorted(self.index.totals.by_group()[0]):
             self.counters.start_at_zero(partition)
@@ -179,11 +179,12 @@ class JobTracker:
 class Departures:
     """The jobs that a snapshot no longer holds."""
 
-    def __init__(self, index: JobIndex, lifecycle: Lifecycle) -> None:
-        self._index, self._lifecycle = index, lifecycle
+    def __init__(self, index: JobIndex, arrays: Arrays, lifecycle: Lifecycle) -> None:
+        self._index, self._arrays, self._lifecycle = index, arrays, lifecycle
         self._swept_at: dict[str, int] = {}  # by source
 
     def _in_order(self, keys: Iterable[str]) -> list[TrackedJob]:
+        self._arrays.spell_ranges()
         return [self._index.entries.live[key] for key in sorted(keys, key=lambda key: (len(key), key))]
 
     def missing(self, lister: str) -> list[TrackedJob]:
