@@ -26,8 +26,7 @@ from jobtail.config import load_config
 from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
 from jobtail.intake.publisher import Listener, Publisher
-from jobtail.intake.runner import Runner
-from jobtail.intake.scheduler import assignments, configure
+from jobtail.intake.scheduler import Runner, assignments, configure
 from jobtail.intake.slurm.queue import SlurmPoll
 from jobtail.threads import SerialExecutor
 from jobtail.tracking.suspects import SuspectTracker
@@ -119,7 +118,7 @@ async def measure(folder: Path, nodes: int, jobs: int, polls: int) -> None:
     scheduler.script("squeue", SQUEUE.format(placeholder=PLACEHOLDER, reply=folder / "queue"))
     os.environ["PATH"] = scheduler.path
     sides = plain, full = Side(folder / "plain", has_view=False), Side(folder / "full", has_view=True)
-    question = SlurmPoll(plain.pipeline, plain.runners[0].origin, "squeue", PLACEHOLDER).question()
+    question = SlurmPoll(plain.pipeline, plain.runners[0].origin, "squeue", PLACEHOLDER).command()
     costs = []
     for poll in range(polls + 1):
         (folder / "queue").write_text("".join(queue.squeue(question[1]["SQUEUE_FORMAT2"])))

@@ -13,8 +13,7 @@ from jobtail.config import Config, FileSettings, SourceSettings
 from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
-from jobtail.intake.runner import Runner
-from jobtail.intake.scheduler import assignments
+from jobtail.intake.scheduler import Runner, assignments
 from jobtail.model.errors import JobtailError
 from jobtail.store import Store, StoreReader
 from jobtail.store.schema import FILE_NAME

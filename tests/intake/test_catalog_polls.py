@@ -3,7 +3,7 @@ import time
 import pytest
 from structlog.testing import capture_logs
 
-from jobtail.intake import tools
+from jobtail.intake import base
 from jobtail.intake.managers import take_status
 from jobtail.model.policy import Origin
 from tests.support import story
@@ -44,7 +44,7 @@ async def test_neither_a_redirect_nor_a_record_leads_to_another_address(stepping
     "body", [b"", b"<html>Sign in</html>", b'[{"type": "wq_ma', b"[" + b" " * 2**21 + b"]"], ids=len
 )
 async def test_a_bad_reply_loses_no_manager(stepping, catalog, body, monkeypatch):
-    monkeypatch.setattr(tools, "REPLY_BYTES", 2**20)
+    monkeypatch.setattr(base, "REPLY_BYTES", 2**20)
     source = stepping(f'kind = "work_queue"\ncatalog = "{catalog.url}"')
     await source.step()
     catalog.body = body

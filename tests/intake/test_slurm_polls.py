@@ -169,4 +169,4 @@ async def test_users_with_no_known_name_is_an_error_that_names_it(polling, sched
     scheduler.set(unknown_users=["alcie"])
     source = polling("squeue", 'users = ["alcie"]')
     await source.step()
-    assert source.error == "Slurm knows no user alcie; mend `users`"
+    assert source.error == "Slurm knows no user alcie; correct `users`"

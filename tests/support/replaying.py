@@ -83,7 +83,7 @@ class Bench:
         self.pipeline.tracker.health.of(origin)
         has_accounting = accounts is not None or not answered
         poll = SlurmPoll(self.pipeline, origin, kind, secret, has_accounting=has_accounting)
-        command, environment = poll.question()
+        command, environment = poll.command()
         if kind == "squeue":
             text = "".join(job.row(environment["SQUEUE_FORMAT2"], self.now) for job in jobs)
         else:

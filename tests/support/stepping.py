@@ -6,8 +6,7 @@ from jobtail.config import MetricSettings
 from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
-from jobtail.intake.runner import Runner
-from jobtail.intake.scheduler import assignments, configure
+from jobtail.intake.scheduler import Runner, assignments, configure
 from jobtail.metrics import MetricsPage
 from jobtail.model.filter import Filter
 from jobtail.model.policy import StallLimits

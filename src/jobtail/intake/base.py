@@ -1,4 +1,4 @@
-"""What a collector is.
+"""What a collector is, and the tools that it is lent.
 
 A collector is one thing that is asked of a source: Slurm's queue, its nodes, a catalog, a folder of
 captures. It says which settings it has, how it fetches, how it applies the reply, which metrics it fills
@@ -6,24 +6,113 @@ and what it forgets when it is turned off. It does not say when it runs or how l
 does not report its own health: the scheduler does those, in the same way for all.
 """
 
+import asyncio
+import time
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from jobtail.config import SlurmSettings, SourceSettings
+from jobtail.config import FileSettings, SlurmSettings, SourceSettings
+from jobtail.intake.commands import Commands
+from jobtail.intake.files.watcher import Watcher
+from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
-from jobtail.intake.tools import Tools
 from jobtail.model.errors import SourceError
+from jobtail.model.limits import MIB, REPLY_BYTES
 from jobtail.model.metrics import Samples
 from jobtail.model.policy import Origin, StallLimits
+from jobtail.threads import SerialExecutor
 from jobtail.tracking.tables import Table
 from jobtail.tracking.tracker import Tracker
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LEAST_CLOCK_STEP = 5
 Settings = TypeVar("Settings", bound=SourceSettings)
 Reading = TypeVar("Reading")
 
 SLURM_KINDS = ("squeue", "scontrol")
+
+
+class WallClock:
+    """Notices when the wall clock jumps, so that a jump is not taken for time spent waiting."""
+
+    def __init__(self) -> None:
+        self.settle()
+
+    def settle(self) -> None:
+        self._offset = time.time() - time.monotonic()
+
+    def step(self) -> int:
+        """How far it has jumped since `settle`."""
+        step = round(time.time() - time.monotonic() - self._offset)
+        return step if abs(step) >= _LEAST_CLOCK_STEP else 0
+
+
+class Tools:
+    """Every way to wait on the outside world here has its timeout.
+
+    `wake(name, is_due)` runs a collector of the same source now; with `is_due`, as if its time had come.
+    `report_hang(error)` records a failure while the collection goes on waiting.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: SourceSettings,
+        gate: Gate[Pipeline],
+        watcher: Watcher,
+        wake: Callable[[str, bool], None],
+        report_hang: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self.gate, self.watcher, self.wake = gate, watcher, wake
+        self.thread = SerialExecutor(f"{name} of {settings.origin.name}")  # for calls that can hang
+        prefix = () if isinstance(settings, FileSettings) else settings.command_prefix
+        environment = {} if isinstance(settings, FileSettings) else dict(settings.environment)
+        if isinstance(settings, SlurmSettings):
+            environment = {"SLURM_BITSTR_LEN": "0", **environment}
+        self.commands = Commands(prefix, environment, settings.timeout, self.thread)
+        self.clock = WallClock()
+        self.is_due = True  # False in a collection that a wake-up began ahead of its time
+        self.follows_gap = True  # the daemon has just started, or the last collection failed
+        self._timeout, self._report_hang = settings.timeout, report_hang
+
+    async def file_io(self, what: str, operation: Awaitable[T]) -> T:
+        """A call on a hung mount cannot be ended, so report it at each timeout and go on waiting."""
+        task = asyncio.ensure_future(operation)
+        try:
+            while not (await asyncio.wait([task], timeout=self._timeout))[0]:
+                await self._report_hang(f"{what} does not answer")
+            return task.result()
+        finally:
+            task.cancel()
+
+    async def download(self, what: str, url: str) -> bytes:
+        """Redirects are not followed, as they would lead to an address that nobody configured."""
+        import aiohttp
+
+        where, reply = f"{what} at {urlsplit(url).hostname}", bytearray()
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=self._timeout)) as session,
+                session.get(url, allow_redirects=False) as response,
+            ):
+                if response.status != 200:
+                    raise SourceError(f"{where} answered with status {response.status}")
+                async for chunk in response.content.iter_any():
+                    reply += chunk
+                    if len(reply) > REPLY_BYTES:
+                        raise SourceError(f"{where} sent over {REPLY_BYTES // MIB} MiB")
+        except TimeoutError:
+            raise SourceError(f"{where} gave no answer in {self._timeout:g} s") from None
+        except aiohttp.ClientError as error:
+            cause = error.strerror if isinstance(error, OSError) else type(error).__name__
+            raise SourceError(f"cannot read {where}: {cause}") from None
+        return bytes(reply)
 
 
 class UnavailableError(SourceError):
@@ -34,7 +123,7 @@ class BusyError(SourceError):
     """Asking again soon would do harm, so the scheduler backs off for much longer than usual."""
 
 
-class Outcome(Struct, frozen=True):
+class CollectorResult(Struct, frozen=True):
     """What one collection came to. Most give the default."""
 
     asked: bool = True  # False: there was nothing to ask, so the collector's health is as it was
@@ -62,7 +151,7 @@ class Collector(ABC, Generic[Settings]):
         return settings.interval
 
     @abstractmethod
-    async def collect(self) -> Outcome:
+    async def collect(self) -> CollectorResult:
         """Fetch through `tools`, and apply the reply through `tools.gate`. The scheduler commits.
 
         Raises SourceError if there was no usable answer.
@@ -97,9 +186,9 @@ class ReadingCollector(Collector[SlurmSettings], Generic[Reading]):
     def readings(cls, tracker: Tracker, cluster: str) -> Table[Reading]:
         return tracker.work.table(f"{cls.name}/{cluster}", cls.reading_type)
 
-    async def collect(self) -> Outcome:
+    async def collect(self) -> CollectorResult:
         await self.tools.gate.call(self.keep, await self.fetch())
-        return Outcome()
+        return CollectorResult()
 
     def keep(self, pipeline: Pipeline, reading: Reading) -> None:
         readings = self.readings(pipeline.tracker, self.origin.cluster)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from jobtail.config import SlurmSettings, SourceSettings
-from jobtail.intake.base import SLURM_KINDS, Collector, Outcome
+from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.pipeline import Pipeline
 from jobtail.model.errors import SourceError
@@ -45,7 +45,7 @@ class ClusterNameCollector(Collector[SlurmSettings]):
     is_main = True
     has_answer = False
 
-    async def collect(self) -> Outcome:
+    async def collect(self) -> CollectorResult:
         try:
             found = _CLUSTER_NAME.search(await self.tools.commands.output(["scontrol", "show", "config"], {}))
         except SourceError as error:
@@ -55,7 +55,7 @@ class ClusterNameCollector(Collector[SlurmSettings]):
         answer = Answer(found[1].decode() if found else "", _route(self.settings))
         await self.tools.gate.call(lambda pipeline: _answers(pipeline).put(self.origin.name, answer))
         self.has_answer = True
-        return Outcome(asked=False)  # the source is up once its queue has answered
+        return CollectorResult(asked=False)  # the source is up once its queue has answered
 
 
 def label_sources(
@@ -79,12 +79,12 @@ def label_sources(
     unnamed: list[SourceSettings] = []
     slurm_labels = set()
     slurm = [settings.origin.name for settings in sources if isinstance(settings, SlurmSettings)]
-    heirs = [name for name in slurm if kept.get(name) == DEFAULT] or slurm
+    may_keep_default = [name for name in slurm if kept.get(name) == DEFAULT] or slurm
     for settings in sources:
         if isinstance(settings, SlurmSettings) and not settings.names_cluster:
             answer = _answers(pipeline).live.get(settings.origin.name)
             if answer and answer.route == _route(settings):
-                label = _label_for(answer.cluster_name, labels, settings.origin.name in heirs)
+                label = _label_for(answer.cluster_name, labels, settings.origin.name in may_keep_default)
                 slurm_labels.add(label)
                 labelled.append(_with_label(settings, label))
             else:

@@ -19,11 +19,10 @@ import structlog
 from jobtail.config import ManagerSettings
 from jobtail.formats.cctools.status import parse_categories, parse_reply, parse_workers
 from jobtail.formats.items import Problem
-from jobtail.intake.base import BusyError, Collector, Outcome
+from jobtail.intake.base import BusyError, Collector, CollectorResult, Tools
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.files.scanning import user_name
 from jobtail.intake.pipeline import Pipeline
-from jobtail.intake.tools import Tools
 from jobtail.model.errors import SourceError
 from jobtail.model.managers import Listener, SafeReply
 from jobtail.model.policy import Origin
@@ -62,16 +61,16 @@ class ManagerCollector(Collector[ManagerSettings]):
         self._version = settings.version
         self._patience = max(1, int(settings.timeout / 2))  # the tools overshoot, and take whole seconds
 
-    async def collect(self) -> Outcome:
+    async def collect(self) -> CollectorResult:
         if self.settings.manager is None:
             await self._take_status(await self._ask_catalog(str(self.settings.catalog)), *self._gap())
-            return Outcome()
+            return CollectorResult()
         try:
             await self._poll_manager(*self.settings.manager)
         except PortClosedError:
             if not await self.tools.gate.call(take_refusal, self.origin, self.settings.manager):
                 raise
-        return Outcome()
+        return CollectorResult()
 
     @classmethod
     def forget(cls, tracker: Tracker, origin: Origin) -> None:
@@ -84,7 +83,7 @@ class ManagerCollector(Collector[ManagerSettings]):
         reply = await self._ask_safely()
         listener = Listener(host, port, (host,))
         if not self.settings.command_prefix:  # behind one, the address is another machine's to read
-            listener = await self.tools.patiently(host, self.tools.thread.run(find_listener, host, port))
+            listener = await self.tools.file_io(host, self.tools.thread.run(find_listener, host, port))
         listed_version = await self.tools.gate.call(
             take_safe_reply, self.origin, reply, self.settings.kind, listener, *self._gap()
         )

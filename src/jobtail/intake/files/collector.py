@@ -22,13 +22,12 @@ from jobtail.formats.capture import Bookmark
 from jobtail.formats.capture.guessing import SNIFFED_BYTES, why_not_text
 from jobtail.formats.capture.snapshot import Context
 from jobtail.formats.zones import Zone
-from jobtail.intake.base import Collector, Outcome
+from jobtail.intake.base import Collector, CollectorResult, Tools
 from jobtail.intake.files import scanning
 from jobtail.intake.files.capture import CaptureFeed, family_of
 from jobtail.intake.files.scanning import SAMPLE_BYTES, Cursor, Stat, check_writers, checksum
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
-from jobtail.intake.tools import Tools
 from jobtail.machine import capture_zones
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import CHUNK_BYTES
@@ -204,11 +203,13 @@ class Tail:
             self._save(path, None)
         for path, cursor, opened in lifted:
             if (move := moves[path]) is not None:
-                heir, is_matched = move
+                new_path, is_matched = move
                 if is_matched or not cursor.concluded:
-                    self._save(heir, structs.replace(cursor, path=os.fsencode(heir), rotated=not is_matched))
+                    self._save(
+                        new_path, structs.replace(cursor, path=os.fsencode(new_path), rotated=not is_matched)
+                    )
                 if opened:
-                    self._open[heir] = opened
+                    self._open[new_path] = opened
             elif opened and opened.feed.reader.is_between_records:
                 # Else the rest of its last record is lost, and what was written is not to be trusted.
                 self._finish(opened.feed, cursor.settled, new_heads.get(path, b""))
@@ -262,12 +263,12 @@ class FileCollector(Collector[FileSettings]):
                 self._cursors.pop(path, None)
         return result
 
-    async def _patiently(self, operation: Awaitable[T]) -> T:
-        return await self.tools.patiently(self._shown, operation)
+    async def _file_io(self, operation: Awaitable[T]) -> T:
+        return await self.tools.file_io(self._shown, operation)
 
     async def _blocking(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         # A future, since waiting on a coroutine would make a task at every idle poll.
-        return await self._patiently(asyncio.wrap_future(self.tools.thread.submit(function, *args, **kwargs)))
+        return await self._file_io(asyncio.wrap_future(self.tools.thread.submit(function, *args, **kwargs)))
 
     async def _scan(self) -> scanning.Scan:
         found, self._scan_cost = await self._blocking(_timed_scan, self.settings.path, list(self._cursors))
@@ -283,7 +284,7 @@ class FileCollector(Collector[FileSettings]):
         unconcluded = (path for path, cursor in self._cursors.items() if not cursor.concluded)
         self._read_at = dict.fromkeys(unconcluded, monotonic())
 
-    async def collect(self) -> Outcome:
+    async def collect(self) -> CollectorResult:
         if self._tail_gate is None:
             await self._resume()
         writers = await self._check_writers()
@@ -298,7 +299,7 @@ class FileCollector(Collector[FileSettings]):
         pause = max(self.settings.interval, min(cost / _SCAN_SHARE, _LONGEST_PAUSE))
         if self._read_at:
             pause = min(self.settings.interval, SETTLE_SECONDS) + 10 * cost
-        return Outcome(
+        return CollectorResult(
             has_data=has_data,
             data_time=max((c.stat.mtime_ns // 10**9 for c in self._cursors.values()), default=None)
             if has_data
@@ -395,20 +396,20 @@ class FileCollector(Collector[FileSettings]):
         if not lost:
             return False
         matched = {p: stat for p, stat in found.files.items() if not (p in cursors and cursors[p].rotated)}
-        heirs = await self._blocking(scanning.find_heirs, lost, matched, cursors.keys() - lost.keys())
+        rotations = await self._blocking(scanning.find_rotations, lost, matched, cursors.keys() - lost.keys())
         moves = {
-            path: (heirs[path][0][0], heirs[path][0][0] in matched) if path in heirs else None
+            path: (rotations[path][0][0], rotations[path][0][0] in matched) if path in rotations else None
             for path in lost
         }
         await self._tail(Tail.relocate, moves, heads)
-        for (heir, _), *later in heirs.values():
-            for path, stat in later if heir in cursors else ():
-                await self._tail(Tail.adopt, path, stat, heir)
+        for (new_path, _), *later in rotations.values():
+            for path, stat in later if new_path in cursors else ():
+                await self._tail(Tail.adopt, path, stat, new_path)
         for path in lost:
             self._read_at.pop(path, None)
             if lost[path].rotated:
                 changed.pop(path, None)
-        changed.update(item for chain in heirs.values() for item in chain if item[0] in cursors)
+        changed.update(item for chain in rotations.values() for item in chain if item[0] in cursors)
         return True
 
     async def _read(self, path: str, stat: Stat) -> bool:
@@ -464,12 +465,12 @@ class FileCollector(Collector[FileSettings]):
         opening = aiofiles.open(
             path, "rb", buffering=0, opener=scanning.open_without_blocking, executor=self.tools.thread
         )
-        file = await self._patiently(opening)
+        file = await self._file_io(opening)
         try:
-            await self._patiently(file.seek(position))
+            await self._file_io(file.seek(position))
             while position < stat.size:
                 end = read_to if position < read_to else stat.size
-                if not (chunk := await self._patiently(file.read(min(CHUNK_BYTES, end - position)))):
+                if not (chunk := await self._file_io(file.read(min(CHUNK_BYTES, end - position)))):
                     break
                 if position < read_to:
                     await self._tail(Tail.reread, path, chunk)
@@ -478,9 +479,9 @@ class FileCollector(Collector[FileSettings]):
                 position += len(chunk)
         except Exception:
             await self._tail(Tail.drop_feed, path)  # it may have taken part of a chunk
-            await self._patiently(file.close())
+            await self._file_io(file.close())
             raise
-        await self._patiently(file.close())
+        await self._file_io(file.close())
 
 
 def _is_read(cursor: Cursor | None, stat: Stat) -> bool:

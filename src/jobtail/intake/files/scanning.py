@@ -137,11 +137,11 @@ def holds(path: str, size: int, cursor: Cursor) -> bool:
         return False
 
 
-def find_heirs(
+def find_rotations(
     lost: dict[str, Cursor], matched: dict[str, Stat], taken: set[str]
 ) -> dict[str, list[tuple[str, Stat]]]:
     """For each cursor: the file that now holds its bytes, if any, then any later rotations of its path."""
-    heirs: dict[str, list[tuple[str, Stat]]] = {}
+    rotations: dict[str, list[tuple[str, Stat]]] = {}
     by_inode = {found.inode: path for path, found in matched.items()}
     listings: dict[str, dict[str, int]] = {}
     for path, cursor in lost.items():
@@ -155,11 +155,11 @@ def find_heirs(
             if len(lost) < 50
             else []
         )
-        rotations = [
+        siblings = [
             os.path.join(os.path.dirname(path), entry) for entry in names if not entry.endswith(".gz")
         ]
         candidates: dict[str, Stat] = {}
-        for candidate in filter(None, [by_inode.get(cursor.stat.inode), *rotations]):
+        for candidate in filter(None, [by_inode.get(cursor.stat.inode), *siblings]):
             with suppress(OSError):
                 if (
                     candidate != path
@@ -180,10 +180,12 @@ def find_heirs(
                     if _ROTATED.fullmatch(other) or seen.mtime_ns > found.mtime_ns
                 }
                 ordered = in_order({candidate: found, **later, path: found})
-                heirs[path] = [(p, candidates[p]) for p in ordered[ordered.index(candidate) :] if p != path]
+                rotations[path] = [
+                    (p, candidates[p]) for p in ordered[ordered.index(candidate) :] if p != path
+                ]
                 taken.add(candidate)
                 break
-    return heirs
+    return rotations
 
 
 def _inodes(folder: str) -> dict[str, int]:

@@ -14,13 +14,12 @@ import structlog
 
 from jobtail.config import SlurmSettings
 from jobtail.formats.slurm.accounting import SacctReply
-from jobtail.intake.base import SLURM_KINDS, Collector, Outcome, UnavailableError
+from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools, UnavailableError
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.sacct import Sacct, TooMuchError
 from jobtail.intake.slurm.sweep import Sweep, sweep_states
-from jobtail.intake.tools import Tools
 from jobtail.model.attempts import JobRows, Question
 from jobtail.model.errors import SourceError
 from jobtail.model.metrics import Samples, gauge
@@ -212,15 +211,15 @@ class WindowCollector(Collector[SlurmSettings]):
         self._sacct.close()
 
     @abstractmethod
-    async def ask(self, round_: Gate[AccountingRound]) -> Outcome: ...
+    async def ask(self, round_: Gate[AccountingRound]) -> CollectorResult: ...
 
     @staticmethod
     def is_absent(error: SourceError) -> bool:
         return "disabled" in str(error) or "cannot run" in str(error)
 
-    async def collect(self) -> Outcome:
+    async def collect(self) -> CollectorResult:
         if not await self.tools.gate.call(has_been_polled, self.origin):
-            return Outcome(asked=False)
+            return CollectorResult(asked=False)
         self._began = time.monotonic()
         try:
             return await self.ask(await self.tools.gate.create(AccountingRound, self.origin))
@@ -275,24 +274,24 @@ class AccountingCollector(WindowCollector):
         pace = settings.accounting_interval or _POLLS_BETWEEN_SWEEPS * settings.interval
         return pace if settings.accounting else None
 
-    async def ask(self, round_: Gate[AccountingRound]) -> Outcome:
+    async def ask(self, round_: Gate[AccountingRound]) -> CollectorResult:
         try:
             if question := await round_.call(AccountingRound.open_question):
                 await self.answer(round_, question)
                 await round_.call(AccountingRound.close_question)
-            return await self._sweep(round_) if self.tools.is_due else Outcome(asked=bool(question))
+            return await self._sweep(round_) if self.tools.is_due else CollectorResult(asked=bool(question))
         except SourceError as error:
             await round_.call(AccountingRound.unanswered, self.is_absent(error))
             raise
 
-    async def _sweep(self, round_: Gate[AccountingRound]) -> Outcome:
+    async def _sweep(self, round_: Gate[AccountingRound]) -> CollectorResult:
         window = None
         while window is None:
             window = await self.read(round_, await round_.call(AccountingRound.next_window, self.longest))
         left = await round_.call(AccountingRound.swept, window, self.tools.follows_gap)
         if left > HOUR and self.tools.follows_gap:
             log.info("accounting_catching_up", source=self.origin.name, behind_seconds=left)
-        return Outcome(again_in=self.pause() if left else None)
+        return CollectorResult(again_in=self.pause() if left else None)
 
     @classmethod
     def fill(cls, tracker: Tracker, page: Samples) -> None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from jobtail.config import SlurmSettings
 from jobtail.config.types import DurationOrZero
-from jobtail.intake.base import Outcome
+from jobtail.intake.base import CollectorResult
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.accounting import AccountingRound, Window, WindowCollector
@@ -35,7 +35,7 @@ class HistoryCollector(WindowCollector):
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
         return settings.interval if settings.accounting and settings.option(HistoryOptions).history else None
 
-    async def ask(self, round_: Gate[AccountingRound]) -> Outcome:
+    async def ask(self, round_: Gate[AccountingRound]) -> CollectorResult:
         history = int(self.settings.option(HistoryOptions).history)
         earliest, until = await self.tools.gate.call(self._unread, history)
         while until > earliest:
@@ -44,8 +44,8 @@ class HistoryCollector(WindowCollector):
                 await self.tools.gate.call(self._note_read, since)
                 if since == earliest:
                     log.info("history_read", source=self.origin.name, since=iso(since))
-                return Outcome(again_in=self.pause())
-        return Outcome(asked=False, again_in=DAY)
+                return CollectorResult(again_in=self.pause())
+        return CollectorResult(asked=False, again_in=DAY)
 
     def _unread(self, pipeline: Pipeline, history: int) -> Window:
         state = Sweep(pipeline.tracker, self.origin, pipeline.tick()).state

@@ -6,7 +6,7 @@ from jobtail.config import SlurmSettings
 from jobtail.config.types import Duration
 from jobtail.formats.slurm.resources import parse_licenses
 from jobtail.intake.base import ReadingCollector
-from jobtail.intake.slurm.side_queries import ask_and_read
+from jobtail.intake.slurm.clients import ask_and_read
 from jobtail.model.metrics import Samples, gauge
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import License

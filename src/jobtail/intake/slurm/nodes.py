@@ -3,9 +3,9 @@
 from jobtail.config import SlurmSettings
 from jobtail.formats.items import Problem
 from jobtail.formats.slurm.node_text import fingerprinted, parse_live_node
-from jobtail.intake.base import SLURM_KINDS, Collector, Outcome
+from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult
 from jobtail.intake.pipeline import Pipeline
-from jobtail.intake.slurm.side_queries import ask_and_read
+from jobtail.intake.slurm.clients import ask_and_read
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.tracking.snapshot import Snapshot
@@ -24,12 +24,12 @@ class NodeCollector(Collector[SlurmSettings]):
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
         return (settings.node_interval or settings.interval) if settings.nodes else None
 
-    async def collect(self) -> Outcome:
+    async def collect(self) -> CollectorResult:
         # A slow reply must not undo what another source has learnt since it was asked for.
         asked_at = await self.tools.gate.call(Pipeline.tick)
         records = await ask_and_read(self.tools, fingerprinted, *_COMMAND)
         await self.tools.gate.call(take_nodes, Snapshot(self.origin, self.origin.name, asked_at), records)
-        return Outcome()
+        return CollectorResult()
 
     @classmethod
     def forget(cls, tracker: Tracker, origin: Origin) -> None:

@@ -16,10 +16,9 @@ from msgspec import structs
 
 from jobtail.config import SlurmSettings
 from jobtail.formats.slurm.accounting import SSTAT_FIELDS, Progress, parse_sstat
-from jobtail.intake.base import SLURM_KINDS, Collector, Outcome
+from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools
 from jobtail.intake.pipeline import Pipeline
-from jobtail.intake.slurm.selection import other_cluster
-from jobtail.intake.tools import Tools
+from jobtail.intake.slurm.clients import other_cluster
 from jobtail.job_logs import log_path
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Job
@@ -56,7 +55,7 @@ class ProgressCollector(Collector[SlurmSettings]):
         pace = settings.progress_interval or min([_POLLS_BETWEEN_READINGS * settings.interval, *thirds])
         return max(pace, settings.interval)
 
-    async def collect(self) -> Outcome:
+    async def collect(self) -> CollectorResult:
         if not self._unmeasured:
             await self._begin_round()
         keys, self._unmeasured = self._unmeasured[:_JOBS_PER_CALL], self._unmeasured[_JOBS_PER_CALL:]
@@ -68,7 +67,7 @@ class ProgressCollector(Collector[SlurmSettings]):
             await self.tools.gate.call(self._record_progress, measured)
         rest = _SECONDS_PER_JOB * len(ids)
         again_in = 0 if self._unmeasured else self._round_ends_at - time.monotonic()
-        return Outcome(again_in=max(again_in, rest), rest=rest)
+        return CollectorResult(again_in=max(again_in, rest), rest=rest)
 
     async def _begin_round(self) -> None:
         limits, jobs = await self.tools.gate.call(self._next_jobs, self._last_key)

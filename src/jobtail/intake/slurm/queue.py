@@ -29,15 +29,14 @@ from jobtail.formats.slurm.live_queue import (
     SqueueReader,
     has_joined_reasons,
 )
-from jobtail.intake.base import SLURM_KINDS, Collector, Outcome
+from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.accounting import ACCOUNTING_PATIENCE
+from jobtail.intake.slurm.clients import UserSelection, other_cluster
 from jobtail.intake.slurm.sacct import Sacct
-from jobtail.intake.slurm.selection import UserSelection, other_cluster
 from jobtail.intake.slurm.sweep import Sweep, sweep_states
-from jobtail.intake.tools import Tools
 from jobtail.machine import machine_zone
 from jobtail.model.attempts import Accounting, JobRows, Question
 from jobtail.model.errors import SourceError
@@ -133,9 +132,9 @@ class SlurmPoll:
         self._jobs = pipeline.tracker.cluster(origin.cluster).jobs
         self.started = pipeline.tick()
         self._snapshot = Snapshot(origin, origin.name, self.started)
-        self._news = StagedJobs()
-        self._past_an_attempt: list[Job] = []  # the news that shows an end or a requeue
-        self._taken_last: list[tuple[Job, int | None]] = []
+        self._changed = StagedJobs()
+        self._ends_and_requeues: list[Job] = []
+        self._staged_last: list[tuple[Job, int | None]] = []
         self._folded: dict[str, Job] = {}  # squeue's rows, by array
         self._problems: list[Problem] = []
         self._is_first = not self._jobs.index.listing(origin.name).members
@@ -154,7 +153,7 @@ class SlurmPoll:
             else SqueueReader(secret, changed, self.started, users)
         )
 
-    def question(self) -> tuple[list[str], dict[str, str]]:
+    def command(self) -> tuple[list[str], dict[str, str]]:
         """The command to run, and its environment."""
         return [self._reader.program, *self._reader.arguments], dict(self._reader.environment)
 
@@ -170,15 +169,15 @@ class SlurmPoll:
             ):
                 # Waiting tasks that have lost their list look like a plain job, until their array is known.
                 if job.state == "CANCELLED" and not (job.array or job.node_list):
-                    self._taken_last.append((job, item.fingerprint))
-                elif job.array and job.state == "PENDING" and self._hides_news_of_tasks(job):
+                    self._staged_last.append((job, item.fingerprint))
+                elif job.array and job.state == "PENDING" and self._hides_tasks(job):
                     self._folded[job.array.job_id] = job
                 else:
-                    self._add_news(job, item.fingerprint)
-        if self._news.count + len(self._taken_last) + len(self._problems) > JOBS_PER_SNAPSHOT:
+                    self._add(job, item.fingerprint)
+        if self._changed.count + len(self._staged_last) + len(self._problems) > JOBS_PER_SNAPSHOT:
             raise SourceError(f"the reply holds over {JOBS_PER_SNAPSHOT:,} jobs")
 
-    def _hides_news_of_tasks(self, row: Job) -> bool:
+    def _hides_tasks(self, row: Job) -> bool:
         """Has squeue folded in a task with another reason, or one that has changed since the last poll?"""
         if self._reader.program != "squeue" or not self._origin.scope.holds_job(row):
             return False
@@ -187,18 +186,18 @@ class SlurmPoll:
         reason = None if row.reason == "None" else row.reason
         return has_joined_reasons(row) or any((job.state, job.reason) != (row.state, reason) for job in known)
 
-    def _add_news(self, job: Job, fingerprint: int | None) -> None:
-        self._news.add(job, fingerprint)
+    def _add(self, job: Job, fingerprint: int | None) -> None:
+        self._changed.add(job, fingerprint)
         if job.restarts or job.state in END_STATES:
-            self._past_an_attempt.append(job)
+            self._ends_and_requeues.append(job)
 
     def finish(self) -> Doubts:
         """The command has succeeded. Raises if its reply cannot be trusted."""
         self._stage(self._reader.finish())
-        for job, fingerprint in self._taken_last:
-            self._add_news(job, fingerprint)
+        for job, fingerprint in self._staged_last:
+            self._add(job, fingerprint)
         has_skipped = len(self._awaited) < self._awaited_at_first
-        if self._problems and not (self._news or self._folded or self._snapshot.seen or has_skipped):
+        if self._problems and not (self._changed or self._folded or self._snapshot.seen or has_skipped):
             raise SourceError(f"no record in the reply can be read: {self._problems[0].message}")
         return Doubts(
             set(self._folded), isinstance(self._reader, ScontrolReader) and self._reader.unmarked > 0
@@ -212,10 +211,10 @@ class SlurmPoll:
             # squeue has spoken for the array's other tasks. A record with no tasks has just been cancelled.
             if job.array and (_tasks(job) & tasks[job.array.job_id] or not job.array.count):
                 unanswered.pop(job.array.job_id, None)
-                self._add_news(job, None)
+                self._add(job, None)
         for row in unanswered.values():
             for job in (*self._jobs.arrays.folded_tasks(row, self._snapshot), row):
-                self._add_news(job, None)
+                self._add(job, None)
 
     def accept(self, follows_gap: bool, clock_step: int, unfolded: Iterable[Job] = ()) -> Question:
         """Take the reply as the truth. Gives what accounting should be asked before any job changes."""
@@ -240,9 +239,9 @@ class SlurmPoll:
         self._accounting.has_shown_ends = sweep.state.latest_end > 0
         questions, jobs = (
             self._jobs.questions,
-            list(filter(self._origin.scope.holds_job, self._past_an_attempt)),
+            list(filter(self._origin.scope.holds_job, self._ends_and_requeues)),
         )
-        self._past_an_attempt.clear()
+        self._ends_and_requeues.clear()
         self._requeued = [job for job in jobs if questions.is_requeued(job, sweep.state.news_since)]
         # While accounting fails, only a requeue, of which the queue says nothing, is worth the wait.
         if health.queries.get("sacct", True):
@@ -274,11 +273,11 @@ class SlurmPoll:
         """Is there more?"""
         self._pipeline.tick()
         observe, snapshot = self._jobs.observe, self._snapshot
-        for job, fingerprint in self._news.take_batch():
+        for job, fingerprint in self._changed.take_batch():
             observe(job, snapshot, fingerprint)
-        if self._news:
+        if self._changed:
             self._pipeline.checkpoint()
-        return bool(self._news)
+        return bool(self._changed)
 
     def close(self) -> bool:
         """Deal with the jobs that have left with no end. Gives whether any job waits for accounting."""
@@ -312,7 +311,7 @@ class QueueCollector(Collector[SlurmSettings]):
         self._polls_on_squeue = 0
         self._is_squeue_wrapped = False
 
-    async def collect(self) -> Outcome:
+    async def collect(self) -> CollectorResult:
         tools = self.tools
         other_cluster(self.settings)  # raises if it names several
         poll, doubts = await self._read_queue()
@@ -326,7 +325,7 @@ class QueueCollector(Collector[SlurmSettings]):
             tools.wake("sacct", tools.follows_gap)
         if tools.follows_gap:
             tools.wake("history", True)
-        return Outcome()
+        return CollectorResult()
 
     def close(self) -> None:
         self._sacct.close()
@@ -351,7 +350,7 @@ class QueueCollector(Collector[SlurmSettings]):
                 return await self._read_with_squeue(_POLLS_ON_SQUEUE)
             self._is_squeue_wrapped = True
             fix = "scontrol ignores SLURM_TIME_FORMAT; put Slurm's own on PATH, ahead of any wrapper"
-            log.warning("records_not_authenticated", source=self.origin.name, mend=fix)
+            log.warning("records_not_authenticated", source=self.origin.name, fix=fix)
         return poll, doubts
 
     async def _read_with_squeue(self, polls_left: int) -> tuple[Gate[SlurmPoll], Doubts]:
@@ -373,7 +372,7 @@ class QueueCollector(Collector[SlurmSettings]):
             users=self._selection.users,
             has_accounting=self.settings.accounting,
         )
-        command, environment = await poll.call(SlurmPoll.question)
+        command, environment = await poll.call(SlurmPoll.command)
         try:
             complaints = await self.tools.commands.stream(
                 command, environment, lambda chunk: poll.call(SlurmPoll.feed, chunk), QUEUE_REPLY_BYTES

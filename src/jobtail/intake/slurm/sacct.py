@@ -14,9 +14,9 @@ from contextlib import suppress
 
 from jobtail.config import SlurmSettings
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, SacctReply, parse_sacct
+from jobtail.intake.base import Tools
 from jobtail.intake.commands import CommandTimeoutError
-from jobtail.intake.slurm.selection import UserSelection, other_cluster
-from jobtail.intake.tools import Tools
+from jobtail.intake.slurm.clients import UserSelection, other_cluster
 from jobtail.model.attempts import Question
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import REPLY_BYTES

@@ -7,10 +7,9 @@ from msgspec import Struct
 from jobtail.config import SlurmSettings
 from jobtail.config.types import Duration
 from jobtail.formats.slurm.sdiag import parse_sdiag
-from jobtail.intake.base import SLURM_KINDS, Collector, Outcome
+from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools
 from jobtail.intake.pipeline import Pipeline
-from jobtail.intake.slurm.side_queries import ask_and_read
-from jobtail.intake.tools import Tools
+from jobtail.intake.slurm.clients import ask_and_read
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.model.records import SchedulerStats
@@ -39,12 +38,12 @@ class SdiagCollector(Collector[SlurmSettings]):
         own = settings.option(SchedulerOptions)
         return (own.scheduler_interval or 2 * settings.interval) if own.scheduler else None
 
-    async def collect(self) -> Outcome:
+    async def collect(self) -> CollectorResult:
         stats = await ask_and_read(self.tools, _parse, "sdiag")
         if self._must_ask_uid:
             self._own_uid, self._must_ask_uid = await self._uid_behind_prefix(), False
         await self.tools.gate.call(self._apply, stats)
-        return Outcome()
+        return CollectorResult()
 
     async def _uid_behind_prefix(self) -> int | None:
         """The prefix may lead to another user. One that allows only Slurm's clients leaves that unknown."""

@@ -7,7 +7,7 @@ from jobtail.config import SlurmSettings
 from jobtail.config.types import Duration
 from jobtail.formats.slurm.resources import SHARE_COLUMNS, parse_shares
 from jobtail.intake.base import ReadingCollector, UnavailableError
-from jobtail.intake.slurm.side_queries import ask_and_read
+from jobtail.intake.slurm.clients import ask_and_read
 from jobtail.model.errors import SourceError
 from jobtail.model.metrics import Samples, gauge
 from jobtail.model.policy import StallLimits
@@ -33,7 +33,7 @@ class ShareCollector(ReadingCollector[list[Share]]):
     options = ShareOptions
     reading_type = list[Share]
     without_it = "there will be no fair share metrics"
-    _has_told_of_privacy = False
+    _has_logged_privacy = False
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
@@ -51,8 +51,8 @@ class ShareCollector(ReadingCollector[list[Share]]):
             raise UnavailableError("sshare lists nothing: there is no accounting, or PrivateData hides usage")
         if all(share.shares_ratio is None for share in shares if share.user or share.account != "root"):
             raise UnavailableError(_NO_FAIR_SHARE)
-        if all(share.user for share in shares) and not self._has_told_of_privacy:
-            self._has_told_of_privacy = True
+        if all(share.user for share in shares) and not self._has_logged_privacy:
+            self._has_logged_privacy = True
             error_text = "PrivateData in slurm.conf hides all but this user's own shares"
             facts = {"source": self.origin.name, "query": self.name, "effect": self.without_it}
             log.info("query_limited", error=error_text, **facts)

@@ -1,17 +1,43 @@
-"""Whose jobs, and which cluster's, a source asks Slurm for."""
+"""What Slurm's collectors share: which cluster and users they ask for, and queries that a site may forbid."""
 
 import re
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 import structlog
 
 from jobtail.config import SlurmSettings
+from jobtail.intake.base import Tools, UnavailableError
 from jobtail.model.errors import SourceError
 from jobtail.model.text import printable
 from jobtail.model.times import HOUR
 
+T = TypeVar("T")
 _UNKNOWN_USER = re.compile(r"Invalid user(?: id)?: (\S+)")
 log = structlog.get_logger()
+
+
+async def ask(tools: Tools, *command: str) -> bytes:
+    """The reply, with its times in Unix seconds."""
+    try:
+        return await tools.commands.output(list(command), {"SLURM_TIME_FORMAT": "%s"})
+    except SourceError as error:
+        message, program = str(error), command[0]
+        if "Access/permission denied" in message:
+            raise UnavailableError(f"{message}; PrivateData in slurm.conf hides it from this user") from None
+        # Behind a prefix, 127 is the far side's way to say that there is no such program.
+        if message.startswith((f"cannot run {program}: No such file", f"{program} exited 127")):
+            raise UnavailableError(message) from None
+        raise
+
+
+async def ask_and_read(tools: Tools, parse: Callable[[bytes], T], *command: str) -> T:
+    reply = await ask(tools, *command)
+    try:
+        return await tools.thread.run(parse, reply)
+    except ValueError as error:
+        raise SourceError(f"cannot read the reply of {command[0]}: {error}") from None
 
 
 def other_cluster(settings: SlurmSettings) -> str | None:
@@ -48,9 +74,9 @@ class UserSelection:
             return False
         names = printable(", ".join(sorted(unknown)))
         if unknown == self._users:
-            raise SourceError(f"Slurm knows no user {names}; mend `users`")
+            raise SourceError(f"Slurm knows no user {names}; correct `users`")
         if not unknown <= self._named:
-            log.warning("unknown_user", source=self._source, user=names, mend="take it out of `users`")
+            log.warning("unknown_user", source=self._source, user=names, fix="take it out of `users`")
         self._named |= unknown
         self._refused_until = time.monotonic() + HOUR
         return True
