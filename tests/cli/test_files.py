@@ -47,10 +47,9 @@ def test_metrics_in_place_of_events():
         ("notes", b"to do\n", "nothing was recognised"),
         ("wide", JOB_PAGE.encode("utf-16"), "UTF-16"),
         ("cut.gz", gzip.compress(JOB_PAGE.encode())[:40], "ended before"),
-        ("mac", JOB_PAGE.replace("\n", "\r").encode(), "CR alone"),
         ("absent", None, "No such file"),
     ],
-    ids=["empty", "notes", "wide", "cut", "mac", "absent"],
+    ids=["empty", "notes", "wide", "cut", "absent"],
 )
 def test_a_useless_file_is_named_with_the_cause(tmp_path, command, name, content, cause):
     if content is not None:

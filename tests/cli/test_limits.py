@@ -16,6 +16,8 @@ OVER_A_LIMIT = {
     "record": ([HEAD] + [b"   Key=" + b"x" * MIB + b"\n"] * 600, "a record is over 4 MiB"),
     "json": ([b'{"jobs": ["'] + [b"x" * MIB] * 600, "a line is over 128 MiB"),
     "json-lines": ([b"{\n"] + [b'"' + b"x" * MIB + b'",\n'] * 600, "a JSON document is over 128 MiB"),
+    "empty-objects": ([b'{"jobs": ['] + [b"{}," * (MIB // 3)] * 100 + [b"{}]}"], "over 10,000,000 values"),
+    "short-lines": ([b"[\n"] + [b"{},\n" * (MIB // 4)] * 24, "over 10,000,000 values"),
     "depth": ([b'{"jobs": ' + b"[" * 100_000], "nested more than 64 deep"),
     "array": ([J(1, "PENDING", array=(1, "0-999999999")).text().encode()], "past 4,000,000"),
 }

@@ -6,7 +6,7 @@ import pytest
 
 from jobtail.formats.slurm import values
 from jobtail.formats.slurm.job_text import parse_job
-from jobtail.formats.slurm.json_records import job_from_json
+from jobtail.formats.slurm.json_records import JsonTimes, job_from_json
 from jobtail.formats.slurm.stock_text import parse_stock
 from jobtail.formats.zones import named_zone
 from tests.support.slurm import T0, J
@@ -52,7 +52,10 @@ def test_no_value_is_unknown_in_any_field(number):
     assert [read(str(number)) for read in readers] == [None] * 5
     assert values.tres(f"cpu={number},mem={number}M") == (None,) * 4
     fields = dict.fromkeys(("cpus", "time_limit", "end_time", "restart_cnt", "exit_code"), number)
-    job = job_from_json(json.loads(json.dumps({"job_id": 1, "job_state": "FAILED", **fields})), T0)
+    job = job_from_json(
+        json.loads(json.dumps({"job_id": 1, "job_state": "FAILED", **fields})),
+        JsonTimes(named_zone("UTC"), T0),
+    )
     assert (job.cpus, job.time_limit_seconds, job.end_time, job.restarts, job.exit_code) == (None,) * 5
 
 

@@ -1,36 +1,57 @@
-"""JSON as schedulers write it."""
+"""JSON as schedulers write it, decoded within bounds on time and memory."""
 
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import msgspec
 
-from jobtail.model.limits import JSON_DEPTH
+from jobtail.model.limits import JOBS_PER_SNAPSHOT, JSON_DEPTH, JSON_VALUES, JSON_VALUES_AT_ONCE
 
 # An open string runs to the end of its line, so that a cut one costs only that line.
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[^"\[\]{}]++')
 # Another thread cannot run during one search or one decoding, so a long text is taken in slices.
 _SLICE = re.compile(r'(?:"(?:[^"\\\n]++|\\.)*+"?|[^"]{1,1000}+){1,2000}+')
+_STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
 _ESCAPE = re.compile(r"\\(.)")
 _SPACE = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder(strict=False)
 
 
+class _Skipped(msgspec.Struct, gc=False):
+    """The cheapest thing that an object can be decoded to."""
+
+
+def count_values(text: str) -> int:
+    """A quick upper bound: each value but the first follows a comma or an opening bracket."""
+    return text.count(",") + text.count("{") + text.count("[")
+
+
+def _check_values(count: int, limit: int) -> None:
+    if count > limit:
+        raise ValueError(f"the JSON holds over {limit:,} values")
+
+
+def depths(text: str, depth: int) -> Iterator[int]:
+    """How many brackets are open at the start of `text`, and then after each of its brackets."""
+    brackets = chain.from_iterable(_NOT_BRACKETS.sub("", piece[0]) for piece in _SLICE.finditer(text))
+    return accumulate(map(_STEPS.__getitem__, brackets), initial=depth)
+
+
 def depth_after(text: str, depth: int = 0) -> int:
     """How many brackets are open after `text`, given how many were open before it."""
-    brackets = (bracket for piece in _SLICE.finditer(text) for bracket in _NOT_BRACKETS.sub("", piece[0]))
-    steps = (1 if bracket in "[{" else -1 for bracket in brackets)
-    for depth in accumulate(steps, initial=depth):  # noqa: B020
-        if depth > JSON_DEPTH:
+    _check_values(count_values(text), JSON_VALUES)
+    for reached in depths(text, depth):
+        if reached > JSON_DEPTH:
             raise ValueError(f"the JSON is nested more than {JSON_DEPTH} deep")
-    return depth
+    return reached
 
 
 def decode_all(text: str) -> Iterator[Any]:
     """Each value in the text. CCTools before 7.17 writes an apostrophe as \\', which JSON forbids."""
+    _check_values(count_values(text), JSON_VALUES_AT_ONCE)
     if "\\'" in text:
         text = _ESCAPE.sub(lambda escape: "'" if escape[1] == "'" else escape[0], text)
     position = 0
@@ -47,15 +68,24 @@ def decode_lazily(text: str, long_lists: Collection[str]) -> list[Any]:
     if text.startswith("{"):
         try:
             fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+            rest = (str(value, "utf-8") for key, value in fields.items() if key not in long_lists)
+            _check_values(len(fields) + sum(map(count_values, rest)), JSON_VALUES_AT_ONCE)
             return [
                 {
-                    key: msgspec.json.decode(value, type=list[msgspec.Raw] if key in long_lists else Any)
+                    key: _members(value) if key in long_lists else msgspec.json.decode(value)
                     for key, value in fields.items()
                 }
             ]
         except (msgspec.DecodeError, RecursionError):
             pass  # not strict JSON, or several documents
     return list(decode_all(text))
+
+
+def _members(encoded: msgspec.Raw) -> list[msgspec.Raw]:
+    is_long = len(encoded) > JSON_VALUES_AT_ONCE
+    if is_long and len(msgspec.json.decode(encoded, type=list[_Skipped | None])) > JOBS_PER_SNAPSHOT:
+        raise ValueError(f"the JSON lists over {JOBS_PER_SNAPSHOT:,} records")
+    return msgspec.json.decode(encoded, type=list[msgspec.Raw])
 
 
 def objects(members: Iterable[Any]) -> Iterator[dict[str, Any]]:

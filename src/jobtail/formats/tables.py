@@ -356,13 +356,24 @@ def _is_open_ended(header: Header, index: int) -> bool:
 
 
 def _alignment(header: Header, row: str, cells: Cells, index: int) -> tuple[bool, bool]:
-    """Whether the cell starts with its title, and whether it ends with it. Pasting may have moved the row."""
+    """Whether the cell starts with its title, and whether it ends with it."""
     column, cell = header.columns[index], cells[index]
-    for shift in (0, row.find(cells[0]) + len(cells[0]) - header.columns[0].end):
+    for shift in _shifts(header, row, cells, index):
         found = row.startswith(cell, column.start + shift), row.endswith(cell, 0, column.end + shift)
         if any(found):
             return found
     return False, False
+
+
+def _shifts(header: Header, row: str, cells: Cells, index: int) -> Iterator[int]:
+    """How far a cell may be from its title. Pasting moves a row, and a column with no width its rest."""
+    yield 0
+    end = 0
+    for column, cell in zip(header.columns[: max(index, 1)], cells, strict=False):
+        start = row.find(cell, end)
+        end = start + len(cell)
+        if column is header.columns[0] or len(cell) != len(column.title):
+            yield end - column.end
 
 
 def _fills_rightward(header: Header, row: str, cells: Cells, index: int) -> bool:

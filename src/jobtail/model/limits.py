@@ -9,6 +9,9 @@ RECORD_BYTES = 4 * MIB
 LIVE_RECORD_BYTES = 32 * MIB
 JSON_BYTES = 128 * MIB
 JSON_DEPTH = 64
+# A value takes up to 100 times its text in memory. Slurm's jobs and nodes are decoded one at a time.
+JSON_VALUES = 10_000_000
+JSON_VALUES_AT_ONCE = 3_000_000
 QUEUE_REPLY_BYTES = 2048 * MIB
 REPLY_BYTES = 64 * MIB
 JOBS_PER_SNAPSHOT = 2_000_000

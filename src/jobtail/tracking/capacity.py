@@ -14,19 +14,29 @@ from jobtail.model.records import Node
 UNTYPED = "(none)"
 
 Resource: TypeAlias = Literal["cpus", "memory", "gpus"]
-_Amounts: TypeAlias = dict[tuple[Resource, str, bool], list[int]]  # with whether use is known: total, used
+# For each: the total, how much is used, and how much more a job could have.
+_Amounts: TypeAlias = dict[tuple[Resource, str, bool], list[int]]  # by whether use is known
 
 
 class _Kind:
     def __init__(self) -> None:
         self.nodes = 0
-        self.amounts: _Amounts = defaultdict(lambda: [0, 0])
+        self.amounts: _Amounts = defaultdict(lambda: [0, 0, 0])
 
-    def add(self, resource: Resource, gpu_type: str, total: int | None, used: int | None, sign: int) -> None:
+    def add(
+        self,
+        resource: Resource,
+        gpu_type: str,
+        total: int | None,
+        used: int | None,
+        sign: int,
+        usable: int | None = None,
+    ) -> None:
         if total:
             amounts = self.amounts[resource, gpu_type, used is not None]
             amounts[0] += sign * max(total, used or 0)
             amounts[1] += sign * (used or 0)
+            amounts[2] += sign * max(min(usable or total, total) - (used or 0), 0)
 
 
 class Capacity:
@@ -37,7 +47,7 @@ class Capacity:
         key = (node.partitions or (), summary_state(node.state))
         kind = self._kinds[key]
         kind.nodes += sign
-        kind.add("cpus", "", node.cpus, node.cpus_allocated, sign)
+        kind.add("cpus", "", node.cpus, node.cpus_allocated, sign, node.cpus_effective)
         kind.add("memory", "", node.memory_bytes, node.memory_allocated_bytes, sign)
         for group in node.gpu_groups:
             kind.add("gpus", group.type or UNTYPED, group.total, group.allocated, sign)
@@ -60,8 +70,8 @@ class Capacity:
     def amounts(self) -> Iterator[tuple[str | None, Resource, str, str, int]]:
         """Partition, resource, type of GPU, use and amount. Equal labels come again, to be added up."""
         for (partitions, state), kind in self._kinds.items():
-            for (resource, gpu_type, is_known), (total, used) in kind.amounts.items():
-                idle = (total - used) * (state in USABLE_STATES)
+            for (resource, gpu_type, is_known), (total, used, free) in kind.amounts.items():
+                idle = free * (state in USABLE_STATES)
                 uses = {"allocated": used, "idle": idle, "unavailable": total - used - idle}
                 for use, amount in (uses if is_known else {"unknown": total}).items() if total else ():
                     for partition in (None, *partitions):

@@ -24,7 +24,6 @@ from jobtail.formats.cctools.status import KEYS
 from jobtail.formats.dates import starts_with_date
 from jobtail.formats.items import Coverage, Item, Problem, Sighting, SnapshotEnd
 from jobtail.formats.slurm.job_text import add_usage_line
-from jobtail.model.limits import MIB
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _SHELL_PROMPT = re.compile(r"[$#%>+] ?(?:squeue|scontrol|watch)\b")
@@ -65,13 +64,11 @@ class LineReader:
         bare = _without_margin(text, self.snapshot, self.block)
         if bare is None:
             return
-        text = pasted.without_bold(bare) if "**" in bare else bare
+        # Inside a line of JSON, stars are a user's text.
+        is_bold = bare.lstrip().startswith("**") if isinstance(self.block, JsonBlock) else "**" in bare
+        text = pasted.without_bold(bare) if is_bold else bare
         line = text.strip()
-        if unterminated and self.number == 1 and "\r" in line and not JsonBlock.starts(line):
-            yield Problem(
-                "unreadable", "its lines end in CR alone; save it with Unix or Windows line ends", 1
-            )
-        elif isinstance(self.block, JsonBlock) and self.block.take(text):
+        if isinstance(self.block, JsonBlock) and self.block.take(text):
             yield from self._after_taking(self.block, unterminated)
         else:
             if isinstance(self.block, JsonBlock):
@@ -136,6 +133,7 @@ class LineReader:
             yield from self.snapshot.leave_cluster()
         yield from block.open(self.snapshot)
         self.block, block.unterminated = block, unterminated
+        yield from self.bound_block()
         if block.is_closed:
             yield from self.close_block()
 
@@ -203,9 +201,9 @@ class LineReader:
             context.picked_by, context.on_screen = marker.text, marker.kind == "watch"
 
     def bound_block(self) -> Iterator[Item]:
-        if (block := self.block) and block.size > block.limit:
+        if (block := self.block) and (excess := block.excess):
             self.block = block if isinstance(block, JsonBlock) else None
-            yield from self.refuse(f"a {block.what} is over {block.limit // MIB} MiB", block.line_number)
+            yield from self.refuse(excess, block.line_number)
 
     def refuse(self, message: str, line: int) -> Iterator[Item]:
         """Leave out a line or a block that is too large. What came before it is kept."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from jobtail.formats.capture.forms.json_document import JsonBlock
 from jobtail.formats.capture.forms.scontrol import JobBlock
+from jobtail.formats.capture.forms.tables import SlurmTable
 from jobtail.formats.capture.guessing import HEAD_BYTES, what_it_seems
 from jobtail.formats.capture.lines import LineReader
 from jobtail.formats.capture.markers import EMPTY_QUEUE
@@ -16,6 +17,7 @@ from jobtail.formats.zones import Zone
 from jobtail.model.limits import JOBS_PER_SNAPSHOT, JSON_BYTES, LINE_BYTES, MIB
 from jobtail.model.records import Job
 
+_CR_ALONE = re.compile(rb"\r[^\r]")
 _LONG_SUBMIT_LINE = re.compile(r"\n   SubmitLine=.*+\n(?!   WorkDir=)")
 _STOCK_TAIL = re.compile(
     r"(?:(?:   Comment=.*+\n)?   StdErr=.*+\n   StdIn=.*+\n   StdOut=.*+\n)?"
@@ -70,6 +72,20 @@ class CaptureReader:
             yield item
 
     def _feed(self, chunk: bytes) -> Iterator[Item]:
+        """A CR alone ends a line only before the file's first LF. Later, it is part of a user's text."""
+        context = self.context
+        if context.lines_end_in_cr or not self._offset:
+            head, newline, rest = chunk.partition(b"\n")
+            if context.lines_end_in_cr or _CR_ALONE.search(self._partial[-1:] + head):
+                context.lines_end_in_cr = True
+                if self._partial.endswith(b"\r"):
+                    head, self._partial = bytes(self._partial) + head, bytearray()
+                chunk = newline + rest
+                yield from self._feed_lines(head.replace(b"\r", b"\n"))
+                context.lines_end_in_cr = not newline
+        yield from self._feed_lines(chunk)
+
+    def _feed_lines(self, chunk: bytes) -> Iterator[Item]:
         if self._overlong:
             skipped, newline, chunk = chunk.partition(b"\n")
             self._offset += len(skipped) + len(newline)
@@ -183,10 +199,17 @@ class CaptureReader:
         if self._partial and not self._is_in_json:
             after = self._with_partial()
             goes_on = after.block and before.block and after.block.line_number == before.block.line_number
-            candidates = [after] if goes_on else [before, after]
+            # A table's earlier rows do not wait for a last one that may never be finished.
+            is_table = isinstance(after.block, SlurmTable) and not after.block.is_ready(quiet)
+            candidates = [after] if goes_on and not is_table else [before, after]
         for lines in candidates:
             if lines.block and lines.block.is_ready(quiet):
-                yield from (item for item in lines.close_block() if isinstance(item, Sighting))
+                is_table = isinstance(lines.block, SlurmTable)
+                for item in lines.close_block():
+                    if isinstance(item, Sighting):
+                        yield item
+                    elif is_table and isinstance(item, Problem):  # it is counted when the table ends
+                        yield Problem("doubtful", f"so far, {item.message}", item.line)
 
     def _partial_line_is_final(self) -> bool:
         ending = self._partial.rstrip()[-len(EMPTY_QUEUE) :]

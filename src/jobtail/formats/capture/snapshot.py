@@ -51,6 +51,7 @@ class Context(Struct, array_like=True):
     told_unread_time: bool = False
     own_cluster: str | None = None  # the name under which accounting knows the source's cluster
     log_place: LogPlace | None = None  # in a manager's log
+    lines_end_in_cr: bool = False
 
 
 class Bookmark(Struct, array_like=True, frozen=True):

@@ -1,16 +1,18 @@
-"""Jobs, attempts and nodes in the `--json` of Slurm's commands and of slurmrestd, from schema v0.0.37."""
+"""The records in the `--json` of Slurm's commands and in slurmrestd's replies, from schema v0.0.37."""
 
 import re
 from typing import Any
 
 from jobtail.formats.slurm import values
 from jobtail.formats.slurm.node_text import gpu_groups, gpu_totals
+from jobtail.formats.zones import Zone
 from jobtail.model.attempts import AccountingRow, Step
 from jobtail.model.limits import LARGEST_NUMBER
-from jobtail.model.records import ArrayPart, Job, Node
+from jobtail.model.records import ArrayPart, CallLoad, Job, Node, SchedulerStats
 from jobtail.model.states import END_STATES, stage
 from jobtail.model.times import LATEST
 
+_FRACTION = re.compile(r"(?<=:\d\d)\.\d+")
 # JSON lists a job's flags beside its state. Text prints the first of these in its place.
 _SHOWN_FLAGS = (
     "COMPLETING",
@@ -33,8 +35,26 @@ def number(value: object) -> int | None:
     """A plain number, or the {"set", "infinite", "number"} that later schemas wrap it in."""
     if isinstance(value, dict):
         value = None if value.get("infinite") or not value.get("set", True) else value.get("number")
+    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
+        value = int(value)
     usable = isinstance(value, int) and 0 <= value <= LATEST and value not in values.NO_VALUES
     return value if usable and isinstance(value, int) else None
+
+
+class JsonTimes:
+    """Reads times. Slurm writes Unix seconds, but a script that passes them on may have made them text."""
+
+    def __init__(self, zone: Zone, now: int | None) -> None:
+        self._zone, self.now = zone, now
+        self.unread: str | None = None  # one that gives no certain date
+
+    def __call__(self, value: object) -> int | None:
+        if not isinstance(value, str):
+            return number(value) or None
+        found = values.instant(_FRACTION.sub("", value), self._zone, self.now)
+        if found is None and values.is_unread_time(value):
+            self.unread = value
+        return found
 
 
 def text(value: object) -> str | None:
@@ -64,7 +84,7 @@ def path(value: object) -> str | None:
     return values.path(user_text(value))
 
 
-def job_from_json(fields: dict[str, Any], now: int | None) -> Job:
+def job_from_json(fields: dict[str, Any], times: JsonTimes) -> Job:
     get = fields.get
     job_id, state = number(get("job_id")), shown_state(get("job_state"))
     if job_id is None or state is None:
@@ -89,15 +109,15 @@ def job_from_json(fields: dict[str, Any], now: int | None) -> Job:
         gpus=gpus or wanted_gpus or _requested_gpus(fields, nodes),
         memory_bytes=memory or wanted_memory,
         time_limit_seconds=None if limit is None else limit * 60,
-        submit_time=number(get("submit_time")) or None,
-        eligible_time=number(get("eligible_time")) or None,
-        start_time=number(get("start_time")) or None,
-        end_time=number(get("end_time")) or None,
-        suspend_time=number(get("suspend_time")) or None,
+        submit_time=times(get("submit_time")),
+        eligible_time=times(get("eligible_time")),
+        start_time=times(get("start_time")),
+        end_time=times(get("end_time")),
+        suspend_time=times(get("suspend_time")),
         node_list=text(get("nodes")),
         het_job_id=_id_text(number(get("het_job_id")) or None),
         stdout_path=path(get("stdout_expanded")) or path(get("standard_output")),
-        captured_at=now,
+        captured_at=times.now,
         qos=text(get("qos")),
         dependency=text(get("dependency")),
         licenses=text(get("licenses")),
@@ -121,7 +141,8 @@ def _requested_gpus(fields: dict[str, Any], nodes: int | None) -> int:
     detail = fields.get("gres_detail")
     held = sum(values.gres_gpus(text(node)) for node in detail) if isinstance(detail, list) else 0
     per_job, per_node = text(fields.get("tres_per_job")), text(fields.get("tres_per_node"))
-    return held or values.requested_gpus(per_job, per_node, nodes)
+    for_tasks = values.gres_gpus(text(fields.get("tres_per_task"))) * (number(fields.get("tasks")) or 1)
+    return held or values.requested_gpus(per_job, per_node, nodes) or for_tasks
 
 
 def exit_code(value: object) -> str | None:
@@ -160,8 +181,8 @@ def is_attempt(fields: Fields) -> bool:
     return isinstance(fields.get("state"), dict)
 
 
-def attempt_from_json(fields: Fields, now: int | None) -> AccountingRow:
-    get, times = fields.get, members(fields, "time")
+def attempt_from_json(fields: Fields, times: JsonTimes) -> AccountingRow:
+    get, clock = fields.get, members(fields, "time")
     job_id, state = number(get("job_id")), shown_state(members(fields, "state").get("current"))
     if job_id is None or state is None:
         raise ValueError("a job in sacct's JSON has no readable job_id or state")
@@ -169,7 +190,7 @@ def attempt_from_json(fields: Fields, now: int | None) -> AccountingRow:
     cpus, gpus, memory, _ = values.tres(
         _tres_text(tres.get("allocated")) or _tres_text(tres.get("requested"))
     )
-    minutes, het_id = number(times.get("limit")), number(members(fields, "het").get("job_id"))
+    minutes, het_id = number(clock.get("limit")), number(members(fields, "het").get("job_id"))
     flags = get("flags")
     job = Job(
         job_id=str(job_id),
@@ -184,16 +205,16 @@ def attempt_from_json(fields: Fields, now: int | None) -> AccountingRow:
         gpus=gpus or (0 if cpus else None),
         memory_bytes=memory,
         time_limit_seconds=minutes * 60 if minutes else None,
-        run_time_seconds=number(times.get("elapsed")),
-        submit_time=number(times.get("submission")) or None,
-        eligible_time=number(times.get("eligible")) or None,
-        start_time=number(times.get("start")) or None,
-        end_time=number(times.get("end")) or None,
+        run_time_seconds=number(clock.get("elapsed")),
+        submit_time=times(clock.get("submission")),
+        eligible_time=times(clock.get("eligible")),
+        start_time=times(clock.get("start")),
+        end_time=times(clock.get("end")),
         node_list=text(get("nodes")),
         array=_array(members(fields, "array")),
         het_job_id=str(het_id) if het_id else None,
         stdout_path=path(get("stdout_expanded")) or path(get("stdout")),
-        captured_at=now,
+        captured_at=times.now,
         cancelled_by=text(get("kill_request_user")) if state == "CANCELLED" else None,
         qos=text(get("qos")),
         licenses=text(get("licenses")),
@@ -265,7 +286,7 @@ _STATE = re.compile(r"[A-Z_]{1,40}(?:\+[A-Z_]{1,40}){0,20}")
 _MOST_MEBIBYTES = 2**40
 
 
-def node_from_json(fields: dict[str, Any], now: int | None) -> Node:
+def node_from_json(fields: dict[str, Any], times: JsonTimes) -> Node:
     get = fields.get
     name, state = text(get("name")), _state(get("state"), get("state_flags"))
     if not name:
@@ -285,15 +306,16 @@ def node_from_json(fields: dict[str, Any], now: int | None) -> Node:
         gpus_allocated=gpus_allocated,
         memory_bytes=_bytes(get("real_memory")) or None,
         memory_allocated_bytes=_bytes(get("alloc_memory")),
-        captured_at=now,
+        captured_at=times.now,
         reason_by=text(get("reason_set_by_user")) if reason else None,
-        reason_time=(number(get("reason_changed_at")) or None) if reason else None,
+        reason_time=times(get("reason_changed_at")) if reason else None,
         partitions=tuple(_words(get("partitions"))) if "partitions" in fields else None,
         gpu_groups=groups,
+        cpus_effective=number(get("effective_cpus")),
     )
 
 
-def nodes_from_sinfo(fields: dict[str, Any], now: int | None) -> list[Node]:
+def nodes_from_sinfo(fields: dict[str, Any], times: JsonTimes) -> list[Node]:
     """From 23.02, sinfo's JSON has an entry for each group of like nodes, with sums over the group."""
     state, reason = _state(members(fields, "node").get("state")), members(fields, "reason")
     names, gres = _words(members(fields, "nodes").get("nodes")), members(fields, "gres")
@@ -312,9 +334,9 @@ def nodes_from_sinfo(fields: dict[str, Any], now: int | None) -> list[Node]:
             gpus_allocated=gpus_allocated,
             memory_bytes=_bytes(_if_uniform(memory)) or None,
             memory_allocated_bytes=_bytes(memory.get("allocated")) if is_single else None,
-            captured_at=now,
+            captured_at=times.now,
             reason_by=text(reason.get("user")) if description else None,
-            reason_time=(number(reason.get("time")) or None) if description else None,
+            reason_time=times(reason.get("time")) if description else None,
             gpu_groups=groups,
         )
         for name in names
@@ -339,3 +361,52 @@ def _words(value: object) -> list[str]:
 def _bytes(value: object) -> int | None:
     mebibytes = number(value)
     return None if mebibytes is None or mebibytes > _MOST_MEBIBYTES else mebibytes << 20
+
+
+# sdiag's keys, and the names that sdiag.py gives the same figures.
+_SCHEDULER_FIGURES = {
+    "server_thread_count": "threads",
+    "agent_queue_size": "agent_queue_size",
+    "agent_count": "agents",
+    "agent_thread_count": "agent_threads",
+    "dbd_agent_queue_size": "accounting_queue_size",
+    **{f"jobs_{verb}": f"jobs_{verb}" for verb in ("submitted", "started", "completed", "canceled")},
+    **{f"schedule_cycle_{which}": f"main_{which}_cycle_microseconds" for which in ("last", "max", "mean")},
+    "schedule_cycle_total": "main_cycles",
+    "schedule_cycle_mean_depth": "main_mean_depth",
+    "schedule_queue_length": "main_queue_length",
+    **{f"bf_cycle_{which}": f"backfill_{which}_cycle_microseconds" for which in ("last", "max", "mean")},
+    "bf_cycle_counter": "backfill_cycles",
+    "bf_depth_mean": "backfill_mean_depth",
+    "bf_last_depth": "backfill_last_depth",
+    "bf_queue_len": "backfill_queue_length",
+    "bf_when_last_cycle": "backfill_last_cycle_seconds",
+    "bf_backfilled_jobs": "backfilled_jobs",
+}
+
+
+def scheduler_from_json(fields: Fields, times: JsonTimes) -> SchedulerStats:
+    """The `statistics` of `sdiag --json`."""
+    get = fields.get
+    found = ((name, number(get(key))) for key, name in _SCHEDULER_FIGURES.items())
+    figures = {name: figure for name, figure in found if figure is not None}
+    if "threads" not in figures:
+        raise ValueError("sdiag's JSON has no server thread count")
+    return SchedulerStats(
+        times(get("req_time")) or times.now,
+        times(get("req_time_start")),
+        figures,
+        calls=_call_loads(get("rpcs_by_message_type"), "message_type", "type_id"),
+        users=_call_loads(get("rpcs_by_user"), "user", "user_id"),
+    )
+
+
+def _call_loads(rows: object, name_key: str, id_key: str) -> tuple[CallLoad, ...]:
+    loads = []
+    for row in _objects(rows):
+        name, microseconds = text(row.get(name_key)), row.get("total_time")
+        load_id, count = number(row.get(id_key)), number(row.get("count"))
+        is_time = isinstance(microseconds, int) and 0 <= microseconds <= LARGEST_NUMBER
+        if name and load_id is not None and count is not None and is_time:
+            loads.append(CallLoad(name, load_id, count, row["total_time"]))
+    return tuple(loads)

@@ -18,7 +18,8 @@ _FREE_TEXT = re.compile(
     r"\s(Reason|Comment|Extra|InstanceId|InstanceType|ReservationName|TLSCert\w+|Topology|Parameters)="
 )
 _FIELD = re.compile(
-    r"\s(NodeName|State|CPUTot|CPUAlloc|RealMemory|AllocMem|Gres|GresUsed|Partitions|CfgTRES|AllocTRES)=(\S*)"
+    r"\s(NodeName|State|CPUTot|CPUEfctv|CPUAlloc|RealMemory|AllocMem|Gres|"
+    r"GresUsed|Partitions|CfgTRES|AllocTRES)=(\S*)"
 )
 # Who gave the reason, and when. A user's name can hold "@".
 _SIGNATURE = re.compile(r" ?\[([^\[\]]{0,200})@([^\[\]@]{0,60})\](?=\s|$)")
@@ -53,6 +54,7 @@ def parse_node(text: str, now: int | None, zone: Zone | None = None) -> Node:
         captured_at=now,
         partitions=_partitions(fields.get("Partitions", "")) if "Partitions" in fields or tres else None,
         gpu_groups=groups,
+        cpus_effective=values.count(fields.get("CPUEfctv")),
     )
     if free_text and free_text[1] == "Reason":
         _read_reason(node, text[free_text.end() :].partition("\n")[0], zone)

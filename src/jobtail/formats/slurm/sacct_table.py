@@ -70,7 +70,7 @@ FIELDS = {
     "ALLOCNODES": Field("nodes", NUMBER),
     "NTASKS": Field("task_count", NUMBER),
     "NODELIST": Field("node_list", HOSTS),
-    "REQMEM": Field("wanted_memory", pattern(r"(?:\d[\d.]*[KMGTP]?[cn?]?\+?)?")),
+    "REQMEM": Field("wanted_memory", pattern(r"(?:\d[\d.]*[KMGTP?]?[cn]?\+?)?")),
     "MAXRSS": Field("max_rss", NUMBER),
     "TRESUSAGEINTOT": Field("usage", RESOURCES),
     "ALLOCTRES": Field("tres", RESOURCES),
@@ -84,6 +84,11 @@ FIELDS = {
     "REASON": Field(None, pattern(r"[^|\n]*")),
     **dict.fromkeys(_FREE_TEXT.split(), Field(None, TEXT)),
 }
+# Titles that squeue never prints. They tell sacct's header when a script has put it in capitals.
+OWN_TITLES = re.compile(
+    r"\b(?:JOBIDRAW|JOBNAME|(?:DERIVED)?EXITCODE|ELAPSED(?:RAW)?|TOTALCPU|NCPUS|NNODES|MAXRSS"
+    r"|(?:ALLOC|REQ)(?:CPUS|MEM|TRES))\b"
+)
 NEVER_CUT = frozenset({"state"})  # it is read as far as it goes
 
 

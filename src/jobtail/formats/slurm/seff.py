@@ -44,6 +44,22 @@ def parse_seff(fields: Mapping[str, str], now: int | None) -> Job:
     )
 
 
+def unread_labels(fields: Mapping[str, str]) -> list[str]:
+    """What seff would have printed, and this report lacks or spells otherwise. Other tools copy its look."""
+    get = fields.get
+    is_read = {
+        "User/Group": "User/Group" in fields,
+        "Cores": "Cores" in fields or "Cores per node" in fields,
+    }
+    if get("State", "").partition(" ")[0] in END_STATES:
+        is_read |= {
+            "CPU Utilized": values.duration(get("CPU Utilized")) is not None,
+            "Job Wall-clock time": values.duration(get("Job Wall-clock time")) is not None,
+            "Memory Utilized": _SIZE.search(get("Memory Utilized", "")) is not None,
+        }
+    return [label for label, found in is_read.items() if not found]
+
+
 def _cpus(fields: Mapping[str, str], run_time: int | None) -> int | None:
     """The cores of a node are rounded down, so the core time is the better witness."""
     core_time = _CORE_TIME.search(fields.get("CPU Efficiency", ""))

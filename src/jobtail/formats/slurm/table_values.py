@@ -22,7 +22,7 @@ STATES = frozenset({*STATE_CODES.values(), "EXPEDITING"})
 
 JOB_ID = pattern(r"\d{1,12}(?:[_+.][^\s|]*)?")
 NAME = pattern(r"[^\s|,;]+")
-NUMBER = pattern(r"(?:\d[\d.-]*[KMGTP]?\+?|N/A|n/a|\*)?")
+NUMBER = pattern(r"(?:\d[\d.-]*[KMGTP?]?\+?|N/A|n/a|\*)?")
 DURATION = pattern(r"\d[\d:.-]*\+?|[A-Z][A-Za-z_/]*\+?|")
 _WORD_WITH_A_DIGIT = r"[^\s|\d]*+\d[^\s|]*+"
 TIME = pattern(

@@ -83,7 +83,8 @@ def small_count(text: str | None) -> int | None:
 
 def amount(text: str | None, default_unit: str = "") -> int | None:
     """Like a count, but it may be as large as a number of bytes."""
-    if not (match := _SIZE.match(text or "")):
+    match = _SIZE.match(text or "")
+    if not match or match.string.startswith("?", match.end()):  # "16?" is 2**64 bytes, Slurm's "no value"
         return None
     number, unit = match[1], match[2] or default_unit
     if len(number) > 9 and "." not in number and (len(number) > 18 or int(number) in NO_VALUES):

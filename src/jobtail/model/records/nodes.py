@@ -26,3 +26,4 @@ class Node(Struct, array_like=True, gc=False):
     reason_time: int | None = None
     partitions: tuple[str, ...] | None = None
     gpu_groups: tuple[GpuGroup, ...] = ()
+    cpus_effective: int | None = None  # those that jobs can have: all but the specialised cores

@@ -1,6 +1,6 @@
 """Every form that a capture may hold. To add one, write its Block (see base.py) and list it here."""
 
-from jobtail.formats.capture.forms.accounting import AccountingTable, SeffReport
+from jobtail.formats.capture.forms.accounting import AccountingTable, CompletionRecord, SeffReport
 from jobtail.formats.capture.forms.base import Block, LineForm
 from jobtail.formats.capture.forms.cctools import FactoryCycle, StatusTable, read_log_line
 from jobtail.formats.capture.forms.json_document import JsonBlock
@@ -11,6 +11,7 @@ from jobtail.formats.capture.forms.tables import NodeTable, QueueTable
 # The first to accept a line has it. A status page has no first line of its own: any known key starts one.
 LINE_FORMS: tuple[LineForm, ...] = (read_log_line,)
 BLOCK_FORMS: tuple[type[Block], ...] = (
+    CompletionRecord,
     JobBlock,
     NodeBlock,
     JsonBlock,

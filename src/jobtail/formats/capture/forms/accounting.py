@@ -1,4 +1,4 @@
-"""Accounting's records: sacct's table and seff's report. Rows are grouped by job before they are given.
+"""Accounting's records: sacct's table, seff's report and the controller's completion log.
 
 sacct sorts by submit time, which a requeue resets, so one job's attempts can be far apart. Rows are buffered
 to the end of the table. In a very long one the oldest are flushed early, unless they seem to await a retry.
@@ -17,7 +17,7 @@ from jobtail.formats.capture.forms.tables import SlurmTable
 from jobtail.formats.capture.markers import CLUSTER_NAME
 from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.items import Item, Problem, Sighting
-from jobtail.formats.slurm import sacct_table, seff
+from jobtail.formats.slurm import jobcomp, sacct_table, seff
 from jobtail.formats.slurm.attempt_rows import add_usage, as_attempts
 from jobtail.formats.slurm.table_values import Row, Times
 from jobtail.formats.tables import Cells, plain
@@ -128,7 +128,10 @@ class AccountingTable(SlurmTable):
 
     @staticmethod
     def starts(line: str) -> bool:
-        header = AccountingTable.header_in(line) if "JobID" in line and "State" in line else None
+        title = line.upper()
+        may_be = "JOBID" in title and "STATE" in title
+        is_own = may_be and ("JobID" in line or sacct_table.OWN_TITLES.search(title))
+        header = AccountingTable.header_in(line) if is_own else None
         return (
             header is not None and "state" in header.names and not header.names.isdisjoint({"id", "raw_id"})
         )
@@ -224,4 +227,42 @@ class SeffReport(Block):
             yield from snapshot.begin_page()
             return
         row = AccountingRow(seff.parse_seff(fields, snapshot.date))
+        if unread := seff.unread_labels(fields):
+            labels = ", ".join(unread)
+            yield Problem("doubtful", f"a report resembles seff's, but has no readable {labels}; use `sacct`")
         yield from _sightings([[row]], snapshot, snapshot.cluster_for(fields.get("Cluster")))
+
+
+class CompletionRecord(Block):
+    """A record of the `jobcomp/filetxt` log. It is one line, unless a name or a folder holds a newline."""
+
+    keeps_spaces = True  # the space after the exit code shows that it is whole
+
+    @staticmethod
+    def starts(line: str) -> bool:
+        # Very old releases of `scontrol -o` begin a record with the same fields.
+        return bool(jobcomp.FIRST_LINE.match(line)) and (" ProcCnt=" in line or " Priority=" not in line)
+
+    def take(self, line: str) -> bool:
+        goes_on = " JobState=" in line or " ReservationName=" in line
+        return goes_on and not line.lstrip().startswith("JobId=") and self.add(line)
+
+    def take_stray(self, line: str) -> bool:
+        is_in_name = len(self.lines) < _MOST_LINES and not any(" JobState=" in each for each in self.lines)
+        return is_in_name and self.add(line)
+
+    @property
+    def is_closed(self) -> bool:
+        last = self.lines[-1]
+        return jobcomp.LAST_FIELD.search(last) is not None and (not self.unterminated or last.endswith(" "))
+
+    def is_ready(self, quiet: bool) -> bool:
+        return quiet and not self.unterminated  # old releases end the line at WorkDir
+
+    def read(self, snapshot: OpenSnapshot) -> Iterator[Found]:
+        snapshot.require_zone(self.line_number)
+        fields = jobcomp.read_fields("\n".join(self.lines).lstrip())
+        times = Times(fields, snapshot.zone, snapshot.date)
+        row = AccountingRow(jobcomp.job_from_row(fields, times, snapshot.date))
+        yield from _sightings([[row]], snapshot, snapshot.cluster_for(fields.whole.get("Cluster")))
+        yield from snapshot.note_unread_time(times.unread)

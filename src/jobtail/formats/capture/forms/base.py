@@ -48,6 +48,11 @@ class Block:
         twin.lines = self.lines.copy()
         return twin
 
+    @property
+    def excess(self) -> str | None:
+        """Why it is too large to read, if it is."""
+        return f"a {self.what} is over {self.limit // limits.MIB} MiB" if self.size > self.limit else None
+
     def add(self, line: str) -> bool:
         self.lines.append(line)
         self.size += len(line) + 1

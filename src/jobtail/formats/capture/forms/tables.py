@@ -14,7 +14,7 @@ from jobtail.formats.capture.forms.base import Block, Found
 from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.dates import starts_with_date
 from jobtail.formats.items import ForgedError, Item, Problem
-from jobtail.formats.slurm import sinfo_table, squeue_table
+from jobtail.formats.slurm import sacct_table, sinfo_table, squeue_table
 from jobtail.formats.slurm.table_values import Row, Times
 from jobtail.formats.tables import (
     AMBIGUOUS,
@@ -189,10 +189,8 @@ class SlurmTable(Block):
         return not (self._broken_row or self._last or self._given_up)
 
     def is_ready(self, quiet: bool) -> bool:
-        if not quiet or self._broken_row:
-            return False
-        if self._last is None:
-            return True
+        if not quiet or self._last is None:
+            return quiet
         # The last row has no newline yet, and its last value may be half written.
         text, cells = self._last
         column = self.header.columns[-1]
@@ -234,6 +232,8 @@ class QueueTable(SlurmTable):
     @staticmethod
     def starts(line: str) -> bool:
         header = QueueTable.header_in(line) if "JOBI" in line and line.isupper() else None
+        if header and "ST" not in line.split() and sacct_table.OWN_TITLES.search(line):
+            return False
         return header is not None and header.names >= {"id", "state"}
 
     def open(self, snapshot: OpenSnapshot) -> Iterator[Item]:
