@@ -241,7 +241,7 @@ def test_sacct_does_not_take_128_off_what_the_queue_showed(code, cause, is_late)
 def test_an_exit_status_that_only_sacct_gave_says_what_else_it_may_be():
     bench = begun(FIRST)
     bench.poll(1, accounts=accounts(FIRST.but(state="FAILED", code="255:0", end=T0 + 9)))
-    assert rows(bench, "evidence") == [("accounting has exit status 127, as it would for 255",)]
+    assert rows(bench, "cause", "evidence") == [("exit_status", "it exited with status 127 or 255")]
 
 
 WAITING_TASKS = J(10, "PENDING", array=(10, "1-9"))

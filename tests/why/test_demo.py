@@ -40,7 +40,7 @@ def output(command):
 
 
 def test_it_has_something_of_each_cause_and_the_commands_that_it_prints_work(offered):
-    until(lambda: causes_in(offered[0][-1]) == {None, *CAUSES})
+    until(lambda: causes_in(offered[0][-1]) == {None, *CAUSES} - {"rejected"})
     job, array, manager, table = map(output, offered)
     assert job.startswith("Job 7112 (simulate, bob) ran out of time.") and "| Step 9,100 of 10,000" in job
     assert "--array=2" in array

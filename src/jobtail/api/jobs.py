@@ -14,9 +14,10 @@ from msgspec import Struct, structs
 
 from jobtail.api.job_rows import RUNNING_FROM, JobRow, array_row, job_row, task_rows
 from jobtail.api.question import Answer, Limit, Request
-from jobtail.api.sql import Where, matching, node_lists, quoted_states
+from jobtail.api.sql import Where, matching, node_lists
 from jobtail.api.stored_jobs import (
     HAS_ENDED,
+    HAS_FAILED,
     Submission,
     is_known,
     no_such_job,
@@ -30,7 +31,6 @@ from jobtail.api.stored_jobs import (
 from jobtail.api.view import View
 from jobtail.model.errors import RequestError
 from jobtail.model.filter import Filter
-from jobtail.model.states import UNSUCCESSFUL_ENDS
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import quoted, suggest
 from jobtail.model.times import DAY
@@ -172,7 +172,7 @@ def count_states(view: View, wanted: Filter, only_queued: bool = False) -> dict[
 def _select(view: View, wanted: Filter) -> _Selection:
     parts = matching(wanted)
     if wanted.failed:
-        parts = parts.also(f"state IN ({quoted_states(UNSUCCESSFUL_ENDS)})")
+        parts = parts.also(HAS_FAILED)
     if wanted.stalled:
         parts = parts.also("stall IS NOT NULL")
     ended_at = "coalesce(end_time, present_until)"

@@ -16,13 +16,14 @@ from jobtail.api.view import View
 from jobtail.model.errors import JobtailError, NotFoundError
 from jobtail.model.filter import JobId
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, VANISHED
+from jobtail.model.states import END_STATES, REJECTED, UNSUCCESSFUL_ENDS, VANISHED
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip
 from jobtail.store.job_rows import StoredJob
 
 ONE_JOB: Final = "public_id = ? AND cluster = ? AND incarnation = ?"  # takes a Submission
 HAS_ENDED: Final = f"state IN ({quoted_states({*END_STATES, VANISHED})})"
+HAS_FAILED: Final = f"state IN ({quoted_states(UNSUCCESSFUL_ENDS)}) AND cause IS NOT '{REJECTED}'"
 COMPLETED_CLEANLY: Final = "state = 'COMPLETED' AND +cause IS NULL"
 _MOST_COMPONENTS = 128  # Slurm's limit for a heterogeneous job
 _TASK_ID_REACH = 100_000  # a task's own job id is looked for in the arrays up to this far below it

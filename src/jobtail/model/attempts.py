@@ -25,6 +25,7 @@ CAUSES: Final = (
     "step_failed",
     "exit_status",
     "requeued",
+    "rejected",
 )
 
 
@@ -49,6 +50,8 @@ class Step(Struct, frozen=True, gc=False):
     exit_code: str | None = None
     cpu_seconds: float | None = None
     memory_bytes: int | None = None
+    tasks: int | None = None
+    end_time: int | None = None
 
 
 class AccountingRow(Struct, gc=False):

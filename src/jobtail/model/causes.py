@@ -2,6 +2,9 @@
 
 The attempt's state is asked first, because Slurm gives one exit code, such as 0:15, for many kinds of end.
 Its steps come next, and the exit code last. Where none of them says anything, the cause is unknown.
+
+Before 25.11, sacct prints an exit status of 128 or more with 128 taken off. Such a status has two readings,
+so it shows only that the job exited with an error.
 """
 
 from collections.abc import Sequence
@@ -9,12 +12,15 @@ from typing import NamedTuple
 
 from jobtail.model.attempts import Step
 from jobtail.model.records import Job
-from jobtail.model.states import signal_name
+from jobtail.model.states import REJECTED, signal_name
 
 _CLEAN_EXIT = "0:0"
 _CANNOT_OPEN_OUTPUT = 53  # the low bits of Slurm's I/O error number, printed where a signal would be
-_OUT_OF_MEMORY = "0:125"
+OUT_OF_MEMORY = "0:125"
+_TERMINATED, _KILLED = "0:15", "0:9"
 _SHELL_SIGNAL_BASE, _HIGHEST_SIGNAL = 128, 64
+# Those that end a process by default. Higher numbers are programs' own statuses, as Intel Fortran's 174 is.
+_FATAL_SIGNALS = frozenset({*range(1, 17), 24, 25, 26, 27, 29, 30, 31})
 _BY_STATE = {
     "TIMEOUT": "time_limit",
     "DEADLINE": "deadline",
@@ -36,10 +42,13 @@ NO_CAUSE = Finding()
 
 def find_cause(job: Job, steps: Sequence[Step] = ()) -> Finding:
     """The cause of an attempt's end, or of a wait that can never end."""
+    if job.state == "TIMEOUT" and (found := _lack_of_memory(job, steps)):
+        return found  # the other processes wait for the one that was killed
     if job.state in _BY_STATE:
         return Finding(_BY_STATE[job.state], f"Slurm ended it as {job.state}")
     if job.state == "CANCELLED":
-        return _cancellation(job)
+        found, before = _cancellation(job), _lack_of_memory(job, steps)
+        return Finding(found.cause, f"{found.evidence}; before that, {before.evidence}") if before else found
     if job.state == "REQUEUED":
         return _requeue(job, steps)
     if job.state == "FAILED":
@@ -58,6 +67,21 @@ def has_succeeded(job: Job) -> bool:
 def is_launch_failure(reason: str | None) -> bool:
     """Does a waiting job's reason say that its last attempt could not be launched?"""
     return reason is not None and reason.lower().startswith(("launch_fail", "prolog_fail"))
+
+
+def exit_status(job: Job) -> int:
+    return int((job.exit_code or "0").partition(":")[0])
+
+
+def other_reading(job: Job) -> int | None:
+    """The higher status that the job's may stand for."""
+    status = exit_status(job)
+    return status + _SHELL_SIGNAL_BASE if job.exit_may_be_cut and 0 < status < _SHELL_SIGNAL_BASE else None
+
+
+def shell_signal(status: int) -> int | None:
+    """A shell, like srun, exits with 128 + N when signal N has killed its command."""
+    return status - _SHELL_SIGNAL_BASE if status - _SHELL_SIGNAL_BASE in _FATAL_SIGNALS else None
 
 
 def _dependency(job: Job) -> Finding:
@@ -92,6 +116,8 @@ def _requeue(job: Job, steps: Sequence[Step]) -> Finding:
 
 
 def _failure(job: Job, steps: Sequence[Step]) -> Finding:
+    if job.reason == "BadConstraints" and not (job.node_list or job.run_time_seconds or steps):
+        return Finding(REJECTED, "Slurm ended it at once, and never gave it a node")
     if found := _step_at_limit(job, steps):
         return found
     if job.exit_code is None:
@@ -101,11 +127,14 @@ def _failure(job: Job, steps: Sequence[Step]) -> Finding:
         return Finding("launch_failed", "exit code 0:53 means that its output file could not be opened")
     if 0 < signal <= _HIGHEST_SIGNAL:
         return Finding("signal", f"it was killed by {_spell_signal(signal)}")
+    if other_reading(job):
+        return Finding("exit_status", f"it exited with status {status} or {other_reading(job)}")
     if status in _BY_EXIT_STATUS:
         return Finding(_BY_EXIT_STATUS[status], f"it exited with status {status}")
-    if 0 < status - _SHELL_SIGNAL_BASE <= _HIGHEST_SIGNAL:
-        killer = _spell_signal(status - _SHELL_SIGNAL_BASE)
-        return Finding("signal", f"exit status {status} is how a shell says: killed by {killer}")
+    if killer := shell_signal(status):
+        return _stopped_tasks(job, steps, killer) or Finding(
+            "signal", f"exit status {status} is how a shell says: killed by {_spell_signal(killer)}"
+        )
     if job.reason == "JobLaunchFailure":
         return Finding("launch_failed", "Slurm gives the reason JobLaunchFailure")
     if status:
@@ -113,28 +142,64 @@ def _failure(job: Job, steps: Sequence[Step]) -> Finding:
     return _failed_step(job, steps)
 
 
+def _stopped_tasks(job: Job, steps: Sequence[Step], signal: int) -> Finding | None:
+    """When one task of a step fails, srun stops the others, and reports the signal that it sent."""
+    code = f"0:{signal}"
+    if steps:
+        names = [step.name for step in _srun_steps(steps) if step.exit_code == code and step.tasks != 1]
+        which = f"its step {names[-1]}" if names and code in (_TERMINATED, _KILLED) else None
+    else:
+        which = "a step" if job.derived_exit_code == code == _TERMINATED else None
+    if which is None or job.cpus == 1:
+        return None
+    return Finding("step_failed", f"the tasks of {which} were stopped with {_spell_signal(signal)}")
+
+
+def _lack_of_memory(job: Job, steps: Sequence[Step]) -> Finding | None:
+    for step in steps:
+        if step.state == "OUT_OF_MEMORY" or step.exit_code == OUT_OF_MEMORY:
+            return Finding("out_of_memory", f"its step {step.name} ran out of memory")
+    if OUT_OF_MEMORY in (job.exit_code, job.derived_exit_code):
+        return Finding("out_of_memory", "exit code 0:125 is Slurm's mark for running out of memory")
+    return None
+
+
 def _step_at_limit(job: Job, steps: Sequence[Step]) -> Finding | None:
     for step in steps:
         if step.state in ("OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL"):
             return Finding(_BY_STATE[step.state], f"Slurm ended its step {step.name} as {step.state}")
-    if _OUT_OF_MEMORY in (job.exit_code, job.derived_exit_code):
-        return Finding("out_of_memory", "exit code 0:125 is Slurm's mark for running out of memory")
-    return None
+    return _lack_of_memory(job, steps)
 
 
 def _failed_step(job: Job, steps: Sequence[Step]) -> Finding:
     if found := _step_at_limit(job, steps):
         return found
-    for step in steps:
-        if step.name in ("batch", "extern"):
-            continue
-        if step.exit_code not in (None, _CLEAN_EXIT):
+    # What a step that still ran at the job's end leaves in the derived code is no sign of a failure.
+    harmless = {None, _CLEAN_EXIT, _TERMINATED}
+    for step in _srun_steps(steps):
+        if _ended_with_job(job, step):
+            harmless.add(step.exit_code)
+        elif step.exit_code not in (None, _CLEAN_EXIT):
             return Finding("step_failed", f"its step {step.name} ended with exit code {step.exit_code}")
-        if step.state == "FAILED":
+        elif step.state == "FAILED":
             return Finding("step_failed", f"its step {step.name} ended as FAILED")
-    if job.derived_exit_code not in (None, _CLEAN_EXIT):
+    if job.derived_exit_code not in harmless:
         return Finding("step_failed", f"one of its steps ended with exit code {job.derived_exit_code}")
     return NO_CAUSE
+
+
+def _srun_steps(steps: Sequence[Step]) -> list[Step]:
+    return [step for step in steps if step.name not in ("batch", "extern", "interactive")]
+
+
+def _ended_with_job(job: Job, step: Step) -> bool:
+    """Slurm cancels a step in the background (`srun helper &`) when the script ends.
+
+    Accounting's derived code is that of the job's end, so it leaves such a step out.
+    """
+    is_earlier = step.end_time and job.end_time and step.end_time < job.end_time - 1
+    is_left_out = job.derived_exit_code in (None, _CLEAN_EXIT)
+    return step.state == "CANCELLED" and not is_earlier and (is_left_out or step.tasks == 1)
 
 
 def _spell_signal(number: int) -> str:

@@ -16,7 +16,7 @@ from jobtail.model.attempts import CAUSES
 from jobtail.model.events import KINDS, StoredEvent
 from jobtail.model.hostlist import hosts
 from jobtail.model.node_states import is_in_any_state
-from jobtail.model.states import END_STATES, PHASES, UNSUCCESSFUL_ENDS, WAITING_STATES
+from jobtail.model.states import END_STATES, PHASES, WAITING_STATES, is_failure
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import quoted, suggest
 from jobtail.model.times import parse_time, unix_time
@@ -153,7 +153,7 @@ def _reaches_any_state(event: StoredEvent, states: Collection[str]) -> bool:
 
 def _is_failure(event: StoredEvent) -> bool:
     if event["kind"] == "job_state_changed":
-        return event["to"] in UNSUCCESSFUL_ENDS
+        return is_failure(event["to"], event.get("cause"))
     if event["kind"] == "job_requeued":
         return event.get("cause") is not None
     return event["kind"] in TASK_FAILURE_KINDS

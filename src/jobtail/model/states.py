@@ -27,10 +27,12 @@ END_STATES: Final = UNSUCCESSFUL_ENDS | {"COMPLETED"}
 # Accounting's states for an attempt that Slurm may have run again.
 RETRIED: Final = frozenset({"REQUEUED", "NODE_FAIL", "PREEMPTED"})
 ATTEMPT_ENDS: Final = END_STATES | RETRIED
+# The cause of a submission that Slurm refused. Its state is FAILED, but nothing ran, so nothing failed.
+REJECTED: Final = "rejected"
 # Ends that somebody chose, or that a limit brought about, say nothing about a node.
 CHOSEN_ENDS: Final = (
     *("cancelled", "cancelled_by_owner", "cancelled_by_other"),
-    *("dependency_failed", "deadline", "preempted", "requeued"),
+    *("dependency_failed", "deadline", "preempted", "requeued", REJECTED),
 )
 NOT_NODE_FAILURES: Final = (*CHOSEN_ENDS, "time_limit", "out_of_memory")
 
@@ -45,6 +47,11 @@ _SIGNAL_NAMES: Final = {str(number): f"SIG{name}" for number, name in enumerate(
 def stage(state: str) -> int:
     """How far along one attempt is: 0 waiting, 1 started, 2 ended. An unknown state counts as started."""
     return 2 if state in END_STATES else 0 if state in WAITING_STATES else 1
+
+
+def is_failure(state: str | None, cause: str | None) -> bool:
+    """Whether a job that ended in this way counts as unsuccessful."""
+    return state in UNSUCCESSFUL_ENDS and cause != REJECTED
 
 
 def is_failure_on_node(state: str, cause: str | None) -> bool:

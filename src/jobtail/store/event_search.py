@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import json
 
 from jobtail.model.filter import JOB_STATES, NODE_KINDS, STALL_KINDS, TASK_FAILURE_KINDS, Filter
-from jobtail.model.states import UNSUCCESSFUL_ENDS
+from jobtail.model.states import REJECTED, UNSUCCESSFUL_ENDS
 from jobtail.model.times import iso
 from jobtail.model.tracked import NEVER
 from jobtail.store.event_index import BLOCK, NAME_START, PAIRED_WITH_USER, first_unindexed, pair, term
@@ -80,7 +80,8 @@ class Search:
             self._require(f"coalesce({_field('cause')}, '') NOT IN {_ANY}", _listed(wanted.except_causes))
         if wanted.failed:
             self._require(
-                f"kind = 'job_state_changed' AND {_field('to')} IN {_ANY} OR kind IN {TASK_FAILURE_KINDS} "
+                f"kind = 'job_state_changed' AND {_field('to')} IN {_ANY} "
+                f"AND {_field('cause')} IS NOT '{REJECTED}' OR kind IN {TASK_FAILURE_KINDS} "
                 f"OR kind = 'job_requeued' AND {_field('cause')} IS NOT NULL",
                 _listed(UNSUCCESSFUL_ENDS),
             )

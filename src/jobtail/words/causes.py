@@ -5,6 +5,7 @@ Advice that needs figures from other jobs, as on time and memory, is in api/why/
 
 from typing import Final, NamedTuple
 
+from jobtail.model.causes import exit_status, other_reading, shell_signal
 from jobtail.model.records import Job
 from jobtail.model.states import signal_name
 from jobtail.words.labels import job_label
@@ -46,7 +47,7 @@ _CAUSES: Final = {
         "preempted",
         "had to make way for a more urgent job",
         "Slurm calls this preemption. It is no fault of the job.",
-        "Submit it again. With --requeue, Slurm does that by itself. Save progress as it runs.",
+        "Submit it again. Save progress as it runs, so that the next attempt can go on from there.",
     ),
     "launch_failed": Cause(
         "could not be launched",
@@ -82,7 +83,37 @@ _CAUSES: Final = {
         "Read the end of its log for the program's own message, fix that, and submit it again.",
     ),
     "requeued": Cause("requeued on request", "went back into the queue"),
+    "rejected": Cause(
+        "refused at submission",
+        "{was} refused by Slurm at submission",
+        "Nothing ran, so it has no log. sbatch, srun or salloc printed Slurm's reason at the time.",
+        "Compare what it asks for with `sinfo -o '%P %l %c %m %G %f'`, and try it with `sbatch --test-only`.",
+    ),
 }
+_STEP_LIMIT = (
+    "The limit was that of a step (a command run with srun), and not the job's.",
+    "Raise or remove the time limit on that srun line in the script. More time for the job will not help.",
+)
+# Where a step's end is the cause, the job's own state changes the words.
+_IN_STATE: Final = {
+    ("out_of_memory", "COMPLETED"): Cause("", "finished, but with a step that ran out of memory"),
+    ("out_of_memory", "TIMEOUT"): Cause(
+        "",
+        "ran out of memory, and later out of time",
+        "When one process is killed for memory, the others often wait for it until the time is up.",
+    ),
+    ("time_limit", "COMPLETED"): Cause("", "finished, but with a step that ran out of time", *_STEP_LIMIT),
+    ("time_limit", "FAILED"): Cause("", "failed, because a step ran out of time", *_STEP_LIMIT),
+    ("step_failed", "FAILED"): Cause(
+        "",
+        "failed in a step (a command run with srun)",
+        "When one task (MPI rank) of a step fails, srun stops the others, and reports only that signal.",
+        "Look in its log for the first task that failed, before the others were terminated.",
+    ),
+}
+_SHELL_STATUSES = {126: "cannot run a file", 127: "command not found"}
+# A batch job has no terminal to send these signals, while exit codes 1 to 3 are the commonest of all.
+_RARE_STATUSES = (129, 130, 131)
 NO_OUTPUT_FILE: Final = "0:53"  # the exit code of a job whose log Slurm could not open
 _BUG = "Run it on a small input under a debugger (gdb or valgrind) to find the place."
 # What each signal means, and what to do.
@@ -127,18 +158,21 @@ def cause_name(cause: str | None) -> str:
     return _CAUSES[cause].name if cause in _CAUSES else cause.replace("_", " ")
 
 
+def _cause_of(job: Job) -> Cause | None:
+    return _IN_STATE.get((job.cause or "", job.state)) or _CAUSES.get(job.cause or "")
+
+
 def outcome(job: Job, of_tasks: bool = False) -> str:
     """How an attempt ended, to follow its label; or with `of_tasks`, to follow a count of several tasks."""
     was, its = ("were", "their") if of_tasks else ("was", "its")
     if job.state == "CANCELLED" and job.cancelled_by and job.cause != "dependency_failed":
         return f"{was} cancelled by {_canceller(job)}"
-    if job.state == "COMPLETED" and job.cause == "out_of_memory":
-        return "finished, but with a step that ran out of memory"
-    if (cause := _CAUSES.get(job.cause or "")) is None:
+    if (cause := _cause_of(job)) is None:
         return "completed" if job.state == "COMPLETED" else f"ended as {job.state}"
     number, name = _signal(job)
     signal = f"signal {number} ({name})" if name else "a signal"
-    return cause.outcome.format(was=was, its=its, status=_exit_status(job), signal=signal)
+    status = " or ".join(str(code) for code in (exit_status(job), other_exit_status(job)) if code is not None)
+    return cause.outcome.format(was=was, its=its, status=status, signal=signal)
 
 
 def meaning(job: Job) -> str | None:
@@ -148,7 +182,7 @@ def meaning(job: Job) -> str | None:
         return "That is an administrator, or Slurm itself, as when a node's set-up script fails."
     if job.cause is None and job.state != "COMPLETED":
         return "Nothing that jobtail has seen says why."
-    return _CAUSES[job.cause].meaning if job.cause in _CAUSES else None
+    return (cause := _cause_of(job)) and cause.meaning
 
 
 def advice(job: Job) -> str | None:
@@ -161,18 +195,40 @@ def advice(job: Job) -> str | None:
         return f"Ask {who} why job {job_label(job)} was cancelled, before you submit it again."
     if job.cause == "launch_failed" and job.exit_code == NO_OUTPUT_FILE:
         return "Check that its log's folder exists (make it with mkdir), and that you may write there."
-    return _CAUSES[job.cause].advice if job.cause in _CAUSES else None
+    return (cause := _cause_of(job)) and cause.advice
 
 
-def _exit_status(job: Job) -> int:
-    status = (job.exit_code or "").partition(":")[0]
-    return int(status) if status.isdecimal() else 0
+def other_exit_status(job: Job) -> int | None:
+    """The second reading of its exit status, where that is worth a word."""
+    other = other_reading(job)
+    return other if job.cause == "exit_status" and other not in _RARE_STATUSES else None
+
+
+def readings(job: Job) -> tuple[str, dict[str, str]] | None:
+    """Both readings of an exit status that sacct may have cut, and the one that each finding settles on."""
+    if (other := other_exit_status(job)) is None:
+        return None
+    status, name = exit_status(job), signal_name(f"0:{shell_signal(other)}")
+    low, high = _SHELL_STATUSES.get(status), name and f"killed by signal {status}, {name}"
+    both = (
+        f"It exited with {status}{f' ({low})' if low else ''} or with {other}{f' ({high})' if high else ''}"
+    )
+    settled = {}
+    if low:
+        settled[""] = f"So its exit code was probably {other}, which sacct prints as {status}."
+        for finding in ("command_not_found", "missing_library", "missing_file", "permission_denied"):
+            settled[finding] = f"So its exit code was probably {status}."
+    elif high:
+        settled[""] = f"Its exit code was {status} or {other}, which sacct prints alike."
+        for finding in ("out_of_memory", "cancelled") if name in ("SIGKILL", "SIGTERM") else ("crash",):
+            settled[finding] = f"So it was {high} (exit code {other}, which sacct prints as {status})."
+    return f"{both}. Only accounting reported it, and this Slurm's sacct prints both as {status}.", settled
 
 
 def _signal(job: Job) -> tuple[int, str]:
     """The signal that ended it, or that the shell reported as 128 + N. Its name is empty if there is none."""
-    for number in ((job.exit_code or "").partition(":")[2], str(_exit_status(job) - 128)):
-        if name := signal_name(f"0:{number}"):
+    for number in ((job.exit_code or "").partition(":")[2], shell_signal(exit_status(job))):
+        if number and (name := signal_name(f"0:{number}")):
             return int(number), name
     return 0, ""
 

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from jobtail.model.events import Event, StoredEvent
-from jobtail.model.states import UNSUCCESSFUL_ENDS
+from jobtail.model.states import is_failure
 from jobtail.model.text import clip, printable
 from jobtail.model.times import brief_duration
 from jobtail.words import manager_events as manager_wording
@@ -30,7 +30,7 @@ def is_trouble(event: StoredEvent) -> bool:
     kind = event["kind"]
     if kind == "job_requeued":
         return event.get("cause") not in _ROUTINE_REQUEUES
-    return kind in _TROUBLE or (kind == "job_state_changed" and event["to"] in UNSUCCESSFUL_ENDS)
+    return kind in _TROUBLE or (kind == "job_state_changed" and is_failure(event["to"], event.get("cause")))
 
 
 def subject(event: StoredEvent, whole: bool = False) -> str:

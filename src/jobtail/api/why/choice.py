@@ -1,11 +1,10 @@
 """Which jobs `why` is about when it is given no id: the newest of a name, or the asker's own."""
 
-from jobtail.api.sql import Where, matching, quoted_states
-from jobtail.api.stored_jobs import HAS_ENDED, NamedJob, Submission
+from jobtail.api.sql import Where, matching
+from jobtail.api.stored_jobs import HAS_ENDED, HAS_FAILED, NamedJob, Submission
 from jobtail.api.view import View
 from jobtail.model.errors import RequestError
 from jobtail.model.filter import Filter
-from jobtail.model.states import UNSUCCESSFUL_ENDS
 from jobtail.model.tracked import NEVER
 from jobtail.words.units import amount
 
@@ -27,7 +26,7 @@ def own_jobs(view: View, cluster: str | None) -> tuple[list[NamedJob], str]:
     queued = own.also(f"present_until = ? AND NOT {HAS_ENDED}", NEVER)
     ((count,),) = view.rows(f"SELECT count(DISTINCT public_id) FROM jobs WHERE {queued.sql}", queued.values)
     in_queue = f"You have {amount(count, 'job')} in the queue"
-    unsuccessful = own.also(f"state IN ({quoted_states(UNSUCCESSFUL_ENDS)})")
+    unsuccessful = own.also(HAS_FAILED)
     if latest := _first(view, unsuccessful, "coalesce(end_time, present_until)", 1):
         others = f" {in_queue}; see `jobtail jobs --me`." if count else ""
         return latest, f"This is your latest unsuccessful job.{others}"

@@ -11,6 +11,7 @@ from jobtail.api.why.resources import (
     advise_on_memory,
     advise_on_time,
     advise_on_waste,
+    asks_for,
     may_have_lacked_memory,
     say_usage,
     similar_jobs,
@@ -18,7 +19,7 @@ from jobtail.api.why.resources import (
 from jobtail.model.events import SuspectEvent
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Job
-from jobtail.model.states import CHOSEN_ENDS, NOT_NODE_FAILURES
+from jobtail.model.states import CHOSEN_ENDS, NOT_NODE_FAILURES, REJECTED
 from jobtail.model.stored import Suspect, suspect_space
 from jobtail.model.times import MINUTE
 from jobtail.store.job_rows import StoredJob
@@ -35,12 +36,17 @@ _NEARLY_ALL = 0.75
 def explain_end(view: View, stored: StoredJob) -> Explanation:
     job = stored.entry.job
     explanation = Explanation([f"{job_title(job)} {causes.outcome(job)}."])
-    explanation.say(causes.meaning(job))
+    meaning = causes.meaning(job)
+    if readings := causes.readings(job):
+        meaning, explanation.readings = readings
+    explanation.say(meaning)
     if job.evidence and not job.evidence.startswith(_IN_THE_ANSWER):
         explanation.say(f"Evidence: {job.evidence}.")
     ended = f" {when(job.end_time, view.now)}" if job.end_time else ""
     if job.cause == "launch_failed":
         explanation.say(job.node_list and f"Slurm tried to start it on {job.node_list}{ended}.")
+    elif job.cause == REJECTED:
+        explanation.say(f"It was submitted{ended}, and asked for {asks_for(job) or 'resources not known'}.")
     elif job.node_list or job.run_time_seconds:
         say_usage(explanation, job, ended)
     else:
@@ -59,7 +65,7 @@ def explain_end(view: View, stored: StoredJob) -> Explanation:
 
 def advise_on_end(view: View, explanation: Explanation, stored: StoredJob) -> None:
     job = stored.entry.job
-    if job.cause == "time_limit":
+    if job.cause == "time_limit" and job.state == "TIMEOUT":
         advise_on_time(explanation, job, similar_jobs(view, stored))
     elif job.cause == "out_of_memory" or may_have_lacked_memory(job):
         advise_on_memory(explanation, job, similar_jobs(view, stored))

@@ -9,7 +9,7 @@ from jobtail.model.hostlist import hosts
 from jobtail.model.records import Job
 from jobtail.model.times import MINUTE
 from jobtail.store.job_rows import StoredJob
-from jobtail.words.units import GIB, amount, memory_option, percent, size, span, time_option
+from jobtail.words.units import GIB, amount, listed, memory_option, percent, size, span, time_option
 
 _MARGIN = 1.25  # over the most that a similar job has needed
 _NEARLY_ALL = 0.9
@@ -42,6 +42,17 @@ def similar_jobs(view: View, stored: StoredJob) -> SimilarJobs:
     ((count, seconds, memory),) = view.rows(query, (job.user, job.name, stored.present_until, stored.cluster))
     whose = "your" if job.user == view.viewer.user else f"{job.user}'s"
     return SimilarJobs(f"{whose} {amount(count, 'earlier job')} of this name", seconds, memory)
+
+
+def asks_for(job: Job) -> str:
+    asks = [
+        job.nodes and job.nodes > 1 and amount(job.nodes, "node"),
+        job.cpus and amount(job.cpus, "CPU"),
+        job.gpus and amount(job.gpus, "GPU"),
+        job.memory_bytes and f"{size(job.memory_bytes)} of memory",
+        job.time_limit_seconds and f"{span(job.time_limit_seconds)} of time",
+    ]
+    return listed([ask for ask in asks if ask])
 
 
 def say_usage(explanation: Explanation, job: Job, ended: str) -> None:

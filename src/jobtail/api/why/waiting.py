@@ -11,12 +11,13 @@ from typing import TypeVar
 from jobtail.api.view import View
 from jobtail.api.why.dependencies import say_chain
 from jobtail.api.why.explanation import Explanation
+from jobtail.api.why.resources import asks_for
 from jobtail.model.records import Job, License, Reservation, Share
 from jobtail.model.times import HOUR, MINUTE
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.labels import command_id, job_title
 from jobtail.words.reasons import reason_word, waiting_reason
-from jobtail.words.units import amount, listed, percent, size, slurm_time, span, when
+from jobtail.words.units import amount, percent, slurm_time, when
 
 _HOLD = re.compile("held|JobHold", re.IGNORECASE)
 _WANTED_LICENSE = re.compile(r"([^,;|:*]+)(?:[:*](\d{1,9}))?", re.ASCII)
@@ -42,14 +43,8 @@ def say_wait(view: View, explanation: Explanation, stored: StoredJob) -> None:
         say_chain(view, explanation, stored)
         return
     _say_contention(view, explanation, stored.cluster, job)
-    asks = [
-        job.cpus and amount(job.cpus, "CPU"),
-        job.gpus and amount(job.gpus, "GPU"),
-        job.memory_bytes and f"{size(job.memory_bytes)} of memory",
-        job.time_limit_seconds and f"{span(job.time_limit_seconds)} of time",
-    ]
     if job.submit_time:
-        wants = listed([ask for ask in asks if ask])
+        wants = asks_for(job)
         explanation.say(
             f"It joined the queue {when(job.submit_time, now)}{wants and f', and asks for {wants}'}."
         )

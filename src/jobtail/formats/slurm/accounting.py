@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from jobtail.formats.items import Problem
 from jobtail.formats.slurm import values
-from jobtail.formats.slurm.attempt_rows import add_usage, as_attempts
+from jobtail.formats.slurm.attempt_rows import add_usage, as_attempts, mark_refusal
 from jobtail.formats.slurm.values import MARK
 from jobtail.model.attempts import AccountingRow, JobRows, Step
 from jobtail.model.errors import SourceError
@@ -114,7 +114,7 @@ def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
     array_id, is_task, tasks = spelt_id.partition("_")
     het_id, is_component, _ = spelt_id.partition("+")
     state, _, canceller = state.partition(" by ")
-    cpus, gpus, memory, _ = values.tres(allocated or wanted)
+    cpus, gpus, memory, nodes = values.tres(allocated or wanted)
     job = Job(
         job_id=job_id,
         state=values.state(state),
@@ -130,6 +130,8 @@ def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
         end_time=_time(ended),
         node_list=values.optional(node_list),
         cancelled_by=canceller if canceller.isdecimal() and int(canceller) not in values.NO_VALUES else None,
+        nodes=nodes,
+        exit_may_be_cut=True,
     )
     if job.state in ATTEMPT_ENDS and job.end_time is None:
         # A start that is sent late carries the job's last state. Elapsed rises until its end follows.
@@ -151,6 +153,8 @@ def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
     was_dropped = state == "CANCELLED" and not canceller and job.node_list is None
     if was_dropped and reason.startswith("Dependency"):
         job.reason = "DependencyNeverSatisfied"
+    if job.start_time and job.node_list is None:  # a row that has lost its start has no node either
+        mark_refusal(job)
     return AccountingRow(job)
 
 
@@ -165,7 +169,8 @@ def _step(name: str, fields: list[str]) -> Step:
         memory = (values.amount(largest_task) or 0) * (values.count(tasks) or 1)
     # A step whose node failed was never measured, and shows no CPU time.
     is_measured = state in ATTEMPT_ENDS and bool(cpu_seconds or memory)
-    return Step(name, state, values.exit_code(code), cpu_seconds if is_measured else None, memory or None)
+    used = cpu_seconds if is_measured else None, memory or None
+    return Step(name, state, values.exit_code(code), *used, values.count(tasks), _time(fields[3]))
 
 
 def _time(text: str) -> int | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from jobtail.model.attempts import AccountingRow, JobRows, differ
 from jobtail.model.limits import LARGEST_NUMBER
+from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, RETRIED
 from jobtail.model.times import DAY
 
@@ -53,6 +54,12 @@ def _is_another_job(earlier: AccountingRow, later: AccountingRow, has_all_column
     is_unlike |= has_all_columns and (before.array is None) != (after.array is None)
     never_ran = has_all_columns and not (before.node_list and after.eligible_time)
     return is_first or is_unlike or never_ran
+
+
+def mark_refusal(job: Job) -> None:
+    """For a row that says that no node was assigned. Accounting drops the reason of a refused submission."""
+    if job.state == "FAILED" and job.exit_code in ("1:0", "0:1") and not job.run_time_seconds:
+        job.reason = "BadConstraints"
 
 
 def add_usage(row: AccountingRow) -> None:

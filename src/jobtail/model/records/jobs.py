@@ -62,3 +62,7 @@ class Job(Struct, array_like=True, gc=False):
     canceller_may_be_owner: bool = False  # `cancelled_by` is a uid, and the owner's uid is not known
     comment: str | None = None
     script_path: str | None = None  # from accounting, where the script alone may name the log
+    exit_may_be_cut: bool = False  # only sacct's text gave the status, and that takes 128 off a high one
+    nodes: int | None = None
+    memory_is_per: str | None = None  # "node", "cpu" or "gpu": which of sbatch's options asked for it
+    array_throttle: int | None = None  # the number after % in --array

@@ -2,7 +2,7 @@
 
 from jobtail.model.events import JobEvent
 from jobtail.model.records import Job
-from jobtail.model.states import signal_name, stage
+from jobtail.model.states import REJECTED, signal_name, stage
 from jobtail.model.times import MINUTE, iso
 from jobtail.model.tracked import StallTimer, TrackedJob
 from jobtail.tracking.jobs.alerts import RecentEnds
@@ -62,6 +62,9 @@ class JobEvents:
         event = self._emit("job_state_changed", job, snapshot, time)
         event.previous, event.to, event.reason, event.via = previous, job.state, job.reason, snapshot.via
         event.run_time_seconds = job.run_time_seconds
+        if job.cause == REJECTED:  # its exit code is a stand-in, and no counter or alert may call it FAILED
+            event.cause = job.cause
+            return
         self.counters.transition(previous, job, event.count)
         if progress and was_waiting:
             self.counters.start(job, event.count)

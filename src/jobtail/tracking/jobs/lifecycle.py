@@ -19,7 +19,7 @@ from msgspec import structs
 from jobtail.model.attempts import Accounting, AccountingRow, Attempt, JobRows
 from jobtail.model.causes import find_cause, has_succeeded
 from jobtail.model.records import Job
-from jobtail.model.states import ATTEMPT_ENDS, END_STATES, REVOKED
+from jobtail.model.states import ATTEMPT_ENDS, END_STATES, REJECTED, REVOKED
 from jobtail.model.tracked import NEVER, OpenEnd, TrackedJob
 from jobtail.tracking.jobs.events import JobEvents
 from jobtail.tracking.jobs.merging import (
@@ -157,12 +157,14 @@ class Lifecycle:
     def _record(self, entry: TrackedJob, job: Job) -> Attempt:
         number = (job.restarts or 0) + 1
         attempt = Attempt(self._cluster, entry.key, entry.incarnation, number, job, has_succeeded(job))
-        self._work.record_attempt(attempt)
+        if job.cause != REJECTED:  # nothing was attempted
+            self._work.record_attempt(attempt)
         return attempt
 
     def _count(self, attempt: Attempt, snapshot: Snapshot, is_requeued: bool) -> None:
-        self._counters.attempt_end(attempt, is_requeued)
-        self._listener(attempt, snapshot)
+        if attempt.job.cause != REJECTED:
+            self._counters.attempt_end(attempt, is_requeued)
+            self._listener(attempt, snapshot)
 
     def _revise(self, entry: TrackedJob, job: Job) -> None:
         """Take more knowledge of the end that the entry holds."""

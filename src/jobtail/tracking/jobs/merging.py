@@ -32,6 +32,7 @@ _LOST_IN_ACCOUNTING = re.compile(r'["`?\x80-\U0010ffff]+')
 _OF_JOB = (
     "name", "user", "account", "partition", "cpus", "gpus", "memory_bytes", "het_job_id", "qos",
     "dependency", "licenses", "work_dir", "stdout_path", "stderr_path",
+    "nodes", "memory_is_per", "array_throttle",
 )  # fmt: skip
 # In a whole record these are None for a reason, such as a time limit that was lifted.
 _OF_SUBMISSION = ("restarts", "time_limit_seconds", "submit_time", "eligible_time")
@@ -132,7 +133,11 @@ def same_end(known: Job, job: Job, is_accounted: bool) -> Job:
     _fill(merged, second, (*_OF_SUBMISSION, *_OF_RUN, *_OF_END, "reason"))
     merged.canceller_may_be_owner = (first if first.cancelled_by else second).canceller_may_be_owner
     clues = ("exit_code", "cancelled_by", "derived_exit_code")
-    if known.cause and all(getattr(merged, clue) == getattr(known, clue) for clue in clues):
+    is_unchanged = all(getattr(merged, clue) == getattr(known, clue) for clue in clues)
+    merged.exit_may_be_cut = (first if first.exit_code else second).exit_may_be_cut
+    if not second.exit_may_be_cut:
+        _complete_exit_code(merged, second.exit_code)
+    if known.cause not in (None, "exit_status") and is_unchanged:
         # The cause may rest on steps, which are not kept.
         merged.cause, merged.evidence = known.cause, known.evidence
     else:
@@ -159,6 +164,12 @@ def whole_exit_code(printed: str | None, known: str | None) -> str | None:
     return known if signal == "0" and known == f"{int(status) + 128}:0" else printed
 
 
+def _complete_exit_code(job: Job, whole: str | None) -> None:
+    """Settle a status that may be cut, if it agrees with one that is not."""
+    if job.exit_may_be_cut and whole and whole_exit_code(job.exit_code, whole) == whole:
+        job.exit_code, job.exit_may_be_cut = whole, False
+
+
 def from_row(known: Job, row: AccountingRow, number: int) -> Job:
     """Attempt `number` as accounting has it, with its cause, and with what only the queue knew."""
     job = structs.replace(
@@ -174,21 +185,20 @@ def from_row(known: Job, row: AccountingRow, number: int) -> Job:
     if job.restarts == (known.restarts or 0):  # a captured table may lack these columns
         _fill(job, known, (*_OF_SUBMISSION, *_OF_RUN) if known.node_list else _OF_SUBMISSION)
     # The queue keeps an attempt's exit code until the job starts again.
-    in_queue = (
-        known.exit_code if is_same_end or (known.restarts == number and not stage(known.state)) else None
-    )
-    job.exit_code = whole_exit_code(whole_exit_code(job.exit_code, in_queue), job.derived_exit_code)
+    is_in_queue = is_same_end or (known.restarts == number and not stage(known.state))
+    if is_in_queue and not known.exit_may_be_cut:
+        _complete_exit_code(job, known.exit_code)
+    # A script mostly ends with its last srun's status, which is 128 + N if a signal ended the step.
+    status, signal = map(int, (job.derived_exit_code or "0:0").split(":"))
+    if status or signal:
+        _complete_exit_code(job, f"{status or 128 + signal}:0")
+    if any(step.name == "batch" and (step.state, step.exit_code) == ("FAILED", "0:0") for step in row.steps):
+        _complete_exit_code(job, "128:0")
     steps = [
         structs.replace(step, exit_code=whole_exit_code(step.exit_code, job.derived_exit_code))
         for step in row.steps
     ]
     job.cause, job.evidence = find_cause(job, steps)
-    if job.cause in ("command_not_found", "not_executable") and job.exit_code not in (
-        in_queue,
-        job.derived_exit_code,
-    ):
-        status = int((job.exit_code or "0").partition(":")[0])
-        job.evidence = f"accounting has exit status {status}, as it would for {status + 128}"
     return job
 
 
