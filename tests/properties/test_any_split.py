@@ -30,8 +30,8 @@ def events(case, cuts=lambda size: (), pauses=lambda: None, fast=True):
 def test_random_cuts_and_pauses(name):
     whole = events(CAPTURES[name], fast=False)
     assert events(CAPTURES[name]) == whole
-    # Only a later row shows that a preempted attempt was not the last, so quiet must not come between them.
-    pauses = [None, False] if name == "field/sacct-duplicates-a" else [None, False, True]
+    # Quiet ends a table of sacct's, whose later rows date it and can show that an attempt was not the last.
+    pauses = [None, False] if "/sacct-" in name else [None, False, True]
     for seed in range(3):
         pick = random.Random(seed)
         cut = events(

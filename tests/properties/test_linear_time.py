@@ -51,7 +51,7 @@ SHAPES = {
     "sacct attempts": lambda n: SACCT + times(n, "1|a|PREEMPTED|0:0\n"),
     "bars in a name": lambda n: f"{SACCT}1|{'a|' * 20 * n}|FAILED|1:0\n",
     "sinfo rows": lambda n: SINFO + times(n, "batch        up   infinite      2   idle n{}x[1-2]\n"),
-    "seff reports": lambda n: times(n, "Job ID: {}\nCluster: c\nState: FAILED (exit code 1)\n"),
+    "seff reports": lambda n: times(n, "Job ID: {}\nCluster: c\nState: RUNNING\nCores: 1\n"),
     "queue JSON": lambda n: document("jobs", n, lambda i: {"job_id": i, "job_state": "RUNNING"}),
     "sacct JSON": lambda n: document("jobs", n, lambda i: {"job_id": i, "state": {"current": "FAILED"}}),
     "node JSON": lambda n: document("nodes", n, lambda i: {"name": f"n{i}", "state": "idle"}),

@@ -47,10 +47,7 @@ def parse_seff(fields: Mapping[str, str], now: int | None) -> Job:
 def unread_labels(fields: Mapping[str, str]) -> list[str]:
     """What seff would have printed, and this report lacks or spells otherwise. Other tools copy its look."""
     get = fields.get
-    is_read = {
-        "User/Group": "User/Group" in fields,
-        "Cores": "Cores" in fields or "Cores per node" in fields,
-    }
+    is_read = {"Cores": "Cores" in fields or "Cores per node" in fields}
     if get("State", "").partition(" ")[0] in END_STATES:
         is_read |= {
             "CPU Utilized": values.duration(get("CPU Utilized")) is not None,
