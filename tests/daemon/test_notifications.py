@@ -304,22 +304,26 @@ def test_a_flood_is_one_message_for_a_chat(tmp_path, webhook):
     assert [post["title"] for post in webhook.posts[:-1]] == ["jobtail: 2500 CANCELLED"]
 
 
-def test_an_owners_own_daemon_adds_the_log_and_stores_none_of_it(tmp_path, webhook):
+@pytest.mark.parametrize("log_lines", [0, 1])
+def test_an_owners_own_daemon_adds_the_log_and_stores_none_of_it(tmp_path, webhook, log_lines):
     user, wrapper = getpass.getuser(), ()
     if user == "root":
         require("unshare")
         user, wrapper = "nobody", ("unshare", "--map-user=nobody")
-    (tmp_path / "1.out").write_text("early\nKeyError: PRIVATE\n")
-    (tmp_path / "2.out").write_text("Bob's words\n")
-    with RunningDaemon(tmp_path, rule(webhook, "log_lines = 1"), wrapper=wrapper) as daemon:
+    (tmp_path / "1.out").write_text("early\nModuleNotFoundError: No module named PRIVATE\n")
+    (tmp_path / "2.out").write_text("Bob's words\nSegmentation fault\n")
+    with RunningDaemon(tmp_path, rule(webhook, f"log_lines = {log_lines}"), wrapper=wrapper) as daemon:
         jobs = [*failures([1], user=user), *failures([2], user="bob")]
         text = dump(
             (time.time() - T0) / 60, *(job.but(submit=BEGUN, start=BEGUN, end=BEGUN + 1) for job in jobs)
         )
         (tmp_path / "queue.txt").write_text(re.sub(r"/home/\w+", str(tmp_path), text))
         (message,) = until(lambda: webhook.posts)
-    assert message["text"].endswith(f"The end of {tmp_path}/1.out:\n  KeyError: PRIVATE")
-    assert "Bob's words" not in message["text"]
+    assert message["title"] == "jobtail: 2 FAILED; logs show: a package is missing"
+    end = f"The end of {tmp_path}/1.out:\n  ModuleNotFoundError: No module named PRIVATE"
+    assert message["text"].endswith(end) if log_lines else "PRIVATE" not in str(message)
+    assert "is missing" in message["text"]
+    assert "Bob's words" not in message["text"] and "crash" not in message["text"]
     assert not any(
         b"PRIVATE" in path.read_bytes() for path in (*daemon.state_dir.iterdir(), tmp_path / "log")
     )

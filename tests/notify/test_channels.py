@@ -9,11 +9,9 @@ import pytest
 
 from jobtail.config import NotifyRule
 from jobtail.config.notify_rule import Header
-from jobtail.model.records import Job
 from jobtail.notify import summary
 from jobtail.notify.channels import DeliveryError, open_channels
 from jobtail.notify.message import Message
-from jobtail.notify.summary import Summary
 from tests.support import JOB_PAGE, until
 from tests.support.commands import jobtail
 from tests.support.mail_server import MailServer
@@ -99,18 +97,6 @@ async def test_a_message_fits_the_service_and_says_that_it_was_cut(server):
     assert 3800 < len(server.posts[0]["text"]) <= 4000  # Mattermost's limit
     assert title == "jobtail: title"
     assert (kept, last) == (lines[: len(kept)], "… cut; see jobtail events")
-
-
-@pytest.mark.parametrize(
-    ("runs_as", "count", "recipient", "is_told"),
-    [("ann", 2, None, True), ("ann", 0, None, False), ("bob", 2, None, False), ("ann", 2, "bob", False)],
-)
-async def test_only_a_jobs_owner_sends_its_log(tmp_path, monkeypatch, runs_as, count, recipient, is_told):
-    (tmp_path / "7.out").write_text("early\nTraceback\nKeyError: 'x'\n")
-    monkeypatch.setattr(summary, "daemon_user", lambda: runs_as)
-    job = Job("7", "FAILED", user="ann", stdout_path=str(tmp_path / "%j.out"))
-    text = await summary.with_log_lines(Summary("title", "text", 1, [job]), count, recipient)
-    assert text == "text" + f"\n\nThe end of {tmp_path}/7.out:\n  Traceback\n  KeyError: 'x'" * is_told
 
 
 def test_root_reads_no_log(monkeypatch):

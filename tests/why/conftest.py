@@ -2,9 +2,11 @@ import time
 from contextlib import closing
 
 import pytest
+from click.testing import CliRunner
 
 from jobtail.api.question import ask, from_json, to_json
 from jobtail.api.why import Why, WhyRequest
+from jobtail.cli.root import main
 from jobtail.model.attempts import Attempt
 from jobtail.model.causes import find_cause
 from jobtail.model.records import ArrayPart, Job
@@ -68,3 +70,12 @@ def records(tmp_path, monkeypatch):
         time.tzset()
         yield Records(store, tmp_path)
     time.tzset()
+
+
+@pytest.fixture
+def why(records):
+    def run(*arguments):
+        records.commit()
+        return CliRunner().invoke(main, ["why", *map(str, arguments), "--state-dir", str(records.folder)])
+
+    return run

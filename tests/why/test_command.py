@@ -8,15 +8,6 @@ from jobtail.cli.root import main
 from tests.support.commands import json_lines
 
 
-@pytest.fixture
-def why(records):
-    def run(*arguments):
-        records.commit()
-        return CliRunner().invoke(main, ["why", *map(str, arguments), "--state-dir", str(records.folder)])
-
-    return run
-
-
 def test_the_log_is_shown_to_people_and_is_in_no_row_and_not_in_the_store(records, why, tmp_path):
     (tmp_path / "fit-7.err").write_text("".join(f"secret {number}\n" for number in range(30)))
     records.add(7, "FAILED", exit_code="2:0", work_dir=str(tmp_path), stderr_path="%x-%j.err")

@@ -7,8 +7,7 @@ import click
 
 from jobtail.api.why.explanation import Explanation
 from jobtail.cli.output import terminal_width
-from jobtail.job_logs import find_log_tail
-from jobtail.model.records import Job
+from jobtail.job_logs.finding import JobLog
 from jobtail.model.text import printable
 from jobtail.words.labels import job_label
 
@@ -17,7 +16,7 @@ _COMMAND = re.compile(r"`[^`]*`")
 _GLUE = "\0"  # printable text has none
 
 
-def print_explanation(explanation: Explanation, log_lines: int) -> None:
+def print_explanation(explanation: Explanation) -> None:
     answer, *known = explanation.lines
     click.secho(_wrapped(answer, "", ""), bold=True)
     for line in known:
@@ -26,9 +25,6 @@ def print_explanation(explanation: Explanation, log_lines: int) -> None:
         click.secho("\nWhat to do:", bold=True)
     for advice in explanation.advice:
         click.echo(_wrapped(advice, "  - ", "    "))
-    # The log comes last, so that a file system that hangs holds back nothing else.
-    if explanation.log_of and log_lines:
-        _print_log(explanation.log_of, log_lines)
 
 
 def _wrapped(line: str, first_indent: str, later_indent: str) -> str:
@@ -46,13 +42,14 @@ def _wrapped(line: str, first_indent: str, later_indent: str) -> str:
     ).replace(_GLUE, " ")
 
 
-def _print_log(job: Job, lines: int) -> None:
-    tail = find_log_tail(job, lines)
-    whose = f"{'task' if job.array else 'job'} {printable(job_label(job))}"
-    if tail is None:
-        click.echo(f"\nSlurm has not said where the log of {whose} is.")
-    elif tail.problem:
-        click.echo(f"\nThe log of {whose}, {tail.path}, {tail.problem}.")
+def print_log(shown: JobLog, count: int) -> None:
+    job, log = shown.job, shown.log
+    whose = f" of {'task' if job.array else 'job'} {printable(job_label(job))}" if job else ""
+    if log is None:
+        click.echo(f"\nSlurm has not said where the log{whose} is.")
+    elif log.lines:
+        lines, has_more = log.last_lines(count)
+        click.secho(f"\nThe {'end of the ' * has_more}log{whose}, {printable(log.path)}:", bold=True)
+        click.echo("\n".join(f"  | {line}".rstrip() for line in lines))
     else:
-        click.secho(f"\nThe {'end of the ' * tail.more}log of {whose}, {tail.path}:", bold=True)
-        click.echo("\n".join(f"  | {line}".rstrip() for line in tail.lines))
+        click.echo(f"\nThe log{whose}, {printable(log.path)}, {log.problem or 'is empty'}.")

@@ -1,6 +1,6 @@
 """What a job's log shows. A cause, in contrast, is what the scheduler's record shows."""
 
-from typing import Literal, TypeAlias
+from typing import Final, Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -34,6 +34,9 @@ Finding: TypeAlias = Literal[
     "crash",
     "program_error",
 ]
+SLURM_ENDINGS: Final = ("time_limit", "cancelled", "node_failure")
+# The causes that say how a job ended, and leave it to the log to say why.
+INEXACT_CAUSES: Final = ("exit_status", "signal", "command_not_found", "not_executable", "step_failed")
 
 
 class DecisiveLine(Struct, frozen=True):
@@ -45,3 +48,4 @@ class DecisiveLine(Struct, frozen=True):
     tool: str  # whose message it is, such as "Python" or "Slurm"
     subject: str | None = None  # the package, path, command or size that it names
     is_certain: bool = True  # False for a bare "Killed", which is only probably for memory
+    is_echo: bool = False  # a launcher reports that something failed, and nothing says why

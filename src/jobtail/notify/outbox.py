@@ -30,7 +30,7 @@ from jobtail.notify.backlog import (
 from jobtail.notify.channels import Channel, DeliveryError, is_for_each_owner
 from jobtail.notify.message import Message, Parts, smaller_size
 from jobtail.notify.reading import Reader, events_of, occasion_for
-from jobtail.notify.summary import Summary, summarise, with_log_lines
+from jobtail.notify.summary import Summary, summarise
 
 DropReason: TypeAlias = Literal["max_age", "refused", "pruned", "rule_changed"]
 # Commits rows, by space and key, in one transaction. None deletes a row.
@@ -332,7 +332,7 @@ class _Recipient:
         """Ends with each of the batch's events sent or counted as dropped, unless it would have to wait."""
         backlog, reader = self._backlog, self._outbox.reader
         summary, events = await reader.call(self._summarise, batch)
-        parts = Parts(batch, events, await with_log_lines(summary, self._rule.log_lines, backlog.owner))
+        parts = Parts(batch, events, summary.text)
         pause: float = _FIRST_RETRY
         while backlog.batch:
             message = await reader.call(lambda _: parts.next())
@@ -358,11 +358,13 @@ class _Recipient:
     def _summarise(self, view: View, batch: Batch) -> tuple[Summary, Iterator[StoredEvent]]:
         """Also gives the events afresh, for the parts. An owner is told nothing of others' jobs."""
         owner, cursor = self._backlog.owner, self._outbox.cursor
-        summary = Summary(batch.title, "", 0, [])
+        summary = Summary(batch.title, "", 0)
         if batch.part == 1:
             viewer = Viewer(owner, sees_nodes=True, sees_reservations=True) if owner else view.viewer
             events = events_of(view, batch, owner, cursor)
-            summary = summarise(self._outbox.reader.view(viewer, batch.formed_at), batch, events)
+            summary = summarise(
+                self._outbox.reader.view(viewer, batch.formed_at), batch, events, self._rule.log_lines
+            )
             batch.title = summary.title
             if batch.id_suffix is None:
                 batch.id_suffix = f"-{summary.digest}"

@@ -4,7 +4,6 @@ Events that are alike form a group, of which the first few are shown. Rare group
 cancellations last, so that one failure in a flood is at the top. Jobs and arrays get `why`'s explanation.
 """
 
-import asyncio
 import os
 import pwd
 import re
@@ -19,21 +18,23 @@ from msgspec import Struct, json
 from jobtail.api.question import ask
 from jobtail.api.view import View
 from jobtail.api.why import WhyRequest
-from jobtail.job_logs import read_log_tail
+from jobtail.job_logs.explaining import LogReader
+from jobtail.job_logs.finding import JobLog
 from jobtail.model.errors import JobtailError, StoreError
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter
+from jobtail.model.findings import Finding
 from jobtail.model.records import Job
 from jobtail.model.text import clip, printable
 from jobtail.notify.backlog import Batch, Occasion, array_key, is_end, owner_of
-from jobtail.threads import in_own_thread
 from jobtail.words import events as wording
+from jobtail.words.findings import finding_name
 from jobtail.words.manager_events import manager_name
 
 _LINES_SHOWN = 20
 _JOBS_EXPLAINED = 5
 _ARRAYS_EXPLAINED = 5
-_LOGS_SHOWN, _LOG_SECONDS = 3, 5
+_LOGS_SHOWN = 3
 _TITLE_COLUMNS, _LINE_COLUMNS = 120, 5_000
 _OCCASIONS: dict[Occasion, str] = {
     "ended": "ended",
@@ -59,7 +60,6 @@ class Summary(Struct):
     title: str
     text: str
     events: int
-    logs_of: list[Job]  # those whose logs are worth adding
     digest: str = ""  # of the events
 
 
@@ -77,7 +77,7 @@ class _Group(Struct):
             self.tasks.add(event)
 
 
-def summarise(view: View, batch: Batch, events: Iterable[StoredEvent]) -> Summary:
+def summarise(view: View, batch: Batch, events: Iterable[StoredEvent], log_lines: int = 0) -> Summary:
     occasions = {f"{held.job_id} {held.cluster}": occasion for held, occasion in batch.arrays}
     array_tallies: dict[str, Counter[str]] = {key: Counter() for key in occasions}
     tally: Counter[str] = Counter()
@@ -93,7 +93,7 @@ def summarise(view: View, batch: Batch, events: Iterable[StoredEvent]) -> Summar
             continue
         key = _manager_key(event) if event["kind"] in _TASK_OUTCOMES else _likeness(event)
         groups.setdefault(key, _Group([])).add(event)
-    writer = _Writer(view)
+    writer = _Writer(view, log_lines)
     writer.say_groups([group for group in groups.values() if not _is_cancellation(group)])
     writer.say_arrays(batch, array_tallies)
     writer.say_groups([group for group in groups.values() if _is_cancellation(group)])
@@ -107,9 +107,12 @@ def summarise(view: View, batch: Batch, events: Iterable[StoredEvent]) -> Summar
     elif count == 1 and not batch.arrays:
         (only,) = next(iter(groups.values())).first
         title = f"{wording.subject(only)} {wording.change(only)}"
+    if findings := ", ".join(map(finding_name, dict.fromkeys(writer.findings))):
+        title = clip(title, _TITLE_COLUMNS * 2 // 3) + (": " if count == 1 else "; logs show: ") + findings
     title = clip(f"jobtail: {title or f'{len(batch.arrays)} arrays ended'}", _TITLE_COLUMNS)
+    writer.say_logs()
     text = "\n".join(writer.lines)
-    return Summary(defuse(title), text, count, writer.logs_of[:_LOGS_SHOWN], digest.hexdigest()[:8])
+    return Summary(defuse(title), text, count, digest.hexdigest()[:8])
 
 
 def part_text(events: list[StoredEvent]) -> str:
@@ -144,10 +147,12 @@ def _likeness(event: StoredEvent) -> Hashable:
 
 
 class _Writer:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, log_lines: int) -> None:
         self.lines: list[str] = []
-        self.logs_of: list[Job] = []
-        self._view = view
+        self.findings: list[Finding] = []
+        self._view, self._log_lines = view, log_lines
+        self._logs: list[JobLog] = []
+        self._log_reader = LogReader(may_quote=log_lines > 0, owner=os.geteuid(), may_read=_is_own)
         self._explained: set[tuple[str, str]] = set()
 
     def say_groups(self, groups: list[_Group]) -> None:
@@ -206,11 +211,22 @@ class _Writer:
         except Exception as error:
             log.warning("explanation_failed", job_id=job, error=repr(error))
             return
+        found = self._log_reader.add_findings(why)
+        self.findings += filter(None, [found.finding])
+        self._logs += filter(None, [found.shown])
         # The list to rerun goes first, where a short message still has room for it.
         for line in (*why.lines, *sorted(why.advice, key=lambda line: "--array=" not in line)):
             self._say(line, indent="  ")
-        if why.log_of:
-            self.logs_of.append(why.log_of)
+
+    def say_logs(self) -> None:
+        """They come last, so that they are the first to go where room is short."""
+        for log in (shown.log for shown in self._logs[:_LOGS_SHOWN] if shown.log and self._log_lines):
+            self.lines.append("")
+            if not log.lines:
+                self._say(f"The log {log.path} {log.problem or 'is empty'}.")
+                continue
+            self._say(f"The end of {log.path}:")
+            self.lines += (f"  {defuse(line)}" for line in log.last_lines(self._log_lines)[0])
 
     def _say(self, line: str, indent: str = "") -> None:
         # A defused backtick would leave an invisible character in a command that people copy.
@@ -276,31 +292,5 @@ def daemon_user() -> str | None:
         return None
 
 
-async def with_log_lines(summary: Summary, count: int, recipient: str | None = None) -> str:
-    """The summary's text. Logs come last, so that they are the first to go where room is short.
-
-    A message for one owner has no log of another's, such as that of a job which theirs depended on.
-    """
-    lines = [summary.text]
-    if count:
-        jobs = [job for job in summary.logs_of if recipient in (None, job.user)]
-        for tail in await asyncio.gather(*(_tail(job, count) for job in jobs)):
-            lines += map(defuse, tail)
-    return "\n".join(lines)
-
-
-async def _tail(job: Job, count: int) -> list[str]:
-    def read() -> list[str]:
-        is_own = job.user is not None and job.user == daemon_user()
-        tail = read_log_tail(job, count, owner=os.geteuid()) if is_own else None
-        if tail is None:
-            return []
-        if tail.problem:
-            return ["", f"The log {tail.path} {tail.problem}."]
-        return ["", f"The end of {tail.path}:", *(f"  {line}" for line in tail.lines)]
-
-    try:
-        async with asyncio.timeout(_LOG_SECONDS):
-            return await in_own_thread(read)
-    except TimeoutError:
-        return ["", f"The log of job {job.job_id} could not be read in {_LOG_SECONDS} s."]
+def _is_own(job: Job) -> bool:
+    return job.user is not None and job.user == daemon_user()

@@ -1,11 +1,11 @@
 """`why`: why a job ended, waits or is stalled, or how a manager is getting on, in a newcomer's words.
 
 This module finds what was named, and passes it to the module for its state: `ended`, `waiting`, `running`,
-`arrays` or `managers`. Each builds an Explanation from the View and the tables in words/. An explanation
-states only what the scheduler reported. A mere sign comes with its figures and the word "may".
+`arrays`, `runs` or `managers`. Each builds an Explanation from the View and the tables in words/. An
+explanation states only what the scheduler reported. A mere sign comes with its figures and the word "may".
 
 No log is read here, because the daemon may answer for anyone. `Explanation.log_of` says whose log is worth
-reading, and whoever asked reads it with their own permissions (jobtail/job_logs.py).
+reading, and whoever asked reads it with their own permissions (jobtail/job_logs/).
 """
 
 from msgspec import Struct, structs
@@ -20,25 +20,29 @@ from jobtail.api.why.arrays import explain_array, task_groups
 from jobtail.api.why.choice import newest_named, own_jobs
 from jobtail.api.why.ended import explain_end, say_earlier_attempts
 from jobtail.api.why.explanation import Explanation
+from jobtail.api.why.logs import choose_tasks, mark_overwritten
 from jobtail.api.why.managers import explain_managers
 from jobtail.api.why.running import explain_running, explain_unknown_end, say_stall
+from jobtail.api.why.runs import RunRow, explain_run, find_run, say_step
 from jobtail.api.why.waiting import explain_wait
 from jobtail.model.errors import RequestError
 from jobtail.model.filter import read_job_id
-from jobtail.model.records import ArrayPart
-from jobtail.model.states import END_STATES, WAITING_STATES
+from jobtail.model.records import ArrayPart, Job
+from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS, WAITING_STATES
 from jobtail.model.text import clip, printable, suggest
+from jobtail.model.workflows import step_of
 from jobtail.store.job_rows import StoredJob
 
 _COMPONENTS_SHOWN = 3
 
 
 class Subject(Struct):
-    """A job or a manager's run that was asked about."""
+    """A job, a manager's run or a workflow's run that was asked about."""
 
     explanation: Explanation
     job: JobRow | None = None  # only if the request asks for rows
     manager: ManagerRow | None = None
+    run: RunRow | None = None
 
 
 class Why(Answer):
@@ -65,7 +69,7 @@ def answer(view: View, request: WhyRequest) -> Why:
         return Why([subject for named in own for subject in _jobs(view, [named], with_rows)], choice)
 
     def by_name() -> list[Subject]:
-        return _managers(view, name, cluster) or _jobs(view, newest_named(view, name, cluster), with_rows)
+        return _managers(view, name, cluster) or _named(view, name, cluster, with_rows)
 
     try:
         job = read_job_id(name)
@@ -78,6 +82,16 @@ def answer(view: View, request: WhyRequest) -> Why:
     if subjects := _jobs(view, find_newest(view, job, cluster), with_rows) or by_name():
         return Why(subjects)
     raise no_such_job(view, job, cluster)
+
+
+def _named(view: View, name: str, cluster: str | None, with_rows: bool) -> list[Subject]:
+    """The newest job of that name, or a workflow's run. Snakemake names all its jobs after their run."""
+    found = newest_named(view, name, cluster)
+    one = find_part(view, found[0].submission) if found else find_run(view, name, cluster)
+    if one and (step := step_of(one.entry.job)) and (step.run == name or not found):
+        row, explanation = explain_run(view, one, step)
+        return [Subject(explanation, run=row)]
+    return _jobs(view, found, with_rows)
 
 
 def _jobs(view: View, found: list[NamedJob], with_rows: bool) -> list[Subject]:
@@ -102,14 +116,27 @@ def _suggest_project(view: View, typed: str, cluster: str | None) -> str:
 
 def explain_job(view: View, named: NamedJob) -> Explanation | None:
     """A job, an array or some of its tasks. None if it has no such tasks."""
+    stored = find_part(view, named.submission)
+    if explanation := _explain_named(view, named, stored):
+        mark_overwritten(view, explanation, stored.cluster)
+        has_failed = bool(explanation.rerun) or (
+            not stored.entry.job.array and stored.state in UNSUCCESSFUL_ENDS
+        )
+        say_step(explanation, stored.entry.job, has_failed)
+    return explanation
+
+
+def _explain_named(view: View, named: NamedJob, stored: StoredJob) -> Explanation | None:
     submission, tasks = named
-    stored = find_part(view, submission)
     array = stored.entry.job.array
     if array is None:
         return None if tasks else _explain_one(view, stored)
     if tasks is None or len(tasks) > 1:
-        groups = task_groups(view, submission, tasks)
-        return explain_array(view, submission, groups) if groups else None
+        if not (groups := task_groups(view, submission, tasks)):
+            return None
+        explanation = explain_array(view, submission, groups)
+        choose_tasks(view, explanation, submission, groups)
+        return explanation
     (number,) = tasks
     if (task := find_task(view, submission, number)) is None:
         return None
@@ -120,7 +147,10 @@ def explain_job(view: View, named: NamedJob) -> Explanation | None:
 
 def _explain_one(view: View, stored: StoredJob) -> Explanation:
     if stored.state in END_STATES:
-        return explain_end(view, stored)
+        explanation = explain_end(view, stored)
+        if stored.state == "COMPLETED" and stored.entry.job.node_list:
+            explanation.log_of = stored.entry.job  # its script may have run on after an error
+        return explanation
     if not stored.in_queue:
         return explain_unknown_end(view, stored)
     job = stored.entry.job
@@ -134,10 +164,14 @@ def _explain_one(view: View, stored: StoredJob) -> Explanation:
 
 def _join_components(leader: str, components: list[Explanation]) -> Explanation:
     """A heterogeneous job: the component that most needs attention in full, and a line for the others."""
-    explanation = max(components, key=lambda each: (each.log_of is not None, bool(each.advice)))
+    explanation = max(components, key=lambda each: (_went_wrong(each.log_of), bool(each.advice)))
     others = [each.lines[0] for each in components if each is not explanation]
     explanation.say(f"It is one of the {len(components)} parts of job {leader}, which run side by side.")
     explanation.say(*others[:_COMPONENTS_SHOWN])
     if len(others) > _COMPONENTS_SHOWN:
         explanation.say(f"`jobtail jobs {leader}` lists them all.")
     return explanation
+
+
+def _went_wrong(job: Job | None) -> bool:
+    return job is not None and (job.state != "COMPLETED" or job.cause is not None)

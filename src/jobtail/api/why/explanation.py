@@ -24,6 +24,7 @@ class Explanation(Struct):
     log_of: Job | None = None  # whose log is worth reading: the job, a failed task, or a failed dependency
     # The rest is for whoever reads the logs, which is the asker.
     parts: list[Job] = field(default_factory=list)  # of an array or a run: some whose logs are worth reading
+    failed_parts: int = 0  # how many there are in all that started and failed
     overwritten: list[str] = field(default_factory=list)  # ids of those jobs whose log another job wrote too
     guesses: list[str] = field(default_factory=list)  # lines and advice to drop if a log names the cause
     # Where the exit status has two readings, the line that settles it for each finding. "" is for any other.

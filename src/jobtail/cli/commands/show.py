@@ -85,7 +85,7 @@ def _print_every_event(client: Client, wanted: Filter) -> None:
 
 def _print_run(run: RunDetails, events: list[StoredEvent]) -> None:
     """`events` are the newest first."""
-    print_explanation(run.explanation, log_lines=0)
+    print_explanation(run.explanation)
     if groups := run.failures:
         click.echo()
         print_table(

@@ -1,6 +1,8 @@
 """`jobtail why`: why a job ended, waits or is stalled, and what to do."""
 
 import sys
+from collections.abc import Iterator
+from itertools import starmap
 from typing import Any
 
 import click
@@ -10,22 +12,28 @@ from jobtail.api.client import Client
 from jobtail.api.why import Subject, WhyRequest
 from jobtail.cli import output
 from jobtail.cli.asking import complete_job, pass_client
-from jobtail.cli.explanations import print_explanation
+from jobtail.cli.explanations import print_explanation, print_log
 from jobtail.cli.options import cluster_option, csv_option, json_option
-from jobtail.job_logs import LINES, MOST_LINES
+from jobtail.job_logs.explaining import Findings, LogReader, explain_file
+from jobtail.job_logs.finding import JobLog
 from jobtail.model.errors import NotFoundError, RequestError
 from jobtail.model.filter import Filter
 from jobtail.model.text import printable
 
+_LINES, _MOST_LINES = 10, 1_000
+
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[JOB|NAME|PROJECT]...", shell_complete=complete_job)
+@click.argument("names", nargs=-1, metavar="[JOB|NAME|RUN|PROJECT]...", shell_complete=complete_job)
 @click.option(
     "--lines",
-    type=click.IntRange(0, MOST_LINES),
-    default=LINES,
+    type=click.IntRange(0, _MOST_LINES),
+    default=_LINES,
     metavar="N",
-    help=f"Show the last N lines of a failed job's log. Default: {LINES}.",
+    help=f"Show the last N lines of a failed job's log; with 0, no log is read. Default: {_LINES}.",
+)
+@click.option(
+    "--log", type=click.Path(), metavar="FILE", help="Read this log alone, with no store and no Slurm."
 )
 @json_option
 @csv_option
@@ -34,6 +42,7 @@ from jobtail.model.text import printable
 def command(
     names: tuple[str, ...],
     lines: int,
+    log: str | None,
     as_json: bool,
     as_csv: bool,
     cluster: str | None,
@@ -41,28 +50,43 @@ def command(
 ) -> None:
     """Say why a job ended, waits or is stalled, and what to do.
 
-    JOB is a job id, an array's id, or one task as 1234_7. A NAME stands for the newest job of that name, and
-    a PROJECT for a Work Queue manager. With none, this is about your latest unsuccessful job, or else about
-    those that wait or run.
+    JOB is a job id, an array's id, or one task as 1234_7. A NAME stands for the newest job of that name, a
+    RUN for one of Snakemake, Nextflow or submitit, and a PROJECT for a Work Queue manager. With none, this is
+    about your latest unsuccessful job, or else about those that wait or run.
 
     \b
     jobtail why
     jobtail why 1234 train
     jobtail why 1234_7 --lines 40
+    jobtail why --log slurm-1234.out
     """
     for_programs = output.is_for_programs(as_json, as_csv)
-    subjects, complaints = _ask(client, names, Filter(cluster=cluster), for_programs)
+    complaints: list[str] = []
+    answers: Iterator[tuple[Subject, Findings]]
+    if log is None:
+        subjects, complaints = _ask(client, names, Filter(cluster=cluster), for_programs)
+        answers = (
+            (subject, LogReader().add_findings(subject.explanation) if lines else Findings())
+            for subject in subjects
+        )
+    elif names:
+        raise click.UsageError("name a job or give --log, not both")
+    else:
+        explanation, findings = explain_file(log)
+        answers = iter([(Subject(explanation), findings)])
     if as_json:
-        output.print_json(map(_fields, subjects))
+        output.print_json(starmap(_fields, answers))
     elif as_csv:
-        rows = list(map(_fields, subjects))
+        rows = list(starmap(_fields, answers))
         fields = list(dict.fromkeys(field for row in rows for field in row))
         output.print_csv(fields, [dict.fromkeys(fields) | row for row in rows], header=bool(rows))
     else:
-        for number, subject in enumerate(subjects):
+        for number, (subject, findings) in enumerate(answers):
             if number:
                 click.echo()
-            print_explanation(subject.explanation, lines)
+            print_explanation(subject.explanation)
+            if findings.shown and lines:
+                print_log(findings.shown, lines)
     for complaint in complaints:
         click.echo(f"Error: {printable(complaint)}", err=True)
     sys.exit(1 if complaints else 0)
@@ -90,10 +114,20 @@ def _ask(
     return subjects, complaints
 
 
-def _fields(subject: Subject) -> dict[str, Any]:
+def _fields(subject: Subject, findings: Findings) -> dict[str, Any]:
     explanation = subject.explanation
-    fields: dict[str, Any] = to_builtins(subject.job or subject.manager)
+    fields: dict[str, Any] = to_builtins(subject.job or subject.manager or subject.run or {})
     fields |= {"explanation": " ".join(explanation.lines), "advice": " ".join(explanation.advice) or None}
     if subject.job:
         fields |= {"failures": to_builtins(explanation.failures), "rerun": explanation.rerun}
+    if not subject.manager:
+        shown = findings.shown or JobLog(None)
+        fields |= {
+            "finding": shown.found and shown.found.finding,
+            "log_path": shown.log and printable(shown.log.path),
+            "log_line": shown.found and shown.found.text,
+            "log_line_number": shown.line_number,
+        }
+    if subject.job or subject.run:
+        fields["findings"] = to_builtins(findings.groups)
     return fields

@@ -75,18 +75,46 @@ def classify(lines: Sequence[str], has_failed: bool = False) -> DecisiveLine | N
 
     With `has_failed`, the job is known to have failed, so an error that a script may survive counts too.
     """
+    chosen = _decisive(lines, has_failed)
+    return _as_line(chosen, lines) if chosen else None
+
+
+def classify_streams(
+    errors: Sequence[str], output: Sequence[str], has_failed: bool = False
+) -> tuple[int, DecisiveLine | None]:
+    """For a job with a file for each. The number is 0 if the line is among the errors, and 1 if not.
+
+    Many programs print their fatal message with their output, and leave only an echo among the errors.
+    """
+    first = _decisive(errors, has_failed)
+    if first is None or first.weight is not FATAL:
+        # How the job ended decides which of the output's errors count.
+        ending = [errors[first.index]] if first and first.weight in (ENDING, ECHO) else []
+        second = _decisive([*output, *ending], has_failed)
+        if second and second.index < len(output):
+            stronger = (FATAL,) if first and first.weight is ERROR else (FATAL, ERROR)
+            if first is None or second.weight in stronger:
+                return 1, _as_line(second, output)
+    # The work that shows an error to have been survived is in the other file.
+    if first is None or (first.weight is ERROR and not first.rule.tool and not has_failed):
+        return 0, None
+    return 0, _as_line(first, errors)
+
+
+def _decisive(lines: Sequence[str], has_failed: bool) -> _Message | None:
     messages, work = _read(lines)
-    messages = _last_run(messages, work)
-    chosen = _choose(messages, work, has_failed)
-    if chosen is None:
-        return None
+    return _choose(_last_run(messages, work), work, has_failed)
+
+
+def _as_line(chosen: _Message, lines: Sequence[str]) -> DecisiveLine:
     index = _reason_index(chosen, lines)
     text = visible(lines[index])
     finding, subject = _finding(chosen, _without_rank(text)[1])
     if chosen.rule.tool == "Slurm" and (glued := re.search(r"slurmstepd|srun: ", text)):
         text = text[glued.start() :]
     is_guess = finding == "out_of_memory" and chosen.rule.tool in ("shell", "MPI")
-    return DecisiveLine(finding, index, text.strip(), chosen.rule.tool, subject, not is_guess)
+    is_echo = chosen.weight is ECHO and finding in ("program_error", "cancelled")
+    return DecisiveLine(finding, index, text.strip(), chosen.rule.tool, subject, not is_guess, is_echo)
 
 
 def visible(line: str) -> str:

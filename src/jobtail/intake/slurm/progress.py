@@ -19,7 +19,7 @@ from jobtail.formats.slurm.accounting import SSTAT_FIELDS, Progress, parse_sstat
 from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.clients import other_cluster
-from jobtail.job_logs import log_path
+from jobtail.model.log_paths import path_of
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Job
 from jobtail.threads import SerialExecutor
@@ -123,7 +123,7 @@ class ProgressCollector(Collector[SlurmSettings]):
 def _sizes(jobs: dict[str, Job]) -> Readings:
     sizes: Readings = {}
     for key, job in jobs.items():
-        if path := log_path(structs.replace(job, stderr_path=None)):
+        if job.stdout_path and (path := path_of(job.stdout_path, job)):
             with suppress(OSError, ValueError):
                 if os.path.isfile(path):
                     sizes[key] = (os.path.getsize(path),)
