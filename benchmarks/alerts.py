@@ -1,8 +1,8 @@
 """Counts the messages that incidents cause, on real Slurm, Prometheus and Alertmanager. Needs root.
 
-python -m benchmarks.alerts [jobs] [node] [controller]
+python -m benchmarks.alerts [jobs] [node] [controller] [blind]
 
-Every interval is the shipped one, so it takes about half an hour, nearly all of it waiting.
+Every interval is the shipped one, so it takes over an hour, nearly all of it waiting.
 """
 
 import sys
@@ -77,11 +77,46 @@ def controller_outage(lab):
     lab.start("ctld")
 
 
+def set_node(lab, node, *settings):
+    lab.run("scontrol", "update", f"nodename={node}", *settings, user="root")
+    print(f"{time.strftime('%T')} {node}: {' '.join(settings)}", flush=True)
+
+
+def trouble_through_outages(lab):
+    """A stall, a drained node and a down node outlast the daemon, and then the controller."""
+    failed = lab.submit("exit 0", user="stalled")
+    lab.submit("true", f"--dependency=afternotok:{failed}", user="stalled")
+    time.sleep(20)
+    set_node(lab, "node02", "state=drain", "reason=NHC: /scratch is not mounted")
+    time.sleep(150)
+    set_node(lab, "node01", "state=down", "reason=dead fan")
+    set_node(lab, "node02", "state=drain", "reason=NHC: /home is not mounted")
+    time.sleep(150)
+    lab.daemon.stop()
+    time.sleep(720)
+    lab.daemon.start()
+    time.sleep(60)
+    lab.stop("ctld")
+    time.sleep(480)
+    lab.start("ctld")
+    time.sleep(120)
+    set_node(lab, "node[01-02]", "state=resume")
+    time.sleep(360)
+
+
 ROUNDS = {
     "jobs": (cancelled_array, broken_array, failure_in_a_flood),
     "node": (dead_node,),
     "controller": (controller_outage,),
+    "blind": (trouble_through_outages,),
 }
+
+
+def note(request):
+    """Prints each delivery as it comes, resolutions too."""
+    alerts = {f"{alert['labels']['alertname']} {alert['status']}" for alert in request.message["alerts"]}
+    print(f"{time.strftime('%T')} to {request.message['receiver']}: {', '.join(sorted(alerts))}", flush=True)
+    return 200
 
 
 def main():
@@ -94,6 +129,8 @@ def main():
         prometheus(folder, daemon.port, port, hurried=False),
     ):
         add_users(lab)
+        lab.daemon = daemon
+        webhook.judge = note
         for incidents in (ROUNDS[name] for name in sys.argv[1:] or ROUNDS):
             before = len(webhook.posts)
             for incident in incidents:

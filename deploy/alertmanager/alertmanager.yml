@@ -14,6 +14,14 @@ route:
     # - {matchers: ['cause=~"cancelled|cancelled_by_owner"'], receiver: nobody}
     - matchers: ['audience="owner"']
       receiver: owners
+    # Each kind of alert has a group of its own, so that one which was just sent does not hold up another.
+    - matchers: ['audience="operator"']
+      group_by: [cluster, incident, alertname]
+      routes:
+        # To send a health check's drains elsewhere, uncomment the next line and name a receiver.
+        # - {matchers: ['alertname="NodeDrained"', 'reason=~"NHC:.*"'], receiver: nobody}
+        - matchers: ['alertname="NodeDown"']
+          group_interval: 1m
 
 receivers:
   # Each message has one owner, in groupLabels.user. docs/alerts.md shows how to mail them.

@@ -3,10 +3,47 @@
 #
 # The *_over_time functions carry an alert across a restart of jobtail, so that it is not sent twice.
 groups:
-  # In these, job_id "(other)" stands for the rest of a user's many like jobs. What follows each `or` serves
-  # a daemon that is older than this file.
-  - name: jobtail-jobs
+  # One group, because the first two rules must be evaluated just before the others.
+  - name: jobtail
     rules:
+      # The daemons whose scrapes have just failed, or that service discovery has lost.
+      - record: jobtail:unscraped
+        expr: |
+          min_over_time(up{job="jobtail"}[2m]) == 0
+          or max_over_time(up{job="jobtail"}[1d]) and on () absent(up{job="jobtail"})
+
+      # Not knowing is no recovery. These are the firing alerts that jobtail cannot check now, and each rule
+      # keeps its own firing, with the value 0. They are held a little longer, while jobtail catches up.
+      - record: jobtail:unconfirmed_alerts
+        expr: |
+          0 * group without (alertstate, audience, incident, severity) (
+            # The daemon is down.
+            (
+              ALERTS{alertstate="firing", audience=~"owner|operator", cluster!=""}
+              unless on (cluster) (jobtail_events_total and jobtail_events_total offset 2m)
+              and on () jobtail:unscraped
+            )
+            or ALERTS{alertstate="firing", incident="jobtail"}
+              and on (instance) jobtail:unscraped
+
+            # A source or a query is down. Jobs' stalls and nodes need no holding: the daemon keeps their series.
+            or ALERTS{alertstate="firing", alertname=~"SourceStale|QueryFailing|AccountingDown"}
+              and on (cluster, source) jobtail_source_up == 0
+            or ALERTS{alertstate="firing", alertname=~"JobFailureSpike|QueueStarved|NodeFlapping|ControllerBehind|AccountingBehind"}
+              and on (cluster) (
+                min_over_time(jobtail_source_up[2m]) == 0 and on (cluster, source) jobtail_source_query_up
+                or max by (cluster) (jobtail_source_up) == 0
+              )
+            or ALERTS{alertstate="firing", alertname=~"ControllerBehind|AccountingBehind"}
+              and on (cluster) (jobtail_source_query_up{query="scheduler"} == 0 unless jobtail_source_query_off)
+            or ALERTS{alertstate="firing", alertname="ManagerStalled"}
+              and on (cluster) jobtail_source_up == 0
+              unless on (cluster, project, owner, host, port) jobtail_manager_info
+          )
+
+      # Jobs. Here job_id "(other)" stands for the rest of a user's many like jobs. Each `or` with a `group by`
+      # serves a daemon that is older than this file.
+
       - alert: JobCancelled
         expr: |
           (
@@ -63,6 +100,7 @@ groups:
             group by (cluster, job_id, user, reason) (max_over_time(jobtail_job_stalled_since_timestamp_seconds[5m]))
             unless on (cluster, job_id, user) max_over_time(jobtail_job_waiting_on_own_limit[5m])
           )
+          or on (cluster, job_id, user, reason) jobtail:unconfirmed_alerts{alertname="JobStalled"}
         labels: {audience: owner, incident: stalled, severity: warning}
         annotations:
           summary: >-
@@ -78,6 +116,7 @@ groups:
         expr: |
           group by (cluster, job_id, user, limit) (max_over_time(jobtail_job_waiting_on_own_limit[1h]))
           and on (cluster, job_id, user) max_over_time(jobtail_job_stalled_since_timestamp_seconds[5m])
+          or on (cluster, job_id, user, limit) jobtail:unconfirmed_alerts{alertname="JobWaitsOnOwnLimit"}
         labels: {audience: owner, incident: stalled, severity: info}
         annotations:
           summary: >-
@@ -86,13 +125,14 @@ groups:
           description: *why_stalled
           runbook_url: docs/alerts.md#jobwaitsonownlimit
 
-  - name: jobtail-managers
-    rules:
+      # Managers
+
       - alert: ManagerStalled
         expr: |
           min by (cluster, project, owner, host, port, reason) (
             min_over_time(jobtail_manager_stalled_since_timestamp_seconds[5m])
           )
+          or on (cluster, project, owner, host, port, reason) jobtail:unconfirmed_alerts{alertname="ManagerStalled"}
         labels:
           audience: owner
           incident: "manager {{ $labels.project }}"
@@ -108,6 +148,7 @@ groups:
           min by (cluster, project, owner, host, port) (
             min_over_time(jobtail_manager_silent_since_timestamp_seconds[5m])
           )
+          or on (cluster, project, owner, host, port) jobtail:unconfirmed_alerts{alertname="ManagerSilent"}
         labels: &manager
           audience: owner
           incident: "manager {{ $labels.project }}"
@@ -134,40 +175,58 @@ groups:
           description: "Run: jobtail jobs --failed --user {{ $labels.owner }}"
           runbook_url: docs/alerts.md#workerslost
 
-  - name: jobtail-cluster
-    rules:
+      # The cluster
+
       # It has no state, so that a node that goes from NOT_RESPONDING to DOWN stays one alert. It outlasts
       # the alerts that it inhibits by a minute, or they would be sent as it ends.
+      # It keeps the reason that it first fired with, as a change of label would pass for a recovery.
       - alert: NodeDown
         expr: |
           min by (cluster, node) (
             min_over_time(jobtail_node_unavailable_since_timestamp_seconds{state!~"DRAIN|MAINTENANCE"}[6m])
+          ) * on (cluster, node) group_left (reason, reason_by) topk by (cluster, node) (1,
+            ALERTS{alertname="NodeDown", audience="operator"}
+            or on (cluster, node) jobtail_node_reason_info
+            or on (cluster, node) group by (cluster, node) (last_over_time(jobtail_node_unavailable_since_timestamp_seconds[6m]))
           )
+          or on (cluster, node) jobtail:unconfirmed_alerts{alertname="NodeDown"}
         labels: &nodes {audience: operator, incident: nodes, severity: warning}
         annotations:
           summary: "Node {{ $labels.node }} is down, failing or not responding"
-          description: &see_node "Run: jobtail nodes '{{ $labels.node }}'"
+          description: &why_out >-
+            {{ with $labels.reason }}Reason{{ with $labels.reason_by }}, by {{ . }}{{ end }}: {{ . }}. {{ end -}}
+            Run: jobtail nodes '{{ $labels.node }}'
           runbook_url: docs/alerts.md#nodedown
 
       - alert: NodeDrained
         expr: |
           min by (cluster, node) (min_over_time(jobtail_node_unavailable_since_timestamp_seconds{state="DRAIN"}[5m]))
+          * on (cluster, node) group_left (reason, reason_by) topk by (cluster, node) (1,
+            ALERTS{alertname="NodeDrained", audience="operator"}
+            or on (cluster, node) jobtail_node_reason_info
+            or on (cluster, node) group by (cluster, node) (last_over_time(jobtail_node_unavailable_since_timestamp_seconds[5m]))
+          )
+          or on (cluster, node) jobtail:unconfirmed_alerts{alertname="NodeDrained"}
         labels: *nodes
         annotations:
           summary: "Node {{ $labels.node }} is drained or draining"
-          description: *see_node
+          description: *why_out
           runbook_url: docs/alerts.md#nodedrained
 
       - alert: NodeFlapping
-        expr: max by (cluster, node) (max_over_time(jobtail_node_flapping_outages[5m]))
+        expr: |
+          max by (cluster, node) (max_over_time(jobtail_node_flapping_outages[5m]))
+          or on (cluster, node) jobtail:unconfirmed_alerts{alertname="NodeFlapping"}
         labels: *nodes
         annotations:
-          summary: "Node {{ $labels.node }} has gone out of service {{ $value }} times in a day"
-          description: *see_node
+          summary: "Node {{ $labels.node }} has gone out of service {{ or $value `several` }} times in a day"
+          description: &see_node "Run: jobtail nodes '{{ $labels.node }}'"
           runbook_url: docs/alerts.md#nodeflapping
 
       - alert: NodeSuspect
-        expr: min by (cluster, node) (min_over_time(jobtail_node_suspect_since_timestamp_seconds[5m]))
+        expr: |
+          min by (cluster, node) (min_over_time(jobtail_node_suspect_since_timestamp_seconds[5m]))
+          or on (cluster, node) jobtail:unconfirmed_alerts{alertname="NodeSuspect"}
         labels: {audience: operator, incident: nodes, severity: critical}
         annotations:
           summary: "Several users' jobs fail on node {{ $labels.node }}, and not elsewhere"
@@ -175,14 +234,17 @@ groups:
           runbook_url: docs/alerts.md#nodesuspect
 
       - alert: JobsStuckOnNode
-        expr: max by (cluster, node) (max_over_time(jobtail_node_stuck_jobs[5m]))
+        expr: |
+          max by (cluster, node) (max_over_time(jobtail_node_stuck_jobs[5m]))
+          or on (cluster, node) jobtail:unconfirmed_alerts{alertname="JobsStuckOnNode"}
         labels: *nodes
         annotations:
           summary: "Jobs on {{ $labels.node }} are stuck as they start or end"
           description: "Run: jobtail jobs --stalled --node '{{ $labels.node }}'"
           runbook_url: docs/alerts.md#jobsstuckonnode
 
-      # Each user has one vote, and at most 10 failures. Jobs that died with their nodes are NodeDown's to tell.
+      # Each user has one vote, and at most 10 failures. Jobs that died with their nodes are NodeDown's to tell,
+      # and the daemon leaves out failures on suspect nodes, which are NodeSuspect's.
       - alert: JobFailureSpike
         expr: |
           max by (cluster, kind) (
@@ -194,10 +256,11 @@ groups:
               last_over_time(jobtail_node_unavailable_since_timestamp_seconds{state!~"DRAIN|MAINTENANCE"}[20m])
             )
           )
+          or on (cluster, kind) jobtail:unconfirmed_alerts{alertname="JobFailureSpike"}
         labels: {audience: operator, incident: failures, severity: critical}
         annotations:
           summary: >-
-            On {{ $labels.cluster }}, most jobs of {{ $value }} users are failing
+            On {{ $labels.cluster }}, most jobs of {{ or $value `several` }} users are failing
             {{- if eq $labels.kind "node" }} with their nodes{{ end }}
           description: "Run: jobtail report --by node --failed --since 15m"
           runbook_url: docs/alerts.md#jobfailurespike
@@ -221,10 +284,11 @@ groups:
             )
             unless on (cluster) (jobtail_source_up == 0 and on (cluster, source) jobtail_source_query_up)
           )
+          or on (cluster, partition) jobtail:unconfirmed_alerts{alertname="QueueStarved"}
         for: 45m
         labels: {audience: operator, incident: queue, severity: warning}
         annotations:
-          summary: "No job starts in {{ $labels.partition }}, though {{ $value }} wait and most of its CPUs are idle"
+          summary: "No job starts in {{ $labels.partition }}, though {{ or $value `some` }} wait and most of its CPUs are idle"
           description: "Run: jobtail jobs --state PENDING --partition {{ $labels.partition }}"
           runbook_url: docs/alerts.md#queuestarved
 
@@ -235,6 +299,7 @@ groups:
             avg_over_time(jobtail_scheduler_threads[5m]) >= 128
             or avg_over_time(jobtail_scheduler_agent_queue_size[5m]) >= 1000
           )
+          or on (cluster) jobtail:unconfirmed_alerts{alertname="ControllerBehind"}
         for: 10m
         labels: &sources {audience: operator, incident: sources, severity: warning}
         annotations:
@@ -249,6 +314,7 @@ groups:
             unless last_over_time(jobtail_source_query_off[5m])
             and ignoring (query) last_over_time(jobtail_source_up[5m]) == 1
           )
+          or on (cluster, source) jobtail:unconfirmed_alerts{alertname="AccountingDown"}
         for: 10m
         labels: {audience: operator, incident: sources, severity: critical}
         annotations:
@@ -262,6 +328,7 @@ groups:
             last_over_time(jobtail_scheduler_accounting_queue_size[5m]) >= 1000
             or last_over_time(jobtail_source_accounting_behind_seconds[5m]) > 7200
           )
+          or on (cluster) jobtail:unconfirmed_alerts{alertname="AccountingBehind"}
         for: 15m
         labels: *sources
         annotations:
@@ -269,10 +336,12 @@ groups:
           description: "Run: sdiag | grep DBD"
           runbook_url: docs/alerts.md#accountingbehind
 
-  - name: jobtail-itself
-    rules:
+      # jobtail itself
+
       - alert: SourceDown
-        expr: max by (cluster, source) (last_over_time(jobtail_source_up[4m])) == 0
+        expr: |
+          max by (cluster, source) (last_over_time(jobtail_source_up[4m])) == 0
+          or on (cluster, source) jobtail:unconfirmed_alerts{alertname="SourceDown"}
         for: 5m
         labels: {audience: operator, incident: sources, severity: critical}
         annotations:
@@ -293,6 +362,7 @@ groups:
             and jobtail_source_up == 1
             unless on (instance) jobtail_store_writable == 0
           )
+          or on (cluster, source) jobtail:unconfirmed_alerts{alertname="SourceStale"}
         for: 5m
         labels: *sources
         annotations:
@@ -307,6 +377,7 @@ groups:
             unless last_over_time(jobtail_source_query_off[5m])
             and ignoring (query) last_over_time(jobtail_source_up[5m]) == 1
           )
+          or on (cluster, source, query) jobtail:unconfirmed_alerts{alertname="QueryFailing"}
         for: 30m
         labels: *sources
         annotations:
@@ -315,7 +386,9 @@ groups:
           runbook_url: docs/alerts.md#queryfailing
 
       - alert: StoreUnwritable
-        expr: jobtail_store_writable == 0
+        expr: |
+          jobtail_store_writable == 0
+          or on (instance) jobtail:unconfirmed_alerts{alertname="StoreUnwritable"}
         for: 2m
         labels: &blind {audience: operator, incident: jobtail, severity: critical}
         annotations:
@@ -337,6 +410,7 @@ groups:
         expr: |
           sum by (instance, rule) (increase(jobtail_notifications_total{outcome="failed"}[15m])) > 0
           unless sum by (instance, rule) (increase(jobtail_notifications_total{outcome="sent"}[1h])) > 0
+          or on (instance, rule) jobtail:unconfirmed_alerts{alertname="NotificationsFailing"}
         for: 30m
         labels: &degraded {audience: operator, incident: jobtail, severity: warning}
         annotations:
@@ -345,7 +419,9 @@ groups:
           runbook_url: docs/alerts.md#notificationsfailing
 
       - alert: ReloadRefused
-        expr: jobtail_config_last_reload_successful == 0
+        expr: |
+          jobtail_config_last_reload_successful == 0
+          or on (instance) jobtail:unconfirmed_alerts{alertname="ReloadRefused"}
         for: 15m
         labels: *degraded
         annotations:

@@ -82,7 +82,13 @@ def own_limit(job):
     yield from [([waiting], "IDLE")] * 4
 
 
+def health_check(job):
+    for reason in ("NHC: no /scratch", "NHC: no /scratch", "NHC: no /home", "NHC: no /home"):
+        yield [], "IDLE+DRAIN", reason
+
+
 INCIDENTS = [
+    health_check,
     cancelled_array,
     broken_array,
     dead_node,
@@ -110,9 +116,9 @@ def outcome(tmp_path_factory):
 
     def move_on():
         for name, moments in incidents.items():
-            jobs, state = next(moments)
+            jobs, *node = next(moments)
             with open(folder / f"{name}.txt", "a") as capture:
-                capture.write(dump((time.time() - T0) / 60, *jobs) + node_record("node01", state))
+                capture.write(dump((time.time() - T0) / 60, *jobs) + node_record("node01", *node))
 
     def heard(cluster, who):
         return messages(webhook.posts, cluster).get(who, [])
@@ -178,6 +184,13 @@ def test_a_dead_node_is_one_page_and_one_message_to_each_owner(outcome):
     paged = {"operators": [["Node node01 is down, failing or not responding"]]}
     assert summaries(outcome, "dead_node") == paged | lost
     assert silenced(outcome, "dead_node") == [("JobStalled", "node_not_responding")] * 50
+
+
+def test_a_drain_says_why_and_by_whom_and_a_new_reason_is_no_new_alert(outcome):
+    ((alert,),) = messages(outcome.posts, "health_check")["operators"]
+    assert (alert["labels"]["reason"], alert["labels"]["reason_by"]) == ("NHC: no /scratch", "root")
+    said = "Reason, by root: NHC: no /scratch. Run: jobtail nodes 'node01'"
+    assert alert["annotations"]["description"] == said
 
 
 def test_an_outage_is_one_page_and_loses_no_end(outcome):

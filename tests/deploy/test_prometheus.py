@@ -22,6 +22,7 @@ RULES = [
     rule
     for group in yaml.safe_load((FOLDER / "jobtail.rules.yml").read_text())["groups"]
     for rule in group["rules"]
+    if "alert" in rule
 ]
 
 
@@ -74,10 +75,30 @@ def test_no_alert_about_one_users_work_reaches_an_operator():
     assert [receiver(ROUTES, f"audience={who}") for who in ("owner", "operator")] == ["owners", "operators"]
 
 
-def test_one_line_silences_cancelling_ones_own_jobs(tmp_path):
-    (line,) = re.findall(r"# (- \{matchers.*)", ROUTES.read_text())
+def uncomment(edited, label):
+    (line,) = re.findall(rf"# (- \{{matchers.*{label}.*)", ROUTES.read_text())
     assert line in RUNBOOK
-    (tmp_path / "edited.yml").write_text(ROUTES.read_text().replace(f"# {line}", line))
+    edited.write_text(ROUTES.read_text().replace(f"# {line}", line))
+
+
+def test_one_line_routes_a_health_checks_drains_apart(tmp_path):
+    uncomment(edited := tmp_path / "edited.yml", "reason")
+    drain = ("audience=operator", "alertname=NodeDrained")
+    receivers = [receiver(edited, *drain, f"reason={reason}") for reason in ("NHC: no /scratch", "new fan")]
+    assert receivers == ["nobody", "operators"]
+
+
+def test_every_alert_about_a_state_is_held_while_it_cannot_be_checked():
+    not_held = [
+        rule["alert"]
+        for rule in RULES
+        if f'jobtail:unconfirmed_alerts{{alertname="{rule["alert"]}"}}' not in rule["expr"]
+    ]
+    assert not_held == ["JobCancelled", "JobFailed", "WorkersLost", "JobtailDown"]
+
+
+def test_one_line_silences_cancelling_ones_own_jobs(tmp_path):
+    uncomment(tmp_path / "edited.yml", "cause")
     causes = ("cancelled_by_owner", "cancelled_by_other", "exit_status")
     receivers = [receiver(tmp_path / "edited.yml", "audience=owner", f"cause={cause}") for cause in causes]
     assert receivers == ["nobody", "owners", "owners"]

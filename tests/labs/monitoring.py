@@ -45,6 +45,7 @@ def _serving(program, folder, *options):
 def alertmanager(folder, webhook, hurried=True, receivers=()):
     """Both audiences go to `webhook`, but for those that `receivers` replace. Gives the port."""
     shipped = (ROOT / "deploy/alertmanager/alertmanager.yml").read_text()
+    shipped = shipped.replace("group_interval: 1m", "group_interval: 2s") if hurried else shipped
     config = yaml.safe_load(shipped.replace("http://127.0.0.1:5001", webhook))
     config["receivers"] = list({one["name"]: one for one in (*config["receivers"], *receivers)}.values())
     if hurried:

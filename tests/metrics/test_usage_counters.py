@@ -1,5 +1,8 @@
 """The counters by owner, against `jobtail report`."""
 
+import re
+from collections import Counter
+
 import pytest
 
 from jobtail.api.question import ask
@@ -53,6 +56,20 @@ def test_totals_stay_true_past_the_cap_and_idle_owners_make_room():
     bench.poll(32 * 1440 + 2, DONE.but(id=9999, end=int(bench.now)))
     assert samples(bench.metrics(), "jobtail_usage_attempts_total") == [1]
     assert samples(bench.metrics(), "jobtail_usage_attempts_total", user="alice") == [1]
+
+
+def test_totals_by_account_and_partition_are_exact_however_many_users_there_are():
+    bench, places = Bench(), [(f"a{number % 1100}", f"p{number // 1100 % 5}") for number in range(11_000)]
+    jobs = [
+        DONE.but(id=number, user=f"u{number}", account=account, partition=partition)
+        for number, (account, partition) in enumerate(places, 1)
+    ]
+    bench.poll(1, *jobs)
+    counted = Counter()
+    series = r'jobtail_usage_attempts_total\{.*account="(.*?)",partition="(.*?)".*\} (.*)'
+    for account, partition, attempts in re.findall(series, bench.metrics()):
+        counted[account, partition] += float(attempts)
+    assert counted == Counter(places)
 
 
 @pytest.mark.parametrize("setting", ["by_user", "by_account"])

@@ -64,6 +64,22 @@ def test_a_node_that_fails_several_users_is_named_once_with_its_evidence():
     assert samples(bench.metrics(), SUSPECT, node="bad") == [T0 + 599]
 
 
+def test_failures_on_a_suspect_node_are_no_spike_even_once_it_is_cleared():
+    day, bench = Day().usual(), Bench()
+
+    def failures():
+        bench.replay("".join(day.dumps))
+        bench.restart()
+        return samples(bench.metrics(), "jobtail_recent_failures", kind="job")
+
+    day.add(*[(user, "bad", "FAILED") for user in USERS] * 20, *((user, "n1", "COMPLETED") for user in USERS))
+    assert (failures(), len(samples(bench.metrics(), SUSPECT))) == ([0], 1)
+    day.add(*[(user, "bad", "COMPLETED") for user in USERS] * 2)
+    assert (failures(), samples(bench.metrics(), SUSPECT)) == ([0], [])
+    day.add(*[(user, f"n{number}", "FAILED") for user in USERS for number in range(20)])
+    assert failures() == [40]
+
+
 def test_restarts_and_reading_again_change_nothing():
     day, bench = Day().usual().ends_on("bad").ends_on("bad", "COMPLETED", rounds=3), Bench()
     for text in day.dumps:

@@ -81,6 +81,7 @@ class Cluster:
 
     def fill(self, page: Samples, settings: MetricSettings, sources: dict[str, Health]) -> None:
         self.jobs.fill(page, settings)
+        self.jobs.events.recent_ends.spread.fill(page, self.nodes.suspects.table.live)
         add_stalls(page, self.name, self.jobs.index.with_gauges.values(), self._silent, sources)
         add_nodes(page, self.name, self.nodes, self._work.now)
         add_demand(page, self.name, self.nodes, self.jobs.index.totals.waiting())

@@ -39,6 +39,7 @@ _WAITS_FOR_NODES = frozenset({"Resources", "Priority", "None", "ReqNodeNotAvail"
 UNAVAILABLE = gauge(
     "node_unavailable_since_timestamp_seconds", "node state", "Since when a node has been out of service."
 )
+REASON = gauge("node_reason_info", "node reason reason_by", "1 for such a node, with why and who said so.")
 FLAPPING = gauge(
     "node_flapping_outages",
     "node",
@@ -54,6 +55,8 @@ def add_nodes(page: Samples, cluster: str, nodes: NodeTracker, now: float) -> No
     for state, name, entry in sorted(troubled, key=lambda row: (row[0] not in FAULTY_STATES, row[1])):
         if state in UNAVAILABLE_STATES:
             page.set(UNAVAILABLE, (cluster, name, state), entry.since or entry.observed_at)
+            if entry.node.reason:
+                page.set(REASON, (cluster, name, entry.node.reason, entry.node.reason_by or ""), 1)
         if (outages := entry.outages_in_day(now)) >= OUTAGES_OF_FLAPPING:
             page.set(FLAPPING, (cluster, name), outages)
     for name, suspect in nodes.suspects.table.live.items():

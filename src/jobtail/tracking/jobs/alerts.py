@@ -21,11 +21,12 @@ from jobtail.model.limits import SERIES_PER_METRIC
 from jobtail.model.metrics import OTHER, OVERFLOW, Samples, counter, gauge
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS
-from jobtail.model.stored import Health
+from jobtail.model.stored import Health, Suspect
 from jobtail.model.times import DAY, HOUR, MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.jobs.index import UNKNOWN, home_partition, normalise_reason
 from jobtail.tracking.snapshot import source_of
+from jobtail.tracking.suspects import nodes_in
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 END_SHOWN_FOR = HOUR
@@ -90,7 +91,7 @@ class RecentEnds:
     def __init__(self, cluster: str, work: UnitOfWork) -> None:
         self._cluster, self._work = cluster, work
         self._ends = work.table(f"end/{cluster}", RecordedEnd)
-        self._spread = FailureSpread(cluster, work)
+        self.spread = FailureSpread(cluster, work)
         self._find_bursts()
         for state in sorted(END_STATES):
             work.counters.add(ENDS, (cluster, state), 0)
@@ -106,10 +107,10 @@ class RecentEnds:
     def record(self, job: Job, count: int, ended_at: int) -> None:
         """Take the end of a job, or of `count` tasks of an array."""
         now = int(self._work.now)
-        if now - ended_at > OLD_NEWS:
+        if now - ended_at > OLD_NEWS or job.cause == "rejected":  # its owner saw the refusal at once
             return
         self._work.counters.add(ENDS, (self._cluster, job.state), count)
-        self._spread.record(job, count)
+        self.spread.record(job, count)
         if job.state not in UNSUCCESSFUL_ENDS:
             return
         end = RecordedEnd(
@@ -170,7 +171,7 @@ class RecentEnds:
             ends.delete(key)
         if expired:
             self._find_bursts()
-        self._spread.expire()
+        self.spread.expire()
 
     def fill(self, page: Samples) -> None:
         cluster = self._cluster
@@ -179,7 +180,6 @@ class RecentEnds:
             page.set(END_RECORDED, series, max(end.recorded_at, page.values[END_RECORDED].get(series, 0)))
             place = (end.job_id, end.user, end.account, end.partition)
             page.set(ENDED_JOBS, (cluster, *place, end.state, end.exit_code, end.cause), end.count)
-        self._spread.fill(page)
 
 
 def known_as(job: Job) -> str:
@@ -217,6 +217,7 @@ class _Ends(Struct, array_like=True):
     user: str
     minute: int  # its start
     outcomes: dict[str, int]
+    failed_on: dict[str, int] = {}  # the failures of kind `job` among them, by node list
 
 
 class FailureSpread:
@@ -224,6 +225,7 @@ class FailureSpread:
 
     A share of all ends cannot say: one broken array outweighs everybody else, and one scancel hides an
     outage. So each user has one vote, and ends that say nothing of the cluster, like scancel's, have none.
+    Nor have failures on a suspect node, which has an alert of its own.
     """
 
     def __init__(self, cluster: str, work: UnitOfWork) -> None:
@@ -236,6 +238,8 @@ class FailureSpread:
             key = f"{minute} {user}"
             ends = self._table.live.get(key) or _Ends(user, minute, {})
             ends.outcomes[outcome] = ends.outcomes.get(outcome, 0) + count
+            if outcome == "job" and job.node_list:
+                ends.failed_on[job.node_list] = ends.failed_on.get(job.node_list, 0) + count
             self._table.put(key, ends)
 
     def expire(self) -> None:
@@ -243,13 +247,17 @@ class FailureSpread:
         for key in [key for key, ends in self._table.live.items() if abs(now - ends.minute) >= _WINDOW]:
             self._table.delete(key)
 
-    def fill(self, page: Samples) -> None:
+    def fill(self, page: Samples, suspects: Mapping[str, Suspect]) -> None:
         users: dict[str, dict[str, int]] = {}
         for ends in self._table.live.values():
             sums = users.get(ends.user) or users.setdefault(ends.user, dict.fromkeys(_OUTCOMES.values(), 0))
             for outcome, count in ends.outcomes.items():
                 sums[outcome] += count
-        page.set(USERS, (self._cluster,), len(users))
+            for node_list, count in ends.failed_on.items() if suspects else ():
+                named = (suspects[node] for node in nodes_in(node_list) if node in suspects)
+                if any(ends.minute <= (suspect.cleared_at or ends.minute) for suspect in named):
+                    sums["job"] -= count
+        page.set(USERS, (self._cluster,), sum(any(sums.values()) for sums in users.values()))
         for kind in ("job", "node"):
             failures = [sums[kind] for sums in users.values() if sums[kind] > sums["completed"]]
             page.set(FAILING_USERS, (self._cluster, kind), len(failures))

@@ -8,7 +8,7 @@ all start at 0 either, and docs/metrics.md says how to take their growth.
 """
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 
 from msgspec import Struct
 
@@ -19,6 +19,7 @@ from jobtail.model.metrics import (
     OTHER,
     OVERFLOW,
     Family,
+    Labels,
     Samples,
     counter,
     gauge,
@@ -150,8 +151,9 @@ BY_OWNER = (
     counter("usage_peak_memory_bytes_total", _OWNER, "The sum of their peak memory, where that is known."),
     counter("usage_measured_memory_bytes_total", _OWNER, "The memory that those attempts were allocated."),
 )
-# Newcomers lose their user and account when this many series are taken, and then their partition.
-_NAMED_SERIES, _PARTITION_SERIES = SERIES_PER_METRIC - 1000, SERIES_PER_METRIC - 100
+# Newcomers lose their user when this many series are taken. The second limit is far above any site's
+# accounts and partitions: it is for made-up accounts, which Slurm takes where it enforces no associations.
+_USER_SERIES, _ACCOUNT_SERIES = 4000, 100_000
 
 
 class _Usage(Struct, array_like=True):
@@ -174,7 +176,7 @@ class UsageCounters:
     def _index(self) -> None:
         self._keys = {usage.owner: key for key, usage in self._table.live.items()}
         self._series = sum(len(usage.ends) for usage in self._table.live.values())
-        self._samples = Samples()
+        self._samples: defaultdict[Family, dict[Labels, float]] = defaultdict(dict)
         self._unshown = set(self._table.live)  # the keys whose samples are out of date
 
     def add(self, job: Job, succeeded: bool, cause: str, attempts: int) -> None:
@@ -196,10 +198,10 @@ class UsageCounters:
         self._unshown.add(key)
 
     def _place(self, job: Job, end: str) -> tuple[str, _Usage]:
-        partition = home_partition(job.partition)
+        account, partition = job.account or UNKNOWN, home_partition(job.partition)
         for owner, room in (
-            ((job.user or UNKNOWN, job.account or UNKNOWN, partition), _NAMED_SERIES),
-            ((OTHER, OTHER, partition), _PARTITION_SERIES),
+            ((job.user or UNKNOWN, account, partition), _USER_SERIES),
+            ((OTHER, account, partition), _ACCOUNT_SERIES),
             ((OTHER, OTHER, OTHER), LARGEST_NUMBER),
         ):
             key = self._keys.get(owner)
@@ -224,22 +226,22 @@ class UsageCounters:
     def fill(self, page: Samples) -> None:
         while self._unshown:
             self._show(self._table.live[self._unshown.pop()])
-        for family, values in self._samples.values.items():
+        for family, values in self._samples.items():
             page.values[family].update(values)
 
     def _show(self, usage: _Usage) -> None:
         """Most jobs have no GPU, and many sites measure no use, so a sum of 0 has no series."""
-        owner, page = (self._cluster, *usage.owner), self._samples
+        owner = (self._cluster, *usage.owner)
         for end, amounts in usage.ends.items():
             series = (*owner, *end.split())
             for family, amount in zip(BY_END, amounts, strict=True):
-                page.set(family, series, amount or None)
+                if amount:
+                    self._samples[family][series] = amount
         used, measured, peak, memory = usage.use
         pairs = (round(used, 3), measured), (peak, memory)
         for (part, whole), families in zip(pairs, (BY_OWNER[:2], BY_OWNER[2:]), strict=True):
             if whole:
-                page.set(families[0], owner, part)
-                page.set(families[1], owner, whole)
+                self._samples[families[0]][owner], self._samples[families[1]][owner] = part, whole
 
 
 def _amounts(job: Job) -> list[float]:
