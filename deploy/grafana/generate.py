@@ -10,7 +10,7 @@ from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from deploy.grafana.panels import DASHBOARDS, Panel
+from deploy.grafana.panels import DASHBOARDS, DATA_AGE, Panel
 
 FOLDER = Path(__file__).parent / "dashboards"
 SOURCE = styles.DataSourceRef(type_val="prometheus", uid="${datasource}")
@@ -63,9 +63,24 @@ def _table(panel: Panel) -> table.Panel:
     return shown
 
 
+def _banner() -> stat.Panel:
+    """Red, unless its value is 0."""
+    current = models.ValueMappingResult(text="current", color="green")
+    return (
+        stat.Panel()
+        .color_mode(styles.BigValueColorMode.BACKGROUND)
+        .text_mode(styles.BigValueTextMode.VALUE_AND_NAME)
+        .color_scheme(dashboard.FieldColor().mode(models.FieldColorModeId.FIXED).fixed_color("red"))
+        .mappings([models.ValueMap(options={"0": current})])
+        .no_value("No data from jobtail")
+    )
+
+
 def _visualisation(panel: Panel) -> stat.Panel | table.Panel | timeseries.Panel:
+    last = common.ReduceDataOptions().calcs(["lastNotNull"])
+    if panel.kind == "banner":
+        return _banner().reduce_options(last)
     if panel.kind == "stat":
-        last = common.ReduceDataOptions().calcs(["lastNotNull"])
         return stat.Panel().reduce_options(last).color_mode(styles.BigValueColorMode.NONE)
     if panel.kind == "table":
         return _table(panel)
@@ -88,6 +103,8 @@ def _query(panel: Panel) -> prometheus.Dataquery:
     query = prometheus.Dataquery().ref_id("A").datasource(SOURCE).expr(panel.query)
     if panel.kind == "table":
         return query.instant().format(PromQueryFormat.TABLE)
+    if panel.kind == "banner":
+        return query.instant().legend_format(panel.legend)
     return query.instant() if panel.kind == "stat" else query.range().legend_format(panel.legend)
 
 
@@ -135,8 +152,8 @@ def render(name: str) -> str:
         .current(address)
     )
     x = y = 0
-    for number, panel in enumerate(panels, 1):
-        width, height = (6, 4) if panel.kind == "stat" else (12, 8)
+    for number, panel in enumerate([DATA_AGE, *panels], 1):
+        width, height = {"banner": (GRID_COLUMNS, 3), "stat": (6, 4)}.get(panel.kind, (12, 8))
         shown = (
             _visualisation(panel)
             .id(number)

@@ -3,7 +3,19 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from deploy.grafana.promql import age, by, growth, of_daemon, or_zero, quantile, rate, series, share, top
+from deploy.grafana.promql import (
+    age,
+    by,
+    data_age,
+    growth,
+    of_daemon,
+    or_zero,
+    quantile,
+    rate,
+    series,
+    share,
+    top,
+)
 from jobtail.model.states import END_STATES
 
 WAITING, RUNNING = 'state="PENDING"', 'state="RUNNING"'
@@ -18,7 +30,7 @@ ALLOCATED = 'state="allocated"'
 class Panel:
     """A table's `legend` names its column of values, by which it is sorted."""
 
-    kind: Literal["stat", "lines", "stack", "table"]
+    kind: Literal["banner", "stat", "lines", "stack", "table"]
     title: str
     query: str
     legend: str = ""
@@ -48,6 +60,16 @@ def memory_efficiency(labels: str = "", period: str = "$__range") -> str:
 def idle_cpu_hours(labels: str = "") -> str:
     return f"clamp_min({hours(labels, 'measured_cpu')} - {hours(labels, 'used_cpu')}, 0)"
 
+
+# At the top of every dashboard.
+DATA_AGE = Panel(
+    "banner",
+    "Age of the data",
+    data_age(),
+    "{{cluster}}",
+    "s",
+    note="Red while jobtail, a source or a query is down or late: the panels below then show the past.",
+)
 
 OVERVIEW = [
     Panel("stat", "Running", or_zero(by("", "jobs", RUNNING))),

@@ -67,3 +67,23 @@ def or_zero(query: str, given: str = "source_up") -> str:
 def of_daemon(query: str) -> str:
     """The daemon's own metrics have no cluster: take those of the daemons that serve the chosen ones."""
     return f"{query} and on (instance) {series('source_up')}"
+
+
+def data_age() -> str:
+    """The age of each cluster's oldest part that is out of date, or 0. A dead daemon has no series at all."""
+    up, success = series("source_up"), series("source_last_success_timestamp_seconds")
+    query_up = series("source_query_up")
+    ages = (
+        # A source is down, is late, or has never answered.
+        f"time() - {success} and {up} == 0",
+        f"time() - {success} > 3 * {series('source_interval_seconds')} + 120",
+        f"Inf + {up} unless {success}",
+        # The daemon is down.
+        f"time() - max by (cluster) (max_over_time({success}[7d])) unless on (cluster) {up}",
+        # Captures are read, but none has grown.
+        f"{age('cluster', 'source_last_data')} > 900 unless on (cluster) {query_up}",
+        # A query beside the queue's is failing.
+        f"time() - max_over_time(timestamp({query_up} == 1)[1d:1m]) "
+        f"and ({query_up} == 0 unless {series('source_query_off')})",
+    )
+    return f"max by (cluster) ({' or '.join(ages)}) or 0 * max by (cluster) ({up})"

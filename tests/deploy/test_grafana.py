@@ -2,22 +2,24 @@
 
 import json
 import re
+import subprocess
 import time
 from itertools import product
 from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
+import yaml
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from deploy.grafana.generate import FOLDER, GRID_COLUMNS, render
-from deploy.grafana.panels import DASHBOARDS
+from deploy.grafana.panels import DASHBOARDS, DATA_AGE
 from jobtail.model.times import iso
 from tests.deploy.eventful_cluster import USERS, EventfulCluster
 from tests.labs.monitoring import prometheus
-from tests.support import until
+from tests.support import require, until
 from tests.support.commands import jobtail, json_lines
 from tests.support.process import RunningDaemon
 
@@ -75,6 +77,41 @@ def test_panels_are_well_formed(name):
     assert len(cells) == len(set(cells))
 
 
+def test_every_dashboard_opens_with_the_age_of_its_data(tmp_path):
+    require("promtool")
+    (query,) = {expression(board(name)["panels"][0]) for name in DASHBOARDS}
+    polled, stopped = "0+60x30", "0+60x10 600x19"
+    live = {"source_up": "1x30", "source_last_success_timestamp_seconds": polled}
+    live |= {"source_interval_seconds": "30x30", "source_last_data_timestamp_seconds": polled}
+    late = live | {"source_last_success_timestamp_seconds": stopped}
+    clusters = {
+        "healthy": (live, 0),
+        "source_down": (late | {"source_up": "1x10 0x19", "source_interval_seconds": "900x30"}, 1200),
+        "polls_hang": (late, 1200),
+        "daemon_down": (
+            {"source_up": "1x10 stale", "source_last_success_timestamp_seconds": "0+60x10"},
+            1200,
+        ),
+        "never_answered": ({"source_up": "0x30"}, float("inf")),
+        "old_captures": (live | {"source_last_data_timestamp_seconds": stopped}, 1200),
+        "query_failing": (live | {"source_query_up": "1x10 0x19"}, 1200),
+        "query_lacking": (live | {"source_query_up": "1x10 0x19", "source_query_off": "1x30"}, 0),
+    }
+    inputs = [
+        {"series": f'jobtail_{metric}{{cluster="{cluster}",source="s"}}', "values": values}
+        for cluster, (metrics, _) in clusters.items()
+        for metric, values in metrics.items()
+    ]
+    ages = [{"labels": f'{{cluster="{name}"}}', "value": age} for name, (_, age) in clusters.items()]
+    check = {"expr": query, "eval_time": "30m", "exp_samples": ages}
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+    (tmp_path / "test.yml").write_text(yaml.safe_dump({"tests": [test]}))
+    done = subprocess.run(
+        ["promtool", "test", "rules", tmp_path / "test.yml"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """Prometheus has seen a cluster go through everything that a panel shows. Then all is still."""
@@ -98,7 +135,8 @@ def site(tmp_path_factory):
 
 def test_every_panel_has_data(site):
     def has_data(panel):
-        found = site.query(expression(panel).partition(" or 0 * ")[0])
+        query = expression(panel)
+        found = site.query(query if panel["title"] == DATA_AGE.title else query.partition(" or 0 * ")[0])
         return any(series["value"][1] != "NaN" for series in found)
 
     assert [panel["title"] for panel in panels() if not has_data(panel)] == []

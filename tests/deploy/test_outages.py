@@ -40,7 +40,12 @@ LOST = {
     "scheduler_threads{}": 250,
     "scheduler_accounting_queue_size{}": 5000,
 }
-OF_THE_CLUSTER = ["NodeDown", "NodeDrained", "NodeSuspect", "JobsStuckOnNode", "NodeFlapping", "JobStalled", "JobWaitsOnOwnLimit", "ManagerSilent", "ManagerStalled", "QueueStarved", "AccountingDown", "QueryFailing", "SourceStale", "JobFailureSpike", "ControllerBehind", "AccountingBehind"]
+OF_THE_CLUSTER = [
+    *("NodeDown", "NodeDrained", "NodeSuspect", "JobsStuckOnNode", "NodeFlapping"),
+    *("JobStalled", "JobWaitsOnOwnLimit", "ManagerSilent", "ManagerStalled", "JobFailureSpike"),
+    *("QueueStarved", "ControllerBehind", "AccountingBehind", "AccountingDown"),
+    *("QueryFailing", "SourceStale"),
+]
 
 
 def series(name, values):
@@ -50,7 +55,8 @@ def series(name, values):
 def check(tmp_path, inputs, alerts):
     """Each alert is one series, which fires from minute 55 to 129 without a gap, and has ended by 145."""
     require("promtool")
-    firing = 'ALERTS{alertstate="firing",alertname=~"%s"}' % "|".join(alerts)
+    names = "|".join(alerts)
+    firing = f'ALERTS{{alertstate="firing",alertname=~"{names}"}}'
     minutes = [{"labels": f'{{alertname="{name}"}}', "value": 75} for name in alerts]
     checks = [
         {
