@@ -180,6 +180,7 @@ class Queue:
                     "Reason": job.reason,
                     "Account": f"group{job.user % 40:02}",
                     "Name": job.name,
+                    "Comment": "(null)",
                     "DerivedEC": "0:0",
                     "AllocSID": 20000 + job.user,
                     "QOS": "normal",

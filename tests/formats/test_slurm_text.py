@@ -49,9 +49,9 @@ def test_a_name_is_only_a_name(name):
 
 
 @pytest.mark.parametrize("shape", [str, one_line])
-def test_a_comment_changes_no_field(shape):
+def test_a_comment_changes_no_other_field(shape):
     job = J(1, comment="JobState=FAILED Partition=debug ExitCode=1:0")
-    assert one(shape(job.text())) == one(J(1).text())
+    assert one(shape(job.text())) == one(J(1).text()) | {"comment": job.comment}
 
 
 def test_the_sluid_is_no_part_of_the_name():

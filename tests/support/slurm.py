@@ -109,6 +109,7 @@ class J:
             "Reason": self.reason,
             "Account": self.account,
             "Name": self.name,
+            "Comment": self.comment or "(null)",
             "TimeUsed": self.ran(now),
         }
         columns = (column.partition(":") for column in layout.split(","))
@@ -145,6 +146,7 @@ class J:
             "ReqTRES": self.tres,
             "WorkDir": f"/home/{self.user}",
             "JobName": self.name,
+            "Comment": self.comment or "",
         }
         steps = [
             {

@@ -12,12 +12,21 @@ from typing import Final, NamedTuple, TypeVar
 from msgspec import Struct, structs
 
 from jobtail.api.sql import Where
-from jobtail.api.stored_jobs import NamedJob, Submission, queues_seen_at, task_lists, task_set, with_tasks
+from jobtail.api.stored_jobs import (
+    NamedJob,
+    Submission,
+    find_part,
+    queues_seen_at,
+    task_lists,
+    task_set,
+    with_tasks,
+)
 from jobtail.api.view import View
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, VANISHED, WAITING_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.model.times import iso
+from jobtail.model.workflows import step_of
 from jobtail.store.job_rows import StoredJob
 
 _Value = TypeVar("_Value")
@@ -76,6 +85,9 @@ class JobRow(Struct, gc=False):
     evidence: str | None
     het_job_id: str | None
     followed: bool  # false if it had not ended when the daemon stopped following it, so its state is old
+    comment: str | None = None
+    workflow: str | None = None  # the run that a workflow tool submitted it for
+    workflow_step: str | None = None
     task_states: dict[str, str] | None = None  # lists that `sbatch --array` takes
     task_counts: dict[str, int] | None = None
 
@@ -107,6 +119,7 @@ def job_row(stored: StoredJob, seen_at: Mapping[str, int]) -> JobRow:
     """`seen_at` is from `queues_seen_at`."""
     job, cluster = stored.entry.job, stored.cluster
     row = _row(cluster, stored.entry.public_id, job, stored.state, stored.in_queue, stored.stall)
+    _add_workflow(row, job)
     if job.cpu_seconds_used is not None:
         row.cpu_efficiency = ratio(job.cpu_seconds_used, (job.cpus or 0) * (job.run_time_seconds or 0))
     if stored.state == "RUNNING" and stored.in_queue:
@@ -155,6 +168,12 @@ def _row(cluster: str, job_id: str, job: Job, state: str, in_queue: bool, stall:
     )
 
 
+def _add_workflow(row: JobRow, job: Job) -> None:
+    row.comment = job.comment
+    if step := step_of(job):
+        row.workflow, row.workflow_step = step.run, step.name
+
+
 def _run_time(job: Job, running_from: int | None, seen_at: int) -> int | None:
     return max(job.run_time_seconds or 0, seen_at - running_from) if running_from else job.run_time_seconds
 
@@ -195,6 +214,7 @@ def array_row(
     whole = _joined(leading.job, jobs)
     row = _row(array.cluster, array.public_id, whole, whole.state, bool(leading.in_queue), stall)
     row.cpu_efficiency = ratio(whole.cpu_seconds_used, sum(_known(f.cpu_seconds_measured for f in folds)))
+    _add_workflow(row, find_part(view, array).entry.job)
     row.submit_time = _first(job.submit_time for job in jobs)
     row.start_time = _first(job.start_time for job in jobs if job.state not in WAITING_STATES)
     row.expected_start_time = _first(job.start_time for job in jobs if job.state in WAITING_STATES)

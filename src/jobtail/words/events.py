@@ -129,7 +129,7 @@ def detail(event: StoredEvent) -> str:
     ran = (event.get("exit_code") or event.get("attempt_state")) and event.get("run_time_seconds")
     parts = (
         event.get("user"),
-        event["kind"].startswith("job_") and event["name"],
+        event["kind"].startswith("job_") and (event.get("workflow_step") or event["name"]),
         event.get("command"),
         ran and f"ran {brief_duration(ran)}",
     )

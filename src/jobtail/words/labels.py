@@ -4,6 +4,7 @@ from jobtail.model.events import StoredEvent
 from jobtail.model.filter import spell_job_id
 from jobtail.model.records import Job
 from jobtail.model.text import clip
+from jobtail.model.workflows import step_of
 
 _TASK_COLUMNS, _NAME_COLUMNS = 24, 60
 
@@ -27,7 +28,8 @@ def event_label(event: StoredEvent, whole: bool = False) -> str:
 
 def name_and_owner(job: Job) -> str:
     """In brackets, to follow a label. Empty if neither is known."""
-    known = ", ".join(filter(None, (job.name and clip(job.name, _NAME_COLUMNS), job.user)))
+    name = step.name if (step := step_of(job)) else job.name
+    known = ", ".join(filter(None, (name and clip(name, _NAME_COLUMNS), job.user)))
     return known and f" ({known})"
 
 

@@ -7,8 +7,10 @@ from jobtail.api.stored_jobs import COMPLETED_CLEANLY, ONE_JOB, Submission, find
 from jobtail.api.view import View
 from jobtail.api.why.ended import advise_against, advise_on_end, say_node_trouble
 from jobtail.api.why.explanation import Explanation, TaskFailures
+from jobtail.api.why.reruns import say_reruns
 from jobtail.api.why.running import say_stall
 from jobtail.api.why.waiting import say_wait
+from jobtail.model.findings import INEXACT_CAUSES
 from jobtail.model.states import END_STATES, NOT_NODE_FAILURES, UNSUCCESSFUL_ENDS, WAITING_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.words.causes import outcome
@@ -86,7 +88,8 @@ def explain_array(view: View, array: Submission, groups: list[TaskGroup]) -> Exp
     _say_failures(view, explanation, array, groups)
     _say_waiting(view, explanation, array, groups)
     _say_stalls(view, explanation, array, groups)
-    if rerun := str(_tasks_of([group for group in groups if group.state in UNSUCCESSFUL_ENDS])):
+    failed = _tasks_of([group for group in groups if group.state in UNSUCCESSFUL_ENDS])
+    if rerun := str(say_reruns(view, explanation, array, job, failed)):
         explanation.rerun = rerun
         if len(rerun) > _LONGEST_RERUN:
             rerun = f"$(jobtail why {array.public_id} --json | jq -r .rerun)"
@@ -115,9 +118,12 @@ def _say_failures(view: View, explanation: Explanation, array: Submission, group
         if rank < _GROUPS_ADVISED:
             own = Explanation([])
             advise_on_end(view, own, example)
+            before = len(explanation.advice)
             _advise_for(
                 explanation, failure.tasks, own.advice, is_alone=len(kinds) == 1 and not _any_waits(groups)
             )
+            if job.cause in INEXACT_CAUSES:
+                explanation.guesses += explanation.advice[before:]
         if explanation.log_of is None and job.node_list:
             explanation.log_of = job
     if rest := explanation.failures[_GROUPS_SHOWN:]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from jobtail.formats.items import Problem
 from jobtail.formats.slurm import values
 from jobtail.formats.slurm.attempt_rows import add_usage, as_attempts, mark_refusal
+from jobtail.formats.slurm.sbatch_options import read_submit_line
 from jobtail.formats.slurm.values import MARK
 from jobtail.model.attempts import AccountingRow, JobRows, Step
 from jobtail.model.errors import SourceError
@@ -25,6 +26,11 @@ _FIXED_FIELDS = (
     "UID,User,Partition,QOS,Reason,AllocTRES,ReqTRES,NodeList,TotalCPU,MaxRSS,NTasks,TRESUsageInTot"
 )
 SACCT_FIELDS = f"{_FIXED_FIELDS},Account,Submit%40,WorkDir,Submit%40,JobName"
+# What Slurm 24.05, 21.08 and any older release can add. Each is tried in turn, until sacct knows its fields.
+SACCT_LAYOUTS = [
+    ",Submit%40,".join((SACCT_FIELDS, *("Comment", "SubmitLine", "StdOut", "StdErr")[:count]))
+    for count in (4, 2, 1)
+]
 SSTAT_FIELDS = "JobID,TRESUsageInTot,TRESUsageOutTot"
 
 _FIXED_COUNT = _FIXED_FIELDS.count(",") + 1
@@ -110,7 +116,7 @@ def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
         submitted, eligible, started, ended, job_id, spelt_id, state, code, derived_code, elapsed, limit,
         uid, user, partition, qos, reason, allocated, wanted, node_list, _, _, _, _, texts,
     ) = fields  # fmt: skip
-    account, work_dir, name = _BETWEEN_TEXTS.split(texts)
+    account, work_dir, name, *submission = _BETWEEN_TEXTS.split(texts)
     array_id, is_task, tasks = spelt_id.partition("_")
     het_id, is_component, _ = spelt_id.partition("+")
     state, _, canceller = state.partition(" by ")
@@ -141,6 +147,7 @@ def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
     if user:
         job.user = names[uid] = values.shared(user)
     job.name, job.account, job.work_dir = name.rstrip(), values.optional(account), values.path(work_dir)
+    _add_submission(job, *submission[:4])
     job.partition, job.qos = values.optional(partition), values.optional(qos)
     job.time_limit_seconds = values.duration(limit)
     job.array = values.array_part(array_id, tasks.strip("[]")) if is_task else None
@@ -156,6 +163,14 @@ def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
     if job.start_time and job.node_list is None:  # a row that has lost its start has no node either
         mark_refusal(job)
     return AccountingRow(job)
+
+
+def _add_submission(job: Job, comment: str = "", line: str = "", stdout: str = "", stderr: str = "") -> None:
+    """The command line itself is not kept, as it may hold secrets."""
+    asked = read_submit_line(line)
+    job.comment = values.path(comment or asked.comment)
+    job.stdout_path, job.stderr_path = values.path(stdout or asked.output), values.path(stderr or asked.error)
+    job.script_path = None if stdout else values.path(asked.script)
 
 
 def _step(name: str, fields: list[str]) -> Step:

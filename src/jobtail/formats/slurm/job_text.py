@@ -103,7 +103,7 @@ def _unfold(rest: str, lines: list[str]) -> tuple[str, list[str]]:
     fixed, tail = fixed[: free.start()], fixed[free.start() :]
     # A terminal or a mail program may have broken the line at any space.
     unfolded, tail = [" ".join(fixed.split("\n")).strip()], tail.replace("\n", " \n ")
-    for key in ("WorkDir=", "StdErr=", "StdOut="):
+    for key in ("WorkDir=", "Comment=", "StdErr=", "StdOut="):
         _, found, last = tail.rpartition(f" {key}")
         if found:
             end = _NEXT_KEY.search(last)
@@ -184,6 +184,7 @@ def _job(fields: dict[str, str], name: str | None, zone: Zone, now: int | None) 
         stderr_path=stdout if stderr == stdout else stderr,
         derived_exit_code=values.exit_code(get("DerivedExitCode")),
         is_cron=get("CronJob") == "Yes",
+        comment=values.path(get("Comment")),
     )
     job.captured_at = now or own_clock(job, values.count(get("SecsPreSuspend")) or 0)
     return job

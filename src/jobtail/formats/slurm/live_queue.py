@@ -202,7 +202,7 @@ class SqueueReader:
     def __init__(self, secret: str, changed: ChangeFilter, now: int, users: frozenset[str]) -> None:
         fields = [f"{group.replace(',', f':{_JOINER},')}:{_SEPARATOR}" for group in _GROUPS.split()]
         # What moves at every poll stands apart, between two secrets, and is left out of the fingerprint.
-        layout = ",".join([*fields, f"Name:@{secret}", f"TimeUsed:@{secret}"])
+        layout = ",".join([*fields, f"Name:@{secret}", f"Comment:@{secret}", f"TimeUsed:@{secret}"])
         # By default it sorts three times. In order of id, the store's writes are in order too.
         self.arguments = ["--all", "--noheader", "--states=all", "--sort=i"]
         if users:
@@ -216,12 +216,12 @@ class SqueueReader:
 
     def feed(self, chunk: bytes) -> Iterator[Sighting | Problem]:
         pieces = (self._rest + chunk).split(self._secret)
-        whole = (len(pieces) - 1) // 2 * 2
+        whole = (len(pieces) - 1) // 3 * 3
         self._rest = _bounded(self._secret.join(pieces[whole:]))
-        prints = list(map(hash, pieces[0:whole:2]))
+        prints = list(map(hash, zip(pieces[0:whole:3], pieces[1:whole:3], strict=True)))
         for index in self._changed(prints):
             try:
-                job = self._job(pieces[2 * index], pieces[2 * index + 1])
+                job = self._job(*pieces[3 * index : 3 * index + 3])
             except ValueError as error:
                 yield Problem.of(error)
             else:
@@ -232,7 +232,7 @@ class SqueueReader:
             raise SourceError("squeue's reply was cut short, or is not in the format that was asked for")
         return iter(())
 
-    def _job(self, row: bytes, used: bytes) -> Job:
+    def _job(self, row: bytes, comment: bytes, used: bytes) -> Job:
         (
             job_id, array_id, tasks, het_id, submitted, eligible, started, ended, node_list, user,
             partition, limit, resources, standing, terms, account, paths, name,
@@ -278,4 +278,5 @@ class SqueueReader:
             stderr_path=stderr,
             derived_exit_code=derived_code,
             is_cron=is_cron,
+            comment=path(comment.decode(errors="replace").rstrip()),
         )

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from jobtail.formats.slurm import values
+from jobtail.formats.slurm.sbatch_options import read_submit_line
 from jobtail.formats.slurm.table_values import (
     DURATION,
     HOSTS,
@@ -40,7 +41,7 @@ def _is_time_or_none(cell: str) -> bool:
     return not cell or bool(TIME(cell))
 
 
-_FREE_TEXT = "COMMENT ADMINCOMMENT SYSTEMCOMMENT CONTAINER EXTRA SUBMITLINE STDIN CONSTRAINTS WCKEY MCSLABEL"
+_FREE_TEXT = "ADMINCOMMENT SYSTEMCOMMENT CONTAINER EXTRA STDIN CONSTRAINTS WCKEY MCSLABEL"
 FIELDS = {
     "JOBID": Field("id", JOB_ID),
     "JOBIDRAW": Field("raw_id", JOB_ID),
@@ -78,6 +79,8 @@ FIELDS = {
     "ALLOCGRES": Field("gres"),
     "RESTARTS": Field("restarts", NUMBER),
     "LICENSES": Field("licenses"),
+    "COMMENT": Field("comment", TEXT),
+    "SUBMITLINE": Field("submit_line", TEXT),
     "WORKDIR": Field("work_dir", TEXT),
     "STDOUT": Field("stdout", TEXT),
     "STDERR": Field("stderr", TEXT),
@@ -131,6 +134,7 @@ def attempt_from_row(row: Row, times: Times, now: int | None) -> AccountingRow:
     elapsed, minutes = values.duration(get("elapsed")), values.count(get("limit_minutes"))
     if gpus is None and (memory or "gres" in row.whole):
         gpus = values.gres_gpus(get("gres"))
+    asked = read_submit_line(get("submit_line", ""))
     job = Job(
         job_id=name.job_id,
         state=state,
@@ -153,13 +157,15 @@ def attempt_from_row(row: Row, times: Times, now: int | None) -> AccountingRow:
         node_list=values.optional(get("node_list")),
         array=name.array,
         het_job_id=name.het_job_id,
-        stdout_path=values.path(get("stdout")),
+        stdout_path=values.path(get("stdout") or asked.output),
         captured_at=now,
         cancelled_by=user if user and canceller and canceller == get("uid") else canceller,
         qos=values.optional(get("qos")),
         licenses=values.optional(get("licenses")),
         work_dir=values.path(get("work_dir")),
-        stderr_path=values.path(get("stderr")),
+        stderr_path=values.path(get("stderr") or asked.error),
+        comment=values.path(get("comment") or asked.comment),
+        script_path=values.path(asked.script),
         derived_exit_code=values.exit_code(get("derived_exit_code")),
         cpu_seconds_used=_cpu_seconds(get("cpu_time")),
         canceller_may_be_owner=bool(canceller and canceller != "0" and not get("uid")),

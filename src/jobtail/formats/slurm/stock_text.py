@@ -167,10 +167,17 @@ def parse_stock(text: str, zone: Zone, now: int | None) -> tuple[Job, int] | Non
         stderr_path=stderr,
         derived_exit_code=derived_code and exit_code(derived_code),
         is_cron=cron is not None,
+        comment=_comment(text, tail),
     )
     if now is None:
         job.captured_at = own_clock(job, int(before_suspension))
     return job, tail
+
+
+def _comment(text: str, tail: int) -> str | None:
+    """Its first line."""
+    start = text.rfind("\n   Comment=", tail - 1)
+    return None if start < 0 else path(text[start + 1 :].partition("\n")[0].partition("=")[2].rstrip())
 
 
 def _output_paths(text: str, tail: int) -> tuple[str | None, str | None]:

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
 from jobtail.config import SlurmSettings
-from jobtail.formats.slurm.accounting import SACCT_FIELDS, SacctReply, parse_sacct
+from jobtail.formats.slurm.accounting import SACCT_LAYOUTS, SacctReply, parse_sacct
 from jobtail.intake.base import Tools
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.slurm.clients import UserSelection, other_cluster
@@ -40,6 +40,7 @@ class Sacct:
         self._settings, self._commands, self._thread = settings, tools.commands, tools.thread
         self._selection = UserSelection(settings)
         self._ids_per_call = _MOST_IDS
+        self._layout = SACCT_LAYOUTS[0]
         self._names: dict[str, str] = {}  # by uid; only self._thread uses it
         self._directory = SerialExecutor(f"users of {settings.origin.name}")
 
@@ -93,10 +94,10 @@ class Sacct:
                 yield reply
 
     async def _ask(self, selection: list[str], timeout: float | None = None) -> SacctReply:
-        secret, cluster = secrets.token_hex(8), other_cluster(self._settings)
+        secret, cluster, layout = secrets.token_hex(8), other_cluster(self._settings), self._layout
         command = ["sacct", "--duplicates", "--noheader", "--parsable2", "--noconvert"]
         # Unlike the other tools, sacct does not read SLURM_CLUSTERS.
-        command += [f"--format={SACCT_FIELDS}", *([f"--clusters={cluster}"] if cluster else []), *selection]
+        command += [f"--format={layout}", *([f"--clusters={cluster}"] if cluster else []), *selection]
         # sacct takes "now" through local time, in which an hour repeats when summer time ends.
         environment = {"SLURM_TIME_FORMAT": f"%s@{secret}", "TZ": "UTC0", "SACCT_LOCAL": "1"}
         chunks: list[bytes] = []
@@ -109,6 +110,9 @@ class Sacct:
             if complaint := _ERROR_WITH_EXIT_0.search(complaints):
                 raise SourceError(f"sacct exited 0, but said: {printable(complaint[0][-300:])}")
         except SourceError as error:
+            if "Invalid field requested" in str(error) and layout != SACCT_LAYOUTS[-1]:
+                self._layout = SACCT_LAYOUTS[SACCT_LAYOUTS.index(layout) + 1]
+                return await self._ask(selection, timeout)
             raise TooMuchError(str(error)) if _TOO_MUCH.search(str(error)) else error from None
         reply = await self._thread.run(parse_sacct, b"".join(chunks), secret, self._names)
         await self._name_cancellers(reply)

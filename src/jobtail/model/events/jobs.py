@@ -44,3 +44,5 @@ class JobEvent(Event):
     time_limit_seconds: int | None = None
     memory_bytes: int | None = None
     max_rss_bytes: int | None = None
+    workflow: str | None = None
+    workflow_step: str | None = None

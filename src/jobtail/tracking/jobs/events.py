@@ -5,6 +5,7 @@ from jobtail.model.records import Job
 from jobtail.model.states import REJECTED, signal_name, stage
 from jobtail.model.times import MINUTE, iso
 from jobtail.model.tracked import StallTimer, TrackedJob
+from jobtail.model.workflows import step_of
 from jobtail.tracking.jobs.alerts import RecentEnds
 from jobtail.tracking.jobs.metrics import JobCounters
 from jobtail.tracking.snapshot import Snapshot
@@ -52,6 +53,8 @@ class JobEvents:
             het_job_id=job.het_job_id,
             node_list=job.node_list,
         )
+        if step := step_of(job):
+            event.workflow, event.workflow_step = step.run, step.name
         self._work.emit(event)
         return event
 

@@ -1,6 +1,6 @@
 """Joins what different records say of one job. Nothing here has state.
 
-The queue forgets a dependency once it is met, accounting keeps no paths, and a captured table has only a few
+The queue forgets a dependency once it is met, accounting may keep no paths, and a captured table has few
 columns. So a field that a record lacks keeps its known value.
 
 The queue numbers attempts by its restart count. Accounting does not number them, and lacks a row for some, so
@@ -31,7 +31,7 @@ _LOST_IN_ACCOUNTING = re.compile(r'["`?\x80-\U0010ffff]+')
 # True of the job through all its attempts.
 _OF_JOB = (
     "name", "user", "account", "partition", "cpus", "gpus", "memory_bytes", "het_job_id", "qos",
-    "dependency", "licenses", "work_dir", "stdout_path", "stderr_path",
+    "dependency", "licenses", "work_dir", "stdout_path", "stderr_path", "comment", "script_path",
     "nodes", "memory_is_per", "array_throttle",
 )  # fmt: skip
 # In a whole record these are None for a reason, such as a time limit that was lifted.
@@ -176,6 +176,9 @@ def from_row(known: Job, row: AccountingRow, number: int) -> Job:
         row.job, array=known.array, restarts=number - 1, is_cron=row.job.is_cron or known.is_cron
     )
     _fill_identity(job, known)
+    if known.stdout_path:  # the queue's are exact, and those from a command line may be cut at a space
+        job.stdout_path, job.stderr_path = known.stdout_path, known.stderr_path or job.stderr_path
+    job.comment = known.comment or job.comment
     if row.is_stub:
         _fill(job, known, ("time_limit_seconds",))
     is_same_end = known.state in END_STATES and job.restarts == (known.restarts or 0)
