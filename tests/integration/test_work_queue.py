@@ -5,7 +5,7 @@ import time
 import pytest
 
 from jobtail.words.manager_events import is_trouble
-from tests.labs.work_queue import CATALOG, MANAGER_PORT, VINE_RUN, WorkQueueLab
+from tests.labs.work_queue import CATALOG, MANAGER_PORT, RULE, VINE_RUN, WorkQueueLab, messages
 from tests.support import of_kind, samples, story, until
 from tests.support.process import RunningDaemon
 
@@ -108,11 +108,16 @@ def test_a_manager_that_finishes_is_no_source_down_and_one_that_is_killed_is_gon
 def test_a_worker_that_fails_every_task_is_named(lab):
     lab.do("crash", "w2")
     lab.do("worker", "bad", MANAGER_PORT)
-    with following(lab, DIRECT + LOGS.format(lab.folder)) as daemon:
+    with following(lab, DIRECT + LOGS.format(lab.folder) + RULE.format(lab.folder)) as daemon:
         until(lambda: gauge(daemon, "workers", state="connected") == 2)
         lab.do("send", "m1", "submit 30 -- case $PWD in */bad/*) exit 127;; esac; sleep 0.05")
         (named,) = until(lambda: of_kind(daemon.events(), "worker_suspect"))
+        until(lambda: gauge(daemon, "task_events_total", event="done") == 30)
+        lab.do("send", "m1", "quit")
+        (summary,) = until(lambda: messages(lab.folder, "exited with"))
         events = daemon.events()
+    assert f"exited with {len(of_kind(events, 'task_exited'))} tasks failed (" in summary
+    assert "install it where the workers run" in summary
     assert {event["worker"] for event in of_kind(events, "task_exited")} == {named["worker"]}
     assert (named["cause"], named["owner"]) == ("command_not_found", "root")
 
@@ -120,12 +125,17 @@ def test_a_worker_that_fails_every_task_is_named(lab):
 def test_each_run_in_a_vine_run_info_folder_is_followed(lab):
     folder = lab.folder / "vine-run-info"
     config = f'[[source]]\nname = "vine"\nkind = "file"\npath = "{folder}"\ninterval = "300ms"\n'
-    with following(lab, config) as daemon:
+    with following(lab, config + RULE.format(lab.folder)) as daemon:
         for count in (1, 2):
             with lab.spawn(lab.prefix / "bin/python", VINE_RUN) as manager:
                 assert manager.wait(120) == 0
             until(lambda: len(of_kind(daemon.events(), "manager_exited")) == count)  # noqa: B023
+            until(lambda: len(messages(lab.folder, "exited with")) == count)  # noqa: B023
         events = daemon.events()
+    summary = messages(lab.folder, "exited with")[0]
+    assert "exited with 5 tasks failed and 2 tasks left" in summary
+    assert "(task 2): exit 1, and an output file is missing." in summary
+    assert "the traceback of a PythonTask" in summary
     runs = [event["manager_run"] for event in of_kind(events, "manager_started")]
     assert len(set(runs)) == 2
     for run in runs:
@@ -133,6 +143,7 @@ def test_each_run_in_a_vine_run_info_folder_is_followed(lab):
         assert {(e.get("category"), e["cause"]) for e in of_kind(own, "task_exited")} == {
             ("two words", "exit_status"),
             ("crash", "exit_status"),
+            ("raises", "exit_status"),
             ("reads", "input_missing"),
             ("writes", "output_missing"),
             (None, "library_exit"),

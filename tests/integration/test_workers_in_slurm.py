@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from jobtail.cli import main
 from tests.labs.slurm import SlurmLab
-from tests.labs.work_queue import MANAGER_PORT, SCRIPT, cctools_prefix
+from tests.labs.work_queue import MANAGER_PORT, RULE, SCRIPT, cctools_prefix, messages
 from tests.support import of_kind, story, until
 from tests.support.process import RunningDaemon
 from tests.support.replaying import replay
@@ -44,13 +44,17 @@ def test_a_manager_without_workers_is_explained_by_their_jobs(slurm, tmp_path):
     options = ("-T", "slurm", "--min-workers", 2, "--max-workers", 2, "--batch-options", "--hold")
     slurm.run("bash", SCRIPT.name, "factory", "wq", "factory", "tiles", *options)
     other = slurm.submit("true", "--hold", "--job-name", "analysis")
+    broken = slurm.submit("no_such_worker", "--job-name", "wqWorker")
+    until(lambda: broken not in slurm.run("squeue", "-h", "-o", "%i").split(), 60)
     init = (slurm.folder / "lab.pid").read_text().split()[0]
     path, wrapper = f"{slurm.path}:{cctools_prefix()}/bin", ("nsenter", f"--net=/proc/{init}/ns/net")
-    with RunningDaemon(tmp_path, CONFIG, path, wrapper) as daemon:
+    with RunningDaemon(tmp_path, CONFIG + RULE.format(tmp_path), path, wrapper) as daemon:
         until(lambda: len(slurm.run("squeue", "-h", "-o", "%i").split()) == 3, 60)
         first, second = sorted(set(slurm.run("squeue", "-h", "-o", "%i").split()) - {other}, key=int)
         until(lambda: f"Jobs {first} and {second} wait (JobHeldUser)" in why() and "stalled" in why(), 60)
-        print(why())
+        (message,) = until(lambda: messages(tmp_path, "stalled"))
+        print(message)
+        assert f"Job {broken} failed with exit code 127 (command not found)." in message
         slurm.run("scontrol", "release", f"{first},{second}")
         until(lambda: of_kind(daemon.events(), "queue_drained"), 120)
         assert "6 of 6 done" in why()

@@ -54,7 +54,11 @@ with vine.Manager(port=[19200, 19210], name="vine-demo") as manager:
         reads, writes = task("true", "reads"), task("true", "writes")
         reads.add_input(manager.declare_file("absent"), "absent")
         writes.add_output(manager.declare_file("never-written"), "never-written")
+        raises = vine.PythonTask(lambda: 1 / 0)
+        raises.set_category("raises")
+        raises.set_cores(1)
         short = [
+            raises,
             task("true", "fine"),
             task("exit 3", "two words"),
             task("kill -SEGV $$", "crash"),

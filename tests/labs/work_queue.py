@@ -1,5 +1,6 @@
 """A real Work Queue in a network namespace that has only loopback, as CCTools likes to call home."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -9,6 +10,14 @@ from tests.support import lacks, require
 SCRIPT = Path(__file__).with_name("wq-lab.sh")
 VINE_RUN = Path(__file__).with_name("vine_run.py")
 CATALOG, MANAGER_PORT = "127.0.0.1:19097", 19123
+# A webhook outside the lab's network cannot be reached.
+RULE = '[[notify]]\ncommand = ["sh", "-c", "(cat; echo) >> {}/messages"]\nfold = "0s"\n'
+
+
+def messages(folder, words):
+    """The texts that RULE has sent and that hold these words."""
+    lines = (folder / "messages").read_text().split("\n")[:-1] if (folder / "messages").exists() else []
+    return [text for line in lines if line and words in (text := json.loads(line)["text"])]
 
 
 def cctools_prefix():

@@ -31,7 +31,8 @@ def task_events(log):
         ("SIGNAL", "", "", "signal", "killed by a signal"),
         ("INPUT_MISS", -1, "", "input_missing", "an input file is missing"),
         ("OUTPUT_MISSING", 0, "", "output_missing", "an output file is missing"),
-        ("OUTPUT_MISS", 42, "", "output_missing", "an output file is missing after exit 42"),
+        ("OUTPUT_MISS", 42, "", "exit_status", "exit 42, and an output file is missing"),
+        ("SUCCESS", 1, "", "exit_status", "exit 1"),
         ("MAX_WALL_TIME", 9, "", "time_limit", "it ran past its time limit"),
         (
             "RESOURCE_EXHAUSTION",
@@ -133,6 +134,19 @@ def test_an_exit_with_tasks_left_is_trouble(log):
         "exited with 3 tasks left",
         True,
     )
+
+
+def test_an_exit_after_failed_tasks_is_trouble(log):
+    *_, last = replay(log.run(1).run(2, code=1).end().take())
+    assert manager_wording.change(last) == "exited with 1 task failed"
+    assert manager_wording.is_trouble(last)
+
+
+def test_a_library_s_start_is_no_task_s_end(log):
+    """As TaskVine 7.5 and 7.6 log it."""
+    log.submit(3).send(3).write("LIBRARY 3 SENT w1", "TASK 3 DONE UNKNOWN  -1 ", "LIBRARY 3 STARTED w1")
+    _, last = replay(log.run(1).end().take())
+    assert manager_wording.change(last) == "exited"
 
 
 def test_a_log_read_twice_or_across_restarts_tells_the_same():

@@ -1,7 +1,7 @@
 """A batch of events in words.
 
 Events that are alike form a group, of which the first few are shown. Rare groups come first and
-cancellations last, so that one failure in a flood is at the top. Jobs and arrays get `why`'s explanation.
+cancellations last, so that one failure in a flood is at the top. Jobs and managers get `why`'s explanation.
 """
 
 import os
@@ -34,6 +34,10 @@ from jobtail.words.manager_events import manager_name
 _LINES_SHOWN = 20
 _JOBS_EXPLAINED = 5
 _ARRAYS_EXPLAINED = 5
+_EXPLAINED = (  # beside jobs' ends
+    *("job_stalled", "job_requeued"),
+    *("manager_stalled", "manager_silent", "manager_exited", "manager_gone"),
+)
 _LOGS_SHOWN = 3
 _TITLE_COLUMNS, _LINE_COLUMNS = 120, 5_000
 _OCCASIONS: dict[Occasion, str] = {
@@ -190,10 +194,10 @@ class _Writer:
             self.lines.append(f"… and {len(arrays) - _LINES_SHOWN} more arrays; see `jobtail jobs --failed`")
 
     def _explain_job(self, event: StoredEvent) -> None:
-        is_worth_it = event["kind"] in ("job_stalled", "job_requeued") or is_end(event)
+        is_worth_it = event["kind"] in _EXPLAINED or is_end(event)
         if not is_worth_it or len(self._explained) >= _JOBS_EXPLAINED:
             return
-        job = event["job_id"]
+        job = event.get("job_id") or event.get("manager_run") or manager_name(event)
         if "array_job_id" in event:
             job = f"{event['array_job_id']}_[{event['array_tasks']}]"
         if (event["cluster"], job) not in self._explained:

@@ -147,6 +147,8 @@ TASK_ADVICE: Final = {
     "time_limit": "Give the tasks that ran out of time a higher limit.",
     "command_not_found": "Send the program with the task as an input, or install it where the workers run.",
     "not_executable": "Make the program executable (chmod +x) before it is sent.",
+    "exit_status": "Print a failed task's `std_output` in the manager's program. It has the command's error, "
+    "or the traceback of a PythonTask that raised.",
     "library_exit": "Tune `watch-library-logfiles` to 1, and read the library's output in library-logs/.",
     "worker_lost": "If workers end at their job's time limit, give them one that outlasts a task.",
 }

@@ -2,6 +2,7 @@
 
 from jobtail.model.events import MANAGER_KINDS, StoredEvent
 from jobtail.model.text import clip, printable
+from jobtail.words.units import amount
 
 _KINDS = frozenset({*MANAGER_KINDS, "task_exited"})
 _TROUBLE = frozenset({"manager_stalled", "manager_silent", "task_looping", "worker_suspect"})
@@ -13,9 +14,10 @@ def is_manager_event(event: StoredEvent) -> bool:
 
 
 def is_trouble(event: StoredEvent) -> bool:
-    """One failed task is not: a run may have thousands, and many applications try them again."""
+    """One failed task is not, since a run may have thousands. The end of their run is, once."""
     if event["kind"] in ("manager_exited", "manager_gone"):
-        return bool(event.get("tasks_left")) and event.get("after") != "exited"
+        has_failures = event.get("tasks_failed") and not event.get("after")
+        return bool(has_failures or (event.get("tasks_left") and event.get("after") != "exited"))
     return event["kind"] in _TROUBLE
 
 
@@ -54,13 +56,14 @@ def change(event: StoredEvent) -> str:
         words = "queue drained" if kind == "queue_drained" else kind.partition("_")[2]
         words += f": {event['reason']}" if event.get("reason") else ""
         words += f" ({event['hint']})" if event.get("hint") else ""
-        if left := event.get("tasks_left"):
-            words += f" with {left:,} task{'s' * (left != 1)} left"
+        counts = ((event.get(f"tasks_{what}"), what) for what in ("failed", "left"))
+        if tasks := " and ".join(f"{amount(number, 'task')} {what}" for number, what in counts if number):
+            words += f" with {tasks}"
     return printable(words)
 
 
 def detail(event: StoredEvent) -> str:
-    """Whose it is, and what else helps to tell it from its like."""
+    """Its owner and host, or its category, manager and worker."""
     if "port" in event:
         parts = [event.get("owner"), event.get("host")]
     else:

@@ -11,7 +11,7 @@ from jobtail.model.managers import FailureGroup, LogSummary, Run
 from jobtail.model.states import END_STATES
 from jobtail.model.times import HOUR, MINUTE, brief_duration
 from jobtail.store.job_rows import StoredJob
-from jobtail.words.causes import TASK_ADVICE
+from jobtail.words.causes import TASK_ADVICE, outcome
 from jobtail.words.labels import job_label
 from jobtail.words.reasons import waiting_reason
 from jobtail.words.stalls import stall_words
@@ -252,8 +252,7 @@ def _say_worker_jobs(
             f"Check that compute nodes can reach {manager.host}:{manager.port}, and read a worker's log."
         )
     elif status == "failed":
-        why = job.evidence or (job.exit_code and f"exit code {job.exit_code}")
-        explanation.say(f"{jobs} ended as {job.state}" + (f": {why}." if why else "."))
+        explanation.say(f"{jobs} {outcome(job, of_tasks=not is_one)}.")
         explanation.advise(f"`jobtail why {job_label(job)}` says more about that worker's end.")
     else:
         explanation.say(f"{jobs} ended as {job.state}.")

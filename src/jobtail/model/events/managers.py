@@ -63,6 +63,7 @@ class ManagerEvent(Event):
     manager_run: str | None = None  # the same on every event of one run of a manager
     manager_pid: int | None = None
     after: str | None = None  # for manager_gone: "silent" or "exited", if that was told before
+    tasks_failed: int | None = None  # in the whole run, once it has stopped
 
 
 class TaskEvent(Event):

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from jobtail.model.events.managers import ManagerEvent
 from jobtail.model.managers import Run
 from jobtail.model.policy import StallLimits
 from jobtail.model.times import MINUTE, iso
@@ -24,12 +25,17 @@ class Presence:
         limit = self.limits.manager_silent
         return run.status == "active" and limit is not None and now - run.heard_at >= limit * share
 
+    def _announce_end(self, how: str, run: Run, snapshot: Snapshot, time: int) -> ManagerEvent:
+        event = self._events.manager(f"manager_{how}", run, snapshot, time)
+        event.tasks_left = None if run.end_is_unseen else run.unfinished
+        event.tasks_failed = run.counts.failed or None
+        return event
+
     def judge_silence(self, key: str, run: Run, snapshot: Snapshot) -> None:
         if self._is_overdue(run, snapshot.time):
             run.status = "exited" if run.released_all else "silent"
             time = run.record_time if run.released_all else snapshot.time
-            event = self._events.manager(f"manager_{run.status}", run, snapshot, time)
-            event.since, event.tasks_left = iso(run.record_time), run.unfinished
+            self._announce_end(run.status, run, snapshot, time).since = iso(run.record_time)
             self._runs.put(key, run)
 
     def close_catalog(self, snapshot: Snapshot, is_whole: bool) -> bool:
@@ -71,8 +77,7 @@ class Presence:
 
     def _vanish(self, run: Run, snapshot: Snapshot) -> None:
         if run.status != "gone":
-            event = self._events.manager("manager_gone", run, snapshot, snapshot.time)
-            event.tasks_left = None if run.end_is_unseen else run.unfinished
+            event = self._announce_end("gone", run, snapshot, snapshot.time)
             event.after = None if run.status == "active" else run.status
             run.status, run.has_exited = "gone", run.status == "exited"
 
@@ -81,7 +86,7 @@ class Presence:
         was_unseen, run.end_is_unseen, run.ended_at = run.end_is_unseen, False, snapshot.time
         if not was_announced or (was_unseen and run.unfinished):
             run.status = "exited"
-            self._events.manager("manager_exited", run, snapshot, snapshot.time).tasks_left = run.unfinished
+            self._announce_end("exited", run, snapshot, snapshot.time)
 
     def process_ended(self, run: Run, snapshot: Snapshot) -> None:
         """Its log has no last line, which a clean exit would have written."""
@@ -99,8 +104,8 @@ class Presence:
                 self._vanish(run, snapshot)
             else:
                 run.status, run.end_is_unseen = "exited", bool(left)
-                event = self._events.manager("manager_exited", run, snapshot, snapshot.time)
-                event.since, event.tasks_left = iso(run.record_time), None if left else 0
+                event = self._announce_end("exited", run, snapshot, snapshot.time)
+                event.since = iso(run.record_time)
                 if left:
                     event.hint = f"its last {left:,} may have finished since it last answered"
         self._runs.put(key, run)

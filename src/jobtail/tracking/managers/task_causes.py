@@ -41,6 +41,8 @@ _SHELL_CODES = {
     127: ("command_not_found", "command not found"),
 }
 _FATAL_SIGNALS = frozenset([*range(1, 17), *range(24, 28), *range(29, 32)])
+# Crashes, kills and limits. The rest, such as a terminal's hang-up, seldom reach a task.
+_LIKELY_SIGNALS = frozenset({4, 6, 7, 8, 9, 11, 13, 15, 24, 25})
 _DEPARTURES_ON_REQUEST = ("EXPLICIT", "IDLE_OUT")
 
 LIBRARY_GONE = Failure("library_exit", "its library exited")
@@ -59,8 +61,8 @@ def of_result(result: str, exit_status: int | None, exceeded: str | None) -> Fai
     if result == "RESOURCE_EXHAUSTION":
         return _of_limits(exceeded)
     failure = _RESULTS.get(result, Failure(None, f"its result was {result}"))
-    if by_status and failure.cause == "output_missing":  # so the command's own failure is the likely reason
-        return Failure(failure.cause, f"{failure.evidence} after {by_status.evidence}")
+    if by_status and failure.cause == "output_missing":  # a command that fails seldom writes its outputs
+        return Failure(by_status.cause, f"{by_status.evidence}, and {failure.evidence}")
     return failure
 
 
@@ -78,7 +80,7 @@ def _of_exit_status(status: int) -> Failure:
     if status - 128 in _FATAL_SIGNALS:
         return Failure("signal", f"exit {status}, which is how a shell reports {_signal(status - 128)}")
     # Today's workers log a signal's number as if it were the exit code.
-    doubt = f", or {_signal(status)}" if status in _FATAL_SIGNALS else ""
+    doubt = f", or {_signal(status)}" if status in _LIKELY_SIGNALS else ""
     return Failure("exit_status", f"exit {status}{doubt}")
 
 

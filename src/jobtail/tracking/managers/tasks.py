@@ -125,6 +125,8 @@ class Tasks:
         self._ended.retire(line, True, snapshot.time)
         task = self._open.get(f"{log.id} {end.task_id}") or TrackedTask()
         self._close(log, end.task_id, task)
+        if task.is_library and end.result == "UNKNOWN":
+            return  # TaskVine 7.5 and 7.6 log a library's start so
         code = _exit_code(end)
         self._work.counters.add(
             TASK_EXITS, (self._cluster, snapshot.origin.name, end.result, code or "(none)")
