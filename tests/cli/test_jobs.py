@@ -173,7 +173,7 @@ def test_a_mistake_gets_a_right_example(queue, ask, arguments, words):
 def test_with_the_daemon_down_it_says_how_old_the_data_is(queue, ask):
     assert "not running" not in ask("jobs").output
     queue.store.close()
-    assert "what it knew 1m00s ago" in ask("jobs").stdout
+    assert "what it knew 1m00s ago" in ask("jobs").stderr
     for_programs = ask("jobs", "--json")
     assert ("not running" in for_programs.stderr, len(json_lines(for_programs.stdout))) == (True, 5)
 

@@ -5,10 +5,12 @@ import os
 import pytest
 from structlog.testing import capture_logs
 
-from jobtail.api import resources
+from jobtail.api.why.waiting import latest_reading
 from jobtail.config import load_config
+from jobtail.model.records import License, Share
 from tests.support import CAPTURES, samples
 from tests.support.cluster import ONLY_JOBS, Controller, node_record, sdiag_report
+from tests.support.questions import view_of
 from tests.support.slurm import T0
 
 REAL = CAPTURES / "slurm/24.11.5/cluster"
@@ -22,6 +24,10 @@ def controller(scheduler):
     controller = Controller(scheduler)
     controller.answer(**{query: (REAL / f"{query}.txt").read_text() for query in QUERIES})
     return controller
+
+
+def reading(source, query, kind):
+    return latest_reading(view_of(source.pipeline.store), query, "lab", list[kind])
 
 
 def changes(events):
@@ -103,7 +109,7 @@ async def test_private_usage_leaves_the_users_own_share(controller, stepping):
         await source.step(600)
     assert [line["event"] for line in lines] == ["query_limited"]
     assert "jobtail_fairshare" not in source.metrics()
-    assert [share.factor for share in resources.shares(source.pipeline.store, "lab")] == [0.25]
+    assert [share.factor for share in reading(source, "shares", Share)] == [0.25]
 
 
 async def test_an_old_reading_is_not_shown_while_its_query_fails(controller, stepping):
@@ -116,10 +122,10 @@ async def test_an_old_reading_is_not_shown_while_its_query_fails(controller, ste
     for family in ("licenses", "reservation_nodes", "scheduler_threads", "source_query_off"):
         assert samples(page, f"jobtail_{family}") == []
     assert samples(page, "jobtail_scheduler_jobs_total", action="submitted") == [2]
-    assert resources.licenses(source.pipeline.store, "lab") is None
+    assert reading(source, "licenses", License) is None
     controller.answer(licenses="No licenses configured in Slurm.\n")
     await source.step(600)
-    assert resources.licenses(source.pipeline.store, "lab") == []
+    assert reading(source, "licenses", License) == []
 
 
 @pytest.mark.parametrize(("prefix", "share"), [("", 0.25), ('command_prefix = ["env"]', 0.75)])

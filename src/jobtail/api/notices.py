@@ -63,8 +63,10 @@ def _source_notices(
     state, age = source_state(health, moment), _age(view, data_time(health))
     if state == "down":
         yield f"Source {name} is down. {age} The error: {(health.error or 'not known').rstrip('.')}."
+    elif not health.last_success:  # a long first reading is stored as it goes
+        yield f"Source {name} has not answered in full yet."
     elif state == "late":
-        yield f"Source {name} has not answered{'' if health.last_success else ' yet'}. {age}"
+        yield f"Source {name} has not answered. {age}"
     elif health.files is None:
         yield from _query_notices(view, name, health, topics)
     else:

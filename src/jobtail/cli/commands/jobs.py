@@ -69,7 +69,7 @@ def command(
     if page.more:
         fix = "raise --limit" if limit else "pipe the output, or set --limit,"
         click.echo(f"There are more than these {len(page.rows):,}; {fix} to see them.", err=True)
-    output.print_notices(page.freshness.notices, to_stderr=for_programs)
+    output.print_notices(page.freshness.notices, to_stderr=True)
     for complaint in page.unknown:
         click.echo(f"Error: {printable(complaint)}", err=True)
     sys.exit(1 if page.unknown else 0)

@@ -37,7 +37,7 @@ def command(
     for_programs = output.is_for_programs(as_json, as_csv)
     found = client.ask(ManagersRequest(Filter(cluster=cluster), name=project, with_pace=for_programs))
     rows = found.rows
-    output.print_notices(found.freshness.notices, to_stderr=for_programs)
+    output.print_notices(found.freshness.notices, to_stderr=True)
     if as_json:
         output.print_json(rows)
     elif as_csv:

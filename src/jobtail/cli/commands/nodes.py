@@ -66,7 +66,7 @@ def command(
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     for_programs, found = output.is_for_programs(as_json, as_csv), client.ask(request)
-    output.print_notices([*found.freshness.notices, *found.notices], to_stderr=for_programs)
+    output.print_notices([*found.freshness.notices, *found.notices], to_stderr=True)
     if as_json:
         output.print_json(found.rows)
     elif as_csv:

@@ -32,7 +32,7 @@ def command(by: str, as_json: bool, as_csv: bool, client: Client, **filters: Any
     """
     wanted, for_programs = chosen_filter(filters), output.is_for_programs(as_json, as_csv)
     found = client.ask(ReportRequest(wanted, by=by))
-    output.print_notices(found.freshness.notices, to_stderr=for_programs)
+    output.print_notices(found.freshness.notices, to_stderr=True)
     if as_json:
         output.print_json(found.rows)
     elif as_csv:
