@@ -3,6 +3,8 @@
 import asyncio
 import os
 from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +16,9 @@ from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.scheduler import Runner, assignments
+from jobtail.intake.slurm.privacy import privacy_table
 from jobtail.model.errors import JobtailError
+from jobtail.model.privacy import SlurmPrivacy
 from jobtail.store import Store, StoreReader
 from jobtail.store.schema import FILE_NAME
 from jobtail.threads import SerialExecutor
@@ -36,11 +40,38 @@ async def check_all(config: Config) -> list[Finding]:
         Access(config.web)
     except JobtailError as error:
         findings[0] = Finding("FAIL", "configuration", str(error))
-    if config.listen[0] not in ("127.0.0.1", "::1", "localhost") and not (config.web.users or config.web.tls):
-        findings.append(Finding("note", "listen", "other hosts can read every job's name; see [web]"))
-    for found in await asyncio.gather(*(_check_source(config, source) for source in config.sources)):
+    said: dict[str, SlurmPrivacy] = {}
+    for found in await asyncio.gather(*(_check_source(config, source, said) for source in config.sources)):
         findings += found
-    return findings
+    return [*findings, *_check_access(config, said)]
+
+
+def _check_access(config: Config, said: Mapping[str, SlurmPrivacy]) -> Iterator[Finding]:
+    for source in config.sources:
+        if privacy := said.get(source.origin.name):
+            user = privacy.asked_as
+            if user == "root":  # root checks on behalf of whoever has the store
+                with suppress(OSError, KeyError):
+                    user = config.state_dir.owner()
+            if fault := privacy.why_blind(user, source.origin.scope):
+                yield Finding("FAIL", f'source "{source.origin.name}"', fault)
+    visibility, access = config.visibility(said), config.access
+    operators = ["root", "the daemon's user", *sorted(access.operators)]
+    operators += [f"the group {group}" for group in sorted(access.operator_groups)]
+    operators += ["Slurm's operators"] * bool(said) + ["whoever has a password"] * bool(config.web.users)
+    hidden = " and ".join(sorted(visibility.private & {"nodes", "reservations"}))
+    if visibility.why_own:
+        yield Finding("ok", "access", f"each user sees only their own jobs, because {visibility.why_own}")
+    else:
+        yield Finding("ok", "access", "every user sees every job")
+    if hidden:
+        yield Finding("ok", "access", f"only operators see {hidden}")
+    if visibility.why_own or hidden:
+        yield Finding("ok", "access", f"these operators see everything: {', '.join(operators)}")
+        scrapers = ", ".join(["operators", *sorted(access.scrapers)])
+        yield Finding("ok", "access", f"/metrics answers only these: {scrapers}")
+    if not (config.is_local or visibility.why_own or config.web.users):
+        yield Finding("note", "listen", "other hosts can read every job's name; see [access] and [web]")
 
 
 def _check_state(state_dir: Path) -> Finding:
@@ -55,7 +86,9 @@ def _check_state(state_dir: Path) -> Finding:
     return Finding("ok", "state_dir", str(state_dir))
 
 
-async def _check_source(config: Config, settings: SourceSettings) -> list[Finding]:
+async def _check_source(
+    config: Config, settings: SourceSettings, said: dict[str, SlurmPrivacy]
+) -> list[Finding]:
     subject = f'source "{settings.origin.name}"'
     kinds: Counter[str] = Counter()
     problems: list[str] = []
@@ -77,6 +110,7 @@ async def _check_source(config: Config, settings: SourceSettings) -> list[Findin
         return [Finding("FAIL", subject, str(main.error))]
     await asyncio.gather(*map(_try_once, others))
     await gate.call(Pipeline.commit)
+    said |= await gate.call(lambda pipeline: dict(privacy_table(pipeline.tracker).live))
     lacks = [f"{runner.error}; {runner.collector.without_it}" for runner in others if runner.error]
     cautions = [runner.collector.caution for runner in (main, *others) if runner.collector.caution]
     notes = [Finding("note", subject, text) for text in (*cautions, *problems[:_PROBLEMS_SHOWN], *lacks)]

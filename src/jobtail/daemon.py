@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import sys
 import threading
 import time
@@ -17,12 +18,15 @@ from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.publisher import Listener, Publisher
 from jobtail.intake.scheduler import Scheduler
+from jobtail.locations import SITE_SOCKET
 from jobtail.metrics.compression import HeadCompressor
 from jobtail.metrics.self_metrics import SelfMetrics
 from jobtail.model.errors import ConfigError
+from jobtail.model.privacy import SlurmPrivacy
 from jobtail.notify.notifier import Notifier
 from jobtail.threads import SerialExecutor, Tasks
-from jobtail.web import Access, Readouts, Server, Site
+from jobtail.web import Access, Callers, Readouts, Server, Site
+from jobtail.web.server import is_listened_on
 
 _HOUSEKEEPING_SECONDS = 10
 _STUCK_SECONDS = 120
@@ -37,6 +41,9 @@ class Daemon:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.url = ""
+        self._socket: str | None = None
+        self._privacy: Mapping[str, SlurmPrivacy] = {}
+        self._callers = Callers(config, Access(config.web), config.visibility({}))
         self._self_metrics = SelfMetrics()
         self._tracked_metrics, self._compressor = b"", HeadCompressor()
         self._write_error: str | None = None  # set while a write fails and intake is paused
@@ -54,8 +61,14 @@ class Daemon:
             raise
         gc.freeze()
         sources = len(self.config.sources)
-        log.info("started", url=self.url, state_dir=str(self.config.state_dir), sources=sources)
-        systemd.notify(f"READY=1\nSTATUS=Serving {self.url}")
+        log.info(
+            "started",
+            url=self.url,
+            socket=self._socket,
+            state_dir=str(self.config.state_dir),
+            sources=sources,
+        )
+        systemd.notify(f"READY=1\nSTATUS=Serving {self.url or self._socket or 'nobody'}")
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -66,7 +79,8 @@ class Daemon:
 
     async def _start(self) -> None:
         """Each part is closed before those that it was built on."""
-        config, closing, access = self.config, self._closing, Access(self.config.web)
+        config, closing = self.config, self._closing
+        closing.callback(self._callers.close)
         thread = SerialExecutor("tracking")
         closing.callback(thread.shutdown)
         self._publisher = await Gate.open(thread, Publisher, config, self._listener(), self._stopping)
@@ -84,27 +98,40 @@ class Daemon:
         # Side by side, so that a slow collector cannot use up the time in which a hung notifier is ended.
         closing.push_async_callback(lambda: asyncio.gather(self._notifier.close(), self._scheduler.close()))
 
-        readouts = Readouts(self.metrics, None, self._why_unhealthy, self._why_unready, self._gzipped_metrics)
-        self._site = Site(readouts, access, config.state_dir)
-        server = Server(self._site)
-        closing.push_async_callback(server.stop)
-        self.url = await server.start(*config.listen)
-
+        await self._serve(config)
         await self._apply(config)
         tasks = Tasks(self._crashed)
         closing.push_async_callback(tasks.cancel_all)
         tasks.start("housekeeping", self._keep_house())
+
+    async def _serve(self, config: Config) -> None:
+        readouts = Readouts(self.metrics, self._gzipped_metrics, self._why_unhealthy, self._why_unready)
+        server = Server(Site(readouts, self._callers, config.state_dir))
+        self._closing.push_async_callback(server.stop)
+        await server.start()
+        if config.listen:
+            self.url = await server.listen(*config.listen)
+        # The usual socket is for the site's daemon, and any other does without it.
+        path = config.socket
+        if path and (path != SITE_SOCKET or (os.access(path.parent, os.W_OK) and not is_listened_on(path))):
+            await server.listen_on_socket(path)
+            self._socket = str(path)
 
     def _listener(self) -> Listener:
         on_loop = asyncio.get_running_loop().call_soon_threadsafe
         return Listener(
             on_metrics=lambda page: on_loop(self._take_metrics, page),
             on_events=lambda: on_loop(self._notifier.wake),
+            on_privacy=lambda said: on_loop(self._take_privacy, said),
             on_write=lambda error: on_loop(self._take_write_error, error),
         )
 
     def _take_metrics(self, page: bytes) -> None:
         self._tracked_metrics = page
+
+    def _take_privacy(self, said: Mapping[str, SlurmPrivacy]) -> None:
+        self._privacy = said
+        self._callers.config, self._callers.visibility = self.config, self.config.visibility(said)
 
     def _take_write_error(self, error: str | None) -> None:
         self._write_error = error
@@ -131,6 +158,7 @@ class Daemon:
     async def _apply(self, config: Config) -> None:
         await self._notifier.apply(config.notify)  # first, as it may refuse, and must miss no event
         self.config = config
+        self._take_privacy(self._privacy)
         await self._scheduler.apply(config.sources, config.stall)
         await self._publisher.call(Publisher.set_metrics, config.metrics)
 
@@ -141,9 +169,9 @@ class Daemon:
             try:
                 config = await asyncio.to_thread(load)
                 _refuse_what_needs_a_restart(self.config, config)
-                access = Access(config.web, self._site.access)
+                access = Access(config.web, self._callers.access)
                 await self._apply(config)
-                self._site.access = access
+                self._callers.access = access
             except ConfigError as error:
                 self._self_metrics.config_loaded.set(0)
                 log.error("reload_refused", error=str(error), effect="the old configuration stays in force")
@@ -199,6 +227,7 @@ def _save_rows(pipeline: Pipeline, rows: Mapping[tuple[str, str], Raw | None]) -
 def _refuse_what_needs_a_restart(old: Config, new: Config) -> None:
     for key, has_changed in (
         ("listen", old.listen != new.listen),
+        ("socket", old.socket != new.socket),
         ("state_dir", old.state_dir != new.state_dir),
         ("web.tls_server_config", bool(old.web.tls) != bool(new.web.tls)),
     ):

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 
 SYSTEM_CONFIG = Path("/etc/jobtail/config.toml")
+SITE_SOCKET = Path("/run/jobtail/jobtail.sock")
 
 
 def user_config() -> Path:

@@ -242,7 +242,7 @@ class View:
 
 def _restrictions(viewer: Viewer) -> dict[str, str]:
     """For each table that questions may read, the rows that the viewer sees. Empty if they see them all."""
-    if viewer == Viewer.operator(viewer.user):
+    if viewer.sees_everything:
         return {}
     if viewer.sees_all_jobs:
         jobs, body = "1", "body"

@@ -17,9 +17,13 @@ _NARROWEST = 8
 _COMFORTABLE = 20  # a spare column goes before another is cut to less than this
 
 
-def is_for_programs(as_json: bool, as_csv: bool) -> bool:
+def check_format(as_json: bool, as_csv: bool) -> None:
     if as_json and as_csv:
         raise click.UsageError("use --json or --csv, not both")
+
+
+def is_for_programs(as_json: bool, as_csv: bool) -> bool:
+    check_format(as_json, as_csv)
     return as_json or as_csv
 
 

@@ -22,10 +22,11 @@ from jobtail.config.table import Table, keys_of
 from jobtail.config.types import Example, Name, Names, one_of
 from jobtail.model.errors import ConfigError
 from jobtail.model.policy import MetricSettings, Origin, Scope, StallLimits
+from jobtail.model.privacy import AccessSettings
 
 S = TypeVar("S", bound=Struct)
 
-_TOP_KEYS, _RETENTION_KEYS = ("listen", "state_dir"), ("max_age", "max_size")
+_TOP_KEYS, _RETENTION_KEYS = ("listen", "socket", "state_dir"), ("max_age", "max_size")
 
 
 class _Naming(Struct):
@@ -90,6 +91,7 @@ def every_key() -> dict[str, list[str]]:
         "metrics": keys_of(MetricSettings),
         "retention": list(_RETENTION_KEYS),
         "notify": keys_of(NotifyRule),
+        "access": keys_of(AccessSettings),
         "web": ["basic_auth_users", "tls_server_config"],
         "web.tls_server_config": keys_of(TlsSettings),
     }
@@ -109,6 +111,7 @@ def _config(top: Table) -> Config:
         sources=tuple(_source(table) for table in top.tables("source")),
         stall=_whole(top.table("stall"), StallLimits),
         metrics=_whole(top.table("metrics"), MetricSettings),
+        access=_whole(top.table("access"), AccessSettings),
         web=_web(top.table("web")),
         notify=tuple(_rule(table, number) for number, table in enumerate(top.tables("notify"), 1)),
     )

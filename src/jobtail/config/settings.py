@@ -1,5 +1,6 @@
 """The settings. Each field is a key of the configuration file, and docs/configuration.md describes it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias, TypeVar
 
@@ -8,9 +9,10 @@ from msgspec import Struct, field
 from jobtail.config import readers, types
 from jobtail.config.notify_rule import NotifyRule
 from jobtail.config.types import NOT_A_KEY, Duration, Example, FilePath, FromFolder, Size
-from jobtail.locations import default_state_dir
+from jobtail.locations import SITE_SOCKET, default_state_dir
 from jobtail.model.limits import MIB
 from jobtail.model.policy import MetricSettings, Origin, StallLimits
+from jobtail.model.privacy import AccessSettings, SlurmPrivacy, Visibility
 from jobtail.model.times import DAY
 
 S = TypeVar("S", bound=Struct)
@@ -104,12 +106,28 @@ class WebSettings(Struct, frozen=True):
 
 
 class Config(Struct, frozen=True):
-    listen: Annotated[tuple[str, int], readers.parse_listen] = ("127.0.0.1", 19341)
+    listen: Annotated[tuple[str, int], readers.parse_listen] | None = ("127.0.0.1", 19341)
     state_dir: FilePath = field(default_factory=default_state_dir)
     sources: tuple[SourceSettings, ...] = ()
     stall: StallLimits = StallLimits()
     metrics: MetricSettings = MetricSettings()
     web: WebSettings = WebSettings()
     notify: tuple[NotifyRule, ...] = ()
+    access: AccessSettings = AccessSettings()
+    socket: FilePath | None = SITE_SOCKET
     max_age: Duration = 90 * DAY
     max_size: Size = 1024 * MIB
+
+    @property
+    def is_local(self) -> bool:
+        """Whether only this machine can reach the daemon."""
+        return not self.listen or self.listen[0] in ("localhost", "::1") or self.listen[0].startswith("127.")
+
+    def visibility(self, said: Mapping[str, SlurmPrivacy]) -> Visibility:
+        """`said` is what each Slurm source has answered, by its name."""
+        slurm = [said.get(one.origin.name) for one in self.sources if isinstance(one, SlurmSettings)]
+        reads_own_data = any(
+            isinstance(one, FileSettings) or (isinstance(one, ManagerSettings) and one.manager)
+            for one in self.sources
+        )
+        return Visibility(self.access, slurm, self.is_local and reads_own_data)

@@ -22,7 +22,7 @@ _SOURCES = ("job-page", "queue", "accounting", "work-queue", "profiles")
 
 def demo_config(folder: Path, listen: tuple[str, int] | None) -> Config:
     sources = tuple(FileSettings(Origin(name, "demo"), str(folder / f"{name}.txt")) for name in _SOURCES)
-    return Config(listen=listen or Config().listen, state_dir=folder / "state", sources=sources)
+    return Config(listen=listen or Config().listen, state_dir=folder / "state", sources=sources, socket=None)
 
 
 def _bundled(name: str) -> str:

@@ -5,7 +5,7 @@ The event loop never reads the publisher's state. It is handed immutable values 
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import structlog
@@ -20,12 +20,13 @@ from jobtail.metrics import MetricsPage
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
 from jobtail.model.policy import MetricSettings
+from jobtail.model.privacy import PRIVACY_SPACE, SlurmPrivacy
 from jobtail.model.times import HOUR
 from jobtail.store import Store
 
 _RENDER_GAP = 1.0  # between pages, in the middle of a long poll or file
 _RETRY_SECONDS = 1.0
-_SPACES_WITHOUT_GAUGES = ("source", "file/", "outbox")  # a change to these alone spares a whole new page
+_SPACES_WITHOUT_GAUGES = ("source", "file/", "outbox", PRIVACY_SPACE)  # these alone need no whole new page
 log = structlog.get_logger()
 
 
@@ -34,6 +35,7 @@ class Listener(Struct, frozen=True):
 
     on_metrics: Callable[[bytes], object]
     on_events: Callable[[], object]
+    on_privacy: Callable[[Mapping[str, SlurmPrivacy]], object]  # by source
     on_write: Callable[[str | None], object]  # the error of each failed write, then None when one succeeds
 
 
@@ -61,6 +63,8 @@ class Publisher:
         self._pruner = Pruner(self.pipeline)
         sources = self.pipeline.tracker.health.table.live
         self._log: EventLog = EventLog({name for name, health in sources.items() if health.last_data})
+        self._privacy = self.pipeline.tracker.work.table(PRIVACY_SPACE, SlurmPrivacy)
+        listener.on_privacy(dict(self._privacy.live))
         self._render()
 
     def set_metrics(self, settings: MetricSettings) -> None:
@@ -89,6 +93,8 @@ class Publisher:
         if ends_collection or time.monotonic() - self._rendered_at > _RENDER_GAP:
             self._render()
         self._log.committed(changes, ends_collection)
+        if any(row[0] == PRIVACY_SPACE for row in (*changes.rows, *changes.deleted)):
+            self._listener.on_privacy(dict(self._privacy.live))
         if changes.events:
             self._listener.on_events()
 

@@ -11,6 +11,7 @@ from jobtail.intake.slurm.accounting import AccountingCollector
 from jobtail.intake.slurm.history import HistoryCollector
 from jobtail.intake.slurm.licenses import LicenseCollector
 from jobtail.intake.slurm.nodes import NodeCollector
+from jobtail.intake.slurm.privacy import PrivacyCollector
 from jobtail.intake.slurm.progress import ProgressCollector
 from jobtail.intake.slurm.queue import QueueCollector
 from jobtail.intake.slurm.reservations import ReservationCollector
@@ -29,6 +30,7 @@ COLLECTORS: list[type[Collector[Any]]] = [
     ShareCollector,
     LicenseCollector,
     ReservationCollector,
+    PrivacyCollector,
 ]
 
 

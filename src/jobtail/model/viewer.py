@@ -13,10 +13,15 @@ class Viewer(Struct, frozen=True):
     accounts: tuple[str, ...] = ()  # those that they coordinate, whose jobs they see
     sees_nodes: bool = False
     sees_reservations: bool = False
+    is_operator: bool = False
 
     @classmethod
     def operator(cls, user: str | None = None) -> Self:
-        return cls(user, sees_all_jobs=True, sees_nodes=True, sees_reservations=True)
+        return cls(user, sees_all_jobs=True, sees_nodes=True, sees_reservations=True, is_operator=True)
+
+    @property
+    def sees_everything(self) -> bool:
+        return self.sees_all_jobs and self.sees_nodes and self.sees_reservations
 
     def sees(self, owner: str | None, account: str | None = None) -> bool:
         """Whether they see a job, a manager or a share that has this owner and account."""

@@ -1,4 +1,4 @@
-"""TLS and basic auth. On a login node, every user can reach loopback."""
+"""TLS and basic auth."""
 
 import asyncio
 import base64
@@ -39,6 +39,7 @@ class Access:
     def __init__(self, settings: WebSettings, former: "Access | None" = None) -> None:
         self.tls = _context(settings)
         self._users = {name.encode(): hashed.encode() for name, hashed in settings.users}
+        self.has_passwords = bool(self._users)
         # Credentials are remembered only by a keyed digest.
         self._key: bytes = former._key if former else secrets.token_bytes(32)
         self._accepted: dict[bytes, bytes] = {}  # with the user's name
@@ -51,8 +52,6 @@ class Access:
 
     async def allows(self, authorization: str, lane: SerialExecutor) -> bool:
         """`lane` is the thread that checks hashes, so that bcrypt never runs on the event loop."""
-        if not self._users:
-            return True
         if not authorization:
             return False
         token = hmac.digest(self._key, authorization.encode(errors="surrogateescape"), "sha256")

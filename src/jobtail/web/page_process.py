@@ -1,4 +1,4 @@
-"""A child process that makes pages.
+"""Child processes that make pages and answer questions.
 
 A page may take seconds and much memory. On a thread, it would share the interpreter with scrapes and with
 tracking, and slow both. So a child makes it, which starts with the first request and ends when nobody has
@@ -10,8 +10,10 @@ import asyncio
 import struct
 import sys
 import time
+from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import structlog
 from msgspec import Struct, msgpack
@@ -34,6 +36,8 @@ class PageRequest(Struct):
     pairs: list[tuple[str, str]]
     subject: str = ""  # the id or name in the path
     csv_file: str | None = None  # a download is written here, so that the daemon need not hold it
+    body: bytes = b""  # a question's request
+    zone: str | None = None  # the $TZ of whoever asks it
 
 
 class PageResponse(Struct):
@@ -52,28 +56,49 @@ def framed(message: PageRequest | PageResponse) -> bytes:
     return LENGTH.pack(len(data)) + data
 
 
-class PageProcess:
+class PagePool:
+    """A caller has one request in hand at a time, so however many they send, others find a child free."""
+
+    def __init__(self, state_dir: Path, size: int) -> None:
+        self._processes = [_PageProcess(state_dir) for _ in range(size)]
+        self._exchanges: dict[_PageProcess, asyncio.Task[PageResponse]] = {}
+        self._free = asyncio.Semaphore(size)
+        self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+    async def ask(self, caller: Hashable, request: PageRequest) -> PageResponse:
+        """A client that gives up leaves the line. If its turn has come, the child's answer is still read."""
+        turn = self._turns.setdefault(caller, asyncio.Lock())
+        await turn.acquire()
+        try:
+            await self._free.acquire()
+        except asyncio.CancelledError:
+            turn.release()
+            raise
+        # The first that is free, so that the others start only under load.
+        process = next(one for one in self._processes if one not in self._exchanges)
+
+        def release(_: object) -> None:
+            del self._exchanges[process]
+            self._free.release()
+            turn.release()
+
+        exchange = self._exchanges[process] = asyncio.create_task(process.ask(request))
+        exchange.add_done_callback(release)
+        return await asyncio.shield(exchange)
+
+    async def close(self) -> None:
+        for exchange in self._exchanges.values():
+            exchange.cancel()
+        await asyncio.gather(*(process.close() for process in self._processes))
+
+
+class _PageProcess:
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
         self._child: asyncio.subprocess.Process | None = None
-        self._turn = asyncio.Lock()
-        self._exchange: asyncio.Task[PageResponse] | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
-        self._stuck_until = 0.0
-
-    @property
-    def is_stuck(self) -> bool:
-        """A child hung within the last minute, and none has answered since."""
-        return time.monotonic() < self._stuck_until
 
     async def ask(self, request: PageRequest) -> PageResponse:
-        """A client that gives up leaves the line. If its turn has come, the child's answer is still read."""
-        await self._turn.acquire()
-        self._exchange = asyncio.create_task(self._ask(request))
-        self._exchange.add_done_callback(lambda _: self._turn.release())
-        return await asyncio.shield(self._exchange)
-
-    async def _ask(self, request: PageRequest) -> PageResponse:
         if self._idle_timer:
             self._idle_timer.cancel()
         try:
@@ -95,12 +120,10 @@ class PageProcess:
             while used != (used := _cpu_time(child.pid)):
                 await asyncio.wait([reading], timeout=_STUCK_SECONDS)
                 if reading.done():
-                    self._stuck_until = 0
                     return reading.result()
         finally:
             reading.cancel()
         log.warning("page_process_replaced", pid=child.pid, cause=f"it did no work for {_STUCK_SECONDS} s")
-        self._stuck_until = time.monotonic() + MINUTE
         self._stop()
         return None
 
@@ -123,8 +146,6 @@ class PageProcess:
         self._child = None
 
     async def close(self) -> None:
-        if self._exchange:
-            self._exchange.cancel()
         if self._idle_timer:
             self._idle_timer.cancel()
         if child := self._child:

@@ -1,28 +1,23 @@
 """What each address answers."""
 
+import asyncio
 import re
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import closing
+from collections.abc import Callable, Hashable
 from functools import partial
 from pathlib import Path
 
 import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from msgspec import Struct, json
+from msgspec import Struct
 
-from jobtail.api.client import StoreClient
-from jobtail.api.events import EventList, EventsRequest
-from jobtail.model.errors import RequestError, StoreError
-from jobtail.model.filter import EVENT_FILTERS, Filter, read_filter
-from jobtail.model.limits import EVENTS_PER_PAGE
-from jobtail.model.times import iso
-from jobtail.model.viewer import Viewer
-from jobtail.threads import SerialExecutor
-from jobtail.web.access import Access
-from jobtail.web.page_process import PageProcess, PageRequest, PageResponse
+from jobtail.api.remote import ASK_PATH, ZONE_HEADER
+from jobtail.model.errors import StoreError
+from jobtail.model.limits import MIB
+from jobtail.web.callers import Caller, Callers
+from jobtail.web.page_process import PagePool, PageRequest, PageResponse
 
 # Each names a page in pages/content.py, or a JSON route in pages/data.py.
 _PAGES = {
@@ -35,8 +30,9 @@ _PAGES = {
     "/profiles": "profiles",
     "/profile/{subject}": "profile",
     "/events": "events",
+    "/api/v1/events": "api_events",
 }
-# These read many rows. They have a process of their own, so that the others do not wait for them.
+# These read many rows. They have processes of their own, so that the others do not wait for them.
 _LARGE = {"/nodes": "nodes", "/report": "report", "/api/v1/jobs": "api_jobs", "/api/v1/nodes": "api_nodes"}
 _DOWNLOADS = ("jobs", "nodes", "report")
 _OPEN_ROUTES = ("/healthz", "/readyz")
@@ -50,6 +46,12 @@ _HEADERS = {
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _WANTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))")
 _COMPLAINT_SECONDS = 60
+_REQUESTS_PER_SECOND = 100  # for one caller, after a second's worth at once
+_METRICS_REFUSAL = (
+    "The metrics cover every user, and {who} may not see all of that. In jobtail's configuration, add a "
+    "local scraper's user to `scrapers` under [access], give a scraper on another host a password under "
+    '[web.basic_auth_users], or open everything with `visible = "all"` under [access].'
+)
 log = structlog.get_logger()
 
 
@@ -57,29 +59,28 @@ class Readouts(Struct):
     """What the daemon lets the site see."""
 
     metrics: Callable[[], bytes]
-    status: Callable[[], Awaitable[object]] | None  # accepted for compatibility: the pages read the store
+    gzipped_metrics: Callable[[], bytes]
     why_unhealthy: Callable[[], str | None]
     why_unready: Callable[[], str | None]
-    gzipped_metrics: Callable[[], bytes] | None = None
 
 
 class Site:
-    def __init__(self, readouts: Readouts, access: Access, state_dir: Path) -> None:
-        self.access = access
-        self._readouts, self._state_dir = readouts, state_dir
-        self._reading, self._hashing = SerialExecutor("web reads"), SerialExecutor("web auth")
-        self._for_pages, self._for_large = PageProcess(state_dir), PageProcess(state_dir)
-        self._quiet_until = 0.0
+    def __init__(self, readouts: Readouts, callers: Callers, state_dir: Path) -> None:
+        self.callers, self._readouts = callers, readouts
+        self._for_pages, self._for_large = PagePool(state_dir, 2), PagePool(state_dir, 2)
+        self._for_questions = PagePool(state_dir, 3)
+        self._quiet_until: dict[str, float] = {}
+        self._paced_until: dict[Hashable, float] = {}
 
     def application(self) -> web.Application:
-        app = web.Application(middlewares=[self._guard], client_max_size=1024)
+        app = web.Application(middlewares=[self._guard], client_max_size=MIB)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/healthz", self._probe(self._readouts.why_unhealthy))
         app.router.add_get("/readyz", self._probe(self._readouts.why_unready))
-        app.router.add_get("/api/v1/events", self._events)
-        for routes, process in ((_PAGES, self._for_pages), (_LARGE, self._for_large)):
+        app.router.add_post(ASK_PATH + "{subject}", self._ask)
+        for routes, pool in ((_PAGES, self._for_pages), (_LARGE, self._for_large)):
             for route, page in routes.items():
-                app.router.add_get(route, partial(self._page, process, page))
+                app.router.add_get(route, partial(self._page, pool, page))
         for page in _DOWNLOADS:
             app.router.add_get(f"/{page}.csv", partial(self._download, page))
         app.router.add_static("/static", Path(__file__).with_name("static"))
@@ -87,16 +88,16 @@ class Site:
         return app
 
     async def _close(self, _: web.Application) -> None:
-        self._reading.shutdown()
-        self._hashing.shutdown()
-        await self._for_pages.close()
-        await self._for_large.close()
+        await asyncio.gather(self._for_pages.close(), self._for_large.close(), self._for_questions.close())
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        credentials = request.headers.get("Authorization", "")
-        if request.path not in _OPEN_ROUTES and not await self.access.allows(credentials, self._hashing):
-            raise web.HTTPUnauthorized(headers={"WWW-Authenticate": 'Basic realm="jobtail", charset="UTF-8"'})
+        if request.path not in _OPEN_ROUTES:
+            if request.method == "POST" and "Origin" in request.headers:  # no page of jobtail's posts
+                raise web.HTTPForbidden(text="a web page may not ask in its visitor's name\n")
+            request["caller"] = await self.callers.identify(request)
+            if not caller_of(request).viewer.is_operator:
+                await self._pace(caller_of(request))
         try:
             response = await handler(request)
         except StoreError as error:
@@ -106,18 +107,39 @@ class Site:
         response.headers["Cache-Control"] = "no-cache" if request.path.startswith("/static/") else "no-store"
         return response
 
+    async def _pace(self, caller: Caller) -> None:
+        """Even a quick request takes the interpreter from tracking, so one caller gets only so many."""
+        now = time.monotonic()
+        if caller.key not in self._paced_until:
+            self._paced_until = {key: until for key, until in self._paced_until.items() if until > now}
+        while (wait := self._paced_until.get(caller.key, now) - now - 1) > 0:
+            await asyncio.sleep(max(wait, 0.25))
+            now = time.monotonic()
+        self._paced_until[caller.key] = (
+            max(now, self._paced_until.get(caller.key, 0)) + 1 / _REQUESTS_PER_SECOND
+        )
+
     def _complain(self, what: str, request: web.Request, error: str) -> None:
-        if time.monotonic() >= self._quiet_until:  # a client that keeps asking must not fill the log
-            self._quiet_until = time.monotonic() + _COMPLAINT_SECONDS
+        if time.monotonic() >= self._quiet_until.get(what, 0):  # or a client could fill the log
+            self._quiet_until[what] = time.monotonic() + _COMPLAINT_SECONDS
             log.error(what, route=request.path, error=error)
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        headers, gzipped = (
-            {"Content-Type": _METRICS_TYPE, "Vary": "Accept-Encoding"},
-            self._readouts.gzipped_metrics,
-        )
-        if gzipped and _WANTS_GZIP.search(request.headers.get("Accept-Encoding", "")):
-            return web.Response(body=gzipped(), headers={**headers, "Content-Encoding": "gzip"})
+        """The page is whole or refused, as a thinned one would silence alerts."""
+        viewer = caller_of(request).viewer
+        if not (viewer.sees_everything or viewer.user in self.callers.visibility.settings.scrapers):
+            who = (
+                f"user {viewer.user}"
+                if viewer.user
+                else f"an unknown client at {request.remote or 'the socket'}"
+            )
+            self._complain("metrics_refused", request, _METRICS_REFUSAL.format(who=who))
+            return web.Response(status=403, text=_METRICS_REFUSAL.format(who=who) + "\n")
+        headers = {"Content-Type": _METRICS_TYPE, "Vary": "Accept-Encoding"}
+        if _WANTS_GZIP.search(request.headers.get("Accept-Encoding", "")):
+            return web.Response(
+                body=self._readouts.gzipped_metrics(), headers={**headers, "Content-Encoding": "gzip"}
+            )
         return web.Response(body=self._readouts.metrics(), headers=headers)
 
     @staticmethod
@@ -128,14 +150,19 @@ class Site:
 
         return answer
 
-    async def _page(self, process: PageProcess, page: str, request: web.Request) -> web.Response:
-        return self._respond(request, await process.ask(_page_request(page, request)))
+    async def _page(self, pool: PagePool, page: str, request: web.Request) -> web.Response:
+        return self._respond(request, await pool.ask(caller_of(request).key, _page_request(page, request)))
+
+    async def _ask(self, request: web.Request) -> web.Response:
+        question = _page_request("ask", request)
+        question.body, question.zone = await request.read(), _clean(request.headers.get(ZONE_HEADER, ""))
+        return self._respond(request, await self._for_questions.ask(caller_of(request).key, question))
 
     async def _download(self, page: str, request: web.Request) -> web.Response:
         page_request = _page_request(page, request)
         with tempfile.NamedTemporaryFile(prefix="jobtail-") as file:
             page_request.csv_file = file.name
-            answer = await self._for_large.ask(page_request)
+            answer = await self._for_large.ask(caller_of(request).key, page_request)
             if answer.status != 200:
                 return self._respond(request, answer)
             rows = open(file.name, "rb")  # noqa: SIM115 (aiohttp closes it once it is sent)
@@ -152,58 +179,17 @@ class Site:
             status=answer.status, body=answer.body, content_type=answer.content_type, charset=charset
         )
 
-    async def _events(self, request: web.Request) -> web.Response:
-        try:
-            wanted, after = _filter(request), _number(request, "after") or 0
-            limit = _number(request, "limit")
-            if limit is not None and not 1 <= limit <= EVENTS_PER_PAGE:
-                raise ValueError(f"limit must be from 1 to {EVENTS_PER_PAGE}")
-        except ValueError as error:
-            return web.json_response({"error": str(error)}, status=400)
 
-        events = EventsRequest(wanted, after=after, limit=limit or 100, by_job=True)
-
-        def read() -> bytes:
-            with closing(StoreClient.open(self._state_dir, _viewer(request))) as client:
-                return json.encode(_events_reply(events, client.ask(events)))
-
-        try:
-            return web.Response(body=await self._reading.run(read), content_type="application/json")
-        except RequestError:  # on this route, a cluster that is not known yet just has no events
-            return web.json_response({"events": [], "next_after": after, "more": False})
-
-
-def _viewer(_: web.Request) -> Viewer:
-    """Whoever gets past the guard sees everything."""
-    return Viewer.operator()
-
-
-def _events_reply(request: EventsRequest, page: EventList) -> dict[str, object]:
-    reached = page.events[-1]["id"] if page.events else request.after
-    reply = {
-        "events": page.events,
-        "next_after": reached,
-        "more": page.more,
-        "notices": page.freshness.notices,
-    }
-    if request.wanted.jobs:  # an id can name several jobs, so say which events are whose
-        reply["jobs"] = [
-            {
-                "cluster": history.cluster,
-                "job_id": history.job_id,
-                "submit_time": iso(history.incarnation) if history.incarnation else None,
-                "event_ids": [event["id"] for event in history.events],
-            }
-            for history in page.histories
-        ]
-    return reply
+def caller_of(request: web.Request) -> Caller:
+    caller: Caller = request["caller"]
+    return caller
 
 
 def _page_request(page: str, request: web.Request) -> PageRequest:
     pairs = [(_clean(name), _clean(text)) for name, text in request.query.items()]
     return PageRequest(
         page,
-        _viewer(request),
+        caller_of(request).viewer,
         _clean(request.rel_url.raw_path),
         pairs,
         _clean(request.match_info.get("subject", "")),
@@ -213,16 +199,3 @@ def _page_request(page: str, request: web.Request) -> PageRequest:
 def _clean(text: str) -> str:
     """An address may hold bytes that are not UTF-8."""
     return text.encode(errors="replace").decode()
-
-
-def _filter(request: web.Request) -> Filter:
-    """This route has always passed over parameters that it does not know."""
-    pairs = [(name, text) for name, text in request.query.items() if name in EVENT_FILTERS]
-    return read_filter(pairs, time.time(), EVENT_FILTERS)
-
-
-def _number(request: web.Request, key: str) -> int | None:
-    text = request.query.get(key, "").strip()
-    if text and not (text.isdecimal() and len(text) < 19):
-        raise ValueError(f"{key} must be a whole number")
-    return int(text) if text else None

@@ -1,15 +1,19 @@
-"""The listening socket, on which idle clients cannot crowd out a scrape."""
+"""The port and the Unix socket, on which one user's connections cannot crowd out another's."""
 
 import asyncio
 import os
 import resource
 import socket
+from collections import Counter
+from collections.abc import Hashable
 from contextlib import suppress
+from pathlib import Path
 
 from aiohttp import web
 
 from jobtail.model.errors import JobtailError
 from jobtail.model.limits import HTTP_CONNECTIONS, HTTP_LINE_BYTES
+from jobtail.web.peers import peer_uid
 from jobtail.web.routes import Site
 
 _HANDSHAKE_SECONDS = 5
@@ -29,21 +33,26 @@ class Server:
             max_line_size=HTTP_LINE_BYTES,
             max_field_size=HTTP_LINE_BYTES,
         )
-        self._listener: asyncio.Server | None = None
+        self._listeners: list[asyncio.Server] = []
+        self._socket: Path | None = None
+        self._owners: dict[asyncio.Transport, Hashable] = {}
 
-    async def start(self, host: str, port: int) -> str:
-        """Gives the address to visit."""
+    async def start(self) -> None:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):
             resource.setrlimit(
                 resource.RLIMIT_NOFILE, (min(most, _OPEN_FILES) if most > 0 else _OPEN_FILES, most)
             )
         await self._runner.setup()
-        tls = self._site.access.tls
+
+    async def listen(self, host: str, port: int) -> str:
+        """Gives the address to visit."""
+        callers = self._site.callers
+        tls = callers.access.tls
         if tls:  # a reload may bring a new certificate
-            tls.sni_callback = lambda connection, _, __: setattr(connection, "context", self._site.access.tls)
+            tls.sni_callback = lambda connection, _, __: setattr(connection, "context", callers.access.tls)
         try:
-            self._listener = await asyncio.get_running_loop().create_server(
+            listener = await asyncio.get_running_loop().create_server(
                 self._accept,
                 host or None,
                 port,
@@ -55,18 +64,53 @@ class Server:
             raise JobtailError(
                 f"cannot listen on {host}:{port}: {cause}. Choose another address with --listen or `listen`."
             ) from None
-        host, port = self._listener.sockets[0].getsockname()[:2]
+        self._listeners.append(listener)
+        host, port = listener.sockets[0].getsockname()[:2]
         return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/"
 
+    async def listen_on_socket(self, path: Path) -> None:
+        """Anyone may connect: the kernel says who did."""
+        if is_listened_on(path):
+            raise JobtailError(f"another daemon listens on {path}. Stop it, or set `socket` to another path.")
+        try:
+            # This replaces the socket of a daemon that was killed, and no other kind of file.
+            self._listeners.append(await asyncio.get_running_loop().create_unix_server(self._accept, path))
+            self._socket = path
+            path.chmod(0o666)
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise JobtailError(f"cannot listen on {path}: {cause}. Set `socket` to another path.") from None
+
     def _accept(self) -> asyncio.BaseProtocol:
+        """At the limit, whoever has the most connections loses their oldest."""
         assert self._runner.server is not None
-        connections = [handler for handler in self._runner.server.connections if handler.transport]
-        for oldest in connections[: max(0, len(connections) - HTTP_CONNECTIONS + 1)]:
-            if oldest.transport:
-                oldest.transport.abort()
+        held = [handler.transport for handler in self._runner.server.connections if handler.transport]
+        if len(held) >= HTTP_CONNECTIONS:
+            self._owners = {one: self._owners.get(one) or _owner(one) for one in held if not one.is_closing()}
+            while len(self._owners) >= HTTP_CONNECTIONS:
+                ((most, _),) = Counter(self._owners.values()).most_common(1)
+                oldest = next(one for one, owner in self._owners.items() if owner == most)
+                del self._owners[oldest]
+                oldest.abort()
         return self._runner.server()
 
     async def stop(self) -> None:
-        if self._listener:
-            self._listener.close()
+        if self._socket:
+            with suppress(OSError):
+                self._socket.unlink()
+        for listener in self._listeners:
+            listener.close()
         await self._runner.cleanup()
+
+
+def is_listened_on(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+        probe.settimeout(1)
+        probe.connect(str(path))
+        return True
+    return False
+
+
+def _owner(transport: asyncio.Transport) -> Hashable:
+    address = transport.get_extra_info("peername")
+    return peer_uid(transport), address[0] if isinstance(address, tuple) else None

@@ -65,7 +65,8 @@ def command(
         request = NodesRequest(wanted, states=read_states(states), flags=flags)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    for_programs, found = output.is_for_programs(as_json, as_csv), client.ask(request)
+    output.check_format(as_json, as_csv)
+    found = client.ask(request)
     output.print_notices([*found.freshness.notices, *found.notices], to_stderr=True)
     if as_json:
         output.print_json(found.rows)

@@ -30,7 +30,8 @@ def command(by: str, as_json: bool, as_csv: bool, client: Client, **filters: Any
     jobtail report --by account --since 30d
     jobtail report --by cause --me
     """
-    wanted, for_programs = chosen_filter(filters), output.is_for_programs(as_json, as_csv)
+    output.check_format(as_json, as_csv)
+    wanted = chosen_filter(filters)
     found = client.ask(ReportRequest(wanted, by=by))
     output.print_notices(found.freshness.notices, to_stderr=True)
     if as_json:

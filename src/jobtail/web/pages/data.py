@@ -10,10 +10,13 @@ from typing import Final, TextIO
 from msgspec import structs
 
 from jobtail.api.client import Client, StoreClient
+from jobtail.api.events import EventsRequest
 from jobtail.api.job_rows import JobRow
 from jobtail.api.jobs import JobsRequest, stream_jobs
 from jobtail.api.nodes import NodeRow, read_nodes_request
-from jobtail.model.filter import JOB_FILTERS, read_filter, read_flag
+from jobtail.model.errors import RequestError
+from jobtail.model.filter import EVENT_FILTERS, JOB_FILTERS, read_filter, read_flag
+from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.times import iso
 from jobtail.web.pages.address import Pairs
 from jobtail.web.pages.content import jobs_request, report_request
@@ -46,10 +49,41 @@ def jobs_json(client: Client, pairs: Pairs) -> dict[str, object]:
 
 
 def _number(paging: dict[str, str], name: str, default: int, allowed: range) -> int:
-    text = paging.get(name) or str(default)
-    if not (text.isdecimal() and len(text) <= 10 and int(text) in allowed):
+    text = paging.get(name, "").strip() or str(default)
+    if not (text.isdecimal() and len(text) <= 19 and int(text) in allowed):
         raise ValueError(f"{name} must be a number from {allowed[0]} to {allowed[-1]}; write {name}=100")
     return int(text)
+
+
+def events_json(client: Client, pairs: Pairs) -> dict[str, object]:
+    """This route passes over parameters that it does not know."""
+    request = EventsRequest(
+        read_filter([pair for pair in pairs if pair[0] in EVENT_FILTERS], time.time(), EVENT_FILTERS),
+        after=_number(dict(pairs), "after", 0, range(10**18)),
+        limit=_number(dict(pairs), "limit", 100, range(1, EVENTS_PER_PAGE + 1)),
+        by_job=True,
+    )
+    try:
+        page = client.ask(request)
+    except RequestError:  # on this route, a cluster that is not known yet just has no events
+        return {"events": [], "next_after": request.after, "more": False}
+    reply = {
+        "events": page.events,
+        "next_after": page.events[-1]["id"] if page.events else request.after,
+        "more": page.more,
+        "notices": page.freshness.notices,
+    }
+    if request.wanted.jobs:  # an id can name several jobs, so say which events are whose
+        reply["jobs"] = [
+            {
+                "cluster": history.cluster,
+                "job_id": history.job_id,
+                "submit_time": iso(history.incarnation) if history.incarnation else None,
+                "event_ids": [event["id"] for event in history.events],
+            }
+            for history in page.histories
+        ]
+    return reply
 
 
 def nodes_json(client: Client, pairs: Pairs) -> dict[str, object]:
@@ -81,7 +115,7 @@ def _report_csv(client: Client, page: Context, file: TextIO) -> None:
     write_csv(file, sums.fields, sums.rows)
 
 
-JSON_ROUTES: Final = {"api_jobs": jobs_json, "api_nodes": nodes_json}
+JSON_ROUTES: Final = {"api_events": events_json, "api_jobs": jobs_json, "api_nodes": nodes_json}
 DOWNLOADS: Final[dict[str, Callable[[StoreClient, Context, TextIO], None]]] = {
     "jobs": _jobs_csv,
     "nodes": _nodes_csv,

@@ -1,5 +1,7 @@
-"""The program of a page process: it reads requests, and makes a page, a download or JSON for each."""
+"""The program of a page process: it reads requests, and makes a page, a download or JSON of each."""
 
+import os
+import re
 import signal
 import sys
 import time
@@ -7,10 +9,12 @@ import traceback
 from contextlib import closing
 from pathlib import Path
 
-from msgspec import json, msgpack, structs
+from msgspec import DecodeError, json, msgpack, structs
 
 from jobtail.api.cache import Cache
 from jobtail.api.client import StoreClient
+from jobtail.api.question import find_question, from_json, to_json
+from jobtail.api.remote import Refusal
 from jobtail.api.sources import SourcesRequest
 from jobtail.model.errors import NotFoundError, RequestError, StoreError
 from jobtail.model.filter import read_filter
@@ -20,6 +24,9 @@ from jobtail.web.pages.content import PAGES
 from jobtail.web.pages.data import DOWNLOADS, JSON_ROUTES
 from jobtail.web.pages.page import Context, Values
 from jobtail.web.pages.rendering import render
+
+# A name or a rule, and never a path.
+_ZONE = re.compile(r":?[A-Za-z<][\w/<>+,:-]*(\.\d[\w/,:]*)*", re.ASCII)
 
 
 def main(state_dir: Path) -> None:
@@ -34,11 +41,30 @@ def main(state_dir: Path) -> None:
 def respond(request: PageRequest, state_dir: Path, cache: Cache) -> PageResponse:
     try:
         with closing(StoreClient.open(state_dir, request.viewer)) as client:
+            if request.page == "ask":
+                return _answer(request, client)
             return _json(request, client) if request.page in JSON_ROUTES else _page(request, client, cache)
     except StoreError as error:
         return PageResponse(503, b"", fault=str(error))
     except Exception:  # one page's fault must not cost the others their cache
         return failure(traceback.format_exc())
+
+
+def _answer(request: PageRequest, client: StoreClient) -> PageResponse:
+    """Questions have processes of their own, so the asker's zone reaches no page."""
+    os.environ.pop("TZ", None)
+    if request.zone and _ZONE.fullmatch(request.zone):
+        os.environ["TZ"] = request.zone
+    time.tzset()
+    try:
+        try:
+            asked = from_json(request.body or b"{}", find_question(request.subject).request)
+        except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise RequestError(f"the request cannot be read: {error}") from None
+        return PageResponse(200, to_json(client.ask(asked)), "application/json")
+    except (RequestError, NotFoundError) as error:
+        status = 400 if isinstance(error, RequestError) else 404
+        return PageResponse(status, json.encode(Refusal(str(error), error.notices)), "application/json")
 
 
 def _json(request: PageRequest, client: StoreClient) -> PageResponse:

@@ -1,0 +1,96 @@
+"""The Unix socket, and questions asked of a daemon."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from jobtail.api.client import StoreClient
+from jobtail.api.jobs import JobsRequest
+from jobtail.api.remote import ASK_PATH, NoDaemonError, RemoteClient
+from jobtail.api.why import WhyRequest
+from jobtail.model.errors import NotFoundError, RequestError
+from jobtail.model.filter import Filter
+from tests.support import until
+from tests.support.process import RunningDaemon
+from tests.support.questions import OPERATOR
+from tests.support.slurm import T0, J, dump
+
+CONFIG = 'socket = "sock"\n[[source]]\nkind = "file"\npath = "*.txt"\n'
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    (folder / "queue.txt").write_text(dump(0, J(1), J(2, "FAILED", "3:0", end=T0 - 5)))
+    with RunningDaemon(folder, CONFIG) as daemon:
+        until(lambda: len(daemon.events()) == 2)
+        yield daemon
+
+
+@pytest.fixture
+def client(site):
+    return RemoteClient(str(site.folder / "sock"))
+
+
+def test_the_socket_and_the_port_answer_as_the_store_does(site, client):
+    rows = StoreClient.open(site.state_dir, OPERATOR).ask(JobsRequest()).rows
+    assert len(rows) == 2
+    for remote in (client, RemoteClient(f"http://localhost:{site.port}/")):
+        assert remote.ask(JobsRequest()).rows == rows
+
+
+def test_errors_keep_their_kind(client):
+    with pytest.raises(NotFoundError, match="404"):
+        client.ask(WhyRequest(name="404"))
+    with pytest.raises(RequestError, match="did you mean 'default'"):
+        client.ask(JobsRequest(Filter(cluster="defualt")))
+
+
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [
+        ("jobs", b"{"),
+        ("jobs", b'{"limit": -1}'),
+        ("jobs", b'{"sort": "user; --"}'),
+        ("jobs", b'{"sort": "\xff"}'),
+        ("report", b'{"by": "1) --"}'),
+        ("view", b"{}"),
+        ("why.ended", b"{}"),
+    ],
+)
+def test_a_bad_request_is_explained(client, name, body):
+    with pytest.raises(RequestError):
+        client.post(ASK_PATH + name, body)
+
+
+def test_times_in_sentences_are_in_the_askers_zone(client, monkeypatch):
+    def notices(zone):
+        monkeypatch.setenv("TZ", zone)
+        return json.loads(client.post(ASK_PATH + "sources", b""))["freshness"]["notices"][0].split("from")[1]
+
+    assert notices("UTC") != notices("Asia/Tokyo") == notices("JST-9")
+
+
+def test_with_no_port_the_socket_is_taken_over_only_from_a_dead_daemon(site, tmp_path):
+    def run(path):
+        (tmp_path / "config.toml").write_text("listen = false\n" + CONFIG.replace('"sock"', f'"{path}"'))
+        command = [sys.executable, "-m", "jobtail", "run", "--config", tmp_path / "config.toml"]
+        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+
+    assert "another daemon listens" in run(site.folder / "sock").communicate()[1]
+    assert (site.folder / "sock").exists()
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(str(tmp_path / "sock"))
+    client = RemoteClient(str(tmp_path / "sock"))
+    with pytest.raises(NoDaemonError):
+        client.ask(JobsRequest())
+    with run(tmp_path / "sock") as daemon:
+        try:
+            assert json.loads(next(line for line in daemon.stderr if '"started"' in line))["url"] == ""
+            assert client.ask(JobsRequest()).rows == []
+        finally:
+            daemon.terminate()
+    assert not (tmp_path / "sock").exists()
