@@ -19,12 +19,13 @@ from tests.support.questions import OPERATOR
 from tests.support.slurm import T0, J, dump
 
 CONFIG = 'socket = "sock"\n[[source]]\nkind = "file"\npath = "*.txt"\n'
+JOBS = (J(1), J(2, "FAILED", "3:0", end=T0 - 5))
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    (folder / "queue.txt").write_text(dump(0, J(1), J(2, "FAILED", "3:0", end=T0 - 5)))
+    (folder / "queue.txt").write_text(dump(0, *JOBS) + dump(1, *JOBS))
     with RunningDaemon(folder, CONFIG) as daemon:
         until(lambda: len(daemon.events()) == 2)
         yield daemon
@@ -69,7 +70,7 @@ def test_a_bad_request_is_explained(client, name, body):
 def test_times_in_sentences_are_in_the_askers_zone(client, monkeypatch):
     def notices(zone):
         monkeypatch.setenv("TZ", zone)
-        return json.loads(client.post(ASK_PATH + "sources", b""))["freshness"]["notices"][0].split("from")[1]
+        return until(lambda: client.ask(JobsRequest()).freshness.notices)[0].split("from")[1]
 
     assert notices("UTC") != notices("Asia/Tokyo") == notices("JST-9")
 

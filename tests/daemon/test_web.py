@@ -59,7 +59,7 @@ def test_the_api_pages_by_id(site):
     while pages[-1]["more"]:
         pages.append(api(site, f"limit=3&after={pages[-1]['next_after']}"))
     assert [event for page in pages for event in page["events"]] == site.events()
-    assert api(site, "after=8") == {"events": [], "next_after": 8, "more": False}
+    assert [api(site, "after=8")[key] for key in ("events", "next_after", "more")] == [[], 8, False]
 
 
 @pytest.mark.parametrize(

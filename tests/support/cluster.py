@@ -62,6 +62,7 @@ def sdiag_report(at=T0, since=T0 - 600, submitted=0, backfilled=0, calls=(), use
 _SCRIPTS = {
     "scontrol": """case " $* " in
     *" show node "*) case " $* " in *" --details "*) say nodes ;; *) say nodes | grep -v 'Gres[UD]' ;; esac ;;
+    *" show config "*) echo "PrivateData             = none" ;;
     *" show licenses "*) say licenses ;;
     *" show reservations "*) say reservations ;;
     *) echo "invalid keyword" >&2; exit 1 ;;

@@ -48,7 +48,7 @@ def squeue(site, options):
 
 def scontrol(site, options):
     if "config" in options:
-        return f"ClusterName             = {site.get('cluster', 'default')}\n"
+        return f"ClusterName             = {site.get('cluster', 'default')}\nPrivateData             = none\n"
     if "node" in options:
         return site.get("nodes", "")
     if "licenses" in options:

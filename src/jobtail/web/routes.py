@@ -5,6 +5,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 
@@ -52,6 +53,7 @@ _METRICS_REFUSAL = (
     "local scraper's user to `scrapers` under [access], give a scraper on another host a password under "
     '[web.basic_auth_users], or open everything with `visible = "all"` under [access].'
 )
+CALLER = ContextVar[Caller]("caller")  # of the request that is being handled
 log = structlog.get_logger()
 
 
@@ -95,9 +97,9 @@ class Site:
         if request.path not in _OPEN_ROUTES:
             if request.method == "POST" and "Origin" in request.headers:  # no page of jobtail's posts
                 raise web.HTTPForbidden(text="a web page may not ask in its visitor's name\n")
-            request["caller"] = await self.callers.identify(request)
-            if not caller_of(request).viewer.is_operator:
-                await self._pace(caller_of(request))
+            CALLER.set(caller := await self.callers.identify(request))
+            if not caller.viewer.is_operator:
+                await self._pace(caller)
         try:
             response = await handler(request)
         except StoreError as error:
@@ -126,7 +128,7 @@ class Site:
 
     async def _metrics(self, request: web.Request) -> web.Response:
         """The page is whole or refused, as a thinned one would silence alerts."""
-        viewer = caller_of(request).viewer
+        viewer = CALLER.get().viewer
         if not (viewer.sees_everything or viewer.user in self.callers.visibility.settings.scrapers):
             who = (
                 f"user {viewer.user}"
@@ -151,18 +153,18 @@ class Site:
         return answer
 
     async def _page(self, pool: PagePool, page: str, request: web.Request) -> web.Response:
-        return self._respond(request, await pool.ask(caller_of(request).key, _page_request(page, request)))
+        return self._respond(request, await pool.ask(CALLER.get().key, _page_request(page, request)))
 
     async def _ask(self, request: web.Request) -> web.Response:
         question = _page_request("ask", request)
         question.body, question.zone = await request.read(), _clean(request.headers.get(ZONE_HEADER, ""))
-        return self._respond(request, await self._for_questions.ask(caller_of(request).key, question))
+        return self._respond(request, await self._for_questions.ask(CALLER.get().key, question))
 
     async def _download(self, page: str, request: web.Request) -> web.Response:
         page_request = _page_request(page, request)
         with tempfile.NamedTemporaryFile(prefix="jobtail-") as file:
             page_request.csv_file = file.name
-            answer = await self._for_large.ask(caller_of(request).key, page_request)
+            answer = await self._for_large.ask(CALLER.get().key, page_request)
             if answer.status != 200:
                 return self._respond(request, answer)
             rows = open(file.name, "rb")  # noqa: SIM115 (aiohttp closes it once it is sent)
@@ -180,16 +182,11 @@ class Site:
         )
 
 
-def caller_of(request: web.Request) -> Caller:
-    caller: Caller = request["caller"]
-    return caller
-
-
 def _page_request(page: str, request: web.Request) -> PageRequest:
     pairs = [(_clean(name), _clean(text)) for name, text in request.query.items()]
     return PageRequest(
         page,
-        caller_of(request).viewer,
+        CALLER.get().viewer,
         _clean(request.rel_url.raw_path),
         pairs,
         _clean(request.match_info.get("subject", "")),
