@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from jobtail.intake.slurm.sweep import Sweep
 from jobtail.model.policy import Origin, Scope
 from tests.support.commands import json_lines
 from tests.support.slurm import T0, J
@@ -79,6 +80,23 @@ def test_an_id_that_never_turns_up_is_an_error(bench, clock, ask):
         clock.poll(seconds, DONE)
     result = ask("wait", 404)
     assert (result.exit_code, clock.seconds, "no job 404 is known" in result.stderr) == (125, 40, True)
+
+
+def test_a_job_that_no_poll_saw_is_waited_for_until_accounting_has_been_searched(bench, clock, ask):
+    live = Origin("live", live=True)
+
+    def search(seconds):
+        health = bench.pipeline.tracker.health.edit(live)
+        health.accounting_works = health.queries["sacct"] = True
+        Sweep(bench.pipeline.tracker, live, T0).swept(T0, T0 + seconds, 0, T0 + seconds)
+        bench.pipeline.commit()
+
+    bench.poll(0)
+    search(0)
+    for seconds in range(20, 200, 20):
+        clock.poll(seconds)
+    clock.at[150] = lambda: search(140)
+    assert (ask("wait", 404).exit_code, clock.seconds) == (125, 150)
 
 
 def test_an_old_job_does_not_answer_for_a_new_one_with_its_id(bench, clock, ask):

@@ -1,12 +1,14 @@
 """`wait`: whether jobs are over. It is asked again and again, so each query stops at one row.
 
 A job that the store lacks may have been submitted a moment ago. Only once the daemon has had an answer from
-well after the wait began is the id taken to be wrong.
+well after the wait began is the id taken to be wrong. That includes accounting's, as a short job can come and
+go between two polls of the queue.
 """
 
 from enum import Enum
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from jobtail.api.job_rows import JobRow, row_of
 from jobtail.api.question import Answer, Request
@@ -15,6 +17,7 @@ from jobtail.api.stored_jobs import HAS_ENDED, NamedJob, find_newest, no_such_jo
 from jobtail.api.view import View
 from jobtail.api.why.dependencies import follow_dependencies
 from jobtail.model.filter import JobId
+from jobtail.model.stored import Health, SweepState, seconds_behind, sweep_space
 from jobtail.store.job_rows import StoredJob
 
 UNSEEN_SECONDS = 30
@@ -49,13 +52,13 @@ class WaitRequest(Request[Progress], frozen=True, kw_only=True):
     started: int | None = None  # when the wait's first request was answered
     seen: frozenset[JobId] = frozenset()  # those that an earlier answer has found
     with_rows: bool = False
+    hold_seconds: Annotated[float, Meta(ge=0)] = 0  # an answer with no news may be held back this long
 
 
 def answer(view: View, request: WaitRequest) -> Progress:
     cluster, started = request.wanted.cluster, request.started or view.now
-    sources = view.sources(cluster).values()
-    polls = [health.polled_at for health in sources if health.polled_at]
-    answers = polls or [max((health.last_data or 0 for health in sources), default=0)]
+    sources = view.sources(cluster)
+    polls = [health.polled_at for health in sources.values() if health.polled_at]
     expects_poll = bool(polls) and min(polls) <= started and view.has_daemon()
     jobs = []
     for job in request.wanted.jobs:
@@ -63,12 +66,23 @@ def answer(view: View, request: WaitRequest) -> Progress:
         awaited = AwaitedJob(job, {named.submission.public_id: _status(view, named) for named in found}, [])
         if expects_poll and job not in request.seen and not awaited.is_open and _may_be_reused(view, found):
             awaited.statuses = {}
-        if not awaited.statuses and min(answers) > started + UNSEEN_SECONDS:
+        if not awaited.statuses and _searched_until(view, sources) > started + UNSEEN_SECONDS:
             raise no_such_job(view, job, cluster)
         if awaited.statuses and request.with_rows:
             awaited.rows = [row_of(view, named) for named in found]
         jobs.append(awaited)
     return Progress(jobs)
+
+
+def _searched_until(view: View, sources: dict[str, Health]) -> int:
+    """Every job that was submitted before this time is in the store."""
+    times = []
+    for name, health in sources.items():
+        if health.polled_at:
+            sweep = view.recall(sweep_space(health.cluster), name, SweepState)
+            behind = seconds_behind(sweep, health) if health.accounting_works else None
+            times.append(health.polled_at - (behind or 0))
+    return min(times, default=max((health.last_data or 0 for health in sources.values()), default=0))
 
 
 def _may_be_reused(view: View, found: list[NamedJob]) -> bool:
