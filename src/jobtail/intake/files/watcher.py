@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 
 import structlog
-from watchfiles import awatch
 
 # A folder's path and inode: a recreated folder needs a new watch.
 Folder = tuple[str, int]
@@ -44,6 +43,8 @@ class Watcher:
             await self._changed.wait()
 
     async def _follow(self, paths: set[str]) -> None:
+        from watchfiles import awatch
+
         changes = awatch(
             *paths,
             watch_filter=None,

@@ -199,16 +199,17 @@ class WindowCollector(Collector[SlurmSettings]):
     """
 
     kinds = SLURM_KINDS
+    needs_poll = True
 
     def __init__(self, settings: SlurmSettings, tools: Tools) -> None:
         super().__init__(settings, tools)
         self.longest = _FIRST  # the seconds that the next window may cover
-        self._sacct = Sacct(settings, tools)
+        self.sacct = Sacct(settings, tools)
         self._holds_for = 0  # windows
         self._began = 0.0
 
     def close(self) -> None:
-        self._sacct.close()
+        self.sacct.close()
 
     @abstractmethod
     async def ask(self, round_: Gate[AccountingRound]) -> CollectorResult: ...
@@ -218,7 +219,7 @@ class WindowCollector(Collector[SlurmSettings]):
         return "disabled" in str(error) or "cannot run" in str(error)
 
     async def collect(self) -> CollectorResult:
-        if not await self.tools.gate.call(has_been_polled, self.origin):
+        if self.needs_poll and not await self.tools.gate.call(has_been_polled, self.origin):
             return CollectorResult(asked=False)
         self._began = time.monotonic()
         try:
@@ -234,17 +235,24 @@ class WindowCollector(Collector[SlurmSettings]):
         return min(rest, self.settings.interval)
 
     async def answer(self, round_: Gate[AccountingRound], question: Question) -> None:
-        async for reply in self._sacct.of_arrays(question):
+        async for reply in self.sacct.of_arrays(question):
             question.jobs |= (await round_.call(AccountingRound.sift, reply, True)).jobs
-        async for reply in self._sacct.of_jobs(question):
+        async for reply in self.sacct.of_jobs(question):
             await round_.call(AccountingRound.take, reply)
         await round_.call(AccountingRound.take_shared)
+
+    async def settle(self, round_: Gate[AccountingRound]) -> bool:
+        """Ask about the jobs that wait for accounting. Gives whether there were any."""
+        if question := await round_.call(AccountingRound.open_question):
+            await self.answer(round_, question)
+            await round_.call(AccountingRound.close_question)
+        return bool(question)
 
     async def read(self, round_: Gate[AccountingRound], window: Window) -> Window | None:
         """Take every end in the window. Gives None if it was too long, and a shorter one is to be tried."""
         length, began = window[1] - window[0], time.monotonic()
         try:
-            reply = await self._sacct.ended_in(*window)
+            reply = await self.sacct.ended_in(*window)
         except (TooMuchError, CommandTimeoutError) as error:
             if length <= _SHORTEST:
                 raise
@@ -276,10 +284,8 @@ class AccountingCollector(WindowCollector):
 
     async def ask(self, round_: Gate[AccountingRound]) -> CollectorResult:
         try:
-            if question := await round_.call(AccountingRound.open_question):
-                await self.answer(round_, question)
-                await round_.call(AccountingRound.close_question)
-            return await self._sweep(round_) if self.tools.is_due else CollectorResult(asked=bool(question))
+            has_asked = await self.settle(round_)
+            return await self._sweep(round_) if self.tools.is_due else CollectorResult(asked=has_asked)
         except SourceError as error:
             await round_.call(AccountingRound.unanswered, self.is_absent(error))
             raise

@@ -11,7 +11,7 @@ import secrets
 import time
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -302,6 +302,7 @@ class QueueCollector(Collector[SlurmSettings]):
     name = "queue"
     kinds = SLURM_KINDS
     is_main = True
+    job_ids: Collection[str] = ()  # if set, squeue is asked for these alone
 
     def __init__(self, settings: SlurmSettings, tools: Tools) -> None:
         super().__init__(settings, tools)
@@ -373,11 +374,15 @@ class QueueCollector(Collector[SlurmSettings]):
             has_accounting=self.settings.accounting,
         )
         command, environment = await poll.call(SlurmPoll.command)
+        if self.job_ids:
+            command.append(f"--jobs={','.join(sorted(self.job_ids))}")
         try:
             complaints = await self.tools.commands.stream(
                 command, environment, lambda chunk: poll.call(SlurmPoll.feed, chunk), QUEUE_REPLY_BYTES
             )
         except SourceError as error:
+            if self.job_ids and "Invalid job id" in str(error):  # its way to list nothing for one id
+                return poll, await poll.call(SlurmPoll.finish)
             if not self._selection.is_refused(str(error)):
                 raise
             return await self._read_with(program)

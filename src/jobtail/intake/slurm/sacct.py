@@ -41,6 +41,7 @@ class Sacct:
         self._selection = UserSelection(settings)
         self._ids_per_call = _MOST_IDS
         self._layout = SACCT_LAYOUTS[0]
+        self.window_options: dict[str, str] = {}  # sacct's own, to narrow `ended_in`
         self._names: dict[str, str] = {}  # by uid; only self._thread uses it
         self._directory = SerialExecutor(f"users of {settings.origin.name}")
 
@@ -52,8 +53,9 @@ class Sacct:
         now, users = int(time.time()), self._selection.users
         whose = f"--user={','.join(sorted(users))}" if users else "--allusers"
         window = [f"--starttime=now-{max(now - since, 0) + 1}", f"--endtime=now-{max(now - until - 1, 0)}"]
+        options = [f"--{name}={value}" for name, value in ({"state": _ENDS} | self.window_options).items()]
         try:
-            return await self._ask(["--allocations", whose, f"--state={_ENDS}", *window])
+            return await self._ask(["--allocations", whose, *options, *window])
         except SourceError as error:
             if self._selection.is_refused(str(error)):
                 return await self.ended_in(since, until)

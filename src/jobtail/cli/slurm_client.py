@@ -1,0 +1,298 @@
+"""Answers with no daemon: it asks Slurm for what a question needs, and puts the question to a scratch store.
+
+Slurm is asked as the caller, so it hides what it would hide from them. What a failed query leaves unknown is
+said in the answer's notices.
+"""
+
+import os
+import re
+import time
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Any, cast
+
+from msgspec import structs
+
+from jobtail.api.question import A, Request, ask, name_of
+from jobtail.api.sql import Where
+from jobtail.api.stored_jobs import is_known, no_such_job, resolve
+from jobtail.api.view import View
+from jobtail.api.why.choice import newest_named, own_jobs
+from jobtail.intake.base import UnavailableError
+from jobtail.intake.slurm.lookup import Lookup
+from jobtail.model.errors import JobtailError, NotFoundError, SourceError
+from jobtail.model.filter import Filter, JobId, read_job_id
+from jobtail.model.policy import Scope
+from jobtail.model.records import Job
+from jobtail.model.states import END_STATES, RETRIED, UNSUCCESSFUL_ENDS, WAITING_STATES
+from jobtail.model.stored import EVIDENCE_SECONDS
+from jobtail.model.times import DAY, HOUR
+from jobtail.model.viewer import Viewer
+
+if TYPE_CHECKING:
+    from jobtail.api.wait import Progress, WaitRequest
+
+_USUAL_PERIOD = 7 * DAY  # where a store would give all that it has
+_LOOKS_BACK = (HOUR, DAY, 7 * DAY, 30 * DAY)  # for the latest job of some kind
+_FIRST_PAUSE, _LONGEST_PAUSE = 2, 30  # between the polls of `wait`, much as `sbatch --wait` has them
+_DEPENDENCY = re.compile(r":(\d+)", re.ASCII)
+
+
+class _ScratchView(View):
+    """It has no folder, and what it holds is fresh."""
+
+    def has_daemon(self) -> bool:
+        return True
+
+    def write_error(self) -> None:
+        return None
+
+
+class SlurmClient:
+    def __init__(self, viewer: Viewer) -> None:
+        self._viewer = viewer
+        self._me = [viewer.user] if viewer.user else []
+        self._polled: tuple[Collection[str], Collection[str]] = (), ()  # the last poll's users and ids
+        self._awaited: set[JobId] = set()
+        self._pause = _FIRST_PAUSE
+        self._remarks: list[str] = []
+
+    @property
+    def has_accounts(self) -> bool:
+        """False if the last answer lacks the jobs that have left the queue."""
+        return not self._lookup.errors.get("sacct")
+
+    def ask(self, request: Request[A]) -> A:
+        """Raises SourceError if Slurm gives no answer at all."""
+        question, asked = name_of(request), cast(Any, request)
+        goes_on_waiting = question == "wait" and self._awaited.issuperset(request.wanted.jobs)
+        if not goes_on_waiting:
+            self._lookup = Lookup(request.wanted.cluster or os.environ.get("SLURM_CLUSTERS"))
+            self._remarks = []
+        try:
+            if question == "wait":
+                return cast(A, self._wait(asked, goes_on_waiting))
+            if question == "why":
+                self._fill_why(asked.name)
+            elif question == "job_ids":
+                self._poll(self._me)
+            else:
+                self._fill_list(question, request.wanted)
+            self._check_answered()
+            answer: Any = self._answer(request)
+            if question == "jobs":
+                answer.unknown = [str(self._no_such_job(job)) for job in self._unknown(request.wanted.jobs)]
+            return cast(A, answer)
+        except JobtailError as error:
+            error.notices = () if isinstance(error, SourceError) else tuple(self._notices())
+            raise
+
+    def _view(self) -> View:
+        return _ScratchView(self._lookup.store, self._viewer, int(time.time()))
+
+    def _check_answered(self) -> None:
+        errors = self._lookup.errors
+        if errors["queue"] and ("sacct" not in errors or errors["sacct"]):
+            raise SourceError(f"Slurm cannot be asked: {errors['queue']}")
+
+    def _no_such_job(self, job: JobId) -> NotFoundError:
+        if not self._unknown([JobId(job.id)]):  # it has no such task
+            return no_such_job(self._view(), job, None)
+        return NotFoundError(
+            f"no job {job} is known to Slurm, or shown to you; `jobtail jobs --me` lists yours"
+        )
+
+    def _answer(self, request: Request[A]) -> A:
+        answer = ask(self._view(), request)
+        answer.freshness = structs.replace(answer.freshness, notices=tuple(self._notices()))
+        return answer
+
+    def _notices(self) -> Iterator[str]:
+        errors = self._lookup.errors
+        if error := errors.get("queue"):
+            yield f"Slurm's controller does not answer, so the queue is not known. The error: {error}."
+        if isinstance(error := errors.get("sacct"), UnavailableError):
+            yield (
+                "Slurm has no accounting here, so the jobs that have left the queue are not known. "
+                "A daemon would keep them; see `jobtail init`."
+            )
+        elif error:
+            yield (
+                "Slurm's accounting does not answer, so the jobs that have left the queue are not known. "
+                f"The error: {error}."
+            )
+        if error := errors.get("nodes"):
+            yield f"The nodes' states are not known. The error: {error}."
+        yield from self._remarks
+
+    def _poll(self, users: Collection[str] = (), job_ids: Collection[str] = ()) -> None:
+        self._polled = users, job_ids
+        self._lookup.poll_queue(users, job_ids)
+
+    def _stored(self, jobs: Collection[JobId]) -> list[Job]:
+        view = self._view()
+        where = Where().among("public_id", {named.id for job in jobs for named in resolve(view, job, None)})
+        return [stored.entry.job for stored in view.jobs(where.sql, where.values)]
+
+    def _unknown(self, jobs: Collection[JobId]) -> list[JobId]:
+        return [job for job in jobs if not is_known(self._view(), job, None)]
+
+    def _find(self, jobs: Collection[JobId]) -> None:
+        """The controller looks up one id or one user. For several ids it sends its whole queue."""
+        ids = {job.leader or job.id for job in jobs}
+        if len(ids) > 1:
+            self._poll(self._me, ids)
+        if len(ids) == 1 or (self._unknown(jobs) and not self._lookup.errors["queue"]):
+            self._poll((), ids)
+        self._read_accounts(jobs)
+        self._polled = _owners(self._stored(jobs)), ids
+
+    def _read_accounts(self, jobs: Collection[JobId]) -> None:
+        """The queue has forgotten a job's earlier attempts, and perhaps some of an array's tasks."""
+        whole = {
+            job.job_id for job in self._stored(jobs) if not (job.array or job.restarts or job.het_job_id)
+        }
+        if ids := {job.leader or job.id for job in jobs} - whole:
+            self._lookup.read_jobs(ids)
+
+    def _find_dependencies(self, jobs: Collection[JobId]) -> None:
+        """A chain is nearly always one user's, so their queue is read once, and not a job at a time."""
+        found, asked = self._stored(jobs), set[JobId]()
+        if not any(job.dependency for job in found):
+            return
+        self._poll(_owners(found))
+        while new := _dependencies(found) - asked:
+            asked |= new
+            found = self._stored(new)
+        self._read_accounts(asked)
+        if self._unknown(asked) and self.has_accounts:
+            self._poll()
+
+    def _find_latest(self, until: int, user: str, found: Where, time_column: str, **options: str) -> None:
+        """Read further and further back, until the user has a job that passes `found`."""
+        read_from = until
+        for seconds in _LOOKS_BACK:
+            self._lookup.read_ends(until - seconds, read_from, Scope(frozenset([user])), **options)
+            read_from = until - seconds
+            where = found.also(f"user = ? AND {time_column} >= ?", user, read_from)
+            if not self.has_accounts or self._view().jobs(f"{where.sql} LIMIT 1", where.values):
+                return
+
+    def _fill_why(self, name: str | None) -> None:
+        try:
+            jobs = [read_job_id(name or "")]
+        except ValueError:
+            jobs = self._choose(name)
+        else:
+            self._find(jobs)
+            if self._unknown(jobs):
+                self._check_answered()
+                raise self._no_such_job(jobs[0])
+        self._find_dependencies(jobs)
+        found = self._stored(jobs)
+        if short := next((job for job in found if job.cause in ("time_limit", "out_of_memory")), None):
+            # The advice on how much to ask for comes from similar jobs.
+            similar = Where().also("name = ? AND state = 'COMPLETED'", short.name)
+            options = _by_name(short.name or "") | {"state": "CD"}
+            self._find_latest(short.end_time or 0, short.user or "", similar, "end_time", **options)
+        self._read_contention([job for job in found if job.state in WAITING_STATES])
+
+    def _choose(self, name: str | None) -> list[JobId]:
+        """Among the caller's own jobs."""
+        self._poll(self._me)
+        now, user = int(time.time()), self._viewer.user or ""
+        if name is None:
+            failed = Where().among("state", UNSUCCESSFUL_ENDS)
+            self._find_latest(now, user, failed, "end_time", state=",".join(sorted(UNSUCCESSFUL_ENDS)))
+            chosen, _ = own_jobs(self._view(), None)
+        else:
+            self._find_latest(now, user, Where().also("name = ?", name), "incarnation", **_by_name(name))
+            if not (chosen := newest_named(self._view(), name, None)) and self.has_accounts:
+                days = _LOOKS_BACK[-1] // DAY
+                self._remarks.append(f"With no daemon, a name is sought in your own jobs of {days} days.")
+        jobs = [JobId(named.submission.public_id) for named in chosen]
+        self._read_accounts(jobs)
+        return jobs
+
+    def _read_contention(self, waiting: list[Job]) -> None:
+        reasons = " ".join({job.reason or "" for job in waiting})
+        if any(job.licenses for job in waiting):
+            from jobtail.intake.slurm.licenses import LicenseCollector
+
+            self._lookup.collect(LicenseCollector)
+        if re.search("ReqNodeNotAvail|Resources|Priority", reasons):
+            from jobtail.intake.slurm.reservations import ReservationCollector
+
+            self._lookup.collect(ReservationCollector)
+        if re.search("Priority|QOSUsageThreshold", reasons):
+            from jobtail.intake.slurm.shares import ShareCollector
+
+            self._lookup.collect(ShareCollector)
+
+    def _fill_list(self, question: str, wanted: Filter) -> None:
+        """For `jobs`, `report` and `nodes`."""
+        if wanted.stalled:
+            self._remarks.append(
+                "With no daemon, only the stalls that one look at the queue shows are known."
+            )
+        if wanted.jobs:
+            self._find(wanted.jobs)
+            return
+        self._poll(wanted.users)
+        if question == "nodes":
+            from jobtail.intake.slurm.nodes import NodeCollector
+
+            self._lookup.collect(NodeCollector)
+        if wanted.stalled or (question == "jobs" and wanted.states and END_STATES.isdisjoint(wanted.states)):
+            return
+        now = int(time.time())
+        until, since = min(wanted.until or now, now), wanted.since
+        if since is None:
+            is_recent = question == "jobs" and wanted.until is None
+            since = until - (DAY if is_recent else EVIDENCE_SECONDS if question == "nodes" else _USUAL_PERIOD)
+            if not is_recent and question != "nodes":
+                days = _USUAL_PERIOD // DAY
+                self._remarks.append(f"With no daemon, this covers {days} days. Choose others with --since.")
+        # For `nodes`, partitions choose the nodes and not the jobs.
+        partitions = () if question == "nodes" else wanted.partitions
+        scope = Scope(frozenset(wanted.users), frozenset(wanted.accounts), frozenset(partitions))
+        options = {"accounts": wanted.accounts, "partition": partitions, "nodelist": wanted.nodes}
+        if question == "jobs" and wanted.failed:
+            options["state"] = tuple(sorted(UNSUCCESSFUL_ENDS))
+        self._lookup.read_ends(since, until, scope, **{k: ",".join(v) for k, v in options.items() if v})
+        if not self.has_accounts:
+            self._remarks.clear()
+
+    def _wait(self, request: "WaitRequest", goes_on: bool) -> "Progress":
+        """One store lasts for the whole wait, so it remembers the tasks that the queue forgets."""
+        jobs, errors = request.wanted.jobs, self._lookup.errors
+        if not goes_on:
+            self._awaited = set(jobs)
+            self._find(jobs)
+            self._find_dependencies(jobs)
+        elif not request.with_rows:
+            time.sleep(min(self._pause, request.hold_seconds))
+            self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+            self._poll(*self._polled)
+            if not isinstance(errors.get("sacct"), UnavailableError):
+                self._lookup.read_jobs(())
+        if not goes_on and errors["queue"]:
+            # Only the queue can say that an array has no more tasks, or that a job will not run again.
+            is_unsure = any(job.array or job.state in RETRIED for job in self._stored(jobs))
+            if is_unsure or self._unknown(jobs):
+                raise SourceError(f"Slurm cannot be asked: {errors['queue']}")
+        if not goes_on and (unknown := self._unknown(jobs)):
+            raise self._no_such_job(unknown[0])
+        return self._answer(structs.replace(request, seen=frozenset(jobs)))
+
+
+def _owners(jobs: list[Job]) -> set[str]:
+    return {job.user for job in jobs if job.user}
+
+
+def _dependencies(jobs: list[Job]) -> set[JobId]:
+    return {JobId(number) for job in jobs for number in _DEPENDENCY.findall(job.dependency or "")}
+
+
+def _by_name(name: str) -> dict[str, str]:
+    """sacct would take a comma or a quote in a name for a list's."""
+    return {"name": name} if re.fullmatch(r"[\w.+-]+", name, re.ASCII) else {}

@@ -1,0 +1,114 @@
+"""Fills a scratch store for one command, where there is no daemon to ask.
+
+The usual collectors run, one at a time, and each is narrowed to the jobs or the time that the caller names.
+A query that fails is only noted in `errors`, since the others may still give an answer.
+"""
+
+import asyncio
+from collections.abc import Collection
+from typing import Any
+
+import structlog
+from msgspec import structs
+
+from jobtail.config import SlurmSettings
+from jobtail.intake.base import Collector, CollectorResult
+from jobtail.intake.cluster_names import ClusterNameCollector, label_sources
+from jobtail.intake.files.watcher import Watcher
+from jobtail.intake.gate import Gate
+from jobtail.intake.pipeline import Pipeline
+from jobtail.intake.scheduler import Runner
+from jobtail.intake.slurm.accounting import AccountingRound, WindowCollector
+from jobtail.intake.slurm.queue import QueueCollector
+from jobtail.model.attempts import Question
+from jobtail.model.errors import SourceError
+from jobtail.model.policy import Origin, Scope, StallLimits
+from jobtail.model.times import DAY
+from jobtail.store import Store
+from jobtail.threads import SerialExecutor
+
+
+class _Accounts(WindowCollector):
+    """Reads some jobs or a period, and then whatever the queue has left open."""
+
+    name = "sacct"
+    needs_poll = False  # accounting may answer while the controller is down
+    job_ids: Collection[str] = ()
+    period = (0, 0)
+
+    async def ask(self, round_: Gate[AccountingRound]) -> CollectorResult:
+        since, until = self.period
+        self.longest = 30 * DAY  # it shrinks if that is too much
+        while until > since:
+            if window := await self.read(round_, (max(since, until - self.longest), until)):
+                until = window[0]
+        try:
+            await self.answer(round_, Question(set(self.job_ids)))
+            await self.settle(round_)
+        except SourceError as error:
+            await round_.call(AccountingRound.unanswered, self.is_absent(error))
+            raise
+        return CollectorResult()
+
+
+class Lookup:
+    """`cluster` is None for this machine's own."""
+
+    def __init__(self, cluster: str | None) -> None:
+        structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+        self.store = Store.scratch()
+        self.errors: dict[str, SourceError | None] = {}  # of the last query of each collector, by its name
+        self._pipeline = Pipeline(self.store, StallLimits(), keep_events=False)
+        self._gate = Gate(self._pipeline, SerialExecutor("tracking"))
+        own = self._settings = SlurmSettings(Origin("slurm", live=True), "squeue", names_cluster=False)
+        self._run(self._runner(ClusterNameCollector))
+        # Each try to reach a controller that is down takes ten seconds, so the first poll is spared it.
+        self._no_contact = self.errors.pop(ClusterNameCollector.name)
+        for labelled in label_sources(self._pipeline, [own], may_wait=False)[0]:
+            self._settings = structs.replace(own, origin=labelled.origin)
+        if cluster and cluster != self._settings.origin.cluster:
+            origin, environment = structs.replace(own.origin, cluster=cluster), (("SLURM_CLUSTERS", cluster),)
+            self._settings, self._no_contact = (
+                structs.replace(own, origin=origin, environment=environment),
+                None,
+            )
+
+    def poll_queue(self, users: Collection[str] = (), job_ids: Collection[str] = ()) -> None:
+        """A job that an earlier poll listed and this one does not is taken to have left the queue."""
+        if self._no_contact:
+            self.errors[QueueCollector.name], self._no_contact = self._no_contact, None
+            return
+        runner = self._runner(QueueCollector, Scope(frozenset(users)))
+        assert isinstance(runner.collector, QueueCollector)
+        runner.collector.job_ids = job_ids
+        self._run(runner)
+
+    def read_jobs(self, job_ids: Collection[str]) -> None:
+        """What accounting has of these jobs, and of those that have just left the queue."""
+        runner = self._runner(_Accounts)
+        assert isinstance(runner.collector, _Accounts)
+        runner.collector.job_ids = job_ids
+        self._run(runner)
+
+    def read_ends(self, since: int, until: int, scope: Scope, **options: str) -> None:
+        """The jobs that ended in a period. `options` are sacct's, such as name or state."""
+        runner = self._runner(_Accounts, scope)
+        assert isinstance(runner.collector, _Accounts)
+        runner.collector.period, runner.collector.sacct.window_options = (since, until), options
+        self._run(runner)
+
+    def collect(self, collector: type[Collector[Any]], users: Collection[str] = ()) -> None:
+        if not self.errors.get(QueueCollector.name):
+            self._run(self._runner(collector, Scope(frozenset(users))))
+
+    def _runner(self, collector: type[Collector[Any]], scope: Scope = Scope()) -> Runner:  # noqa: B008
+        settings = structs.replace(self._settings, origin=structs.replace(self._settings.origin, scope=scope))
+        return Runner(collector, settings, settings.interval, self._gate, Watcher(), lambda *_: None)
+
+    def _run(self, runner: Runner) -> None:
+        try:
+            asyncio.run(runner.collect_once())
+        finally:
+            runner.close()
+        self._pipeline.commit()  # the tracking thread is idle
+        self.errors[runner.collector.name] = runner.error
