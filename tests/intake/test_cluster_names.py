@@ -55,9 +55,10 @@ async def test_an_installation_keeps_its_label_and_a_second_cluster_does_not_sha
         ]
 
 
-async def test_a_capture_joins_the_one_live_cluster(tmp_path, slurm):
+@pytest.mark.parametrize("named", ["", 'cluster = "east"\n'])
+async def test_a_capture_joins_the_one_live_cluster(tmp_path, slurm, named):
     (tmp_path / "capture").write_text(dump(0, J(7)))
-    config = slurm("east")[1] + '[[source]]\nkind = "file"\npath = "capture"\n'
+    config = slurm("east")[1] + named + '[[source]]\nkind = "file"\npath = "capture"\n'
     async with InProcessDaemon(tmp_path, config) as daemon:
         assert await job_events(daemon, 2) == [("east", "1", "RUNNING"), ("east", "7", "RUNNING")]
 

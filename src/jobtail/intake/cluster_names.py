@@ -77,7 +77,7 @@ def label_sources(
         labels.put(_IN_USE, DEFAULT)
     labelled = [settings for settings in sources if settings.names_cluster]
     unnamed: list[SourceSettings] = []
-    slurm_labels = set()
+    slurm_labels = {settings.origin.cluster for settings in labelled if isinstance(settings, SlurmSettings)}
     slurm = [settings.origin.name for settings in sources if isinstance(settings, SlurmSettings)]
     may_keep_default = [name for name in slurm if kept.get(name) == DEFAULT] or slurm
     for settings in sources:

@@ -31,6 +31,7 @@ _LONGEST_BUSY_BACKOFF = 6 * HOUR
 _QUIET_REPORT_SECONDS = 15  # success with no data is not worth a write each time
 # On a first start, the longest that other sources wait to learn the name of Slurm's cluster.
 _NAMING_SECONDS = 5
+_FILES_FIRST_SECONDS = 10  # the longest that a first poll waits for its cluster's files
 log = structlog.get_logger()
 
 
@@ -228,13 +229,32 @@ class Scheduler:
                 if assigned not in self.runners:
                     wake = partial(self._wake, assigned.settings)
                     runner = self.runners[assigned] = Runner(*assigned, self._gate, self._watcher, wake)
-                    self._tasks.start(assigned, runner.run())
+                    self._tasks.start(assigned, self._run(runner))
             return bool(unnamed)
+
+    async def _run(self, runner: Runner) -> None:
+        """With no accounting, files are read first: they may hold the ends of jobs that left meanwhile."""
+        files = [
+            other
+            for other in self.runners.values()
+            if isinstance(other.collector.settings, FileSettings)
+            and other.origin.cluster == runner.origin.cluster
+        ]
+        if len(files) > 0 and await self._gate.call(_is_polled_without_accounting, runner.origin):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FILES_FIRST_SECONDS):
+                    await asyncio.gather(*(other.tried.wait() for other in files))
+        await runner.run()
 
     def _wake(self, settings: SourceSettings, name: str, is_due: bool) -> None:
         for assigned, runner in self.runners.items():
             if assigned.collector.name == name and assigned.settings.origin.name == settings.origin.name:
                 runner.wake(is_due)
+
+
+def _is_polled_without_accounting(pipeline: Pipeline, origin: Origin) -> bool:
+    health = pipeline.tracker.health.table.live.get(origin.name)
+    return bool(health and health.polled_at and not health.accounting_works)
 
 
 def configure(pipeline: Pipeline, wanted: Sequence[Assignment], limits: StallLimits) -> None:
