@@ -12,6 +12,7 @@ import structlog
 from msgspec import Struct
 
 from jobtail.config import Config, FileSettings, SourceSettings
+from jobtail.intake.files.collector import QUIET_SECONDS, FileCollector
 from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
@@ -106,6 +107,10 @@ async def _check_source(
         for assigned in assignments(settings, config.stall)
     )
     await _try_once(main)
+    if isinstance(main.collector, FileCollector) and not main.error:
+        await asyncio.sleep(QUIET_SECONDS)  # only quiet shows that a file's last table is whole
+        main.tried.clear()
+        await _try_once(main)
     if main.error:
         return [Finding("FAIL", subject, str(main.error))]
     await asyncio.gather(*map(_try_once, others))
@@ -119,11 +124,12 @@ async def _check_source(
     if isinstance(settings, FileSettings):
         if not await gate.call(lambda pipeline: pipeline.tracker.health.of(settings.origin).files):
             return [Finding("FAIL", subject, f"no file matches {settings.path} yet")]
-        if not kinds:
+        if isinstance(main.collector, FileCollector) and not main.collector.has_recognised:
             fault = f"nothing is recognised in {settings.path}; `jobtail parse FILE` says why"
             return [Finding("FAIL", subject, fault), *notes]
     found = ", ".join(f"{count:,} {kind} event{'s' * (count != 1)}" for kind, count in kinds.most_common())
-    return [Finding("ok", subject, f"answers, with {found or 'nothing queued'}"), *notes]
+    none = "no events" if isinstance(settings, FileSettings) else "nothing queued"
+    return [Finding("ok", subject, f"answers, with {found or none}"), *notes]
 
 
 async def _try_once(runner: Runner) -> None:

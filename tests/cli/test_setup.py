@@ -158,3 +158,20 @@ def test_init_names_the_cluster_and_gives_one_user_a_history(scheduler, config):
     state_dir.mkdir(parents=True)
     (state_dir / "jobtail.db").touch()
     assert "cluster" not in first_source()
+
+
+def test_check_reads_a_files_last_table_or_report(config, tmp_path):
+    (tmp_path / "table").write_text("JobID|State|ExitCode\n1|COMPLETED|0:0\n2|FAILED|2:0\n")
+    (tmp_path / "report").write_text(
+        "sdiag output at Tue Mar 04 09:20:00 2025 (1741080000)\nServer thread count:  3\n"
+    )
+    (tmp_path / "notes").write_text("to do\n")
+    sources = (
+        f'[[source]]\nname = "{name}"\nkind = "file"\npath = "{name}"\n'
+        for name in ("table", "report", "notes")
+    )
+    config.write_text("".join(sources))
+    said = jobtail("check", "--config", config).stdout
+    assert 'source "table": answers, with 2 job events' in said
+    assert 'source "report": answers' in said
+    assert 'source "notes": nothing is recognised' in said

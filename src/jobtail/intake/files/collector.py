@@ -241,6 +241,10 @@ class FileCollector(Collector[FileSettings]):
     def forget(cls, tracker: Tracker, origin: Origin) -> None:
         tracker.cluster(origin.cluster).forget(origin.name)
 
+    @property
+    def has_recognised(self) -> bool:
+        return any(cursor.recognised for cursor in self._cursors.values())
+
     def close(self) -> None:
         self.tools.watcher.watch(self._wake, frozenset())
 
@@ -318,7 +322,7 @@ class FileCollector(Collector[FileSettings]):
 
     def _check_usefulness(self, found: scanning.Scan) -> None:
         """A source whose files are gone, or hold nothing that can be read, is not up."""
-        if any(cursor.recognised for cursor in self._cursors.values()):
+        if self.has_recognised:
             self._has_had_data, why = True, None
         elif found.special or any(stat.size for stat in found.files.values()):
             why = f"nothing in {self._shown} can be read; `jobtail parse FILE` says why"
