@@ -167,6 +167,10 @@ def test_a_full_disk_pauses_intake_and_loses_nothing(tmp_path):
         until(lambda: "cannot be written" in daemon.get("/readyz")[1])
         assert (daemon.get("/readyz")[0], daemon.get("/healthz")[0]) == (503, 200)
         assert daemon.total(TRANSITIONS) == daemon.total("jobtail_store_writable") == 0
+        inside = ("nsenter", "--mount", f"--target={daemon.process.pid}", sys.executable, "-m", "jobtail")
+        for words in (["status"], ["wait", "1", "--timeout=1s"]):
+            done = subprocess.run([*inside, *words, "--state-dir", daemon.state_dir], capture_output=True)
+            assert b"cannot write to its store" in done.stdout + done.stderr
         filler.unlink()
         until(lambda: daemon.total(TRANSITIONS) == 500 and daemon.get("/readyz")[0] == 200)
         (page,) = json_lines(daemon.get("/api/v1/events?limit=1000")[1])

@@ -293,3 +293,13 @@ async def test_a_start_that_reaches_accounting_after_the_end_mends_the_run_time(
     assert await source.poll(2 * MINUTE) == []
     assert [attempt.job.run_time_seconds for attempt in source.pipeline.store.attempts("1")] == [10]
     assert samples(source.metrics(), "jobtail_job_cpu_seconds_total", state="FAILED") == [40]
+
+
+async def test_the_cause_does_not_depend_on_how_many_jobs_end_at_once(following, scheduler):
+    jobs = [RUNNING.but(id=number, user="root") for number in range(1, 1201)]
+    scheduler.hold(*jobs)
+    source = following()
+    await source.poll(0)
+    cancelled = [job.but(state="CANCELLED", end=START + 5) for job in jobs]
+    scheduler.hold(*cancelled, accounts=[job.but(state="CANCELLED by 0") for job in cancelled])
+    assert [event["cause"] for event in await source.poll(30)] == ["cancelled_by_owner"] * 1200
