@@ -5,6 +5,7 @@ from msgspec import structs
 from jobtail.api.job_rows import JobRow
 from jobtail.api.jobs import JobsRequest, each_job
 from jobtail.api.question import Answer, Limit, Request
+from jobtail.api.reach import Reach, period_start
 from jobtail.api.sql import Where, matching, node_lists
 from jobtail.api.view import View
 from jobtail.model.filter import Filter, JobId
@@ -23,6 +24,9 @@ class EndsRequest(Request[Ends], frozen=True, kw_only=True):
     """Between the filter's times, or in the last day. Its job ids and `stalled` play no part."""
 
     failures: Limit  # how many of the latest to list
+
+    def reach(self, view: View, found: Ends) -> Reach:
+        return {"jobs": period_start(self.wanted, view.now - DAY)}
 
 
 def answer(view: View, request: EndsRequest) -> Ends:

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from jobtail.api.notices import ALL_TOPICS, Topic
 from jobtail.api.question import Answer, Limit, Request
+from jobtail.api.reach import Reach, events_start
 from jobtail.api.view import View
 from jobtail.model.events import StoredEvent
 from jobtail.model.limits import EVENTS_PER_PAGE
@@ -40,6 +41,11 @@ class EventsRequest(Request[EventList], frozen=True, kw_only=True):
 
     def topics(self) -> tuple[Topic, ...]:
         return ALL_TOPICS
+
+    def reach(self, view: View, found: EventList) -> Reach:
+        if self.after + 1 >= view.first_event_id() or (self.before is not None and found.more):
+            return {}
+        return {"events": events_start(view, self.wanted)}
 
 
 def answer(view: View, request: EventsRequest) -> EventList:

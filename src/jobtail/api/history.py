@@ -2,6 +2,7 @@
 
 from jobtail.api.events import History, split_by_job
 from jobtail.api.question import Answer, Request
+from jobtail.api.reach import Reach, events_start, retention_notices
 from jobtail.api.stored_jobs import is_known, no_such_job, resolve
 from jobtail.api.view import View
 from jobtail.model.errors import NotFoundError
@@ -18,6 +19,9 @@ class HistoryRequest(Request[Histories], frozen=True, kw_only=True):
 
     job: JobId
 
+    def reach(self, view: View, found: Histories) -> Reach:
+        return {"events": min(history.incarnation for _, history in found.jobs)}
+
 
 def answer(view: View, request: HistoryRequest) -> Histories:
     job, cluster = request.job, request.wanted.cluster
@@ -31,5 +35,8 @@ def answer(view: View, request: HistoryRequest) -> Histories:
     if found:
         return Histories(found)
     if is_known(view, job, cluster):
-        raise NotFoundError(f"no event of job {job} is stored; `jobtail jobs {job}` has what is known")
+        error = NotFoundError(f"no event of job {job} is stored; `jobtail jobs {job}` has what is known")
+        reach: Reach = {"events": events_start(view, Filter(jobs=(job,)))}
+        error.notices = tuple(retention_notices(view, cluster, reach))
+        raise error
     raise NotFoundError(f"no event of job {job} is stored: {no_such_job(view, job, cluster)}")

@@ -9,6 +9,7 @@ from jobtail.api import timeline
 from jobtail.api.events import incarnations_of, split_by_job
 from jobtail.api.job_rows import JobRow, row_of
 from jobtail.api.question import Answer, Limit, Request
+from jobtail.api.reach import Reach
 from jobtail.api.sql import Where
 from jobtail.api.stored_jobs import (
     NamedJob,
@@ -61,6 +62,9 @@ class JobRequest(Request[JobsOfId], frozen=True, kw_only=True):
     incarnation: int | None = None  # chooses one of the jobs that have had the id
     before: Limit | None = None  # an event's id, for older events
     offset: Limit = 0
+
+    def reach(self, view: View, found: JobsOfId) -> Reach:
+        return {"events": min(job.submission.incarnation for job in found.jobs)}
 
 
 def answer(view: View, request: JobRequest) -> JobsOfId:

@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 
 from jobtail.api.job_rows import RUNNING_FROM, JobRow, array_row, job_row, task_rows
 from jobtail.api.question import Answer, Limit, Request
+from jobtail.api.reach import Reach, period_start
 from jobtail.api.sql import Where, matching, node_lists
 from jobtail.api.stored_jobs import (
     HAS_ENDED,
@@ -72,6 +73,11 @@ class JobsRequest(Request[JobList], frozen=True, kw_only=True):
     limit: Limit | None = None
     offset: Limit = 0
     with_counts: bool = False
+
+    def reach(self, view: View, found: JobList) -> Reach:
+        if self.wanted.jobs and not found.unknown:
+            return {}
+        return {"jobs": period_start(self.wanted, 0 if found.unknown else view.now - DAY)}
 
 
 class _Selection(Struct):

@@ -5,12 +5,14 @@ from msgspec import Struct
 from jobtail.api.managers import ManagerRow, StoredRun, counts_over_time, current, failure_groups, find_runs
 from jobtail.api.notices import Topic
 from jobtail.api.question import Answer, Request
+from jobtail.api.reach import Reach
 from jobtail.api.view import View
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.managers import explain_run
 from jobtail.model.errors import NotFoundError
 from jobtail.model.managers import Counts, FailureGroup
 from jobtail.model.records import Category
+from jobtail.model.times import unix_time
 
 
 class RunDetails(Struct):
@@ -33,6 +35,10 @@ class ManagerRequest(Request[CurrentRuns], frozen=True, kw_only=True):
 
     def topics(self) -> tuple[Topic, ...]:
         return ("managers",)
+
+    def reach(self, view: View, found: CurrentRuns) -> Reach:
+        starts = (run.row.start_time for run in found.runs)
+        return {"events": min(unix_time(start) if start else 0 for start in starts)}
 
 
 def answer(view: View, request: ManagerRequest) -> CurrentRuns:

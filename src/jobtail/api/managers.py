@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from jobtail.api.notices import Topic
 from jobtail.api.question import Answer, Request
+from jobtail.api.reach import Reach
 from jobtail.api.view import View
 from jobtail.model.filter import Filter
 from jobtail.model.managers import (
@@ -95,6 +96,9 @@ class ManagersRequest(Request[ManagerList], frozen=True, kw_only=True):
 
     def topics(self) -> tuple[Topic, ...]:
         return ("managers",)
+
+    def reach(self, view: View, found: ManagerList) -> Reach:
+        return {"managers": self.wanted.since or 0}
 
 
 def answer(view: View, request: ManagersRequest) -> ManagerList:

@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from jobtail.api import report
 from jobtail.api.notices import Topic
 from jobtail.api.question import Answer, Request
+from jobtail.api.reach import Reach
 from jobtail.api.view import View
 from jobtail.model.filter import Filter, read_filter, read_flag
 from jobtail.model.node_states import (
@@ -95,6 +96,9 @@ class NodesRequest(Request[NodeList], frozen=True, kw_only=True):
 
     def topics(self) -> tuple[Topic, ...]:
         return ("jobs", "nodes")
+
+    def reach(self, view: View, found: NodeList) -> Reach:
+        return {"jobs": found.attempts_since or 0}
 
 
 _EVIDENCE = (

@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeAlias, Typ
 from msgspec import Meta, Struct, json
 
 from jobtail.api.notices import Topic, notices
+from jobtail.api.reach import Reach, retention_notices
 from jobtail.api.view import View
 from jobtail.model.errors import NotFoundError, RequestError
 from jobtail.model.filter import Filter
@@ -49,6 +50,10 @@ class Request(Struct, Generic[A], frozen=True):
         """The answer has notices only of the sources that speak of these."""
         return ("jobs",)
 
+    def reach(self, view: View, found: A) -> Reach:
+        """How far back the answer should go. It has a notice if some of that has been deleted."""
+        return {}
+
 
 class Question(NamedTuple):
     request: type[Request[Any]]
@@ -77,9 +82,12 @@ def ask(view: View, request: Request[A]) -> A:
         try:
             found: A = function(view, request)
         except (NotFoundError, RequestError) as error:
-            error.notices = _freshness(view, request).notices
+            # What is not found may have been deleted.
+            sought = request.topics() if isinstance(error, NotFoundError) else ()
+            reach: Reach = {kept: 0 for kept in sought if kept != "nodes"}
+            error.notices = error.notices or _freshness(view, request, reach).notices
             raise
-        found.freshness = _freshness(view, request)
+        found.freshness = _freshness(view, request, request.reach(view, found))
         return found
 
     return view.read(answer) if request.is_one_read else answer()
@@ -91,10 +99,10 @@ def _check_cluster(view: View, cluster: str | None) -> None:
         raise RequestError(f"there is no cluster {quoted(cluster)}; {suggest(cluster, known)}")
 
 
-def _freshness(view: View, request: Request[Any]) -> Freshness:
-    return Freshness(
-        view.now, view.written_at(), view.has_daemon(), notices(view, request.wanted, request.topics())
-    )
+def _freshness(view: View, request: Request[Any], reach: Reach) -> Freshness:
+    wanted = request.wanted
+    told = (*notices(view, wanted, request.topics()), *retention_notices(view, wanted.cluster, reach))
+    return Freshness(view.now, view.written_at(), view.has_daemon(), told)
 
 
 def to_json(message: Request[Any] | Answer) -> bytes:

@@ -1,6 +1,7 @@
 """`recent_events`: a page of events in the order of their own times, which a late source does not disturb."""
 
 from jobtail.api.question import Answer, Limit, Request
+from jobtail.api.reach import Reach, events_start
 from jobtail.api.view import View
 from jobtail.model.events import StoredEvent
 
@@ -17,6 +18,9 @@ class RecentEventsRequest(Request[EventPage], frozen=True, kw_only=True):
     limit: Limit
     before: Limit | None = None
     after: Limit | None = None
+
+    def reach(self, view: View, found: EventPage) -> Reach:
+        return {} if found.has_older else {"events": events_start(view, self.wanted)}
 
 
 def answer(view: View, request: RecentEventsRequest) -> EventPage:

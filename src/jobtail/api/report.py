@@ -14,6 +14,7 @@ from msgspec import Struct, field, json, structs
 
 from jobtail.api.job_rows import ratio
 from jobtail.api.question import Answer, Request
+from jobtail.api.reach import Reach
 from jobtail.api.sql import Where, matching, node_lists
 from jobtail.api.view import View
 from jobtail.model.errors import RequestError
@@ -55,6 +56,9 @@ class ReportRequest(Request[Report], frozen=True, kw_only=True):
     default_seconds: int | None = None  # the period, back from now, if the filter has no times
 
     is_one_read: ClassVar[bool] = False
+
+    def reach(self, view: View, found: Report) -> Reach:
+        return {"jobs": found.since or 0}
 
 
 class _Sums(Struct):

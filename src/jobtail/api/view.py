@@ -195,6 +195,10 @@ class View:
     def spaces(self, prefix: str) -> list[str]:
         return self._store.spaces(prefix)
 
+    def horizon(self, prefix: str, cluster: str | None) -> tuple[int, str | None] | None:
+        """The latest time of which retention has deleted something, and under which setting."""
+        return self._store.latest_horizon(prefix, cluster)
+
     def has_daemon(self) -> bool:
         return self._store.has_daemon()
 

@@ -182,6 +182,14 @@ class StoreReader:
         rows = self.rows("SELECT time FROM horizons WHERE space = ?", (space,))
         return rows[0][0] if rows else 0
 
+    def latest_horizon(self, prefix: str, cluster: str | None) -> tuple[int, str | None] | None:
+        """Of one cluster or of all, with the setting that moved it there."""
+        query = (
+            "SELECT time, setting FROM horizons WHERE space LIKE ? || '%' AND space = coalesce(? || ?, space)"
+        )
+        rows = self.rows(f"{query} ORDER BY time DESC LIMIT 1", (prefix, prefix, cluster))
+        return rows[0] if rows else None
+
     def last_event_id(self) -> int:
         rows = self.rows("SELECT seq FROM sqlite_sequence WHERE name = 'events'")
         return rows[0][0] if rows else 0

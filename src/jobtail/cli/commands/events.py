@@ -33,9 +33,11 @@ def command(follow: bool, as_json: bool, as_csv: bool, client: Client, **filters
     wanted = chosen_filter(filters)
     output.is_for_programs(as_json, as_csv)
     fields, after, needs_header = _every_field(), 0, as_csv
+    notices: list[str] = []
     with suppress(KeyboardInterrupt):
         while True:
             page = client.ask(EventsRequest(wanted, after=after))
+            notices += page.freshness.notices
             if as_csv:
                 output.print_csv(fields, page.events, header=needs_header)
                 needs_header = False
@@ -45,7 +47,8 @@ def command(follow: bool, as_json: bool, as_csv: bool, client: Client, **filters
                 after = page.events[-1]["id"]
                 continue
             # They come last, where a long list does not scroll them away.
-            output.print_notices(page.freshness.notices, to_stderr=True)
+            output.print_notices(notices, to_stderr=True)
+            notices.clear()
             if not follow:
                 return
             after = page.newest_id

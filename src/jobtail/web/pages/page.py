@@ -10,6 +10,7 @@ from jobtail.api.cache import Cache
 from jobtail.api.client import StoreClient
 from jobtail.api.notices import Topic
 from jobtail.api.question import A, Request
+from jobtail.model.errors import NotFoundError
 from jobtail.model.filter import Filter
 from jobtail.web.pages.address import Address, Form, read_common
 
@@ -35,6 +36,7 @@ class Context:
     def __init__(self, client: StoreClient, cache: Cache, now: int, address: Address, subject: str) -> None:
         self.now, self.address, self.subject = now, address, subject
         self.as_of = now  # the time of the oldest answer that the page shows
+        self.notices: list[str] = []  # of those answers
         self._client, self._cache = client, cache
 
     @cached_property
@@ -50,7 +52,12 @@ class Context:
 
     def ask(self, request: Request[A]) -> A:
         """The answer may be a kept one, so do not change it."""
-        answer = self._cache.ask(self._client, request)
+        try:
+            answer = self._cache.ask(self._client, request)
+        except NotFoundError as error:
+            self.notices += error.notices
+            raise
+        self.notices += answer.freshness.notices
         self.as_of = min(self.as_of, answer.freshness.answered_at)
         return answer
 

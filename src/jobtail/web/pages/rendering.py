@@ -69,6 +69,9 @@ _templates.globals.update(
 
 
 def render(template: str, page: Context, frame: SourceList, values: Values) -> str:
+    notices: dict[str, str] = {}
+    for notice in (*frame.freshness.notices, *page.notices):
+        notices.setdefault(notice.partition(". ")[0], notice)  # a kept answer may have an older wording
     return _templates.get_template(f"{template}.html").render(
         values,
         address=page.address,
@@ -77,5 +80,5 @@ def render(template: str, page: Context, frame: SourceList, values: Values) -> s
         zone=time.strftime("%Z"),
         clusters=frame.clusters,
         sources=frame.sources,
-        notices=frame.freshness.notices,
+        notices=list(notices.values()),
     )
