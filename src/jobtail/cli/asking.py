@@ -4,20 +4,17 @@ import os
 import pwd
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import cached_property, wraps
+from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from jobtail.api.client import Client, StoreClient
 from jobtail.api.job_ids import JobIdsRequest
-from jobtail.api.question import A, Request
+from jobtail.cli.command_client import CommandClient
 from jobtail.cli.options import config_option, state_option
-from jobtail.locations import configured_state_dir
 from jobtail.model.errors import JobtailError
 from jobtail.model.filter import EVENT_FILTERS, Filter, choices, read_filter
-from jobtail.model.viewer import Viewer
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 
@@ -42,32 +39,23 @@ _OPTIONS = {
 }
 
 
-class _CommandClient:
-    """Chooses where answers come from, at the first question, so that a bad option is reported first."""
-
-    def __init__(self, config: Path | None, state_dir: Path | None) -> None:
-        self._config, self._state_dir = config, state_dir
-
-    @cached_property
-    def _client(self) -> Client:
-        # Whoever may read a store's file may see all that is in it.
-        state_dir = self._state_dir or configured_state_dir(self._config)
-        return StoreClient.open(state_dir, Viewer.operator(own_name()))
-
-    def ask(self, request: Request[A]) -> A:
-        return self._client.ask(request)
-
-
 def pass_client(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the options that say whom to ask, and pass it `client` in their place."""
 
+    @click.option(
+        "--server", metavar="SOCKET|URL", help="Ask this daemon. Default: $JOBTAIL_SERVER, or the site's."
+    )
     @config_option
     @state_option
     @wraps(command)
-    def with_client(config: Path | None, state_dir: Path | None, **options: Any) -> None:
-        command(client=_CommandClient(config, state_dir), **options)
+    def with_client(server: str | None, config: Path | None, state_dir: Path | None, **options: Any) -> None:
+        command(client=_client(server, config, state_dir), **options)
 
     return with_client
+
+
+def _client(server: str | None, config: Path | None, state_dir: Path | None) -> CommandClient:
+    return CommandClient(own_name(), config, state_dir, server or os.environ.get("JOBTAIL_SERVER"))
 
 
 def own_name() -> str | None:
@@ -129,7 +117,7 @@ def complete_choice(_: click.Context, option: click.Parameter, typed: str) -> li
 
 
 def complete_job(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    client = _CommandClient(context.params.get("config"), context.params.get("state_dir"))
+    client = _client(*map(context.params.get, ("server", "config", "state_dir")))
     try:
         return client.ask(JobIdsRequest(prefix=typed)).ids
     except JobtailError:  # a message would land in the middle of the line being typed

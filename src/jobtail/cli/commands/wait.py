@@ -1,4 +1,4 @@
-"""`jobtail wait`: return when jobs have ended, with no load on Slurm."""
+"""`jobtail wait`: return when jobs have ended, with little or no load on Slurm."""
 
 import sys
 import time
@@ -11,6 +11,7 @@ from jobtail.api.job_rows import JobRow
 from jobtail.api.wait import AwaitedJob, JobStatus, WaitRequest
 from jobtail.cli import output
 from jobtail.cli.asking import chosen_filter, complete_job, pass_client
+from jobtail.cli.command_client import RESTART_SECONDS
 from jobtail.cli.job_table import print_jobs
 from jobtail.cli.options import cluster_option, csv_option, json_option
 from jobtail.model.errors import JobtailError, RequestError
@@ -20,8 +21,8 @@ from jobtail.model.times import parse_duration
 
 # As timeout(1) has them.
 _TIMED_OUT, _CANNOT_TELL, _INTERRUPTED = 124, 125, 130
-_RESTART_SECONDS = 15  # the shipped units start a daemon again within 10
 _PAUSE_SECONDS = 0.2
+_LONGEST_HOLD = 600
 _PAUSE_PER_SECOND_OF_WORK = 20  # so that a wait for a huge array takes 5% of a core at most
 
 
@@ -62,7 +63,7 @@ def command(
       0  all have completed
       1  one did not complete, or can never start
     124  the timeout came first
-    125  there is no telling: the daemon is down, or knows no such job
+    125  there is no telling: the daemon or Slurm is down, or knows no such job
 
     \b
     jobtail wait $(sbatch --parsable job.sh) && sbatch next.sh
@@ -107,8 +108,11 @@ def _wait(client: Client, wanted: Filter, timeout: float | None) -> list[Awaited
         worked = time.process_time()
         still_open = tuple(job for job in jobs if jobs[job].is_open)
         seen = frozenset(job for job in still_open if jobs[job].statuses)
+        hold = min(_LONGEST_HOLD, max(0, deadline - time.monotonic())) if started else 0
         progress = client.ask(
-            WaitRequest(structs.replace(wanted, jobs=still_open), started=started, seen=seen)
+            WaitRequest(
+                structs.replace(wanted, jobs=still_open), started=started, seen=seen, hold_seconds=hold
+            )
         )
         freshness = progress.freshness
         started = started or freshness.answered_at
@@ -127,7 +131,7 @@ def _wait(client: Client, wanted: Filter, timeout: float | None) -> list[Awaited
             freshness.answered_at if freshness.daemon_running else max(daemon_seen, freshness.written_at)
         )
         if not freshness.daemon_running and (
-            left <= 0 or freshness.answered_at - daemon_seen > _RESTART_SECONDS
+            left <= 0 or freshness.answered_at - daemon_seen > RESTART_SECONDS
         ):
             raise JobtailError(
                 f"the daemon is not running, so no news of {_open_ids(progress.jobs)} can come. "

@@ -1,0 +1,168 @@
+"""Where a command gets its answers. It takes the first of these that there is:
+
+1. The daemon that `--server` or $JOBTAIL_SERVER names.
+2. A store that `--state-dir` or `--config` names, or one that the caller may read and a daemon is writing.
+3. The site's daemon, through its socket.
+4. Slurm itself.
+
+The caller's store, if its daemon is down, stands behind the last two for what they no longer have.
+"""
+
+import os
+import re
+import time
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from msgspec import structs
+
+from jobtail.api.client import Client, StoreClient
+from jobtail.api.question import A, Request, name_of
+from jobtail.api.remote import NoDaemonError, RemoteClient
+from jobtail.locations import configured_socket, configured_state_dir
+from jobtail.model.errors import JobtailError, NotFoundError, RequestError, SourceError, StoreError
+from jobtail.model.states import END_STATES
+from jobtail.model.viewer import Viewer
+
+if TYPE_CHECKING:
+    from jobtail.api.jobs import JobList, JobsRequest
+    from jobtail.cli.slurm_client import SlurmClient
+
+RESTART_SECONDS = 15  # the shipped units start a daemon again within 10
+_SLURM_ANSWERS = ("why", "jobs", "report", "nodes", "wait", "job_ids")
+
+
+class CommandClient:
+    """It chooses at the first question, so that a bad option is reported first."""
+
+    def __init__(
+        self, user: str | None, config: Path | None, state_dir: Path | None, server: str | None
+    ) -> None:
+        # Whoever may read a store's file may see all that is in it, and Slurm keeps its own secrets.
+        self._viewer = Viewer.operator(user)
+        self._config, self._state_dir, self._server = config, state_dir, server
+        self._daemon_has_answered = False
+        self._keeps_to_store = bool(config or state_dir)
+
+    @cached_property
+    def _store(self) -> StoreClient | StoreError:
+        try:
+            return StoreClient.open(self._state_dir or configured_state_dir(self._config), self._viewer)
+        except StoreError as error:
+            return error
+
+    @cached_property
+    def _daemon(self) -> RemoteClient | None:
+        return RemoteClient(self._server or str(configured_socket(self._config)))
+
+    @cached_property
+    def _slurm(self) -> "SlurmClient":
+        from jobtail.cli.slurm_client import SlurmClient
+
+        return SlurmClient(self._viewer)
+
+    @cached_property
+    def _only_store(self) -> Client | None:
+        """The store, if nothing else is to be asked."""
+        if isinstance(store := self._store, StoreClient):
+            return store if self._keeps_to_store or store.view().has_daemon() else None
+        if self._state_dir:
+            raise store
+        return None
+
+    def ask(self, request: Request[A]) -> A:
+        if self._server:
+            return self._ask_daemon(request)
+        if self._only_store:
+            answer = self._only_store.ask(request)
+            if name_of(request) == "wait" and not (answer.freshness.daemon_running or self._keeps_to_store):
+                self._only_store = None  # its daemon has been killed, or ran only once
+            return answer
+        if isinstance(store := self._store, StoreError):
+            return self._ask_live(request)
+        try:
+            answer = self._ask_live(request)
+        except (NoDaemonError, NotFoundError, RequestError, SourceError) as error:
+            try:
+                answer = store.ask(request)
+            except JobtailError:
+                if isinstance(error, NoDaemonError | SourceError):
+                    raise
+                raise error from None
+            if name_of(request) in ("wait", "events"):  # these go on from their last answer
+                self._only_store, self._keeps_to_store = store, True
+            return answer
+        with suppress(JobtailError):
+            return self._filled_in(store, request, answer)
+        return answer
+
+    def _ask_daemon(self, request: Request[A]) -> A:
+        """A command that keeps asking outlasts a restart."""
+        deadline = None
+        while True:
+            assert self._daemon is not None
+            self._daemon.timeout = 120 + getattr(request, "hold_seconds", 0)
+            try:
+                answer = self._daemon.ask(request)
+            except NoDaemonError:
+                deadline = deadline or time.monotonic() + RESTART_SECONDS
+                if not self._daemon_has_answered or time.monotonic() > deadline:
+                    raise
+                time.sleep(1)
+            else:
+                self._daemon_has_answered = True
+                return answer
+
+    def _ask_live(self, request: Request[A]) -> A:
+        """The site's daemon, or else Slurm."""
+        if self._daemon:
+            try:
+                return self._ask_daemon(request)
+            except NoDaemonError:
+                if self._daemon_has_answered and name_of(request) not in _SLURM_ANSWERS:
+                    raise
+                self._daemon = None
+        no_store = f"{self._store}" if isinstance(self._store, StoreError) else ""
+        if self._config or name_of(request) not in _SLURM_ANSWERS:
+            raise NoDaemonError(no_store)
+        if not any(os.access(f"{folder}/squeue", os.X_OK) for folder in os.get_exec_path()):
+            raise NoDaemonError(f"{no_store} Slurm cannot be asked either, as squeue is not on PATH.")
+        try:
+            return self._slurm.ask(request)
+        except SourceError as error:
+            raise SourceError(f"no daemon answers, and {error}") from None
+
+    def _filled_in(self, store: StoreClient, request: Request[A], answer: A) -> A:
+        question, found = name_of(request), cast(Any, answer)
+        if question == "jobs":
+            return cast(A, _with_stored_jobs(cast(Any, request), found, cast(Any, store.ask(request))))
+        lacks_ends = not self._daemon and not self._slurm.has_accounts
+        if (question == "report" and lacks_ends) or (question == "why" and not found.subjects):
+            return store.ask(request)
+        return answer
+
+
+def _with_stored_jobs(request: "JobsRequest", live: "JobList", stored: "JobList") -> "JobList":
+    """A stored job that had not ended is left out unless it was named, as its state is old."""
+
+    def number(text: str) -> int:
+        return int(re.findall(r"\d+", text)[0])
+
+    listed = {number(row.job_id) for row in live.rows}
+    added = [row for row in stored.rows if number(row.job_id) not in listed]
+    if not (added := [row for row in added if request.wanted.jobs or row.state in END_STATES]):
+        return live
+    rows = sorted(live.rows + added, key=lambda row: number(row.job_id), reverse=request.sort[0] == "-")
+    if (field := request.sort.removeprefix("-")) != "job_id":
+        known = [row for row in rows if getattr(row, field) is not None]
+        known.sort(key=lambda row: getattr(row, field), reverse=request.sort[0] == "-")
+        rows = known + [row for row in rows if getattr(row, field) is None]
+    live.rows, listed = rows[: request.limit], {number(row.job_id) for row in added}
+    live.more |= stored.more or len(live.rows) < len(rows)
+    live.unknown = [complaint for complaint in live.unknown if number(complaint) not in listed]
+    live.freshness = structs.replace(
+        live.freshness, notices=live.freshness.notices + stored.freshness.notices
+    )
+    return live
