@@ -183,6 +183,7 @@ class Queue:
                     "Comment": "(null)",
                     "DerivedEC": "0:0",
                     "AllocSID": 20000 + job.user,
+                    "BatchFlag": 1,
                     "QOS": "normal",
                     "Dependency": "(null)",
                     "Licenses": "(null)",

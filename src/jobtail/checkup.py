@@ -119,6 +119,9 @@ async def _check_source(
     lacks = [f"{runner.error}; {runner.collector.without_it}" for runner in others if runner.error]
     cautions = [runner.collector.caution for runner in (main, *others) if runner.collector.caution]
     notes = [Finding("note", subject, text) for text in (*cautions, *problems[:_PROBLEMS_SHOWN], *lacks)]
+    notes[:0] = [
+        Finding("ok", subject, runner.collector.summary) for runner in others if runner.collector.summary
+    ]
     if len(problems) > _PROBLEMS_SHOWN:
         notes.append(Finding("note", subject, f"{len(problems):,} records in all were left out or doubted"))
     if isinstance(settings, FileSettings):

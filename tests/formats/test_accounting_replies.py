@@ -86,7 +86,7 @@ def test_sstat_sums_steps_and_leaves_out_the_unmeasured():
         b"88.batch|cpu=00:01:03,energy=0,fs/disk=100,mem=1K,vmem=9K|energy=0,fs/disk=10\n"
         b"88.0|cpu=1-00:00:00,fs/disk=1K,mem=2K|fs/disk=1\n89.batch||\n"
     )
-    assert parse_sstat(reply) == {"88": (86463, 1135, 3072)}
+    assert parse_sstat(reply) == {"88": (86463, 1135, 3072, None, None)}
 
 
 def test_an_end_state_with_no_end_time_is_not_yet_an_end():

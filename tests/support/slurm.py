@@ -31,6 +31,7 @@ class J:
     dependency: str = "(null)"
     eligible: int | None = None
     is_cron: bool = False
+    is_batch: bool = True
     steps: tuple = ()  # each: name, state, exit code, TotalCPU, bytes of memory
     cluster: str = "lab"
 
@@ -58,7 +59,8 @@ class J:
             f"   UserId={self.user}(2001) GroupId=lab(100) MCS_label=N/A\n"
             f"   Priority={now % 9973} Nice=0 Account={self.account} QOS=normal\n"
             f"   JobState={self.state} Reason={self.reason} Dependency={self.dependency}\n"
-            f"   Requeue=1 Restarts={self.restarts} BatchFlag=1 Reboot=0 ExitCode={self.code}\n{derived}"
+            f"   Requeue=1 Restarts={self.restarts} BatchFlag={self.is_batch:d} Reboot=0 "
+            f"ExitCode={self.code}\n{derived}"
             f"   RunTime={self.ran(now)} TimeLimit={self.limit} TimeMin=N/A\n"
             f"   SubmitTime={at(self.submit)} EligibleTime={at(self.eligible or self.submit)}\n"
             f"   AccrueTime={at(self.submit)}\n"
@@ -95,6 +97,7 @@ class J:
             "EligibleTime": self.eligible or self.submit,
             "DerivedEC": self.derived,
             "AllocSID": "-2" if self.is_cron else "1",
+            "BatchFlag": f"{self.is_batch:d}",
             "QOS": "normal",
             "Dependency": self.dependency,
             "Licenses": "(null)",

@@ -43,6 +43,8 @@ def squeue(site, options):
     for user in unknown:
         print(f"squeue: error: Invalid user: {user}\n", file=sys.stderr)
     jobs = [job for job in _queue(site, "SQUEUE") if not users or job.user in set(users) - set(unknown)]
+    if options.get("--states") != "all":
+        jobs = [job for job in jobs if job.state not in _STATES.values()]
     return "".join(job.row(os.environ["SQUEUE_FORMAT2"], int(time.time())) for job in jobs)
 
 

@@ -9,7 +9,7 @@ does not report its own health: the scheduler does those, in the same way for al
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 from urllib.parse import urlsplit
 
@@ -91,17 +91,26 @@ class Tools:
         finally:
             task.cancel()
 
-    async def download(self, what: str, url: str) -> bytes:
-        """Redirects are not followed, as they would lead to an address that nobody configured."""
+    async def download(
+        self,
+        what: str,
+        url: str,
+        form: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        other_statuses: Collection[int] = (),
+    ) -> bytes:
+        """With `form`, it posts. Redirects are not followed, as nobody configured the address they give."""
         import aiohttp
 
         where, reply = f"{what} at {urlsplit(url).hostname}", bytearray()
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=self._timeout)) as session,
-                session.get(url, allow_redirects=False) as response,
+                session.request(
+                    "POST" if form else "GET", url, data=form, headers=headers, allow_redirects=False
+                ) as response,
             ):
-                if response.status != 200:
+                if response.status not in (200, *other_statuses):
                     raise SourceError(f"{where} answered with status {response.status}")
                 async for chunk in response.content.iter_any():
                     reply += chunk
@@ -144,6 +153,7 @@ class Collector(ABC, Generic[Settings]):
         self.settings, self.tools = settings, tools
         self.origin: Origin = settings.origin
         self.caution: str | None = None  # what `check` should say even though the collection works
+        self.summary: str | None = None  # what `check` should say that it found
 
     @classmethod
     def interval(cls, settings: Settings, limits: StallLimits) -> float | None:

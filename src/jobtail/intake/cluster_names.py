@@ -16,6 +16,7 @@ from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.pipeline import Pipeline
 from jobtail.model.errors import SourceError
+from jobtail.model.policy import Origin
 from jobtail.tracking.tables import Table
 
 DEFAULT = "default"
@@ -35,6 +36,12 @@ def _route(settings: SlurmSettings) -> str:
 
 def _answers(pipeline: Pipeline) -> Table[Answer]:
     return pipeline.tracker.work.table("source-cluster-name", Answer)
+
+
+def slurm_name(pipeline: Pipeline, origin: Origin) -> str:
+    """The name that others know a source's cluster by, which its label may not be."""
+    answer = _answers(pipeline).live.get(origin.name)
+    return answer.cluster_name if answer and origin.cluster == DEFAULT else origin.cluster
 
 
 class ClusterNameCollector(Collector[SlurmSettings]):

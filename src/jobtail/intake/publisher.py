@@ -26,7 +26,8 @@ from jobtail.store import Store
 
 _RENDER_GAP = 1.0  # between pages, in the middle of a long poll or file
 _RETRY_SECONDS = 1.0
-_SPACES_WITHOUT_GAUGES = ("source", "file/", "outbox", PRIVACY_SPACE)  # these alone need no whole new page
+# A change to these alone needs no whole new page.
+_SPACES_WITHOUT_GAUGES = ("source", "file/", "job_use/", "outbox", PRIVACY_SPACE)
 log = structlog.get_logger()
 
 

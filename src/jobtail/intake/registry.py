@@ -17,6 +17,7 @@ from jobtail.intake.slurm.queue import QueueCollector
 from jobtail.intake.slurm.reservations import ReservationCollector
 from jobtail.intake.slurm.sdiag import SdiagCollector
 from jobtail.intake.slurm.shares import ShareCollector
+from jobtail.intake.slurm.usage import UsageCollector
 
 COLLECTORS: list[type[Collector[Any]]] = [
     FileCollector,
@@ -26,6 +27,7 @@ COLLECTORS: list[type[Collector[Any]]] = [
     HistoryCollector,
     NodeCollector,
     ProgressCollector,
+    UsageCollector,
     SdiagCollector,
     ShareCollector,
     LicenseCollector,

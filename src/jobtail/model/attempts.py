@@ -52,6 +52,7 @@ class Step(Struct, frozen=True, gc=False):
     memory_bytes: int | None = None
     tasks: int | None = None
     end_time: int | None = None
+    gpu_peak: int | None = None  # in percent, summed over its tasks
 
 
 class AccountingRow(Struct, gc=False):

@@ -32,8 +32,16 @@ class StallLimits(Struct, frozen=True):
     no_completions: Threshold | Literal["by task length"] = "by task length"
     manager_silent: Threshold = 5 * MINUTE
     stuck_in_prolog: Threshold = 30 * MINUTE
+    idle_gpus: Threshold = 30 * MINUTE
     # No stall, but a warning: the share of its time limit or memory at which a job is near that limit.
     near_limit: Share | None = 0.9
+
+    def shortest_idle(self) -> float:
+        """The limit that sets the pace at which use is measured."""
+        return min(filter(None, (self.no_progress, self.idle_gpus)), default=30 * MINUTE)
+
+    def idle_interval(self) -> float:
+        return min(5 * MINUTE, self.shortest_idle() / 6)
 
 
 class MetricSettings(Struct, frozen=True):

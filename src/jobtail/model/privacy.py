@@ -33,6 +33,7 @@ class SlurmPrivacy(Struct, frozen=True):
     coordinators: dict[str, tuple[str, ...]] = {}  # each one's accounts
     munge_socket: str | None = None
     asked_as: str | None = None  # the user that Slurm takes the daemon for
+    slurm_user: str | None = None
 
     def why_blind(self, user: str | None, scope: Scope) -> str | None:
         """Slurm leaves out the jobs that it hides, with no error."""

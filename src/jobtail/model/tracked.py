@@ -14,6 +14,13 @@ class StallTimer(Struct, array_like=True, gc=False):
     since: int
     announced: bool = False
     readings: tuple[int, ...] = ()  # the counters that have stayed flat
+    witness: str | None = None  # what else has seen the job idle: "usage", "sstat" or "load"
+    seen_at: int = 0  # when it last did
+
+    @property
+    def is_measured(self) -> bool:
+        """Such a timer is started and ended by measurements, and not by the job's record."""
+        return bool(self.readings or self.witness)
 
 
 class OpenEnd(Struct, array_like=True, gc=False):
@@ -51,6 +58,9 @@ class TrackedJob(Struct, array_like=True, gc=False):
     # The end of a record that has lost its task list. It is this job's, unless one of its own turns up.
     presumed_end: Job | None = None
     near_limits: tuple[str, ...] = ()  # those announced in this attempt: "time", "memory"
+
+    def timer(self, reason: str) -> StallTimer | None:
+        return next((timer for timer in self.timers if timer.reason == reason), None)
 
     @property
     def attempt_number(self) -> int:

@@ -7,6 +7,7 @@ from jobtail.model.records import Factory, Job, Manager, Node, Record, Scheduler
 from jobtail.model.stored import Health
 from jobtail.tracking.jobs.alerts import add_stalls
 from jobtail.tracking.jobs.tracker import JobTracker
+from jobtail.tracking.jobs.use import UseTracker
 from jobtail.tracking.managers.gauges import add_managers
 from jobtail.tracking.managers.tracker import ManagerTracker
 from jobtail.tracking.node_gauges import add_demand, add_nodes
@@ -23,6 +24,7 @@ class Cluster:
         self.nodes = NodeTracker(name, work)
         self._silent = frozenset(self.nodes.silent)  # as the jobs know them
         self.jobs = JobTracker(name, work, limits, self._silent, self.nodes.attempt_ended)
+        self.use = UseTracker(name, work, self.jobs, self.nodes.entries.live)
         self.scheduler = SchedulerTracker(name, work)
         self.managers = ManagerTracker(name, work, limits)
         self.profiles = ProfileTracker(name, work)
@@ -83,6 +85,7 @@ class Cluster:
         self.jobs.fill(page, settings)
         self.jobs.events.recent_ends.spread.fill(page, self.nodes.suspects.table.live)
         add_stalls(page, self.name, self.jobs.index.with_gauges.values(), self._silent, sources)
+        self.use.fill(page)
         add_nodes(page, self.name, self.nodes, self._work.now)
         add_demand(page, self.name, self.nodes, self.jobs.index.totals.waiting())
         self.scheduler.fill(page, settings.by_user, sources)

@@ -6,6 +6,7 @@ each row and between the fields that users write. No such field can then pose as
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from jobtail.formats.items import Problem
@@ -15,6 +16,7 @@ from jobtail.formats.slurm.sbatch_options import read_submit_line
 from jobtail.formats.slurm.values import MARK
 from jobtail.model.attempts import AccountingRow, JobRows, Step
 from jobtail.model.errors import SourceError
+from jobtail.model.job_use import MIG_PROFILE, Progress
 from jobtail.model.limits import LARGEST_NUMBER
 from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS
@@ -31,23 +33,18 @@ SACCT_LAYOUTS = [
     ",Submit%40,".join((SACCT_FIELDS, *("Comment", "SubmitLine", "StdOut", "StdErr")[:count]))
     for count in (4, 2, 1)
 ]
-SSTAT_FIELDS = "JobID,TRESUsageInTot,TRESUsageOutTot"
+SSTAT_FIELDS = "JobID,TRESUsageInTot,TRESUsageOutTot,TRESUsageInMax"
 
 _FIXED_COUNT = _FIXED_FIELDS.count(",") + 1
 _ROW_START = re.compile(rf"(?:^|\n)(?=\d+{MARK}\|)")
 _BETWEEN_TEXTS = re.compile(rf"\|\d+{MARK}\|")
+_GPU_USE = re.compile(r"gres/gpuutil=(\d{1,9})")
 _MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
 
 
 class SacctReply(NamedTuple):
     jobs: dict[str, JobRows]  # by raw id; the earlier jobs of a reused id are under "7/1", "7/2" and so on
     problems: list[Problem]
-
-
-class Progress(NamedTuple):
-    cpu_seconds: int
-    bytes_moved: int
-    memory_bytes: int
 
 
 def parse_sacct(reply: bytes, secret: str, names: dict[str, str]) -> SacctReply:
@@ -184,25 +181,39 @@ def _step(name: str, fields: list[str]) -> Step:
         memory = (values.amount(largest_task) or 0) * (values.count(tasks) or 1)
     # A step whose node failed was never measured, and shows no CPU time.
     is_measured = state in ATTEMPT_ENDS and bool(cpu_seconds or memory)
+    # Slurm gives 0 as the use of a MIG instance.
+    gpu_peak = None if MIG_PROFILE.search(fields[16]) else _gpu_use(usage)
     used = cpu_seconds if is_measured else None, memory or None
-    return Step(name, state, values.exit_code(code), *used, values.count(tasks), _time(fields[3]))
+    return Step(name, state, values.exit_code(code), *used, values.count(tasks), _time(fields[3]), gpu_peak)
 
 
 def _time(text: str) -> int | None:
     return values.epoch(text[:-1]) if text.endswith(MARK) else None
 
 
+def _gpu_use(usage: str) -> int | None:
+    found = _GPU_USE.search(usage)
+    return int(found[1]) if found else None
+
+
+def _sum_of_known(amounts: Iterable[int | None]) -> int | None:
+    known = [amount for amount in amounts if amount is not None]
+    return min(sum(known), LARGEST_NUMBER) if known else None
+
+
 def parse_sstat(reply: bytes) -> dict[str, Progress]:
     """Sums over each job's running steps. A job with no measurement is absent."""
-    totals: dict[str, Progress] = {}
+    steps: defaultdict[str, list[Progress]] = defaultdict(list)
     for row in reply.decode(errors="replace").splitlines():
-        step, *usages = row.split("|")
-        amounts = [item.partition("=") for usage in usages for item in usage.split(",")]
+        step, taken, given, peaks, *_ = f"{row}|||".split("|")
+        amounts = [item.partition("=") for item in f"{taken},{given}".split(",")]
         cpu = sum(values.duration(amount) or 0 for key, _, amount in amounts if key == "cpu")
         moved = sum(values.amount(amount) or 0 for key, _, amount in amounts if key == "fs/disk")
         memory = sum(values.amount(amount) or 0 for key, _, amount in amounts if key == "mem")
         if cpu or moved or memory:
-            job_id = step.partition(".")[0]
-            sums = map(sum, zip(totals.get(job_id, (0, 0, 0)), (cpu, moved, memory), strict=True))
-            totals[job_id] = Progress(*(min(amount, LARGEST_NUMBER) for amount in sums))
-    return totals
+            steps[step.partition(".")[0]].append(
+                Progress(cpu, moved, memory, _gpu_use(taken), _gpu_use(peaks))
+            )
+    return {
+        job_id: Progress._make(map(_sum_of_known, zip(*own, strict=True))) for job_id, own in steps.items()
+    }

@@ -8,6 +8,8 @@ from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, RETRIED
 from jobtail.model.times import DAY
 
+_A_FEW_SAMPLES = 120  # seconds; by default Slurm takes one in 30
+
 
 def as_attempts(rows: Iterable[AccountingRow], has_all_columns: bool = False) -> list[JobRows]:
     """The jobs that have had one id, oldest first, each with one row for each attempt."""
@@ -73,3 +75,7 @@ def add_usage(row: AccountingRow) -> None:
         job.cpu_seconds_used = round(sum(cpu), 3)
     if memory:
         job.max_rss_bytes = min(max(memory), LARGEST_NUMBER)
+    # Accounting keeps peaks, which give a mean only where they are all 0.
+    peaks = {step.gpu_peak for step in steps if step.name != "extern"}
+    if job.gpus and peaks == {0} and (job.run_time_seconds or 0) >= _A_FEW_SAMPLES:
+        job.gpu_efficiency = 0.0

@@ -184,6 +184,7 @@ def _job(fields: dict[str, str], name: str | None, zone: Zone, now: int | None) 
         stderr_path=stdout if stderr == stdout else stderr,
         derived_exit_code=values.exit_code(get("DerivedExitCode")),
         is_cron=get("CronJob") == "Yes",
+        is_interactive=get("BatchFlag") == "0" or None,
         comment=values.path(get("Comment")),
     )
     job.captured_at = now or own_clock(job, values.count(get("SecsPreSuspend")) or 0)

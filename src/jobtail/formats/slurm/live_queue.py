@@ -159,7 +159,7 @@ _SEPARATOR, _JOINER = "@%", "@+"
 _GROUPS = (
     "JobID ArrayJobID ArrayTaskID HetJobID SubmitTime EligibleTime StartTime EndTime NodeList UserName "
     "Partition TimeLimit tres-alloc,tres-per-job,tres-per-node State,exit_code,DerivedEC,RestartCnt,Reason "
-    "AllocSID,QOS,Dependency,Licenses Account WorkDir,StdOut,StdErr"
+    "AllocSID,BatchFlag,QOS,Dependency,Licenses Account WorkDir,StdOut,StdErr"
 )
 # A scrontab job is submitted from no session. Before 25.05, squeue has no other mark for it.
 _NO_SESSION = ("-2", "4294967294")
@@ -182,10 +182,10 @@ def _standing(group: str) -> tuple[str, str | None, str | None, str | None, int 
 
 
 @lru_cache(maxsize=1024)
-def _terms(group: str) -> tuple[bool, str | None, str | None, str | None]:
-    """Whether scrontab submitted the job; and its QOS, dependency and licences."""
-    session, qos, dependency, licenses = group.split(_JOINER, 3)
-    return session in _NO_SESSION, optional(qos), path(dependency), optional(licenses)
+def _terms(group: str) -> tuple[bool, bool, str | None, str | None, str | None]:
+    """Whether scrontab submitted the job, and whether it is interactive; its QOS, dependency and licences."""
+    session, batch_flag, qos, dependency, licenses = group.split(_JOINER, 4)
+    return session in _NO_SESSION, batch_flag == "0", optional(qos), path(dependency), optional(licenses)
 
 
 @lru_cache(maxsize=1024)
@@ -241,7 +241,7 @@ class SqueueReader:
         if not job_id.isdecimal():
             raise ValueError(f"{job_id[:40]!r} is not a job id")
         state, reason, code, derived_code, restarts = _standing(standing)
-        is_cron, qos, dependency, licenses = _terms(terms)
+        is_cron, is_interactive, qos, dependency, licenses = _terms(terms)
         cpus, gpus, memory = _resources(resources)
         submit_time, is_task = epoch(submitted), tasks != "N/A"
         # Old versions spell out the default file, and give a task that of a plain job.
@@ -278,5 +278,6 @@ class SqueueReader:
             stderr_path=stderr,
             derived_exit_code=derived_code,
             is_cron=is_cron,
+            is_interactive=is_interactive or None,
             comment=path(comment.decode(errors="replace").rstrip()),
         )

@@ -7,6 +7,7 @@ into records with a fingerprint that leaves those out, and only the records with
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from sys import intern
 
@@ -26,6 +27,8 @@ _SIGNATURE = re.compile(r" ?\[([^\[\]]{0,200})@([^\[\]@]{0,60})\](?=\s|$)")
 _STATE = re.compile(r"[A-Z_]{1,40}[A-Z_+*~#!%$@^-]{0,200}")
 _GRES_DETAIL = re.compile(r"\([^()]*\)")
 _GRES_GPU = re.compile(r"gpu(?::(?!\d+$)([^:]*))?(?::(\d{1,7}))?", re.ASCII)
+_LOAD = re.compile(rb"(\S+)\s.*?CPUAlloc=[1-9].*?CPULoad=(\d+\.\d+)\s.*?State=(\S+)", re.DOTALL)
+_STALE = re.compile(rb"NOT_RESPONDING|DOWN|POWERING_UP|\*")
 _RECORD_START = b"\nNodeName="
 
 
@@ -154,3 +157,11 @@ def _fingerprint(record: bytes) -> int:
 
 def parse_live_node(record: bytes, now: int | None) -> Node:
     return parse_node(f"NodeName={record.decode(errors='replace')}", now)
+
+
+def busy_loads(records: Iterable[bytes]) -> dict[str, float]:
+    """The load of each node that has jobs. That of a silent or booting node is old, and left out."""
+    found = filter(None, map(_LOAD.match, records))
+    return {
+        match[1].decode(errors="replace"): float(match[2]) for match in found if not _STALE.search(match[3])
+    }

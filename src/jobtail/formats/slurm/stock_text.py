@@ -167,6 +167,7 @@ def parse_stock(text: str, zone: Zone, now: int | None) -> tuple[Job, int] | Non
         stderr_path=stderr,
         derived_exit_code=derived_code and exit_code(derived_code),
         is_cron=cron is not None,
+        is_interactive=" BatchFlag=0 " in state_lines or None,
         comment=_comment(text, tail),
     )
     if now is None:

@@ -2,7 +2,7 @@
 
 from jobtail.config import SlurmSettings
 from jobtail.formats.items import Problem
-from jobtail.formats.slurm.node_text import fingerprinted, parse_live_node
+from jobtail.formats.slurm.node_text import busy_loads, fingerprinted, parse_live_node
 from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.clients import ask_and_read
@@ -19,6 +19,7 @@ class NodeCollector(Collector[SlurmSettings]):
     name = "nodes"
     kinds = SLURM_KINDS
     without_it = "there will be no node metrics"
+    _loads_taken_at = 0
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
@@ -28,12 +29,25 @@ class NodeCollector(Collector[SlurmSettings]):
         # A slow reply must not undo what another source has learnt since it was asked for.
         asked_at = await self.tools.gate.call(Pipeline.tick)
         records = await ask_and_read(self.tools, fingerprinted, *_COMMAND)
-        await self.tools.gate.call(take_nodes, Snapshot(self.origin, self.origin.name, asked_at), records)
+        snapshot = Snapshot(self.origin, self.origin.name, asked_at)
+        await self.tools.gate.call(take_nodes, snapshot, records)
+        await self.tools.gate.call(self._take_loads, snapshot, records)
         return CollectorResult()
+
+    def _take_loads(self, pipeline: Pipeline, snapshot: Snapshot, records: dict[int, bytes]) -> None:
+        """Slurm refreshes a node's load only every few minutes."""
+        tracker, follows_gap = pipeline.tracker, self.tools.follows_gap
+        is_due = follows_gap or abs(snapshot.time - self._loads_taken_at) >= tracker.limits.idle_interval()
+        if is_due and tracker.limits.no_progress is not None and not tracker.health.of(self.origin).failures:
+            self._loads_taken_at = snapshot.time
+            tracker.cluster(self.origin.cluster).use.take_loads(
+                busy_loads(records.values()), follows_gap, snapshot
+            )
 
     @classmethod
     def forget(cls, tracker: Tracker, origin: Origin) -> None:
         tracker.cluster(origin.cluster).forget_nodes(origin.name)
+        tracker.cluster(origin.cluster).use.forget("load")
 
 
 def take_nodes(pipeline: Pipeline, snapshot: Snapshot, records: dict[int, bytes]) -> None:

@@ -40,11 +40,13 @@ class PrivacyCollector(Collector[SlurmSettings]):
         if not _setting(config, "PrivateData"):
             raise SourceError("`scontrol show config` does not show PrivateData")
         munge_socket = re.search(r"socket=(/[^\s,]+)", _setting(config, "AuthInfo"))
+        slurm_user = _setting(config, "SlurmUser").partition("(")[0]
         privacy = SlurmPrivacy(
             _private_data(config),
-            operators=frozenset(("root", _setting(config, "SlurmUser").partition("(")[0])),
+            operators=frozenset(("root", slurm_user)),
             munge_socket=munge_socket[1] if munge_socket and not self.settings.command_prefix else None,
             asked_as=await self._own_user(),
+            slurm_user=slurm_user,
         )
         gate, source = self.tools.gate, self.origin.name
         if "slurmdbd" in _setting(config, "AccountingStorageType"):

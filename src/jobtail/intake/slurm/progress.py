@@ -15,13 +15,16 @@ from contextlib import suppress
 from msgspec import structs
 
 from jobtail.config import SlurmSettings
-from jobtail.formats.slurm.accounting import SSTAT_FIELDS, Progress, parse_sstat
+from jobtail.formats.slurm.accounting import SSTAT_FIELDS, parse_sstat
 from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.clients import other_cluster
+from jobtail.intake.slurm.privacy import privacy_table
+from jobtail.model.job_use import Progress
 from jobtail.model.log_paths import path_of
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Job
+from jobtail.model.tracked import TrackedJob
 from jobtail.threads import SerialExecutor
 from jobtail.tracking.snapshot import Snapshot
 
@@ -48,7 +51,8 @@ class ProgressCollector(Collector[SlurmSettings]):
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
-        thresholds = [limit for limit in (limits.no_progress, limits.no_output) if limit is not None]
+        wanted = (limits.no_progress, limits.no_output, limits.idle_gpus)
+        thresholds = [limit for limit in wanted if limit is not None]
         if not thresholds:
             return None
         thirds = [limit / 3 for limit in thresholds if limit]
@@ -76,7 +80,7 @@ class ProgressCollector(Collector[SlurmSettings]):
         if jobs and limits.no_output is not None and not self.settings.command_prefix:
             await self.tools.gate.call(self._record_sizes, await self._output_sizes(jobs))
         # sstat cannot be steered to another cluster. It would measure the local jobs that have these ids.
-        if limits.no_progress is not None and not other_cluster(self.settings):
+        if (limits.no_progress, limits.idle_gpus) != (None, None) and not other_cluster(self.settings):
             self._unmeasured = list(jobs)
 
     def _snapshot(self, pipeline: Pipeline) -> Snapshot:
@@ -84,11 +88,18 @@ class ProgressCollector(Collector[SlurmSettings]):
 
     def _next_jobs(self, pipeline: Pipeline, last_key: str) -> tuple[StallLimits, dict[str, Job]]:
         jobs = pipeline.tracker.cluster(self.origin.cluster).jobs
-        sees_all = os.geteuid() == 0 or self.settings.command_prefix  # Slurm refuses everyone else's
-        running = jobs.watcher.running(self.origin.name, None if sees_all else getpass.getuser())
+        user, privacy = getpass.getuser(), privacy_table(pipeline.tracker).live.get(self.origin.name)
+        # Slurm refuses everyone else another user's job, its operators too.
+        sees_all = (
+            os.geteuid() == 0 or self.settings.command_prefix or (privacy and privacy.slurm_user == user)
+        )
+        running = jobs.watcher.running(self.origin.name, None if sees_all else user)
+        limits = pipeline.tracker.limits
+        if limits.no_progress is None and limits.no_output is None:
+            running = [entry.key for entry in jobs.index.entries.live.picked(running, _holds_gpus)]
         running.sort(key=lambda key: (key <= last_key, key))
         chosen = (jobs.index.entries.live[key] for key in running[: self.settings.progress_jobs])
-        return pipeline.tracker.limits, {entry.key: structs.replace(entry.job) for entry in chosen}
+        return limits, {entry.key: structs.replace(entry.job) for entry in chosen}
 
     def _still_running(self, pipeline: Pipeline, keys: list[str]) -> dict[str, str]:
         """Their keys, by the ids that sstat takes."""
@@ -96,10 +107,9 @@ class ProgressCollector(Collector[SlurmSettings]):
         return {live[key].job.job_id: key for key in keys if key in live and live[key].state == "RUNNING"}
 
     def _record_progress(self, pipeline: Pipeline, measured: dict[str, Progress]) -> None:
-        watcher = pipeline.tracker.cluster(self.origin.cluster).jobs.watcher
-        readings: Readings = {key: used[:2] for key, used in measured.items() if any(used[:2])}
-        watcher.measure("no_progress", readings, self._snapshot(pipeline))
-        watcher.measure_memory(
+        cluster = pipeline.tracker.cluster(self.origin.cluster)
+        cluster.use.take_sstat(measured, self._snapshot(pipeline))
+        cluster.jobs.watcher.measure_memory(
             {key: used.memory_bytes for key, used in measured.items()}, self._snapshot(pipeline)
         )
 
@@ -118,6 +128,10 @@ class ProgressCollector(Collector[SlurmSettings]):
 
     def close(self) -> None:
         self._files.shutdown()
+
+
+def _holds_gpus(entry: TrackedJob) -> bool:
+    return bool(entry.job.gpus)
 
 
 def _sizes(jobs: dict[str, Job]) -> Readings:

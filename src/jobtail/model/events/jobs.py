@@ -46,3 +46,8 @@ class JobEvent(Event):
     max_rss_bytes: int | None = None
     workflow: str | None = None
     workflow_step: str | None = None
+    # Of a job that is stalled because it is idle:
+    evidence: str | None = None
+    gpu_hours: float | None = None  # held since it fell idle
+    interactive: bool | None = None
+    waiting_jobs: int | None = None  # of other users, for GPUs where it runs

@@ -66,3 +66,5 @@ class Job(Struct, array_like=True, gc=False):
     nodes: int | None = None
     memory_is_per: str | None = None  # "node", "cpu" or "gpu": which of sbatch's options asked for it
     array_throttle: int | None = None  # the number after % in --array
+    is_interactive: bool | None = None  # True if it has no batch script; never False
+    gpu_efficiency: float | None = None  # this attempt's mean use of its GPUs; 1 is full use

@@ -1,9 +1,10 @@
 """Writes job events, and moves the counters that go with them."""
 
 from jobtail.model.events import JobEvent
+from jobtail.model.job_use import IDLE_STALLS, idle_evidence
 from jobtail.model.records import Job
 from jobtail.model.states import REJECTED, signal_name, stage
-from jobtail.model.times import MINUTE, iso
+from jobtail.model.times import HOUR, MINUTE, iso
 from jobtail.model.tracked import StallTimer, TrackedJob
 from jobtail.model.workflows import step_of
 from jobtail.tracking.jobs.alerts import RecentEnds
@@ -105,11 +106,18 @@ class JobEvents:
         else:
             event.memory_bytes, event.max_rss_bytes = limit, used
 
-    def stall_changes(self, entry: TrackedJob, snapshot: Snapshot, changes: list[StallChange]) -> None:
+    def stall_changes(
+        self, entry: TrackedJob, snapshot: Snapshot, changes: list[StallChange], waiting_jobs: int = 0
+    ) -> None:
+        job = entry.job
         for stalled, timer in changes:
-            event = self._emit("job_stalled" if stalled else "job_recovered", entry.job, snapshot)
+            event = self._emit("job_stalled" if stalled else "job_recovered", job, snapshot)
             event.reason, event.since = timer.reason, iso(timer.since)
             event.state = entry.phase or entry.state
+            if stalled and timer.reason in IDLE_STALLS:
+                event.evidence = idle_evidence(job, timer, snapshot.time)
+                event.gpu_hours = round((job.gpus or 0) * (snapshot.time - timer.since) / HOUR, 4)
+                event.interactive, event.waiting_jobs = job.is_interactive, waiting_jobs or None
 
 
 def _change_time(

@@ -57,6 +57,7 @@ class QueueTotals:
         self.by_state: dict[str, int] = {}
         self._tables: tuple[Totals, Totals, Totals] = ({}, {}, {})
         self._waiting: Totals = {}
+        self._waiting_for_gpus: Totals = {}
         # Jobs alike in every way are tallied first, and spread over the tables only when those are read.
         self._tally: dict[tuple[Any, ...], int] = {}
 
@@ -80,6 +81,8 @@ class QueueTotals:
             ]
             if state == "PENDING":
                 places.append((self._waiting, (normalise_reason(reason), partition or UNKNOWN)))
+                if gpus and reason in ("Resources", "Priority"):
+                    places.append((self._waiting_for_gpus, (partition or UNKNOWN, user or UNKNOWN)))
             for table, key in places:
                 totals = table.get(key)
                 if totals is None:
@@ -90,7 +93,7 @@ class QueueTotals:
                     totals[2] += gpus
                     totals[3] += memory
         self._tally.clear()
-        for table in (*self._tables, self._waiting):
+        for table in (*self._tables, self._waiting, self._waiting_for_gpus):
             for key in [key for key, totals in table.items() if not totals[0]]:
                 del table[key]
 
@@ -104,6 +107,11 @@ class QueueTotals:
         """The pending jobs, by reason and by all the partitions that they may run in, as in "short,long"."""
         self.by_group()
         return self._waiting
+
+    def waiting_for_gpus(self) -> Totals:
+        """The jobs that want GPUs and that only other jobs hold up, by their partitions and user."""
+        self.by_group()
+        return self._waiting_for_gpus
 
     def pending(self) -> Counter[tuple[str, str]]:
         """How many wait, by reason and first partition."""

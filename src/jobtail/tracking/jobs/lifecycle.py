@@ -20,7 +20,7 @@ from jobtail.model.attempts import Accounting, AccountingRow, Attempt, JobRows
 from jobtail.model.causes import find_cause, has_succeeded
 from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, REJECTED, REVOKED
-from jobtail.model.tracked import NEVER, OpenEnd, TrackedJob
+from jobtail.model.tracked import NEVER, OpenEnd, StallTimer, TrackedJob
 from jobtail.tracking.jobs.events import JobEvents
 from jobtail.tracking.jobs.merging import (
     NumberedRows,
@@ -111,7 +111,10 @@ class Lifecycle:
             if entry.state is not None:
                 times = [snapshot.time] * min(len(numbers), REQUEUES_IN_A_LOOP)
                 entry.requeues = (*entry.requeues, *times)[-REQUEUES_IN_A_LOOP:]
-            entry.timers = tuple(timer for timer in entry.timers if timer.announced)
+            # What was measured of the last attempt says nothing of this one, so only a stall's name stays.
+            entry.timers = tuple(
+                StallTimer(old.reason, old.since, True) for old in entry.timers if old.announced
+            )
             entry.near_limits = ()
         return numbers
 
@@ -156,10 +159,19 @@ class Lifecycle:
 
     def _record(self, entry: TrackedJob, job: Job) -> Attempt:
         number = (job.restarts or 0) + 1
+        if job.gpus and job.node_list and (measured := self._gpu_efficiency(entry, number)) is not None:
+            job.gpu_efficiency = measured
         attempt = Attempt(self._cluster, entry.key, entry.incarnation, number, job, has_succeeded(job))
         if job.cause != REJECTED:  # nothing was attempted
             self._work.record_attempt(attempt)
         return attempt
+
+    def _gpu_efficiency(self, entry: TrackedJob, number: int) -> float | None:
+        """As measured while the attempt ran. Neither the queue nor accounting has it."""
+        if number >= entry.attempt_number:
+            return entry.job.gpu_efficiency if number == entry.attempt_number else None
+        stored = self._work.attempts_of(self._cluster, entry.key, entry.incarnation)
+        return next((attempt.job.gpu_efficiency for attempt in stored if attempt.number == number), None)
 
     def _count(self, attempt: Attempt, snapshot: Snapshot, is_requeued: bool) -> None:
         if attempt.job.cause != REJECTED:

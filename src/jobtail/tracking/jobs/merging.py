@@ -32,11 +32,11 @@ _LOST_IN_ACCOUNTING = re.compile(r'["`?\x80-\U0010ffff]+')
 _OF_JOB = (
     "name", "user", "account", "partition", "cpus", "gpus", "memory_bytes", "het_job_id", "qos",
     "dependency", "licenses", "work_dir", "stdout_path", "stderr_path", "comment", "script_path",
-    "nodes", "memory_is_per", "array_throttle",
+    "nodes", "memory_is_per", "array_throttle", "is_interactive",
 )  # fmt: skip
 # In a whole record these are None for a reason, such as a time limit that was lifted.
 _OF_SUBMISSION = ("restarts", "time_limit_seconds", "submit_time", "eligible_time")
-_OF_RUN = ("start_time", "node_list")
+_OF_RUN = ("start_time", "node_list", "gpu_efficiency")
 _OF_END = (
     "exit_code", "run_time_seconds", "end_time", "cancelled_by", "derived_exit_code", "cpu_seconds_used",
     "max_rss_bytes", "usage",

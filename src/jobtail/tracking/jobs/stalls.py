@@ -57,7 +57,7 @@ class JobWatcher:
         self.set_limits(limits)
 
     def set_limits(self, limits: StallLimits) -> None:
-        self._limits = limits
+        self.limits = limits
         for entry in self._index.entries.live.each_to_change():
             # A trial on a copy finds when the next record must be read, and gives no event now.
             trial = structs.replace(entry, timers=tuple(map(copy.copy, entry.timers)))
@@ -90,7 +90,7 @@ class JobWatcher:
         holding = self._conditions(entry, now)
         if not entry.timers and len(holding) < 2:  # nearly every job: at most a deadline, and far off
             reason, since = holding.popitem() if holding else (_SELF_TIMED[0], NEVER)
-            limit = getattr(self._limits, reason)
+            limit = getattr(self.limits, reason)
             entry.due = NEVER if limit is None else since + int(limit)
             if reason in _SELF_TIMED and entry.due > now:
                 return []
@@ -100,7 +100,7 @@ class JobWatcher:
         timers: list[StallTimer] = []
         due = NEVER
         for reason, since in holding.items():
-            limit = getattr(self._limits, reason)
+            limit = getattr(self.limits, reason)
             if limit is None:
                 before.pop(reason, None)
                 continue
@@ -119,8 +119,10 @@ class JobWatcher:
             if timer.announced or reason not in _SELF_TIMED:
                 timers.append(timer)
         for timer in before.values():
+            if timer.is_measured and getattr(self.limits, timer.reason) is None:
+                continue
             # A phase hides whether the job will move again or just end.
-            if (entry.phase and timer.announced) or (timer.readings and entry.job.state == "RUNNING"):
+            if (entry.phase and timer.announced) or (timer.is_measured and entry.job.state == "RUNNING"):
                 timers.append(timer)
             elif timer.announced and self._is_moving(entry.job, timer):
                 changes.insert(0, (False, timer))
@@ -152,7 +154,7 @@ class JobWatcher:
                 holding["node_not_responding"] = now
         elif job.state in _STATE_REASONS:
             holding[_STATE_REASONS[job.state]] = now
-        window = self._limits.requeue_loop
+        window = self.limits.requeue_loop
         is_repeating = len(entry.requeues) >= REQUEUES_IN_A_LOOP and not job.is_cron
         if is_repeating and window and now - entry.requeues[0] <= window:
             holding["requeue_loop"] = entry.requeues[0]
@@ -177,10 +179,12 @@ class JobWatcher:
         self, entry: TrackedJob, reason: str, readings: tuple[int, ...], now: int
     ) -> list[StallChange]:
         """Take new readings of a running job's counters. Only readings start or end such a stall."""
-        limit = getattr(self._limits, reason)
+        limit = getattr(self.limits, reason)
         if limit is None or entry.job.state != "RUNNING" or entry.phase:
             return []
-        timer = next((timer for timer in entry.timers if timer.reason == reason), None)
+        timer = entry.timer(reason)
+        if timer and not timer.readings:  # another witness has started it
+            timer.readings, timer.witness = readings, None
         pairs = zip(readings, timer.readings, _SLACK[reason], strict=True) if timer else ()
         if timer and all(abs(new - old) <= slack for new, old, slack in pairs):
             if timer.announced or now - timer.since < limit:
@@ -192,7 +196,7 @@ class JobWatcher:
         return [(False, timer)] if timer and timer.announced else []
 
     def _time_warning_due(self, entry: TrackedJob) -> int | None:
-        job, share = entry.job, self._limits.near_limit
+        job, share = entry.job, self.limits.near_limit
         limit, used = job.time_limit_seconds, job.run_time_seconds
         if job.state != "RUNNING" or not share or not limit or used is None or used >= limit:
             return None
@@ -213,7 +217,7 @@ class JobWatcher:
             )
 
     def _check_memory(self, entry: TrackedJob, used: int, snapshot: Snapshot) -> None:
-        limit, share = entry.job.memory_bytes, self._limits.near_limit
+        limit, share = entry.job.memory_bytes, self.limits.near_limit
         if share and limit and used >= share * limit and "memory" not in entry.near_limits:
             entry.near_limits += ("memory",)
             self._events.near_limit(entry.job, snapshot, "memory", limit, used)
@@ -275,6 +279,7 @@ class JobWatcher:
             running = [timer for timer in entry.timers if not timer.announced]
             for timer in running:
                 timer.since += blind_seconds + clock_step
+                timer.seen_at += blind_seconds + clock_step
             if running or clock_step:
                 entry.clock_steps, entry.due = max(0, entry.clock_steps + clock_step), 0
                 self._index.entries.put(key, entry)
