@@ -7,20 +7,23 @@ from click.testing import CliRunner
 
 from jobtail.cli import main
 from tests.labs.slurm import SlurmLab
-from tests.labs.work_queue import MANAGER_PORT, RULE, SCRIPT, cctools_prefix, messages
+from tests.labs.work_queue import CATALOG, MANAGER_PORT, RULE, SCRIPT, cctools_prefix, messages
 from tests.support import of_kind, story, until
 from tests.support.process import RunningDaemon
 from tests.support.replaying import replay
 
-CONFIG = f"""
+QUEUE = '[[source]]\nkind = "squeue"\ninterval = "500ms"\n'
+CONFIG = f"""{QUEUE}
 [stall]
 no_workers = "2s"
 [[source]]
-kind = "squeue"
-interval = "500ms"
-[[source]]
 kind = "work_queue"
 manager = "127.0.0.1:{MANAGER_PORT}"
+interval = "500ms"
+[[source]]  # gives the owner, as this machine does not know the lab's users
+name = "catalog"
+kind = "work_queue"
+catalog = "{CATALOG}"
 interval = "500ms"
 """
 
@@ -38,7 +41,7 @@ def slurm(tmp_path):
 
 def test_a_manager_without_workers_is_explained_by_their_jobs(slurm, tmp_path):
     def why():
-        return CliRunner().invoke(main, ["why", "work_queue", "--state-dir", str(daemon.state_dir)]).output
+        return CliRunner().invoke(main, ["why", "tiles", "--state-dir", str(daemon.state_dir)]).output
 
     slurm.run("bash", SCRIPT.name, "manager", "wq", "m1", "tiles", MANAGER_PORT, "submit 6 -- true")
     options = ("-T", "slurm", "--min-workers", 2, "--max-workers", 2, "--batch-options", "--hold")
@@ -48,12 +51,13 @@ def test_a_manager_without_workers_is_explained_by_their_jobs(slurm, tmp_path):
     until(lambda: broken not in slurm.run("squeue", "-h", "-o", "%i").split(), 60)
     init = (slurm.folder / "lab.pid").read_text().split()[0]
     path, wrapper = f"{slurm.path}:{cctools_prefix()}/bin", ("nsenter", f"--net=/proc/{init}/ns/net")
+    with RunningDaemon(tmp_path, QUEUE, path, wrapper) as daemon:  # or the stall could come before any job
+        until(lambda: any(event.get("job_id") == broken for event in daemon.events()))
     with RunningDaemon(tmp_path, CONFIG + RULE.format(tmp_path), path, wrapper) as daemon:
         until(lambda: len(slurm.run("squeue", "-h", "-o", "%i").split()) == 3, 60)
         first, second = sorted(set(slurm.run("squeue", "-h", "-o", "%i").split()) - {other}, key=int)
         until(lambda: f"Jobs {first} and {second} wait (JobHeldUser)" in why() and "stalled" in why(), 60)
         (message,) = until(lambda: messages(tmp_path, "stalled"))
-        print(message)
         assert f"Job {broken} failed with exit code 127 (command not found)." in message
         slurm.run("scontrol", "release", f"{first},{second}")
         until(lambda: of_kind(daemon.events(), "queue_drained"), 120)

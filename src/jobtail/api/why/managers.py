@@ -204,9 +204,7 @@ def _say_why_no_workers(view: View, stored: StoredRun, explanation: Explanation)
             groups[status].append(job)
     if not groups:
         if owner is None:
-            explanation.say(
-                "Its logs do not name its owner, so its workers' jobs cannot be looked up in Slurm."
-            )
+            explanation.say("Its owner is not known, so its workers' jobs cannot be looked up in Slurm.")
         else:
             explanation.say(f"jobtail knows of no Slurm job of {owner} that is named like a worker.")
         explanation.advise("Start workers for it, or check that its factory runs and names this project.")
