@@ -162,6 +162,16 @@ def test_state_is_hidden_unless_allowed(store, space, kind, allowed):
     assert view_of(store, Viewer("ann")).space(space, kind) == {}
 
 
+def test_a_sources_error_is_for_operators():
+    bench = Bench()
+    for minute in range(3):
+        bench.fail(minute)
+    for viewer, is_told in ((OPERATOR, True), (ANN, False)):
+        view = view_of(bench.store, viewer)
+        (event,) = view.events(Filter())
+        assert ("no answer" in str(event), "no answer" in str(view.sources())) == (is_told, is_told)
+
+
 def test_failures_on_a_node_are_counted_across_users(store):
     view = view_of(store, ANN)
     counts = view.read(lambda: view.node_failures("default", ["bad"], "ann", T0 - 60, T0))

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from jobtail.config.starter import user_unit
+from jobtail.locations import SITE_SOCKET
 from tests.support import ROOT, require
 
 SYSTEM = ROOT / "systemd/jobtail.service"
@@ -35,6 +36,13 @@ def test_systemd_accepts_the_unit(tmp_path, monkeypatch, scope, text):
     (tmp_path / "jobtail.service").write_text(text())
     status, report = analyse(scope, "verify", "--recursive-errors=no", tmp_path / "jobtail.service")
     assert status == 0, report
+
+
+def test_the_system_unit_makes_the_sockets_folder_for_all_users():
+    lines = SYSTEM.read_text().splitlines()
+    assert {f"RuntimeDirectory={SITE_SOCKET.parent.relative_to('/run')}", "RuntimeDirectoryMode=0755"} < set(
+        lines
+    )
 
 
 def test_the_system_units_exposure_is_at_most_two():

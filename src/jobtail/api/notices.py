@@ -40,7 +40,23 @@ def notices(view: View, wanted: Filter, topics: Collection[Topic]) -> tuple[str,
     if len(of_sources) > _SOURCES_SHOWN + 1:
         more = amount(len(of_sources) - _SOURCES_SHOWN, "more notice")
         of_sources[_SOURCES_SHOWN:] = [f"There are {more} of old data. `jobtail status` lists the sources."]
-    return tuple(filter(None, (of_daemon, *of_sources)))
+    return tuple(filter(None, (of_daemon, *_privacy_notices(view, wanted, topics), *of_sources)))
+
+
+def _privacy_notices(view: View, wanted: Filter, topics: Collection[Topic]) -> Iterator[str]:
+    """These follow from who asks for what, and never from what is hidden."""
+    viewer = view.viewer
+    if not viewer.sees_all_jobs and not viewer.user:
+        yield (
+            "jobtail cannot tell who you are, so it shows you nobody's jobs. "
+            "Ask from the daemon's own machine, through `ssh -L`, or with a command where `munge` works."
+        )
+    elif not viewer.sees_all_jobs and (
+        set(wanted.users) - {viewer.user} or set(wanted.accounts) - set(viewer.accounts)
+    ):
+        yield f"Only your own jobs are shown{', and those of accounts that you coordinate' * bool(viewer.accounts)}."
+    elif not viewer.sees_nodes and "nodes" in topics and "managers" not in topics:
+        yield "Only operators see the nodes' states here."
 
 
 def _daemon_notice(view: View) -> str | None:

@@ -164,9 +164,11 @@ class View:
             return None
         if subject == "reservations":
             return row if viewer.sees_reservations else None
-        if viewer.sees_all_jobs or subject in (SOURCE_SPACE, "sweep", "licenses", "node"):
+        if viewer.sees_all_jobs or subject in ("sweep", "licenses", "node"):
             return row
         match subject:
+            case "source":  # an error may quote a file's name, or a job's record
+                return structs.replace(row, error=row.error and "only operators see it", scope=None)
             case "suspect":
                 return structs.replace(row, evidence=structs.replace(row.evidence, failed_jobs=()))
             case "shares":
@@ -259,8 +261,12 @@ def _restrictions(viewer: Viewer) -> dict[str, str]:
         if accounts:
             jobs += f" OR account IN ({accounts})"
             events += f" OR json_extract(CAST(body AS TEXT), '$.account') IN ({accounts})"
-        without_jobs = "CAST(json_remove(CAST(body AS TEXT), '$.failed_jobs') AS BLOB)"
-        body = f"CASE WHEN kind IN {NODE_KINDS} THEN {without_jobs} ELSE body END"
+        text = "CAST(body AS TEXT)"
+        body = (
+            f"CASE WHEN kind IN {NODE_KINDS} THEN CAST(json_remove({text}, '$.failed_jobs') AS BLOB) "
+            f"WHEN kind IN {_SOURCE_KINDS} THEN CAST(json_replace({text}, '$.reason', NULL) AS BLOB) "
+            "ELSE body END"
+        )
     return {
         "jobs": f"SELECT * FROM main.jobs WHERE {jobs}",
         "attempts": f"SELECT * FROM main.attempts WHERE {jobs}",

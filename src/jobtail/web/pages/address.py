@@ -55,6 +55,9 @@ class Address(Struct):
     refused: Pairs = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
+    when_empty: Pairs = field(
+        default_factory=list
+    )  # for a page on which no filter at all means one's own jobs
 
     @property
     def filters(self) -> Pairs:
@@ -74,7 +77,7 @@ class Address(Struct):
 
     def link(self, path: str | None = None, **changes: object) -> str:
         """None takes a parameter away. Any change leads back to the first page."""
-        return url(path or self.path, self._changed(self.pairs, changes))
+        return url(path or self.path, self._changed(self.pairs, changes) or ([] if path else self.when_empty))
 
     def filtered(self, path: str, **changes: object) -> str:
         """Another page that takes the same filters."""
@@ -85,14 +88,16 @@ class Address(Struct):
         return url(path, self._changed([pair for pair in self.filters if pair[0] in names], changes))
 
     def without(self, pair: tuple[str, str]) -> str:
-        return url(self.path, self._changed([own for own in self.pairs if own != pair], {}))
+        return url(
+            self.path, self._changed([own for own in self.pairs if own != pair], {}) or self.when_empty
+        )
 
     def cleared(self) -> str:
         return self.link(**dict.fromkeys(self.form.filters))
 
     def lasting(self) -> str:
         """This very page, for the browser's address bar."""
-        return url(self.path, self.pairs + self.refused)
+        return url(self.path, self.pairs + self.refused or self.when_empty)
 
     @staticmethod
     def _changed(pairs: Pairs, changes: Mapping[str, object]) -> Pairs:

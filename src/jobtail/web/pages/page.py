@@ -35,6 +35,7 @@ class Context:
 
     def __init__(self, client: StoreClient, cache: Cache, now: int, address: Address, subject: str) -> None:
         self.now, self.address, self.subject = now, address, subject
+        self.viewer = client.viewer
         self.as_of = now  # the time of the oldest answer that the page shows
         self.notices: list[str] = []  # of those answers
         self._client, self._cache = client, cache

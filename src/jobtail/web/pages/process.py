@@ -13,11 +13,12 @@ from msgspec import DecodeError, json, msgpack, structs
 
 from jobtail.api.cache import Cache
 from jobtail.api.client import StoreClient
+from jobtail.api.jobs import JobsRequest
 from jobtail.api.question import find_question, from_json, to_json
 from jobtail.api.remote import Refusal
 from jobtail.api.sources import SourcesRequest
 from jobtail.model.errors import NotFoundError, RequestError, StoreError
-from jobtail.model.filter import read_filter
+from jobtail.model.filter import Filter, read_filter
 from jobtail.web.page_process import LENGTH, PageRequest, PageResponse, failure, framed
 from jobtail.web.pages.address import TIMES, read_address
 from jobtail.web.pages.content import PAGES
@@ -78,6 +79,9 @@ def _json(request: PageRequest, client: StoreClient) -> PageResponse:
 def _page(request: PageRequest, client: StoreClient, cache: Cache) -> PageResponse:
     page, now = PAGES[request.page], int(time.time())
     address = read_address(request.path, request.pairs, page.form, now)
+    if request.page == "overview" and (user := _user_among_others(client)):
+        address.pairs += [] if request.pairs else [("user", user)]
+        address.when_empty = [("user", "")]
     context = Context(client, cache, now, address, request.subject)
     times = read_filter([pair for pair in address.filters if pair[0] in TIMES], now)
     scope = SourcesRequest(structs.replace(times, cluster=address.get("cluster")), about=page.topics)
@@ -96,6 +100,14 @@ def _page(request: PageRequest, client: StoreClient, cache: Cache) -> PageRespon
     except NotFoundError as error:
         template, values, status = "not_found", {"why": str(error)}, 404
     return PageResponse(status, render(template, context, frame, values).encode(), "text/html")
+
+
+def _user_among_others(client: StoreClient) -> str | None:
+    """The viewer, if they have jobs, and would otherwise have to look for them among other people's."""
+    viewer = client.viewer
+    if not viewer.user or not (viewer.sees_all_jobs or viewer.accounts):
+        return None
+    return viewer.user if client.ask(JobsRequest(Filter(users=(viewer.user,)), limit=1)).rows else None
 
 
 def _download(name: str, path: str, client: StoreClient, context: Context) -> PageResponse:

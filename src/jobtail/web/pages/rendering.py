@@ -75,6 +75,7 @@ def render(template: str, page: Context, frame: SourceList, values: Values) -> s
     return _templates.get_template(f"{template}.html").render(
         values,
         address=page.address,
+        viewer=page.viewer,
         now=page.now,
         as_of=page.as_of,
         zone=time.strftime("%Z"),
