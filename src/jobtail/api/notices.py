@@ -54,7 +54,8 @@ def _privacy_notices(view: View, wanted: Filter, topics: Collection[Topic]) -> I
     elif not viewer.sees_all_jobs and (
         set(wanted.users) - {viewer.user} or set(wanted.accounts) - set(viewer.accounts)
     ):
-        yield f"Only your own jobs are shown{', and those of accounts that you coordinate' * bool(viewer.accounts)}."
+        also = f", and those of {', '.join(viewer.accounts)}" if viewer.accounts else ""
+        yield f"Only your own jobs are shown{also}."
     elif not viewer.sees_nodes and "nodes" in topics and "managers" not in topics:
         yield "Only operators see the nodes' states here."
 
