@@ -114,6 +114,17 @@ def test_init_follows_ones_own_jobs_and_replaces_nothing(scheduler):
     assert (home / "jobtail/config.toml").read_text() == "# mine"
 
 
+@pytest.mark.parametrize(
+    ("status", "step", "other"), [(0, "enable --now", "--once"), (1, "--once", "systemctl")]
+)
+def test_init_gives_the_steps_that_can_work_here(scheduler, status, step, other):
+    scheduler.script("systemctl", f'[ "$1" = --user ] && exit {status}')
+    said = jobtail("init").stdout
+    assert step in said and other not in said
+    config = load_config(Path(os.environ["XDG_CONFIG_HOME"], "jobtail/config.toml"))
+    assert (config.access.visible, config.socket) == ("own", None)
+
+
 def test_the_users_unit_imports_nothing_from_their_home_folder(scheduler, tmp_path):
     jobtail("init")
     unit = Path(os.environ["XDG_CONFIG_HOME"], "systemd/user/jobtail.service").read_text()

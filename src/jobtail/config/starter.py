@@ -1,9 +1,10 @@
-"""A first configuration and user unit, from what is on this machine."""
+"""A first configuration, user unit and cron line, from what is on this machine."""
 
 import getpass
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,11 @@ _NOTIFY = """
 # webhook = "https://chat.example.org/hooks/SECRET"
 # every_event = false  # one summary, however many jobs
 """
+_PRIVATE = """socket = false  # that is for a site's daemon
+
+[access]
+visible = "own"  # others on this machine can open the port, and must not see your jobs there
+"""
 _HISTORY = 'history = "7d"  # on the first run, read this much of the past from accounting\n'
 _CLUSTER_NAME = re.compile(r"(?m)^ClusterName += +(\w[\w.@+-]{0,63})\s*$", re.ASCII)
 _PATIENCE_SECONDS = 10
@@ -34,7 +40,7 @@ def starter_config(system: bool) -> str:
     # Users share a login node's ports, so each gets one of their own.
     port = 19341 if system else 20000 + os.getuid() % 10000
     head = f'# Every key is described in docs/configuration.md.\nlisten = "127.0.0.1:{port}"\n'
-    head += 'state_dir = "/var/lib/jobtail"\n' * system
+    head += 'state_dir = "/var/lib/jobtail"\n' if system else _PRIVATE
     own = "" if system else f"[{json.dumps(getpass.getuser())}]"
     sources = []
     cluster = _cluster_line(Path("/var/lib/jobtail") if system else default_state_dir())
@@ -92,18 +98,39 @@ def _quoted(word: object) -> str:
     return '"' + str(word).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
 
+def _jobtail() -> tuple[str, ...]:
+    """systemd and cron start in the user's home folder, from which no module must be imported."""
+    return sys.executable, "-I" if sys.flags.isolated else "-P", "-m", "jobtail"
+
+
+def _environment() -> dict[str, str]:
+    return {key: os.environ[key] for key in _PASSED_ON if os.environ.get(key, "\n").isprintable()}
+
+
+def has_user_systemd() -> bool:
+    try:
+        command = ["systemctl", "--user", "show-environment"]
+        return not subprocess.run(command, capture_output=True, timeout=_PATIENCE_SECONDS).returncode
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def cron_line(config: Path) -> str:
+    """cron cuts a long line, so PATH has only the folders of the tools. It would mail the log of each run."""
+    tools = filter(None, map(shutil.which, ("squeue", "scontrol", "work_queue_status", "vine_status")))
+    path = ":".join(dict.fromkeys([*map(os.path.dirname, tools), "/usr/bin", "/bin"]))
+    settings = (f"{key}={value}" for key, value in (_environment() | {"PATH": path}).items())
+    command = shlex.join(["env", *settings, *_jobtail(), "run", "--once", "--config", str(config)])
+    log = shlex.quote(str(config.with_name("last-run.log")))
+    return f"*/5 * * * * {command} 2>{log}".replace("%", r"\%")
+
+
 def user_unit(config: Path) -> str:
     """The shipped unit, pointed at this Python and at the tools that this shell finds."""
     packaged = resources.files("jobtail") / "user.service"
     in_checkout = Path(__file__).parents[3] / "systemd/user/jobtail.service"
     unit = (packaged if packaged.is_file() else in_checkout).read_text()
-    # A user's unit starts in their home folder, from which no module must be imported.
-    isolation = "-I" if sys.flags.isolated else "-P"
-    words = (sys.executable, isolation, "-m", "jobtail", "run", "--config", config)
+    words = (*_jobtail(), "run", "--config", config)
     lines = ["ExecStart=" + " ".join(_quoted(word).replace("$", "$$") for word in words)]
-    lines += [
-        f"Environment={_quoted(f'{key}={os.environ[key]}')}"
-        for key in _PASSED_ON
-        if os.environ.get(key, "\n").isprintable()
-    ]
+    lines += [f"Environment={_quoted(f'{key}={value}')}" for key, value in _environment().items()]
     return re.sub(r"(?m)^ExecStart=.*$", lambda _: "\n".join(lines), unit)

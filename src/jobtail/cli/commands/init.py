@@ -5,8 +5,10 @@ from pathlib import Path
 
 import click
 
-from jobtail.config.starter import starter_config, user_unit
-from jobtail.locations import SYSTEM_CONFIG, user_config
+from jobtail.api.job_ids import JobIdsRequest
+from jobtail.api.remote import RemoteClient
+from jobtail.config.starter import cron_line, has_user_systemd, starter_config, user_unit
+from jobtail.locations import SYSTEM_CONFIG, configured_socket, user_config
 from jobtail.model.errors import JobtailError
 
 
@@ -17,9 +19,15 @@ from jobtail.model.errors import JobtailError
 @click.option(
     "--config", type=click.Path(path_type=Path), metavar="FILE", help="Write the configuration here."
 )
-@click.option("--force", is_flag=True, help="Replace files that exist.")
+@click.option("--force", is_flag=True, help="Replace files that exist, and pass over a site's daemon.")
 def command(system: bool, config: Path | None, force: bool) -> None:
-    """Write a configuration for what this machine has, and a systemd user unit."""
+    """Write a configuration for what this machine has, and say how to start it."""
+    if not (system or force) and (address := _site_daemon()):
+        click.echo(
+            f"This site runs jobtail, at {address}, so you need no daemon of your own. Try `jobtail why`.\n"
+            "Nothing was written. To follow your own files or managers as well, pass --force."
+        )
+        return
     config = (config or (SYSTEM_CONFIG if system else user_config())).absolute()
     files = {config: starter_config(system)}
     if not system:
@@ -34,11 +42,27 @@ def command(system: bool, config: Path | None, force: bool) -> None:
         except OSError as error:
             raise JobtailError(f"cannot write {path}: {error.strerror}") from None
         click.echo(f"Wrote {path}")
-    steps = [
-        "systemctl --user daemon-reload",
-        "systemctl --user enable --now jobtail",
-        "loginctl enable-linger",
-    ]
+    click.echo(f"\nNext:\n  jobtail check --config {config}\n{_how_to_start(config, system)}")
+
+
+def _site_daemon() -> str | None:
+    try:
+        daemon = RemoteClient(os.environ.get("JOBTAIL_SERVER") or str(configured_socket(None)), timeout=10)
+        daemon.ask(JobIdsRequest(prefix="0"))
+    except JobtailError:
+        return None
+    return daemon.address
+
+
+def _how_to_start(config: Path, system: bool) -> str:
     if system:
-        steps = [f"chgrp jobtail {os.fspath(config)}", "systemctl enable --now jobtail"]
-    click.echo("\nNext:\n" + "\n".join(f"  {step}" for step in (f"jobtail check --config {config}", *steps)))
+        return f"  chgrp jobtail {config}\n  systemctl enable --now jobtail"
+    if has_user_systemd():
+        return (
+            "  systemctl --user daemon-reload\n  systemctl --user enable --now jobtail\n"
+            "  loginctl enable-linger"
+        )
+    return (
+        "\nThis machine runs no systemd for its users. To collect every five minutes, add this line with\n"
+        f"`crontab -e`, or with `scrontab -e` if your site has that in place of cron:\n\n{cron_line(config)}"
+    )
