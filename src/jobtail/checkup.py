@@ -106,14 +106,13 @@ async def _check_source(
         Runner(*assigned, gate, Watcher(), lambda name, is_due: None)
         for assigned in assignments(settings, config.stall)
     )
-    await _try_once(main)
+    await main.collect_all(deadline=0)
     if isinstance(main.collector, FileCollector) and not main.error:
         await asyncio.sleep(QUIET_SECONDS)  # only quiet shows that a file's last table is whole
-        main.tried.clear()
-        await _try_once(main)
+        await main.collect_all(deadline=0)
     if main.error:
         return [Finding("FAIL", subject, str(main.error))]
-    await asyncio.gather(*map(_try_once, others))
+    await asyncio.gather(*(runner.collect_all(deadline=0) for runner in others))
     await gate.call(Pipeline.commit)
     said |= await gate.call(lambda pipeline: dict(privacy_table(pipeline.tracker).live))
     lacks = [f"{runner.error}; {runner.collector.without_it}" for runner in others if runner.error]
@@ -133,12 +132,3 @@ async def _check_source(
     found = ", ".join(f"{count:,} {kind} event{'s' * (count != 1)}" for kind, count in kinds.most_common())
     none = "no events" if isinstance(settings, FileSettings) else "nothing queued"
     return [Finding("ok", subject, f"answers, with {found or none}"), *notes]
-
-
-async def _try_once(runner: Runner) -> None:
-    """A collection on a hung mount never ends, so wait only until it has been tried."""
-    collecting, tried = asyncio.create_task(runner.collect_once()), asyncio.create_task(runner.tried.wait())
-    done, pending = await asyncio.wait((collecting, tried), return_when=asyncio.FIRST_COMPLETED)
-    for task in pending:
-        task.cancel()
-    await asyncio.gather(*done)

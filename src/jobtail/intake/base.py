@@ -138,6 +138,7 @@ class CollectorResult(Struct, frozen=True):
     asked: bool = True  # False: there was nothing to ask, so the collector's health is as it was
     has_data: bool = True
     data_time: int | None = None  # when the data was written, if not just now
+    has_more: bool = False  # it has left a part of its work to the next collection
     again_in: float | None = None  # in place of the interval, for this one pause
     rest: float = 0  # not even a wake-up runs it again before this many seconds
 

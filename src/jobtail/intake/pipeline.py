@@ -45,6 +45,7 @@ class Pipeline:
         self.tracker = Tracker(store, limits, clock())
         self._on_commit, self._on_problem, self._on_write_failure = on_commit, on_problem, on_write_failure
         self._keep_events = keep_events
+        self.runs_once = False  # then the time since the last run is no outage, and counts toward stalls
         self._committed_at = time.monotonic()
 
     def tick(self) -> int:
@@ -99,6 +100,6 @@ class Pipeline:
     def blind_seconds(self, origin: Origin, now: int, follows_gap: bool, clock_step: int) -> int:
         """For how long a live source has just been unseen: its polls failed, or the daemon was down."""
         health = self.tracker.health.of(origin)
-        if health.last_success is None or not (follows_gap or health.failures):
+        if health.last_success is None or not ((follows_gap and not self.runs_once) or health.failures):
             return 0
         return max(0, now - health.last_success - clock_step)

@@ -31,6 +31,7 @@ _LONGEST_BUSY_BACKOFF = 6 * HOUR
 _QUIET_REPORT_SECONDS = 15  # success with no data is not worth a write each time
 # On a first start, the longest that other sources wait to learn the name of Slurm's cluster.
 _NAMING_SECONDS = 5
+_LONGEST_SINGLE_RUN = 180
 _FILES_FIRST_SECONDS = 10  # the longest that a first poll waits for its cluster's files
 log = structlog.get_logger()
 
@@ -50,6 +51,7 @@ class Runner:
         self.collector = collector(settings, self._tools)
         self.error: SourceError | None = None
         self.tried = asyncio.Event()  # its first collection has ended, or hangs
+        self._has_more = False
         self._failures = 0  # in a row
         self._busy_failures = 0
         self._woken = asyncio.Event()
@@ -75,6 +77,25 @@ class Runner:
                 async with asyncio.timeout(self._due_at - time.monotonic()):
                     await self._woken.wait()
 
+    async def collect_all(self, deadline: float) -> None:
+        """Collect, and go on for as long as work is left and the monotonic clock is before `deadline`."""
+        while True:
+            self.tried.clear()
+            # A collection on a hung mount never ends, so wait only until it has been tried.
+            collecting, tried = (
+                asyncio.create_task(self.collect_once()),
+                asyncio.create_task(self.tried.wait()),
+            )
+            _, pending = await asyncio.wait((collecting, tried), return_when=asyncio.FIRST_COMPLETED)
+            for task in pending:
+                task.cancel()
+            if collecting in pending:
+                return
+            pause = collecting.result()
+            if self.error or not self._has_more or time.monotonic() + pause > deadline:
+                return
+            await asyncio.sleep(pause)
+
     def close(self) -> None:
         self.collector.close()
         self._tools.thread.shutdown()
@@ -97,6 +118,7 @@ class Runner:
         if result.asked:
             await self._succeeded(result, duration)
         self.tried.set()
+        self._has_more = result.has_more
         self._rests_until = time.monotonic() + result.rest
         # A slow scheduler is never asked again at once.
         usual = max(self.interval - duration, self.interval / 2)
@@ -170,15 +192,22 @@ def assignments(settings: SourceSettings, limits: StallLimits) -> list[Assignmen
 
 
 class Scheduler:
-    """`on_crash` is given the error that no runner can go on from, such as a damaged store."""
+    """`on_crash` is given the error that no runner can go on from, such as a damaged store.
 
-    def __init__(self, gate: Gate[Pipeline], on_crash: Callable[[BaseException], None]) -> None:
+    With `runs_once`, only `collect_once` collects.
+    """
+
+    def __init__(
+        self, gate: Gate[Pipeline], on_crash: Callable[[BaseException], None], runs_once: bool = False
+    ) -> None:
+        self._runs_once = runs_once
         self.runners: dict[Assignment, Runner] = {}
         self._gate, self._tasks, self._watcher = gate, Tasks(on_crash), Watcher()
         self._sources: Sequence[SourceSettings] | None = None
         self._limits = StallLimits()
         self._changing = asyncio.Lock()
-        self._tasks.start("watcher", self._watcher.run())
+        if not runs_once:
+            self._tasks.start("watcher", self._watcher.run())
 
     @property
     def has_tried(self) -> bool:
@@ -192,8 +221,23 @@ class Scheduler:
     async def apply(self, sources: Sequence[SourceSettings], limits: StallLimits) -> None:
         await self._tasks.cancel(["naming"])
         self._sources, self._limits = tuple(sources), limits
-        if await self._reconcile(may_wait=True):
+        if await self._reconcile(may_wait=True) and not self._runs_once:
             self._tasks.start("naming", self._follow_naming())
+
+    async def collect_once(self) -> None:
+        """What a long round leaves undone, such as a year of history, is left to the next run."""
+        deadline = time.monotonic() + _LONGEST_SINGLE_RUN
+
+        async def collect(is_chosen: Callable[[Collector[Any]], bool]) -> None:
+            chosen = [runner for runner in self.runners.values() if is_chosen(runner.collector)]
+            await asyncio.gather(*(runner.collect_all(deadline) for runner in chosen))
+
+        await self._gate.call(setattr, "runs_once", True)
+        await collect(lambda collector: collector.name == "cluster_name")
+        await self._reconcile(may_wait=False)
+        await collect(lambda collector: collector.name == "files")  # first, for the reason that `_run` gives
+        await collect(lambda collector: collector.is_main and collector.name not in ("files", "cluster_name"))
+        await collect(lambda collector: not collector.is_main)
 
     async def close(self) -> None:
         await self._tasks.cancel_all()
@@ -229,7 +273,8 @@ class Scheduler:
                 if assigned not in self.runners:
                     wake = partial(self._wake, assigned.settings)
                     runner = self.runners[assigned] = Runner(*assigned, self._gate, self._watcher, wake)
-                    self._tasks.start(assigned, self._run(runner))
+                    if not self._runs_once:
+                        self._tasks.start(assigned, self._run(runner))
             return bool(unnamed)
 
     async def _run(self, runner: Runner) -> None:

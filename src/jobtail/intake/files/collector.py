@@ -308,6 +308,7 @@ class FileCollector(Collector[FileSettings]):
             data_time=max((c.stat.mtime_ns // 10**9 for c in self._cursors.values()), default=None)
             if has_data
             else None,
+            has_more=bool(self._read_at),
             again_in=pause,
             rest=min(pause, 10 * cost)
             if cost > _CHEAP_SCAN

@@ -297,7 +297,7 @@ class AccountingCollector(WindowCollector):
         left = await round_.call(AccountingRound.swept, window, self.tools.follows_gap)
         if left > HOUR and self.tools.follows_gap:
             log.info("accounting_catching_up", source=self.origin.name, behind_seconds=left)
-        return CollectorResult(again_in=self.pause() if left else None)
+        return CollectorResult(has_more=bool(left), again_in=self.pause() if left else None)
 
     @classmethod
     def fill(cls, tracker: Tracker, page: Samples) -> None:

@@ -44,7 +44,7 @@ class HistoryCollector(WindowCollector):
                 await self.tools.gate.call(self._note_read, since)
                 if since == earliest:
                     log.info("history_read", source=self.origin.name, since=iso(since))
-                return CollectorResult(again_in=self.pause())
+                return CollectorResult(has_more=since > earliest, again_in=self.pause())
         return CollectorResult(asked=False, again_in=DAY)
 
     def _unread(self, pipeline: Pipeline, history: int) -> Window:

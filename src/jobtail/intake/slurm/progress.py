@@ -71,7 +71,7 @@ class ProgressCollector(Collector[SlurmSettings]):
             await self.tools.gate.call(self._record_progress, measured)
         rest = _SECONDS_PER_JOB * len(ids)
         again_in = 0 if self._unmeasured else self._round_ends_at - time.monotonic()
-        return CollectorResult(again_in=max(again_in, rest), rest=rest)
+        return CollectorResult(has_more=bool(self._unmeasured), again_in=max(again_in, rest), rest=rest)
 
     async def _begin_round(self) -> None:
         limits, jobs = await self.tools.gate.call(self._next_jobs, self._last_key)
