@@ -2,6 +2,7 @@ import getpass
 import gzip
 import json
 import re
+import shutil
 import signal
 import sqlite3
 import sys
@@ -263,7 +264,8 @@ def test_what_is_pruned_all_the_same_is_counted_and_logged(tmp_path, webhook):
     assert jobs_in(webhook.posts) == list(range(41, 51))
 
 
-def test_what_a_version_1_store_had_not_delivered_is_delivered_once(tmp_path, webhook):
+@pytest.mark.parametrize(("name", "has_rule_above"), [("mail", False), ("renamed", False), ("renamed", True)])
+def test_what_a_version_1_store_had_not_delivered_is_delivered_once(tmp_path, webhook, name, has_rule_above):
     """In that store the rule "mail" had sent event 1, and no later one."""
     released = Path(__file__).parents[1] / "store/released"
     (tmp_path / "state").mkdir(0o700)
@@ -271,8 +273,9 @@ def test_what_a_version_1_store_had_not_delivered_is_delivered_once(tmp_path, we
     stored = json_lines((released / "version-1.events.jsonl").read_text())
     kinds = ["job_state_changed", "job_stalled"]
     unsent = [event for event in stored[1:] if event["kind"] in kinds]
-    keys = f'name = "mail"\nkinds = {kinds}\nmax_age = "36000d"\n[retention]\nmax_age = "36000d"'
-    with RunningDaemon(tmp_path, rule(webhook, keys)) as daemon:
+    keys = f'name = "{name}"\nkinds = {kinds}\nmax_age = "36000d"\n[retention]\nmax_age = "36000d"'
+    above = '[[notify]]\ncommand = ["true"]\nusers = ["nobody"]\n' * has_rule_above
+    with RunningDaemon(tmp_path, above + rule(webhook, keys)) as daemon:
         until(lambda: "notification_sent" in daemon.log())
         daemon.stop()
         daemon.start()
@@ -281,6 +284,22 @@ def test_what_a_version_1_store_had_not_delivered_is_delivered_once(tmp_path, we
     delivered = [event for post in webhook.posts for event in post["events"]]
     assert len(unsent) > 1
     assert [event for event in delivered if event["id"] <= len(stored)] == unsent
+
+
+def test_after_a_restore_another_message_has_another_id(tmp_path, webhook):
+    with RunningDaemon(tmp_path, rule(webhook)) as daemon:
+        until(lambda: daemon.total("jobtail_source_up"))
+    shutil.copytree(daemon.state_dir, tmp_path / "backup")
+    for job_id in (1, 2):
+        with RunningDaemon(tmp_path, rule(webhook)):
+            end_now(tmp_path, *failures([job_id]))
+            until(lambda job_id=job_id: job_id in jobs_in(webhook.posts))
+        (tmp_path / "queue.txt").unlink()
+        shutil.rmtree(daemon.state_dir)
+        shutil.copytree(tmp_path / "backup", daemon.state_dir)
+    first, second = webhook.posts
+    assert first["events"][0]["id"] == second["events"][0]["id"]
+    assert first["id"] != second["id"]
 
 
 def test_a_rule_for_drained_nodes_fires(tmp_path, webhook):
