@@ -113,41 +113,6 @@ tests:
               description: "Cause: node failure. Run: jobtail why 7"
               runbook_url: docs/alerts.md#jobfailed
 
-  - name: the series of an older daemon are enough
-    interval: 1m
-    input_series:
-      - series: 'jobtail_job_end_recorded_timestamp_seconds{cluster="c",job_id="7",user="alice",state="OUT_OF_MEMORY",exit_code="0:125"}'
-        values: '60x9'
-      - series: 'jobtail_job_end_recorded_timestamp_seconds{cluster="c",job_id="7",user="alice",state="CANCELLED",exit_code="0:0"}'
-        values: '60x9'
-      - series: 'jobtail_job_stalled_since_timestamp_seconds{cluster="c",job_id="7",user="alice",reason="no_io"}'
-        values: '1x9'
-    alert_rule_test:
-      - eval_time: 5m
-        alertname: JobFailed
-        exp_alerts:
-          - exp_labels: {cluster: c, job_id: '7', user: alice, state: OUT_OF_MEMORY, exit_code: '0:125', audience: owner, incident: failed, severity: warning}
-            exp_annotations:
-              summary: "Job 7 of alice ended OUT_OF_MEMORY, exit 0:125"
-              description: "Run: jobtail why 7"
-              runbook_url: docs/alerts.md#jobfailed
-      - eval_time: 5m
-        alertname: JobCancelled
-        exp_alerts:
-          - exp_labels: {cluster: c, job_id: '7', user: alice, state: CANCELLED, exit_code: '0:0', audience: owner, incident: cancelled, severity: info}
-            exp_annotations:
-              summary: "Job 7 of alice was cancelled, exit 0:0"
-              description: "Run: jobtail why 7"
-              runbook_url: docs/alerts.md#jobcancelled
-      - eval_time: 5m
-        alertname: JobStalled
-        exp_alerts:
-          - exp_labels: {cluster: c, job_id: '7', user: alice, reason: no_io, audience: owner, incident: stalled, severity: warning}
-            exp_annotations:
-              summary: "Job 7 of alice is stalled: no_io"
-              description: "Run: jobtail why 7"
-              runbook_url: docs/alerts.md#jobstalled
-
   - name: a stall fires until it is over
     interval: 1m
     input_series:

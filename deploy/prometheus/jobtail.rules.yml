@@ -41,18 +41,12 @@ groups:
               unless on (cluster, project, owner, host, port) jobtail_manager_info
           )
 
-      # Jobs. Here job_id "(other)" stands for the rest of a user's many like jobs. Each `or` with a `group by`
-      # serves a daemon that is older than this file.
+      # Jobs. Here job_id "(other)" stands for the rest of a user's many like jobs.
 
       - alert: JobCancelled
         expr: |
-          (
-            max by (cluster, job_id, user, account, partition, state, exit_code, cause) (
-              max_over_time(jobtail_recently_ended_jobs{state="CANCELLED"}[15m])
-            )
-            or on (cluster, job_id, user, state) group by (cluster, job_id, user, state, exit_code) (
-              max_over_time(jobtail_job_end_recorded_timestamp_seconds{state="CANCELLED"}[15m])
-            )
+          max by (cluster, job_id, user, account, partition, state, exit_code, cause) (
+            max_over_time(jobtail_recently_ended_jobs{state="CANCELLED"}[15m])
           )
           and on (cluster, job_id, user, state, exit_code)
           time() - max_over_time(jobtail_job_end_recorded_timestamp_seconds{state="CANCELLED"}[15m]) < 900
@@ -69,13 +63,8 @@ groups:
 
       - alert: JobFailed
         expr: |
-          (
-            max by (cluster, job_id, user, account, partition, state, exit_code, cause) (
-              max_over_time(jobtail_recently_ended_jobs{state!~"CANCELLED|PREEMPTED"}[15m])
-            )
-            or on (cluster, job_id, user, state) group by (cluster, job_id, user, state, exit_code) (
-              max_over_time(jobtail_job_end_recorded_timestamp_seconds{state!~"CANCELLED|PREEMPTED"}[15m])
-            )
+          max by (cluster, job_id, user, account, partition, state, exit_code, cause) (
+            max_over_time(jobtail_recently_ended_jobs{state!~"CANCELLED|PREEMPTED"}[15m])
           )
           and on (cluster, job_id, user, state, exit_code)
           time() - max_over_time(jobtail_job_end_recorded_timestamp_seconds{state!~"CANCELLED|PREEMPTED"}[15m]) < 900
@@ -96,10 +85,6 @@ groups:
       - alert: JobStalled
         expr: |
           max by (cluster, job_id, user, account, partition, reason, source) (max_over_time(jobtail_stalled_jobs[5m]))
-          or on (cluster, job_id, user, reason) (
-            group by (cluster, job_id, user, reason) (max_over_time(jobtail_job_stalled_since_timestamp_seconds[5m]))
-            unless on (cluster, job_id, user) max_over_time(jobtail_job_waiting_on_own_limit[5m])
-          )
           or on (cluster, job_id, user, reason) jobtail:unconfirmed_alerts{alertname="JobStalled"}
         labels: {audience: owner, incident: stalled, severity: warning}
         annotations:
