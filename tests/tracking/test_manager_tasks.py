@@ -157,9 +157,9 @@ def test_a_log_read_twice_or_across_restarts_tells_the_same():
     bench, bookmark = Bench(), None
     for line in text.splitlines(keepends=True):
         feed = bench.feed()
-        feed.reader.context.log_place = bookmark
+        feed.reader.context.log_context = bookmark
         feed.feed(line.encode())
-        bookmark = feed.reader.context.log_place
+        bookmark = feed.reader.context.log_context
         bench.pipeline.commit()
         bench.restart()
     assert bench.events == once

@@ -78,7 +78,7 @@ def read_date_line(line: str, setting: Zone | None, machine: Zone, previous: int
     if zone:
         return _in_abbreviated_zone(wall, zone[4], setting, machine)
     first, second = (setting or machine).readings(wall)
-    # In a repeated hour, the date lines tell which pass this is by not going backwards.
+    # When summer time ends, an hour repeats. Take the reading that keeps the date lines in order.
     return Stamp(second if previous is not None and first < previous else first)
 
 

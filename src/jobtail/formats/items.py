@@ -12,7 +12,7 @@ Fault = Literal["unreadable", "forged", "too_large", "doubtful"]
 
 
 class ForgedError(ValueError):
-    """The text holds what only a user's own text, posing as the scheduler's, can explain."""
+    """Part of the text seems to be a job's name or comment that imitates the scheduler's output."""
 
 
 class Sighting(Struct, gc=False):
@@ -30,7 +30,7 @@ class Coverage(Enum):
     """What a finished snapshot can say about the things that it does not hold."""
 
     QUEUE = auto()  # every job
-    ONE_JOB = auto()  # a queue of one, or a page about one: its place in a series tells
+    ONE_JOB = auto()  # one job, which may be the whole queue; the files before it decide
     PAGE = auto()  # only the jobs that it holds
     BROKEN = auto()  # a queue with a part missing
     FAILED = auto()  # an error in place of a dump

@@ -92,7 +92,7 @@ class ManagerCollector(Collector[ManagerSettings]):
             await self._take_status(await self._ask_manager(), False, 0)
 
     def _check_version(self, version: str | None) -> None:
-        """The manager's own word overrules a `version` that is out of date."""
+        """Prefer the version that the manager reports to a configured one, which may be out of date."""
         if version and _RELEASE.fullmatch(version) and not survives_full_query(version):
             self.caution = (
                 f'`version` is "{self._version}", but the manager runs CCTools {version}, which the full '

@@ -43,7 +43,7 @@ _decode = json.Decoder(_Indexed).decode
 
 
 def term(field: str, value: str) -> str:
-    """Terms and names are stored between line feeds."""
+    """A field and its value, as in "user ann". Terms and names are stored between line feeds."""
     return f"{field} {value}"
 
 

@@ -14,7 +14,7 @@ from jobtail.model.records import Node
 UNTYPED = "(none)"
 
 Resource: TypeAlias = Literal["cpus", "memory", "gpus"]
-# For each: the total, how much is used, and how much more a job could have.
+# For each resource: the total, how much is used, and how much more a job could have.
 _Amounts: TypeAlias = dict[tuple[Resource, str, bool], list[int]]  # by whether use is known
 
 

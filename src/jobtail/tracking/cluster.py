@@ -56,7 +56,7 @@ class Cluster:
             self.jobs.watcher.set_silent_nodes(self._silent, snapshot)
 
     def forget(self, source: str) -> None:
-        """What only this source knew leaves the gauges, with no event."""
+        """Drop the jobs, nodes and managers that only this source reported. This gives no event."""
         self.jobs.departures.forget(source)
         self.managers.forget(source)
         self.scheduler.forget(source)
@@ -72,11 +72,11 @@ class Cluster:
         self.managers.limits = limits
 
     def expire(self) -> None:
-        """Let go of what is shown only for a while."""
+        """Drop the metrics of recent ends and of idle users once their time is up."""
         self.jobs.expire()
 
     def save(self, ends_collection: bool = True) -> None:
-        """Put what is held in another form in memory into the unit of work, ahead of a commit."""
+        """Copy the state that is not kept in a Table into the unit of work, ahead of a commit."""
         self.jobs.arrays.save()
         if ends_collection:
             self.nodes.suspects.judge()

@@ -154,7 +154,7 @@ def _fill_unknown(node: Node, earlier: Node, is_same_snapshot: bool) -> None:
 
 
 def _needs_reason(node: Node) -> bool:
-    """Slurm gives every such node a reason, so a record without one has only left it out."""
+    """Whether Slurm gives a reason with this state, so that a record without one has only omitted it."""
     return not state_words(node.state).isdisjoint(("DOWN", "DRAIN", "FAIL", UNSPECIFIED_FAULT))
 
 

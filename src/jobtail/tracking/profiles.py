@@ -58,7 +58,7 @@ class ProfileTracker:
     def __init__(self, cluster: str, work: UnitOfWork) -> None:
         self._cluster, self._work = cluster, work
         self.runs = work.table(profile_space(cluster), RecordedRun)
-        # Never retired: a page has no date, so nothing else could tell that an old one is old.
+        # These rows are never retired. A profile has no date, so only its row shows that it was seen before.
         self._told = work.table(f"profile-id/{cluster}", bool)
         self._last_seconds = work.table(f"profile-command/{cluster}", float, preload=False)
 

@@ -55,11 +55,11 @@ class QueuedJobs:
         return (_decode(found) if isinstance(found, bytes) else found for found in self._jobs.values())
 
     def picked(self, keys: Iterable[str], is_wanted: Callable[[TrackedJob], bool]) -> list[TrackedJob]:
-        """Only the wanted jobs stay unpacked."""
+        """The jobs among `keys` that pass the test. Only those stay unpacked."""
         return [self[key] for key in keys if (entry := self.peek(key)) and is_wanted(entry)]
 
     def each_to_change(self) -> Iterator[TrackedJob]:
-        """A job's changes are kept when the next is asked for."""
+        """Give each job for editing. Its changes are packed when the caller asks for the next."""
         for key, found in self._jobs.items():
             if isinstance(found, bytes):
                 yield (entry := _decode(found))

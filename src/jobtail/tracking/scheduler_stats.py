@@ -124,7 +124,7 @@ class SchedulerTracker:
         self._table.put(self._cluster, history)
 
     def forget(self, source: str) -> None:
-        """The totals are kept out of sight, so that they go on if the reports come back."""
+        """Stop showing this source's metrics. The totals are kept, in case its reports come back."""
         history = self._table.live.get(self._cluster)
         if history and history.source == source:
             self._table.retire(self._cluster, history, history.time)

@@ -9,7 +9,7 @@ from jobtail.model.records import Job
 
 class Snapshot(Struct):
     origin: Origin
-    lister: str  # who speaks: a live source, or one series of files within a file source
+    lister: str  # a live source, or one series of files within a file source
     time: int
     exact: bool = True  # False: it was taken at `time` or later
     seen: set[str] = field(default_factory=set)  # the keys of the records that were read

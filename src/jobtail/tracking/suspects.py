@@ -186,7 +186,7 @@ class Cusum:
         return run if works_elsewhere and failures_elsewhere < len(run.elsewhere) / 2 else None
 
     def evidence_for(self, node: str, latest: Sequence[Sample]) -> Run | None:
-        """The same test the other way round."""
+        """The evidence that the node is healthy, by the same test."""
         gains, compared = self._weigh(node, latest)
         score = 0.0
         for start in reversed(range(len(latest))):
@@ -271,7 +271,7 @@ def _own_risk(sample: Sample, elsewhere: list[Sample], earlier_here: Sequence[Sa
 
 
 def _user_risk(time: int, elsewhere: list[Sample]) -> float:
-    """A streak of failures that is over was one mishap, such as an outage or a script since mended."""
+    """The user's failure rate. A past streak counts for little, as it was one outage or one bad script."""
     failures = successes = 0
     for has_failed, group in groupby(elsewhere, key=lambda other: bool(other.failed_job)):
         streak = list(group)
@@ -287,7 +287,7 @@ def _user_risk(time: int, elsewhere: list[Sample]) -> float:
 
 
 def _is_repeat(sample: Sample, earlier_here: Sequence[Sample]) -> bool:
-    """One crash takes all of a node's jobs. And failures on one set of nodes cannot tell them apart."""
+    """Whether a failure is no new evidence: it came with an earlier one, or on the same set of nodes."""
     if sample.lost_node and any(o.lost_node and sample.time - o.time <= MINUTE for o in earlier_here):
         return True
     is_shared_failure = bool(sample.failed_job) and len(sample.nodes) > 1

@@ -1,6 +1,6 @@
 """Keyed state that outlasts a restart.
 
-Live rows are in memory. Retired ones stay in the store, where they are looked up so that nothing is told
+Live rows are in memory. Retired ones stay in the store, where they are looked up so that no event comes
 twice. A table notes each change until the unit of work drains it into a transaction.
 """
 

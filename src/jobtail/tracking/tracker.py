@@ -36,7 +36,7 @@ class Tracker:
                 self.health.table.delete(name)
         for origin in origins:
             health, jobs = self.health.edit(origin), self.cluster(origin.cluster).jobs
-            health.announced_down = origin.name in told_down  # a new label does not spare it a source_up
+            health.announced_down = origin.name in told_down  # even under a new label
             if health.scope != origin.scope:
                 # Where the old filters are not known, only `users` is sure to hide jobs from a poll.
                 scope = origin.scope if health.scope else Scope(users=origin.scope.users)

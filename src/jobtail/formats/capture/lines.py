@@ -39,11 +39,11 @@ class LineReader:
 
     @property
     def is_idle(self) -> bool:
-        """Whether all that it knows is in the snapshot's context."""
+        """Whether nothing is open, so that the snapshot's context is its whole state."""
         return self.block is None and not self.snapshot.is_open and self._html_key is None
 
     def copy(self, with_ids: bool = False) -> Self:
-        """A large snapshot's ids are shared, unless the copy may meet another job."""
+        """A copy for reading ahead. It shares the snapshot's ids, unless it may read another job."""
         twin = copy.copy(self)
         twin.block = self.block and self.block.copy()
         twin.snapshot = copy.copy(self.snapshot)

@@ -1,4 +1,4 @@
-"""Lines that hold no record, but say where a snapshot begins and what it speaks for."""
+"""Lines that hold no record, but show where a snapshot begins and which jobs it covers."""
 
 import re
 from typing import Literal

@@ -27,7 +27,7 @@ _STOCK_TAIL = re.compile(
 
 
 class CaptureReader:
-    """`setting` is the configured zone, if any. Without `awaited`, every record takes the tolerant way."""
+    """`setting` is the configured zone, if any. Without `awaited`, no record takes the fast path."""
 
     def __init__(
         self,
@@ -145,7 +145,7 @@ class CaptureReader:
         self.bookmark = Bookmark(offset, line, copy.copy(self._lines.snapshot.context))
 
     def _read_records(self, records: list[bytes]) -> Iterator[Item]:
-        """The fast way: each of these runs from just after one "JobId=" to just before the next."""
+        """The fast path for stock records. Each piece runs from just after one "JobId=" to the next."""
         lines, snapshot = self._lines, self._lines.snapshot
         strike_out = None  # set while the snapshot is steady
         for record in records:
@@ -181,7 +181,7 @@ class CaptureReader:
             return None
         if stock is None or not _STOCK_TAIL.fullmatch(text, stock[1]):
             return None
-        # A script on the submit line may hold a date line, which the tolerant way must see.
+        # A script on the submit line may hold a date line, which the line-by-line reader must see.
         return None if "SubmitLine=" in text and _LONG_SUBMIT_LINE.search(text) else stock[0]
 
     def pause(self, quiet: bool) -> Iterator[Item]:

@@ -1,4 +1,4 @@
-"""The snapshot being read: its time, which jobs it has listed, and what it can speak for.
+"""The snapshot being read: its time, which jobs it has listed, and whether it covers the whole queue.
 
 A snapshot runs from one date line, prompt or repeated job to the next. Its end is reported only then,
 because nothing in a dump says that it is complete.
@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from jobtail.formats.capture.markers import CLUSTER_NAME
 from jobtail.formats.capture.pasted import Margin
-from jobtail.formats.cctools.logs import LogPlace
+from jobtail.formats.cctools.logs import LogContext
 from jobtail.formats.dates import Stamp, read_date_line
 from jobtail.formats.items import Coverage, Item, Problem, Sighting, SnapshotEnd
 from jobtail.formats.zones import Zone, named_zone
@@ -50,12 +50,12 @@ class Context(Struct, array_like=True):
     has_queue_tables: bool = False
     told_unread_time: bool = False
     own_cluster: str | None = None  # the name under which accounting knows the source's cluster
-    log_place: LogPlace | None = None  # in a manager's log
+    log_context: LogContext | None = None  # in a manager's log
     lines_end_in_cr: bool = False
 
 
 class Bookmark(Struct, array_like=True, frozen=True):
-    """A place from which a new reader comes to the same state as the one that passed it."""
+    """An offset in the file and the context there. A new reader can resume from it."""
 
     offset: int = 0
     line: int = 0
@@ -206,7 +206,7 @@ class OpenSnapshot:
             self.context.clusters += (name,)
 
     def cluster_for(self, name: str | None, among_others: bool = False) -> str | None:
-        """Accounting names its cluster unasked, so the first that it names alone is the source's own."""
+        """The cluster of a row of accounting. The first name that appears alone is the source's own."""
         context = self.context
         if not name or not CLUSTER_NAME.fullmatch(name):
             return context.cluster

@@ -1,7 +1,7 @@
 """The two logs that a manager writes: transactions and performance.
 
 Both are read a line at a time. Neither names its manager, and a line means little without the time at which
-the manager started, or the performance log's header. A LogPlace carries those from line to line, and is
+the manager started, or the performance log's header. A LogContext carries those from line to line, and is
 stored with the file's position.
 
 The performance log has a row of counters whenever they change. A row holds nearly what a catalog record
@@ -67,7 +67,7 @@ _ENDS_WHOLE = re.compile(r"(?:\}|(?:MANAGER|MASTER) (?:\d{1,9} )?END(?: \d+)?)$"
 _LONGEST_NAME = 256
 
 
-class LogPlace(Struct, array_like=True, frozen=True):
+class LogContext(Struct, array_like=True, frozen=True):
     """What earlier lines have said. It is stored by position: add a field at the end."""
 
     starts: dict[int, int] = {}  # for each process id, the microseconds of its latest START line
@@ -76,12 +76,12 @@ class LogPlace(Struct, array_like=True, frozen=True):
 
 
 def read_line(
-    line: str, context: LogPlace | None, unterminated: bool = False
-) -> tuple[LogPlace, Found] | None:
+    line: str, context: LogContext | None, unterminated: bool = False
+) -> tuple[LogContext, Found] | None:
     """None if the line belongs to neither log. `unterminated`: it may be half written."""
     if not line[:16].isdecimal() and not line.startswith(("#", "time")):
         return None
-    context = context or LogPlace()
+    context = context or LogContext()
     if _TRANSACTION.match(line):
         return _read_transaction(line, context, unterminated)
     if columns := _header_columns(line):
@@ -101,7 +101,7 @@ def read_line(
     return context, manager
 
 
-def _read_transaction(line: str, context: LogPlace, unterminated: bool) -> tuple[LogPlace, Found]:
+def _read_transaction(line: str, context: LogContext, unterminated: bool) -> tuple[LogContext, Found]:
     if unterminated and not _ENDS_WHOLE.search(line[-60:]):
         cut = Problem("unreadable", "the last line has no line end, so its task's result may be cut")
         return context, cut if " DONE " in line else None

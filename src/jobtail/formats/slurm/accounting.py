@@ -99,7 +99,7 @@ def _mark_first_attempts_of_tasks(tasks: list[Job]) -> None:
 
 
 def _runs_by_the_clock(rows: JobRows) -> bool:
-    """Accounting does not mark a scrontab job. No other is requeued to start on the minute each time."""
+    """Whether it is a scrontab job, which sacct does not mark. No other always starts on the minute."""
     return (
         len(rows) > 1
         and all(row.job.eligible_time and row.job.eligible_time % MINUTE == 0 for row in rows)

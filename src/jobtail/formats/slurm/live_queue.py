@@ -121,7 +121,7 @@ class ScontrolReader:
         return stock[0]
 
     def _unmarked_job(self, text: str) -> Job:
-        """Forged, unless no record has the secret: a site's wrapper can drop the environment."""
+        """A record without the secret is forged, unless all lack it, as behind a site's wrapper."""
         self.unmarked += 1
         if self._marked:
             raise ForgedError("a job's text imitates a record")

@@ -176,7 +176,7 @@ def attempt_from_row(row: Row, times: Times, now: int | None) -> AccountingRow:
 
 
 def _name(row: Row, state: str) -> JobName:
-    """Of a cut list of tasks, the beginning will do while they wait, but it cannot say which have ended."""
+    """The row's id. A task list that is cut short is accepted only for waiting tasks."""
     spelt, is_cut = spelt_id(row), "id" in row.cut or not ("id" in row.whole or "raw_id" in row.whole)
     if is_cut and ("[" not in spelt or state in END_STATES):
         raise ValueError(f"the id {spelt[:40]!r} is cut; use `sacct -P`, or widen it with `-o JobID%30`")

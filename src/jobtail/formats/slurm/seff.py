@@ -58,7 +58,7 @@ def unread_labels(fields: Mapping[str, str]) -> list[str]:
 
 
 def _cpus(fields: Mapping[str, str], run_time: int | None) -> int | None:
-    """The cores of a node are rounded down, so the core time is the better witness."""
+    """seff rounds the cores of a node down, so the CPUs are worked out from the core time if possible."""
     core_time = _CORE_TIME.search(fields.get("CPU Efficiency", ""))
     if core_time and run_time and (seconds := values.duration(core_time[1])) and not seconds % run_time:
         return seconds // run_time

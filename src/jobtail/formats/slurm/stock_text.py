@@ -1,4 +1,4 @@
-"""The fast way through scontrol text: records exactly as Slurm 17.11 to 26.05 prints them.
+"""The fast path for scontrol text: records exactly as Slurm 17.11 to 26.05 prints them.
 
 Whatever this module reads, job_text reads the same. It is also the stricter of the two: each line up
 to SubmitTime must be in its place, so a name that imitates those lines does not match.

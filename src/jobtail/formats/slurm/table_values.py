@@ -84,7 +84,7 @@ def cut_tasks(text: str) -> str:
 
 @lru_cache(maxsize=1024)
 def completed(beginning: str, words: Collection[str]) -> str:
-    """The one word that begins so."""
+    """The known word that begins with this cut value, if there is only one."""
     found = [word for word in words if word.startswith(beginning)]
     if beginning in words or len(found) == 1:
         return min(found, key=len)

@@ -1,4 +1,4 @@
-"""Slurm's spellings of single values. They repeat from job to job, so most readers here remember."""
+"""Slurm's spellings of single values. They repeat from job to job, so most readers here cache."""
 
 import re
 from datetime import datetime
@@ -53,7 +53,7 @@ def optional(text: str | None) -> str | None:
 
 @lru_cache(maxsize=1024)
 def shared(text: str) -> str:
-    """Jobs with one name or folder come together. Interning each would cost more than it saves."""
+    """One copy of a name or folder that neighbouring jobs share. Interning would cost more than it saves."""
     return text
 
 

@@ -136,7 +136,7 @@ class CaptureFeed:
             and snapshot.time < last_queue.time
             and self.series == family_of(self.path)
         ):
-            self.series = self.path  # it overlaps its namesakes in time, so it does not follow them
+            self.series = self.path  # it overlaps its family's files in time, so it stands alone
             snapshot.lister = file_lister(self._origin.name, self.series)
         self._is_new = False
         health = self._pipeline.tracker.health.of(self._origin)

@@ -100,7 +100,7 @@ class StagedJobs:
 
 
 class Doubts(NamedTuple):
-    """What a whole reply leaves open."""
+    """What squeue's or scontrol's reply could not settle, and must be asked in another way."""
 
     folded_arrays: set[str]  # their rows hide what their tasks wait for
     lacks_secret: bool  # so a job's text could pose as a record

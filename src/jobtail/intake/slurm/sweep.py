@@ -1,4 +1,4 @@
-"""Keeps the place in accounting's record of time.
+"""Keeps the watermark: the time up to which accounting's ends have been read.
 
 sacct exits 0 while its database is behind, so an empty window proves nothing. But the controller sends its
 news in order. Once accounting shows an end, it has all that came before. So the watermark, which is
@@ -81,7 +81,7 @@ class Sweep:
         self.save()
 
     def need_no_answer(self, missing: list[TrackedJob]) -> list[TrackedJob]:
-        """Those whose end is known but for who caused it, and which cannot have run unseen.
+        """The missing jobs that can only have been cancelled, as they cannot have run between two polls.
 
         They could have if a poll was missed, or if Slurm dropped another end between the same polls.
         """

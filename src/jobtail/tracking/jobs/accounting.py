@@ -93,7 +93,7 @@ class Questions:
         return job.restarts > (entry.job.restarts or 0) or job.submit_time != entry.job.submit_time
 
     def lacks_row(self, job: Job, rows: JobRows) -> bool:
-        """Has accounting no end for the attempt in which this job was last seen, nor for a later one?"""
+        """Whether accounting lacks an end for the job's last seen attempt and for every later one."""
         entry = self._index.entries.live.get(key_of(job))
         since = (entry and entry.job.submit_time) or 0
         return not any(row.job.state in ATTEMPT_ENDS and (row.job.submit_time or 0) >= since for row in rows)
@@ -107,7 +107,7 @@ class Questions:
         return entry is None or entry.state not in END_STATES or entry.job.submit_time != job.submit_time
 
     def is_settled(self, job: Job, snapshot: Snapshot) -> bool:
-        """Given one of a job's rows: is there nothing to learn from the others, or from their steps?"""
+        """Whether one row shows that the job's other rows and its steps need not be fetched."""
         if self._arrays.has_lost_task_list(job):
             return not self._arrays.waiting(job)
         entry = self._index.entries.get(key_of(job), before=(job.submit_time or NEVER) + 1)
@@ -165,7 +165,7 @@ class Accountant:
     def take(
         self, jobs: Iterable[JobRows], snapshot: Snapshot, news_since: int = 0, listed_until: int = NEVER
     ) -> None:
-        """Take these jobs' rows. One that ended after `listed_until` may be in a queue yet to be read."""
+        """Apply these jobs' rows. A job that ended after `listed_until` may yet show in a queue."""
         snapshot = structs.replace(snapshot, accounting=Accounting(news_since=news_since), via="sacct")
         for rows in sorted(chain.from_iterable(map(self._finder.split, jobs)), key=_taking_order):
             self._take(rows, snapshot, listed_until)
@@ -212,7 +212,7 @@ class Accountant:
         )
 
     def count_open_ends(self, entry: TrackedJob, snapshot: Snapshot) -> None:
-        """Accounting has caught up, and has no row for these attempts."""
+        """Count the attempts for which accounting has no row, now that it has caught up."""
         self._index.lift(entry)
         self._lifecycle.close(entry, entry.attempt_number, snapshot)
         self._index.place(entry)

@@ -34,7 +34,7 @@ OLD_NEWS = DAY
 NAMED_JOBS = 20  # of one user's that end or stall alike
 
 _BURST_GAP = 5 * MINUTE  # ends that are closer than this came "at once"
-_NAMED_ROWS = SERIES_PER_METRIC // 2  # the rest is kept for a user's first of a kind, and for folds
+_NAMED_ROWS = SERIES_PER_METRIC // 2  # the rest is kept for each user's first end of a kind, and for OTHER
 _ROWS = SERIES_PER_METRIC - 100  # the rest is kept for a row of all users for each kind of end
 _SHARE_OF_FREE_ROWS = 0.1
 
@@ -159,7 +159,7 @@ class RecentEnds:
         return fold if fold and self._work.now - fold.last_at < _BURST_GAP else None
 
     def _extend(self, key: str, known: RecordedEnd, end: RecordedEnd) -> None:
-        """Its time and labels stay, or its alert would be sent again."""
+        """Add a job to an existing series. Its time and labels stay, or its alert would be sent again."""
         known.count += end.count
         known.added_at = end.recorded_at
         self._ends.put(key, known)
@@ -347,7 +347,7 @@ def _add_stall(
 
 
 def _witness(entry: TrackedJob, sources: Mapping[str, Health]) -> str:
-    """A source that lists the job, and one that answers if any does."""
+    """The name of a source that lists the job. One that is up is preferred."""
     names = sorted(map(source_of, entry.listers))
     return min(names, key=lambda name: name not in sources or sources[name].announced_down)
 

@@ -71,7 +71,7 @@ def with_tasks(job: Job, tasks: TaskSet) -> Job:
 
 
 def may_be_an_array(job: Job, snapshot: Snapshot) -> bool:
-    """For a cancelled job that is new to jobtail. If so, it is left to accounting.
+    """Whether a cancelled job, seen for the first time, may be an array. If so, accounting decides.
 
     squeue prints an array that was cancelled by name before any task started as a plain job.
     """
@@ -86,7 +86,7 @@ def may_be_an_array(job: Job, snapshot: Snapshot) -> bool:
 
 
 def _as_folded(entry: TrackedJob, row: Job, is_live: bool) -> Job | None:
-    """The row's restart count and times are the array's, not the task's."""
+    """A task's record, made from its array's row. The row's restart count and times are not the task's."""
     task = structs.replace(
         entry.job,
         state=row.state,
@@ -124,7 +124,7 @@ class Arrays:
         return task_map
 
     def _shift(self, first: Job) -> int:
-        """By how much the array of this first attempt was submitted after the newest known, if it is another.
+        """The seconds from the known array's submit time to this one's, or 0 if they are the same array.
 
         A record with no restart count may be that of a requeued task, which has a later submit time.
         """
@@ -141,7 +141,7 @@ class Arrays:
         return shift if first.restarts == 0 or (has_left and shift > HOUR) else 0
 
     def task_map(self, first: Job, snapshot: Snapshot) -> TaskMap:
-        """For the array of a task's first attempt. A later array must wait until `outgoing` has left."""
+        """The TaskMap of this attempt's array. If the id is reused, retire the `outgoing` entries first."""
         array_id, submitted = public_id(first), first.submit_time
         task_map, shift = self._task_map(array_id), self._shift(first)
         if shift > 0:
@@ -171,7 +171,7 @@ class Arrays:
         return list(filter(None, map(self._index.entries.live.get, keys)))
 
     def begins_at(self, job: Job) -> bool:
-        """Is this row known to be a first attempt in the newest array of its id?"""
+        """Whether this row is certainly a task's first attempt, in the newest array that has its id."""
         task_map = self._task_map(public_id(job))
         return task_map.is_dated and task_map.submit_time == job.submit_time
 
@@ -269,7 +269,7 @@ class Arrays:
         return None
 
     def ranges(self, task_map: TaskMap, array: ArrayPart, snapshot: Snapshot) -> list[TrackedJob | TaskSet]:
-        """The entries for a range's tasks, one for each history they have; and the tasks that are new.
+        """The entries that hold a record's tasks, and then the set of its tasks that have no entry yet.
 
         Accounting's task lists can be out of date, so they split no range that has ended or is still queued.
         """
@@ -300,7 +300,7 @@ class Arrays:
         return [*by_history.values(), *([new] if new else [])]
 
     def register(self, task_map: TaskMap, array: ArrayPart) -> str:
-        """The key for tasks that are new."""
+        """Add new tasks to the map, and give the key for their entry."""
         if not is_range(array):
             task_map.singles.add(int(array.tasks))
             return task_key(array)

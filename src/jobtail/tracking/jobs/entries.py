@@ -28,7 +28,7 @@ def key_of(job: Job) -> str:
 
 
 def is_followed(entry: TrackedJob, job: Job, snapshot: Snapshot) -> bool:
-    """A job that was let go when a filter was narrowed is not taken up again."""
+    """False for a job that was dropped when its source's filter was narrowed."""
     return bool(entry.listers) or entry.vanished or snapshot.origin.scope.holds_job(job)
 
 
@@ -69,10 +69,10 @@ class EntryFinder:
         return parts
 
     def is_wanted(self, job: Job, snapshot: Snapshot, is_queued_now: bool) -> bool:
-        """Filters apply at first sight only, so a job that moves out of scope still gets its end."""
+        """Whether to follow a new job. Filters apply only now, so one that leaves them gets its end."""
         if not snapshot.origin.scope.holds_job(job):
             return False
-        # What is older than the store's memory may have had its events already.
+        # Retention may have deleted a job this old, and its events must not come twice.
         last_seen = job.end_time or snapshot.time if job.state in END_STATES else snapshot.time
         return is_queued_now or last_seen > self._index.entries.horizon
 
@@ -96,7 +96,7 @@ class EntryFinder:
     def _make_way(self, outgoing: list[TrackedJob], first: Job, snapshot: Snapshot) -> bool:
         """Retire the entries whose id a later job has taken, unless accounting has yet to give their ends.
 
-        Then the later job's record is passed over. So they go missing as any job does, and are asked about.
+        In that case the later job's record is skipped. The old entries go missing, and sacct is asked.
         """
         unended = [e for e in outgoing if snapshot.lister in e.listers and e.state not in END_STATES]
         if unended and snapshot.origin.live and snapshot.accounting is not None:
@@ -118,7 +118,7 @@ class EntryFinder:
         return is_later and (public_id(first), first.submit_time) in self._successors
 
     def split(self, rows: JobRows) -> list[JobRows]:
-        """Rows that pass for one job's attempts, cut where the queue has shown that another job began."""
+        """Split rows that look like one job's attempts, where the queue has shown that the id was reused."""
         for cut in range(len(rows) - 1, 0, -1):
             if self._begins_job(rows[cut].job, rows[:cut]):
                 rows[cut - 1].is_superseded, rows[cut].job.restarts = True, 0

@@ -193,7 +193,7 @@ class JobIndex:
         return listing
 
     def known_until(self, entry: TrackedJob) -> int:
-        """Unchanged records are skipped, so each whole snapshot confirms all that its lister holds."""
+        """The latest time at which the entry was known to be right. A skipped record confirms it too."""
         last_queues = (self.last_queues.live.get(lister) for lister in entry.listers)
         confirmed = (queue.time for queue in last_queues if queue and not entry.missing_since)
         return max([entry.observed_at, *confirmed])
@@ -208,7 +208,7 @@ class JobIndex:
         return snapshot.awaited
 
     def _reopen_due(self, now: int) -> None:
-        """Time alone may have stalled these jobs, so their next records must be read."""
+        """Forget the fingerprints of jobs whose stall timers are due, so that their next records are read."""
         live = self.entries.live
         if now >= self._soon:
             self._soon = now + _LOOK_AHEAD

@@ -179,7 +179,7 @@ class Lifecycle:
             self._listener(attempt, snapshot)
 
     def _revise(self, entry: TrackedJob, job: Job) -> None:
-        """Take more knowledge of the end that the entry holds."""
+        """Update the entry's end with a later record of the same end."""
         if _outcome(job) != _outcome(entry.job):
             self._record(entry, job)
             self._counters.correct(entry.job, job)
@@ -243,7 +243,7 @@ class Lifecycle:
     def settle(
         self, entry: TrackedJob, rows: NumberedRows, snapshot: Snapshot, recorded: range = range(0)
     ) -> None:
-        """Take accounting's rows for attempts that are known to have ended, but for those just `recorded`."""
+        """Apply accounting's rows to the attempts that have ended, except for those just `recorded`."""
         for number in sorted(rows):
             row, is_current = rows[number], number == entry.attempt_number
             if row.job.state not in ATTEMPT_ENDS or number > entry.attempt_number:
@@ -266,7 +266,7 @@ class Lifecycle:
                 self.close(entry, number, snapshot)
 
     def close(self, entry: TrackedJob, below: int, snapshot: Snapshot) -> None:
-        """Count, as they are, the open ends of attempts before `below`. No row will come for them."""
+        """Stop waiting for the rows of attempts numbered under `below`, and count those attempts."""
         for end in entry.open_ends:
             if end.number < below:
                 self._count(self._record(entry, end.job), snapshot, is_requeued=True)
@@ -278,7 +278,7 @@ def _outcome(job: Job) -> Job:
 
 
 def _own_rows(rows: JobRows, job: Job) -> JobRows:
-    """While accounting is behind, a reused id's rows are an earlier job's."""
+    """This job's rows. While accounting is behind, the rows of a reused id may be an earlier job's."""
     since = (job.restarts == 0 and job.submit_time) or 0
     return [row for row in rows if row.job.user in (job.user, None) and (row.job.submit_time or 0) >= since]
 

@@ -66,7 +66,7 @@ def _true_text(text: str | None, known: str | None) -> str | None:
 
 
 def _drop_run_time_of_lost_start(row: Job, known: Job) -> None:
-    """Accounting that was never told of a start gives a run time of 0."""
+    """If accounting missed the start, its run time of 0 means unknown."""
     if known.node_list and not (row.start_time or row.run_time_seconds):
         row.run_time_seconds = None
 
@@ -112,7 +112,7 @@ def is_cancelled_in_cleanup(known: Job, job: Job, rows: JobRows) -> bool:
 
 
 def as_never_started(job: Job) -> Job:
-    """That record as it would have been a moment later. Slurm gives each attempt its own submit time."""
+    """The record of a job cancelled in its cleanup, without the last attempt's node and times."""
     submitted = max(job.end_time or 0, (job.submit_time or 0) + 1)
     return structs.replace(
         job,
@@ -126,7 +126,7 @@ def as_never_started(job: Job) -> Job:
 
 
 def same_end(known: Job, job: Job, is_accounted: bool) -> Job:
-    """Two records of one end. Accounting's word stands over a later record from a queue."""
+    """Merge two records of one end. Accounting's fields win, even over a later record from a queue."""
     first, second = (known, job) if is_accounted else (job, known)
     merged = structs.replace(first, restarts=known.restarts, captured_at=job.captured_at, array=job.array)
     _fill_identity(merged, second)
@@ -165,7 +165,7 @@ def whole_exit_code(printed: str | None, known: str | None) -> str | None:
 
 
 def _complete_exit_code(job: Job, whole: str | None) -> None:
-    """Settle a status that may be cut, if it agrees with one that is not."""
+    """Replace an exit status that sacct may have shortened with a full one that agrees with it."""
     if job.exit_may_be_cut and whole and whole_exit_code(job.exit_code, whole) == whole:
         job.exit_code, job.exit_may_be_cut = whole, False
 
@@ -206,7 +206,7 @@ def from_row(known: Job, row: AccountingRow, number: int) -> Job:
 
 
 def as_announced(job: Job, announced: Job) -> Job:
-    """Accounting's record of an end, with the fields by which the queue's next records are recognised."""
+    """Accounting's record of an end, with the queue's values for the fields that `order` compares."""
     return structs.replace(
         job,
         state=announced.state,
@@ -269,7 +269,7 @@ def adds_nothing(known: Job, job: Job) -> bool:
 
 
 def number_rows(entry: TrackedJob, rows: JobRows, newer: Job | None = None) -> NumberedRows:
-    """Rows that accounting has already settled, but for the last, are left out.
+    """Give each row its attempt's number. Of the rows that were applied before, only the last is kept.
 
     `newer` is a record from the queue that the entry has yet to take.
     """
@@ -331,7 +331,7 @@ def _of_shared_row(number: int, row: AccountingRow, later: Job, known: Job) -> t
 
 
 def _submit_time(job: Job, rows: JobRows) -> int | None:
-    """A wait that no queue has shown is dated by the last attempt's end. Slurm dates it after the cleanup."""
+    """A waiting job's submit time. If no queue showed the wait, the next row has the exact one."""
     if job.state != "PENDING" or job.captured_at or not (job.restarts and job.submit_time):
         return job.submit_time
     later = (row.job for row in rows if (row.job.submit_time or 0) > job.submit_time)

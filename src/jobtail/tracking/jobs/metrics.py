@@ -230,7 +230,7 @@ class UsageCounters:
             page.values[family].update(values)
 
     def _show(self, usage: _Usage) -> None:
-        """Most jobs have no GPU, and many sites measure no use, so a sum of 0 has no series."""
+        """Update one key's samples. A sum of 0 gets no series, as most jobs have no GPU."""
         owner = (self._cluster, *usage.owner)
         for end, amounts in usage.ends.items():
             series = (*owner, *end.split())

@@ -59,7 +59,7 @@ class JobWatcher:
     def set_limits(self, limits: StallLimits) -> None:
         self.limits = limits
         for entry in self._index.entries.live.each_to_change():
-            # A trial on a copy finds when the next record must be read, and gives no event now.
+            # Updating a copy shows when the next record must be read, and gives no event now.
             trial = structs.replace(entry, timers=tuple(map(copy.copy, entry.timers)))
             changes = self._update_timers(trial, entry.observed_at)
             entry.due = 0 if changes or len(trial.timers) != len(entry.timers) else trial.due
@@ -85,7 +85,7 @@ class JobWatcher:
     def _update_timers(self, entry: TrackedJob, now: int) -> list[StallChange]:
         """Bring the entry's timers up to date with its record."""
         if entry.job.state in END_STATES:
-            entry.timers, entry.due = (), NEVER  # a job that ends just ends
+            entry.timers, entry.due = (), NEVER  # the end of a stalled job is no recovery
             return []
         holding = self._conditions(entry, now)
         if not entry.timers and len(holding) < 2:  # nearly every job: at most a deadline, and far off
@@ -130,7 +130,7 @@ class JobWatcher:
         return changes
 
     def _conditions(self, entry: TrackedJob, now: int) -> dict[str, int]:
-        """Each reason that holds, and since when if that is known; else since now."""
+        """Each stall condition that holds, with its start. An unknown start is taken to be now."""
         job = entry.job
         if entry.phase:
             return {"stuck_completing": now} if entry.phase == "COMPLETING" else {}

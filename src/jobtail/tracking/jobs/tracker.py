@@ -32,7 +32,7 @@ from jobtail.tracking.unit_of_work import UnitOfWork
 
 _MAY_LACK_TASKS = frozenset({"CANCELLED", "COMPLETING"})
 _MAY_BE_REQUEUED = frozenset({"NODE_FAIL", "PREEMPTED"})
-# Pages never say that a job has left, so their jobs leave the gauges after this much snapshot time.
+# A page never shows that a job has left, so its jobs leave the gauges after this much snapshot time.
 _ENDED_STAYS = 10 * MINUTE
 _UNHEARD_STAYS = 7 * DAY
 _DONE_HERE = END_STATES | {REVOKED}
@@ -67,7 +67,7 @@ class JobTracker:
         return list(compress(count(), map(not_, struck_out)))
 
     def confirm(self, job: Job, snapshot: Snapshot, fingerprint: int | None) -> bool:
-        """If a record holds no news, count it as seen and say so. A poll then need not keep it."""
+        """True if the record changes nothing. It then counts as seen, and the poll need not keep it."""
         entry = self.index.entries.live.peek(key_of(job))
         if entry is None or snapshot.lister not in entry.listers or entry.due <= snapshot.time:
             return False
@@ -221,7 +221,7 @@ class Departures:
         return missing
 
     def close_page(self, snapshot: Snapshot) -> list[TrackedJob]:
-        """A page speaks only of its own jobs, but an array's record names all of its waiting tasks."""
+        """The waiting tasks that their array's record no longer lists. A page shows no other leaving."""
         if not snapshot.arrays:
             return []
         members = self._index.listing(snapshot.lister).members
@@ -301,6 +301,6 @@ class Departures:
                     self._release(entry, entry.observed_at, lister)
 
     def rewind(self, lister: str, clock_step: int) -> None:
-        """After the clock is put back, what this lister saw must not seem to come from the future."""
+        """Move this lister's times back with the clock, so that its next records still count as newer."""
         for key in self._index.listing(lister).members:
             self._index.entries.live[key].observed_at += clock_step

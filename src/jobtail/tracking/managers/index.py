@@ -28,7 +28,7 @@ _STALE_RECORD = 5 * MINUTE  # a manager that answers a poll also updates its cat
 
 
 def are_apart(one: Manager, other: Manager) -> bool:
-    """A catalog's address and a configured host name cannot be compared, so those are not apart."""
+    """Whether two hosts certainly differ. An address and a name cannot be compared, so they may not."""
     if one.address or other.address:
         return bool(one.address and other.address and one.address != other.address)
     return bool(one.host and other.host and one.host != other.host)
@@ -142,7 +142,7 @@ class RunIndex:
 
 
 def has_fallen(earlier: Iterable[Category], later: Iterable[Category]) -> bool:
-    """A category stays listed once one of its tasks has succeeded, and that count only rises."""
+    """Whether a category's count of successes has fallen, which only a restart can cause."""
     succeeded = {category.name: category.tasks_succeeded or 0 for category in later}
     return any((category.tasks_succeeded or 0) > succeeded.get(category.name, 0) for category in earlier)
 

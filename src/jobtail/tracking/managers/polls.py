@@ -57,7 +57,7 @@ class DirectPolls:
     def _begin_polling(
         self, reply: SafeReply, system: str, listener: Listener, snapshot: Snapshot
     ) -> tuple[str, Run | None]:
-        """The first safe reply of a run, which a catalog or a log may already have told of."""
+        """Take a run's first safe reply. A catalog or a log may have started the run already."""
         previous_key, previous = self._last_polled((listener.host, listener.port), snapshot)
         poll = Poll(system, listener, reply.asked_at)
         poll.started_after = int(previous.poll.time) if previous and previous.poll else 0
@@ -94,7 +94,7 @@ class DirectPolls:
             self._join_logs(key, run, snapshot)
 
     def _join_logs(self, key: str, run: Run, snapshot: Snapshot) -> Run | None:
-        """Fold into a polled run the one that was known only from its logs, and give that one."""
+        """Merge the run that was known only from its logs into the polled run, and give the merged-in run."""
         found = self._index.logged_as(run.poll) if run.poll and not run.log else None
         if not found:
             return None

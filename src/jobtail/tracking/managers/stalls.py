@@ -79,7 +79,7 @@ def _holds(
 
 
 def _is_wasteful(figures: Figures, timer: ManagerStallTimer, now: int) -> bool:
-    """Sending tasks to workers that have just joined is no waste: those tasks are still there."""
+    """Whether tasks were sent and lost. Those that went to new workers and are still there do not count."""
     dispatched, kept = (
         figures[name] - timer.figures[name] for name in ("tasks_dispatched", "tasks_on_workers")
     )

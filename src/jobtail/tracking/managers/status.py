@@ -150,7 +150,7 @@ class StatusChanges:
         return True
 
     def advance_by_poll(self, run: Run, snapshot: Snapshot) -> None:
-        """Its `poll` has taken a new reply."""
+        """Announce what has changed, after a new safe reply has been added to `run.poll`."""
         assert run.poll
         old = run.manager
         figures = _merged_figures(old, run.poll)

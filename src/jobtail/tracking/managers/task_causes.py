@@ -67,7 +67,7 @@ def of_result(result: str, exit_status: int | None, exceeded: str | None) -> Fai
 
 
 def of_departure(reason: str) -> Failure | None:
-    """Of a task whose worker left. None if the worker was let go, as all are when a manager exits."""
+    """The failure of a task whose worker left. None if the manager released it, as it does on exit."""
     if reason in _DEPARTURES_ON_REQUEST:
         return None
     return Failure("worker_lost", f"its worker was {'dropped as slow' if reason == 'FAST_ABORT' else 'lost'}")

@@ -175,7 +175,7 @@ class Factories:
             self._table.put(key, TrackedFactory(factory, snapshot.origin.name, snapshot.time))
 
     def working(self, now_by_source: dict[str, int]) -> list[Factory]:
-        """A factory's record stays listed after it has stopped."""
+        """The factories that were heard from lately. A catalog goes on listing one that has stopped."""
         entries = self._table.live.values()
         return [
             e.factory for e in entries if now_by_source.get(e.source, 0) - e.heard_at < FACTORY_SILENT_AFTER

@@ -49,7 +49,7 @@ def _sightings(
 
 
 def _copied(row: AccountingRow) -> AccountingRow:
-    """A row that is given early, at a pause, is given again later."""
+    """A copy, since a row that is read at a pause in the file is read again when more text comes."""
     return AccountingRow(copy.copy(row.job), row.steps, row.is_stub)
 
 

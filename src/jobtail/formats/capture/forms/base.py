@@ -39,11 +39,11 @@ class Block:
         return False
 
     def open(self, snapshot: OpenSnapshot) -> Iterator[Item]:
-        """Tell the snapshot that such a block begins, if that ends it or adds to what it speaks for."""
+        """Tell the snapshot that such a block begins, if that ends the snapshot or widens what it covers."""
         return iter(())
 
     def copy(self) -> Self:
-        """A twin that can take a half-written line, or be read early, without changing this one."""
+        """A copy that can take a half-written line, or be read early, without changing this block."""
         twin = copy.copy(self)
         twin.lines = self.lines.copy()
         return twin
@@ -76,7 +76,7 @@ class Block:
         return 0
 
     def drain(self, snapshot: OpenSnapshot, line_number: int) -> Sequence[Found]:
-        """What the line just taken has settled. A long table need not be held to its end."""
+        """The records that are final after the last line, so that a long table is not held whole."""
         return ()
 
     @property

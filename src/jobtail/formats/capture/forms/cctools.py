@@ -13,9 +13,9 @@ from jobtail.model import limits
 
 def read_log_line(line: str, context: Context, unterminated: bool) -> list[Found] | None:
     """A line of a manager's transaction log or performance log."""
-    if (reading := logs.read_line(line, context.log_place, unterminated)) is None:
+    if (reading := logs.read_line(line, context.log_context, unterminated)) is None:
         return None
-    context.log_place, found = reading
+    context.log_context, found = reading
     return [] if found is None else [found]
 
 

@@ -247,7 +247,7 @@ class QueueTable(SlurmTable):
         snapshot.lists_queue |= self._is_whole_queue(snapshot)
 
     def _is_whole_queue(self, snapshot: OpenSnapshot) -> bool:
-        """Where the file shows commands that pick different jobs, only one that picks all can tell of any."""
+        """If the file shows squeue commands with different filters, only an unfiltered one counts."""
         context = snapshot.context
         if context.page or "planned_nodes" in self.header.names:  # --start lists only jobs that wait
             return False
@@ -272,7 +272,7 @@ class QueueTable(SlurmTable):
             snapshot.headers, context.broken = frozenset({self.lines[0].strip()}), True
         job = squeue_table.job_from_row(row, times, snapshot.date)
         snapshot.check_size()
-        if not self.unterminated:  # such a row may be read again, by a twin that shares these
+        if not self.unterminated:  # such a row may be read again, by a copy that shares these
             self._ids.add(key)
             snapshot.row_ids.add(key)
         if context.on_screen and self.rows >= _ROWS_ON_A_SCREEN:
