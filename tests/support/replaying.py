@@ -6,11 +6,11 @@ from jobtail.formats.items import Problem, Sighting
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct
 from jobtail.intake.files.capture import CaptureFeed
 from jobtail.intake.managers import take_status
+from jobtail.intake.metrics_page import MetricsPage
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.accounting import AccountingRound
 from jobtail.intake.slurm.queue import SlurmPoll
 from jobtail.machine import capture_zones
-from jobtail.metrics import MetricsPage
 from jobtail.model.policy import Origin, Scope, StallLimits
 from jobtail.model.records import describe
 from jobtail.store import Store

@@ -21,7 +21,7 @@ from msgspec import structs
 from jobtail.api.client import Client, StoreClient
 from jobtail.api.question import A, Request, name_of
 from jobtail.api.remote import NoDaemonError, RemoteClient
-from jobtail.locations import configured_socket, configured_state_dir
+from jobtail.cli.options import configured_socket, configured_state_dir
 from jobtail.model.errors import JobtailError, NotFoundError, RequestError, SourceError, StoreError
 from jobtail.model.states import END_STATES
 from jobtail.model.viewer import Viewer

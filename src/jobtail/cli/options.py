@@ -1,11 +1,12 @@
 """The options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from jobtail.locations import find_config
+from jobtail.locations import SITE_SOCKET, default_state_dir, find_config
 
 if TYPE_CHECKING:
     from jobtail.config import Config
@@ -53,3 +54,35 @@ def settings(path: Path | None, **overrides: object) -> "Config":
 
     given = {key: value for key, value in overrides.items() if value is not None}
     return structs.replace(load_config(path or find_config()), **given)
+
+
+def configured_state_dir(config: Path | None) -> Path:
+    """The state folder that `jobtail run` would use with this configuration, or with the usual one."""
+    return _configured_path(config, "state_dir") or default_state_dir()
+
+
+def configured_socket(config: Path | None) -> Path:
+    """A person's configuration has no socket of its own, and then it is the site's."""
+    return _configured_path(config, "socket") or SITE_SOCKET
+
+
+def _configured_path(config: Path | None, key: str) -> Path | None:
+    """Only this key is read, so that a command that needs no other starts quickly."""
+    config = config or find_config()
+    if config is None:
+        return None
+    import tomllib
+
+    try:
+        named = tomllib.loads(config.read_text("utf-8-sig")).get(key)
+    except (OSError, ValueError):
+        named = ""
+    if named is None or (named is False and key == "socket"):
+        return None
+    if isinstance(named, str) and named.strip() and named.isprintable():
+        return config.absolute().parent / os.path.expanduser(named)
+    # Something is wrong with the file, and the full loader can say what.
+    from jobtail.config import load_config
+
+    path: Path | None = getattr(load_config(config), key)
+    return path

@@ -13,10 +13,10 @@ from msgspec import Struct
 
 from jobtail import systemd
 from jobtail.config import Config
+from jobtail.intake.metrics_page import MetricsPage
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.pruning import Pruner
 from jobtail.logs import EventLog
-from jobtail.metrics import MetricsPage
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
 from jobtail.model.policy import MetricSettings

@@ -1,5 +1,1 @@
-"""The /metrics page."""
-
-from jobtail.metrics.page import MetricsPage
-
-__all__ = ["MetricsPage"]
+"""Writes samples as the text that Prometheus scrapes."""

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from jobtail.cli.options import config_option, state_option
-from jobtail.locations import configured_state_dir
+from jobtail.cli.options import config_option, configured_state_dir, state_option
 from jobtail.model.limits import MIB
 from jobtail.model.text import printable
 from jobtail.store import StoreReader

@@ -11,9 +11,9 @@ from jobtail.cli.capture_files import FileReport, file_chunks, nothing_recognise
 from jobtail.cli.options import json_option, timezone_option
 from jobtail.config import load_config
 from jobtail.intake.files.capture import CaptureFeed
+from jobtail.intake.metrics_page import MetricsPage
 from jobtail.intake.pipeline import Pipeline
 from jobtail.machine import capture_zones
-from jobtail.metrics import MetricsPage
 from jobtail.model.changes import Changes
 from jobtail.model.policy import Origin
 from jobtail.store import Store
