@@ -24,6 +24,7 @@ from jobtail.store import Store, StoreReader
 from jobtail.store.schema import FILE_NAME
 from jobtail.threads import SerialExecutor
 from jobtail.web import Access
+from jobtail.words.units import amount
 
 _PROBLEMS_SHOWN = 5
 
@@ -129,6 +130,6 @@ async def _check_source(
         if isinstance(main.collector, FileCollector) and not main.collector.has_recognised:
             fault = f"nothing is recognised in {settings.path}; `jobtail parse FILE` says why"
             return [Finding("FAIL", subject, fault), *notes]
-    found = ", ".join(f"{count:,} {kind} event{'s' * (count != 1)}" for kind, count in kinds.most_common())
+    found = ", ".join(amount(count, f"{kind} event") for kind, count in kinds.most_common())
     none = "no events" if isinstance(settings, FileSettings) else "nothing queued"
     return [Finding("ok", subject, f"answers, with {found or none}"), *notes]

@@ -24,6 +24,7 @@ from jobtail.model.node_states import summary_state
 from jobtail.model.text import clip, printable
 from jobtail.model.times import local_time, unix_time
 from jobtail.words.events import change
+from jobtail.words.units import amount
 
 _NO_NODES = "No node is known. Add a Slurm source, or a capture of `scontrol show node` or `sinfo`."
 
@@ -124,7 +125,7 @@ def _note(row: NodeRow) -> str:
 def _print_summary(found: NodeList, until: int | None) -> None:
     states = Counter(summary_state(whole_state(row) or "") or "in no known state" for row in found.rows)
     tally = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-    click.echo(f"\n{len(found.rows):,} node{'s' * (len(found.rows) != 1)}: {tally}.")
+    click.echo(f"\n{amount(len(found.rows), 'node')}: {tally}.")
     if found.attempts_since is not None:
         end = "" if until is None else f" until {local_time(until)}"
         click.echo(f"Attempts are those that ended from {local_time(found.attempts_since)}{end}.")

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from jobtail.model.causes import shell_signal
 from jobtail.model.states import signal_name
 
 
@@ -40,7 +41,6 @@ _SHELL_CODES = {
     126: ("not_executable", "command not executable"),
     127: ("command_not_found", "command not found"),
 }
-_FATAL_SIGNALS = frozenset([*range(1, 17), *range(24, 28), *range(29, 32)])
 # Crashes, kills and limits. The rest, such as a terminal's hang-up, seldom reach a task.
 _LIKELY_SIGNALS = frozenset({4, 6, 7, 8, 9, 11, 13, 15, 24, 25})
 _DEPARTURES_ON_REQUEST = ("EXPLICIT", "IDLE_OUT")
@@ -77,8 +77,8 @@ def _of_exit_status(status: int) -> Failure:
     if status in _SHELL_CODES:
         cause, words = _SHELL_CODES[status]
         return Failure(cause, f"exit {status}, {words}")
-    if status - 128 in _FATAL_SIGNALS:
-        return Failure("signal", f"exit {status}, which is how a shell reports {_signal(status - 128)}")
+    if number := shell_signal(status):
+        return Failure("signal", f"exit {status}, which is how a shell reports {_signal(number)}")
     # Today's workers log a signal's number as if it were the exit code.
     doubt = f", or {_signal(status)}" if status in _LIKELY_SIGNALS else ""
     return Failure("exit_status", f"exit {status}{doubt}")
