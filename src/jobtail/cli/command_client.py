@@ -22,6 +22,7 @@ from jobtail.api.client import Client, StoreClient
 from jobtail.api.question import A, Request, name_of
 from jobtail.api.remote import NoDaemonError, RemoteClient
 from jobtail.cli.options import configured_socket, configured_state_dir
+from jobtail.cli.root import loading
 from jobtail.model.errors import JobtailError, NotFoundError, RequestError, SourceError, StoreError
 from jobtail.model.states import END_STATES
 from jobtail.model.viewer import Viewer
@@ -59,7 +60,8 @@ class CommandClient:
 
     @cached_property
     def _slurm(self) -> "SlurmClient":
-        from jobtail.cli.slurm_client import SlurmClient
+        with loading():
+            from jobtail.cli.slurm_client import SlurmClient
 
         return SlurmClient(self._viewer)
 

@@ -19,7 +19,7 @@ _ABSENT: Any = None  # in sys.modules, it makes an import fail
 
 
 @contextmanager
-def _loading() -> Iterator[None]:
+def loading() -> Iterator[None]:
     """Modules are never garbage. Searching them for it, now and at exit, takes a tenth of a short command."""
     gc.disable()
     # structlog would load rich, which takes 7 MiB, for tracebacks that jobtail never draws.
@@ -41,7 +41,7 @@ class _CommandModules(Mapping[str, click.Command]):
         self._modules = {name[:-3].replace("_", "-"): f"{commands.__name__}.{name[:-3]}" for name in files}
 
     def __getitem__(self, name: str) -> click.Command:
-        with _loading():
+        with loading():
             command: click.Command = import_module(self._modules[name]).command
         command.name = name
         return command

@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
-import structlog
+from jobtail.intake.base import log
 
 # A folder's path and inode: a recreated folder needs a new watch.
 Folder = tuple[str, int]
 
 _STEP_MS = 30  # its thread wakes this often even when idle, and a change takes two steps to report
-log = structlog.get_logger()
 
 
 class Watcher:

@@ -10,11 +10,9 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterable
 
-import structlog
-
 from jobtail.config import SlurmSettings
 from jobtail.formats.slurm.accounting import SacctReply
-from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools, UnavailableError
+from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools, UnavailableError, log
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
@@ -48,7 +46,6 @@ _POLLS_BETWEEN_SWEEPS = 10
 BEHIND = gauge(
     "source_accounting_behind_seconds", "source", "Time that has yet to be searched for unseen ends."
 )
-log = structlog.get_logger()
 
 
 def has_been_polled(pipeline: Pipeline, origin: Origin) -> bool:

@@ -5,17 +5,14 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import structlog
-
 from jobtail.config import SlurmSettings
-from jobtail.intake.base import Tools, UnavailableError
+from jobtail.intake.base import Tools, UnavailableError, log
 from jobtail.model.errors import SourceError
 from jobtail.model.text import printable
 from jobtail.model.times import HOUR
 
 T = TypeVar("T")
 _UNKNOWN_USER = re.compile(r"Invalid user(?: id)?: (\S+)")
-log = structlog.get_logger()
 
 
 async def ask(tools: Tools, *command: str) -> bytes:

@@ -6,18 +6,16 @@ A query that fails is only noted in `errors`, since the others may still give an
 
 import asyncio
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeVar
 
-import structlog
 from msgspec import structs
 
 from jobtail.config import SlurmSettings
-from jobtail.intake.base import Collector, CollectorResult
+from jobtail.intake.base import Collector, CollectorResult, Tools
 from jobtail.intake.cluster_names import ClusterNameCollector, label_sources
 from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
-from jobtail.intake.scheduler import Runner
 from jobtail.intake.slurm.accounting import AccountingRound, WindowCollector
 from jobtail.intake.slurm.queue import QueueCollector
 from jobtail.model.attempts import Question
@@ -26,6 +24,9 @@ from jobtail.model.policy import Origin, Scope, StallLimits
 from jobtail.model.times import DAY
 from jobtail.store import Store
 from jobtail.threads import SerialExecutor
+
+C = TypeVar("C", bound=Collector[Any])
+_EVERYONE = Scope()
 
 
 class _Accounts(WindowCollector):
@@ -55,60 +56,63 @@ class Lookup:
     """`cluster` is None for this machine's own."""
 
     def __init__(self, cluster: str | None) -> None:
-        structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
         self.store = Store.scratch()
         self.errors: dict[str, SourceError | None] = {}  # of the last query of each collector, by its name
         self._pipeline = Pipeline(self.store, StallLimits(), keep_events=False)
         self._gate = Gate(self._pipeline, SerialExecutor("tracking"))
         own = self._settings = SlurmSettings(Origin("slurm", live=True), "squeue", names_cluster=False)
-        self._run(self._runner(ClusterNameCollector))
+        self._run(self._new(ClusterNameCollector))
         # Each try to reach a controller that is down takes ten seconds, so the first poll is spared it.
         self._no_contact = self.errors.pop(ClusterNameCollector.name)
         for labelled in label_sources(self._pipeline, [own], may_wait=False)[0]:
             self._settings = structs.replace(own, origin=labelled.origin)
         if cluster and cluster != self._settings.origin.cluster:
             origin, environment = structs.replace(own.origin, cluster=cluster), (("SLURM_CLUSTERS", cluster),)
-            self._settings, self._no_contact = (
-                structs.replace(own, origin=origin, environment=environment),
-                None,
-            )
+            self._settings = structs.replace(own, origin=origin, environment=environment)
+            self._no_contact = None
 
     def poll_queue(self, users: Collection[str] = (), job_ids: Collection[str] = ()) -> None:
         """A job that an earlier poll listed and this one does not is taken to have left the queue."""
         if self._no_contact:
             self.errors[QueueCollector.name], self._no_contact = self._no_contact, None
             return
-        runner = self._runner(QueueCollector, Scope(frozenset(users)))
-        assert isinstance(runner.collector, QueueCollector)
-        runner.collector.job_ids = job_ids
-        self._run(runner)
+        queue = self._new(QueueCollector, Scope(frozenset(users)))
+        queue.job_ids = job_ids
+        self._run(queue)
 
     def read_jobs(self, job_ids: Collection[str]) -> None:
         """What accounting has of these jobs, and of those that have just left the queue."""
-        runner = self._runner(_Accounts)
-        assert isinstance(runner.collector, _Accounts)
-        runner.collector.job_ids = job_ids
-        self._run(runner)
+        accounts = self._new(_Accounts)
+        accounts.job_ids = job_ids
+        self._run(accounts)
 
     def read_ends(self, since: int, until: int, scope: Scope, **options: str) -> None:
         """The jobs that ended in a period. `options` are sacct's, such as name or state."""
-        runner = self._runner(_Accounts, scope)
-        assert isinstance(runner.collector, _Accounts)
-        runner.collector.period, runner.collector.sacct.window_options = (since, until), options
-        self._run(runner)
+        accounts = self._new(_Accounts, scope)
+        accounts.period, accounts.sacct.window_options = (since, until), options
+        self._run(accounts)
 
-    def collect(self, collector: type[Collector[Any]], users: Collection[str] = ()) -> None:
+    def collect(self, collector: type[Collector[Any]]) -> None:
+        """For one that asks the controller."""
         if not self.errors.get(QueueCollector.name):
-            self._run(self._runner(collector, Scope(frozenset(users))))
+            self._run(self._new(collector))
 
-    def _runner(self, collector: type[Collector[Any]], scope: Scope = Scope()) -> Runner:  # noqa: B008
+    def _new(self, collector: type[C], scope: Scope = _EVERYONE) -> C:
         settings = structs.replace(self._settings, origin=structs.replace(self._settings.origin, scope=scope))
-        return Runner(collector, settings, settings.interval, self._gate, Watcher(), lambda *_: None)
+        tools = Tools(collector.name, settings, self._gate, Watcher(), lambda *_: None, _ignore)
+        return collector(settings, tools)
 
-    def _run(self, runner: Runner) -> None:
+    def _run(self, collector: Collector[Any]) -> None:
+        self.errors[collector.name] = None
         try:
-            asyncio.run(runner.collect_once())
+            asyncio.run(collector.collect())
+        except SourceError as error:
+            self.errors[collector.name] = error
         finally:
-            runner.close()
+            collector.close()
+            collector.tools.thread.shutdown()
         self._pipeline.commit()  # the tracking thread is idle
-        self.errors[runner.collector.name] = runner.error
+
+
+async def _ignore(_: str) -> None:
+    pass

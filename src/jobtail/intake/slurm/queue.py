@@ -16,7 +16,6 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-import structlog
 from msgspec import msgpack
 
 from jobtail.config import SlurmSettings
@@ -29,7 +28,7 @@ from jobtail.formats.slurm.live_queue import (
     SqueueReader,
     has_joined_reasons,
 )
-from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools
+from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools, log
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
@@ -62,7 +61,6 @@ _ACCOUNTING_SECONDS, _SECONDS_PER_END, _LONGEST_WAIT = 2, 0.02, 120
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.3, 2
 # An empty queue prints nothing, so an error with exit 0 must not pass for one.
 _ERRORS_WITH_EXIT_0 = ("slurm_load_jobs error", "Invalid user", "Unable to contact")
-log = structlog.get_logger()
 
 
 class StagedJobs:

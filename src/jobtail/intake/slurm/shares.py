@@ -1,12 +1,11 @@
 """Asks sshare for fair shares. Accounts have metrics; users' own shares are kept for `jobtail why`."""
 
-import structlog
 from msgspec import Struct
 
 from jobtail.config import SlurmSettings
 from jobtail.config.types import Duration
 from jobtail.formats.slurm.resources import SHARE_COLUMNS, parse_shares
-from jobtail.intake.base import ReadingCollector, UnavailableError
+from jobtail.intake.base import ReadingCollector, UnavailableError, log
 from jobtail.intake.slurm.clients import ask_and_read
 from jobtail.model.errors import SourceError
 from jobtail.model.metrics import Samples, gauge
@@ -20,7 +19,6 @@ RAW_USAGE = gauge("fairshare_raw_usage_seconds", "account", "An account's billed
 
 _COMMAND = ("sshare", "--all", "--noheader", "--parsable2", f"--format={SHARE_COLUMNS}")
 _NO_FAIR_SHARE = "this site has no fair share, which needs PriorityType=priority/multifactor"
-log = structlog.get_logger()
 
 
 class ShareOptions(Struct, frozen=True):
