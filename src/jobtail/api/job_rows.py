@@ -82,6 +82,7 @@ class JobRow(Struct, gc=False):
     max_rss_bytes: int | None
     cpu_efficiency: float | None
     memory_efficiency: float | None
+    gpu_efficiency: float | None
     evidence: str | None
     het_job_id: str | None
     followed: bool  # false if it had not ended when the daemon stopped following it, so its state is old
@@ -101,6 +102,8 @@ class _Fold(NamedTuple):
     stall: str | None
     running_from: int | None
     cpu_seconds_measured: int | None  # allocated, where the use is known
+    gpu_efficiency_sum: float
+    tasks_with_gpu_efficiency: int
 
 
 def row_of(view: View, named: NamedJob) -> JobRow:
@@ -162,6 +165,7 @@ def _row(cluster: str, job_id: str, job: Job, state: str, in_queue: bool, stall:
         max_rss_bytes=job.max_rss_bytes,
         cpu_efficiency=None,
         memory_efficiency=ratio(job.max_rss_bytes, job.memory_bytes),
+        gpu_efficiency=job.gpu_efficiency,
         evidence=job.evidence if is_over else None,
         het_job_id=job.het_job_id,
         followed=in_queue or is_over,
@@ -215,6 +219,8 @@ def array_row(
     row = _row(array.cluster, array.public_id, whole, whole.state, bool(leading.in_queue), stall)
     row.cpu_efficiency = ratio(whole.cpu_seconds_used, sum(_known(f.cpu_seconds_measured for f in folds)))
     _add_workflow(row, find_part(view, array).entry.job)
+    measured = sum(fold.tasks_with_gpu_efficiency for fold in folds)
+    row.gpu_efficiency = ratio(sum(fold.gpu_efficiency_sum for fold in folds), measured)
     row.submit_time = _first(job.submit_time for job in jobs)
     row.start_time = _first(job.start_time for job in jobs if job.state not in WAITING_STATES)
     row.expected_start_time = _first(job.start_time for job in jobs if job.state in WAITING_STATES)
@@ -229,7 +235,8 @@ def _fold(view: View, where: Where) -> list[_Fold]:
     fields = ", ".join(fold.format(f'"{name}"') for name, fold in _FOLDS.items())
     select = f"""
         SELECT {fields}, group_concat(tasks), max(in_queue), min(stall), min({RUNNING_FROM}),
-            sum(CASE WHEN cpu_seconds_used IS NOT NULL THEN cpus * run_time_seconds END)
+            sum(CASE WHEN cpu_seconds_used IS NOT NULL THEN cpus * run_time_seconds END),
+            total(gpu_efficiency), count(gpu_efficiency)
         FROM jobs WHERE {where.sql} AND tasks NOT NULL"""
     # Most tasks complete. They are folded by themselves, in the table's order, as sorting them takes as long.
     query = (

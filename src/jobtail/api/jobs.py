@@ -52,6 +52,7 @@ SORT_KEYS: Final = {
     "end_time": f"max(CASE WHEN {HAS_ENDED} THEN coalesce(end_time, present_until) ELSE present_until END)",
     "run_time_seconds": f"max(max(coalesce({{seen_at}} - {RUNNING_FROM}, 0), coalesce(run_time_seconds, 0)))",
     "cpus": "max(cpus)",
+    "gpu_efficiency": "avg(gpu_efficiency)",
 }
 _JOBS_PER_READ = 500
 _IDS_TRIED_FOR_EACH = 100

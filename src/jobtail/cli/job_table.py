@@ -14,7 +14,7 @@ from jobtail.words.units import percent
 
 _HALF_A_YEAR = 183 * 86400
 # In the order in which a narrow terminal does without them.
-_SPARE = ("ACCOUNT", "MEM USE", "CPU USE", "CPUS", "PARTITION", "NODES", "USER", "TIME")
+_SPARE = ("ACCOUNT", "MEM USE", "CPU USE", "CPUS", "GPU USE", "PARTITION", "NODES", "USER", "TIME")
 
 
 def print_jobs(rows: Sequence[JobRow], now: float) -> None:
@@ -26,7 +26,7 @@ def print_jobs(rows: Sequence[JobRow], now: float) -> None:
     print_table(
         list(cells),
         list(zip(*cells.values(), strict=True)),
-        numbers=("TIME", "CPUS", "CPU USE", "MEM USE"),
+        numbers=("TIME", "CPUS", "CPU USE", "MEM USE", "GPU USE"),
         whole=("STATE", "WHEN"),
         spare=[heading for heading in _SPARE if heading != "USER" or len({row.user for row in rows}) == 1],
         colours=[_colour(row) for row in rows],
@@ -56,6 +56,7 @@ def _columns(now: float) -> dict[str, Callable[[JobRow], object]]:
         "CPUS": lambda row: row.cpus,
         "CPU USE": lambda row: None if row.cpu_efficiency is None else percent(row.cpu_efficiency),
         "MEM USE": lambda row: None if row.memory_efficiency is None else percent(row.memory_efficiency),
+        "GPU USE": lambda row: None if row.gpu_efficiency is None else percent(row.gpu_efficiency),
         "NODES": lambda row: row.node_list,
         "WHY": _why,
     }

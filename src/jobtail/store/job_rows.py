@@ -21,6 +21,7 @@ from jobtail.model.tracked import NEVER, StallTimer, TrackedJob
 
 _FIELDS = Job.__struct_fields__[: Job.__struct_fields__.index("evidence") + 1]
 _STATE, _ARRAY, _USAGE, _IS_CRON = map(_FIELDS.index, ("state", "array", "usage", "is_cron"))
+_GPU_EFFICIENCY = Job.__struct_fields__.index("gpu_efficiency")  # in `extra`, with a copy for SQL to sort by
 _JOB_COLUMNS = ", ".join("NULL" if name in ("array", "usage") else name for name in _FIELDS)
 _TIMERS = TrackedJob.__struct_fields__[2:].index("timers")  # its key and its job have columns
 _ARRAY_KEY = re.compile(r"(\d+)[_#]", re.ASCII)
@@ -32,7 +33,7 @@ SELECT_JOBS = (
 SELECT_ATTEMPTS = f"SELECT cluster, key, incarnation, number, succeeded, extra, {_JOB_COLUMNS} FROM attempts"
 OF_KEY = "public_id = ? AND cluster = ? AND key = ?"
 
-_OTHER_COLUMNS = ("array_id", "tasks", "task_count", "stall", "stalled_since", "extra")
+_OTHER_COLUMNS = ("array_id", "tasks", "task_count", "stall", "stalled_since", "gpu_efficiency", "extra")
 _CHANGING = [name for name in (*_FIELDS, *_OTHER_COLUMNS) if name not in ("array", "usage", "user")]
 # A job that stays in the queue keeps its place in the two large indexes, and this leaves their pages alone.
 _UPDATE_QUEUED = (
@@ -64,9 +65,13 @@ def public_id(key: str) -> str:
 
 
 def write_jobs(
-    connection: sqlite3.Connection, cluster: str, entries: Sequence[TrackedJob], retired_at: int | None
+    connection: sqlite3.Connection,
+    cluster: str,
+    entries: Sequence[TrackedJob],
+    retired_at: int | None,
+    are_new: bool = False,
 ) -> None:
-    """`retired_at` is None for jobs that are in the queue."""
+    """`retired_at` is None for jobs in the queue. With `are_new`, a column that none fills need not exist."""
     if not entries:
         return
     keys, jobs, *tracking = zip(*map(astuple, entries), strict=True)
@@ -81,7 +86,8 @@ def write_jobs(
     else:
         shared["retired_at"] = retired_at
         columns["present_until"] = list(map(_last_present, entries))
-    if retired_at is not None or upsert(connection, "jobs", columns, shared, _UPDATE_QUEUED) < len(entries):
+    may_update = retired_at is None and not are_new
+    if not may_update or upsert(connection, "jobs", columns, shared, _UPDATE_QUEUED) < len(entries):
         upsert(connection, "jobs", columns, shared)
 
 
@@ -119,7 +125,7 @@ def _job_columns(
     columns["extra"] = list(map(bytearray, map(_encode, zip(of_job, of_row, strict=False))))
     if any(cron := columns.pop("is_cron")):
         columns["is_cron"] = list(map(int, cron))
-    columns["key"] = keys
+    columns["key"], columns["gpu_efficiency"] = keys, fields[_GPU_EFFICIENCY]
     columns["public_id"] = [key if key.isdigit() else public_id(key) for key in keys]
     if any(arrays):
         columns["array_id"] = [array and array.job_id for array in arrays]

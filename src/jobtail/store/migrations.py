@@ -211,12 +211,18 @@ def _selection_3(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _add_gpu_efficiency(connection: sqlite3.Connection) -> None:
+    for table in ("jobs", "attempts"):
+        connection.execute(f"ALTER TABLE {table} ADD COLUMN gpu_efficiency REAL")
+
+
 def _to_version_3(connection: sqlite3.Connection) -> None:
     """Each change is a function of its own, which is called from here."""
     _add_retention_state(connection)
     _add_manager_ids(connection)
     _add_task_evidence(connection)
     _split_notification_rows(connection)
+    _add_gpu_efficiency(connection)
 
 
 # Step N takes a store from version N to N + 1.

@@ -72,7 +72,7 @@ class _RowWriter:
 
     def flush(self) -> None:
         for (cluster, retired_at), entries in self._jobs.items():
-            write_jobs(self._connection, cluster, entries, retired_at)
+            write_jobs(self._connection, cluster, entries, retired_at, are_new=True)
         for recorded_at, attempts in self._attempts.items():
             write_attempts(self._connection, attempts, recorded_at)
         self._jobs.clear()

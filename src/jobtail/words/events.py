@@ -7,12 +7,12 @@ import msgspec
 from jobtail.model.events import Event, StoredEvent
 from jobtail.model.states import is_failure
 from jobtail.model.text import clip, printable
-from jobtail.model.times import brief_duration
+from jobtail.model.times import HOUR, brief_duration
 from jobtail.words import manager_events as manager_wording
 from jobtail.words.causes import cause_name
 from jobtail.words.json_lines import json_line as json_line
 from jobtail.words.labels import event_label
-from jobtail.words.units import percent
+from jobtail.words.units import amount, hours, percent
 
 _TROUBLE = frozenset({"job_stalled", "job_vanished", "job_near_limit", "node_suspect", "source_down"})
 # After these Slurm runs the job again, and its owner has nothing to fix.
@@ -84,6 +84,17 @@ def _nearness(event: StoredEvent) -> str:
     )
 
 
+def _idleness(event: StoredEvent) -> str:
+    held, waiting = event.get("gpu_hours"), event.get("waiting_jobs")
+    facts = (
+        event.get("interactive") and "an interactive session",
+        event["evidence"],
+        held and f"{hours(held * HOUR)} GPU-hours held",
+        waiting and f"keeping {amount(waiting, 'job')} of other users waiting",
+    )
+    return f"({'; '.join(fact for fact in facts if fact)})"
+
+
 def _suspicion(event: StoredEvent) -> str:
     if event["kind"] == "node_cleared":
         has_recovered = event.get("reason") == "recovered"
@@ -119,6 +130,7 @@ def change(event: StoredEvent) -> str:
     else:
         verb = kind.partition("_")[2]
         words = [f"{verb}: {event['reason']}" if event.get("reason") else verb]
+        words.append(kind == "job_stalled" and event.get("evidence") and _idleness(event))
     return printable(" ".join(word for word in words if word))
 
 
