@@ -115,3 +115,32 @@ def test_every_rule_can_be_reached_through_a_clue():
         return re.search(CLUES, plain) or plain.startswith(("[iw]d", "[d: .-]"))
 
     assert [one for rule in RULES for one in alternatives(rule.pattern) if not has_clue(one)] == []
+
+
+def test_snakemakes_own_words_yield_to_the_commands():
+    wrapper = ["RuleException:", 'CalledProcessError in file "Snakefile", line 6:', "Error in rule plot:"]
+    lines = ["/usr/bin/bash: line 1: gnuplot: command not found", *wrapper, *work(9), "WorkflowError:"]
+    assert verdict(lines) == ("command_not_found", lines[0])
+    assert classify(lines[1:]).is_echo
+    in_python = ["RuleException:", 'FileNotFoundError in file "Snakefile", line 6:', "no a.csv", wrapper[2]]
+    assert verdict(in_python) == ("missing_file", "no a.csv")
+
+
+@pytest.mark.parametrize(
+    ("above", "decisive", "finding"),
+    [
+        (" * [ABORT]   *", " *  \\___/    The matrix is not positive definite *", "program_error"),
+        (
+            "FATAL CALLED FROM FILE:  <stdin>  LINE:  314",
+            "error opening the file wrfinput_d01",
+            "missing_file",
+        ),
+        ("--> FOAM FATAL ERROR:", 'simpleFoam: cannot open case directory "/a"', "missing_file"),
+        ("", "A USER ERROR has occurred: Fasta index file a.fai does not exist.", "missing_file"),
+        ("", "EXITING because of FATAL ERROR: could not open genome file a.txt", "missing_file"),
+        ("", "ORCA finished by error termination in SCF", "program_error"),
+        ("", "OMP: Error #34: System unable to allocate necessary resources", "program_error"),
+    ],
+)
+def test_the_messages_of_applications(above, decisive, finding):
+    assert verdict([*work(5), above, decisive, *work(9)]) == (finding, decisive.strip())

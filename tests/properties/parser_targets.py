@@ -7,17 +7,19 @@ from contextlib import suppress
 from jobtail.api import timeline
 from jobtail.formats.capture.guessing import HEAD_BYTES, what_it_seems
 from jobtail.formats.items import ForgedError
-from jobtail.formats.job_log.classifier import classify, visible
+from jobtail.formats.job_log.classifier import classify, classify_streams, visible
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct, parse_sstat
 from jobtail.formats.slurm.live_queue import SqueueReader
 from jobtail.formats.slurm.node_text import fingerprinted, parse_live_node
 from jobtail.formats.slurm.resources import parse_licenses, parse_reservations, parse_shares
+from jobtail.formats.slurm.sbatch_options import read_directives, read_submit_line
 from jobtail.intake.managers import take_status
 from jobtail.intake.slurm.accounting import AccountingRound
 from jobtail.intake.slurm.queue import SlurmPoll
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin
 from jobtail.words import events as wording
+from jobtail.words import findings
 from tests.properties.manager_log_targets import LOG_TARGETS
 from tests.support import CAPTURES
 from tests.support.captures import content, read
@@ -96,6 +98,12 @@ def job_log(data):
     for has_failed in (False, True):
         found = classify(lines, has_failed)
         assert found is None or found.text in visible(lines[found.index])
+        assert found is None or (findings.phrase(found) and findings.advice(found, None))
+    streams = lines[::2], lines[1::2]
+    stream, found = classify_streams(*streams)
+    assert found is None or found.text in visible(streams[stream][found.index])
+    read_directives(f"#SBATCH {line}" for line in lines)
+    read_submit_line(f"sbatch {lines[0]}")
 
 
 def _files(*patterns):

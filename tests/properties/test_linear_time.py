@@ -5,14 +5,17 @@ Neither count sees inside a regular expression. Those get runs so long that back
 steps, and an alarm on CPU time ends a test that would hang.
 """
 
+import cProfile
 import gc
 import json
+import pstats
 import signal
 import sys
 import tracemalloc
 
 import pytest
 
+from jobtail.formats.job_log.classifier import classify
 from tests.support import story
 from tests.support.replaying import Bench, replay
 from tests.support.slurm import J, dump, node
@@ -131,3 +134,36 @@ def test_long_runs_of_one_thing(run, restart_alarm):
     for capture in (*(place.format(text) for place in PLACES), queue):
         restart_alarm()
         assert story(replay(f"{capture}\n\n{dump(1, J(7))}"))[-1] == "7 >RUNNING"
+
+
+LOG_SHAPES = {
+    "errors": "ERROR: step {} failed\n",
+    "chained exceptions": (
+        "Traceback (most recent call last):\n  File a, in <module>\nKeyError: {}\n\n"
+        "During handling of the above exception, another exception occurred:\n\n"
+    ),
+    "ranks": "[rank{0}]: Traceback (most recent call last):\n[rank{0}]: OSError: no\n",
+    "endings": "Segmentation fault\n*** JOB {} ON n1 CANCELLED AT 10:00 ***\n",
+    "headers": "Error in f({}) :\n",
+    "echoes": "srun: error: n{}: task 0: Killed\nValueError: x\n",
+}
+
+
+@pytest.mark.parametrize("shape", LOG_SHAPES)
+def test_ten_times_the_log(shape):
+    def calls(size):
+        lines, profile = times(size, LOG_SHAPES[shape]).split("\n"), cProfile.Profile()
+        assert profile.runcall(classify, lines, True)
+        return pstats.Stats(profile).total_calls
+
+    calls(3)  # compiles the rules
+    assert calls(300) <= 12 * calls(30)
+
+
+@pytest.mark.parametrize("run", [*RUNS, "error: ", "a: ", "/", "\x1b[", "\r", "not found ", "'a' "])
+def test_long_runs_in_a_log(run, restart_alarm):
+    restart_alarm()
+    text = run * (100_000 // len(run))
+    starts = ("", "ERROR: ", "a.sh: line 1: ", "OSError: cannot open file ", "srun: error: ")
+    lines = [line for start in starts for line in (start + text, start + text[:700] + " error")]
+    assert classify([*lines, "Segmentation fault"]).finding == "crash"

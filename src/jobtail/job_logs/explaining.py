@@ -147,7 +147,7 @@ class LogReader:
             though = ", though Slurm has it as completed" * (job.state == "COMPLETED")
             lines.append(f"{who[0].upper()}{who[1:]}: {words.phrase(found, with_subject)}{though}.")
             if self._may_quote:
-                lines.append(quote(group[0], f"The log of {job_label(job)}"))
+                lines.append(quote(group[0], f"The log of job {job_label(job)}"))
             whose = f"For {who}: " * (len(groups) > 1)
             advice.append(whose + " ".join(words.advice(found, job, with_subject)))
         if rest := news[_GROUPS_SHOWN:]:

@@ -50,11 +50,11 @@ def examine_job(job: Job, is_overwritten: bool, owner: int | None, most_bytes: i
     if not logs:
         return JobLog(job)
     examined = _decide(job, logs)
-    if examined.found and examined.found.is_echo:
+    if (said := examined.found) and said.finding == "program_error":
         for step_log in map(read, _step_logs(job, logs)):
             if found := classify(step_log.lines, has_failed=True):
                 return JobLog(job, step_log, found)
-            if step_log.lines:
+            if step_log.lines and said.is_echo:
                 examined = JobLog(job, step_log)
     return examined
 

@@ -35,7 +35,8 @@ _WORDS: Final[dict[Finding, _Words]] = {
     "step_launch": _Words(
         "a step could not start",
         "Slurm or MPI could not start a step",
-        "Check that the step asks for no more tasks, CPUs, memory or GPUs than the job has.",
+        "If the error is about resources, ask for no more tasks, CPUs, memory or GPUs in the step than the "
+        "job has. If it is not, show it to the cluster's administrators.",
     ),
     "out_of_memory": _Words(
         "out of memory",

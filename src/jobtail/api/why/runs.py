@@ -27,6 +27,8 @@ _MOST_JOBS = 20_000
 _CANDIDATES = 200
 _SHORTEST_PREFIX = 8
 _KINDS_SHOWN = 6
+# A job's script, which alone may show the folder, has no column of its own.
+_MENTIONS = "instr(name, ?) OR instr(stdout_path, ?) OR instr(work_dir, ?) OR instr(extra, CAST(? AS BLOB))"
 _PAUSE = 6 * HOUR  # a folder that had no job for this long has been used for a new run
 
 
@@ -42,9 +44,7 @@ class RunRow(Struct):
 def find_run(view: View, typed: str, cluster: str | None) -> StoredJob | None:
     """A job of the newest run that goes by this name: its id or the start of it, or its folder or the end."""
     typed = typed.rstrip("/")
-    named = matching(Filter(cluster=cluster)).also(
-        "instr(name, ?) OR instr(stdout_path, ?) OR instr(work_dir, ?)", typed, typed, typed
-    )
+    named = matching(Filter(cluster=cluster)).also(_MENTIONS, *[typed] * 4)
     for where in (named.also("user = ?", view.viewer.user), named) if typed else ():
         for stored in view.jobs(
             f"{where.sql} ORDER BY +present_until DESC LIMIT {_CANDIDATES}", where.values
@@ -64,9 +64,7 @@ def _jobs_of(view: View, one: StoredJob, step: WorkflowStep) -> list[tuple[Store
     """Each with the name of its step, the newest first."""
     job = one.entry.job
     where = Where().also("user = ? AND cluster = ?", job.user, one.cluster)
-    where = where.also(
-        "name = ? OR instr(stdout_path, ?) = 1 OR instr(work_dir, ?) = 1", job.name, step.run, step.run
-    )
+    where = where.also(_MENTIONS, *[step.run] * 4)
     jobs, began = [], None
     for stored in view.jobs(f"{where.sql} ORDER BY present_until DESC LIMIT {_MOST_JOBS}", where.values):
         if (own := step_of(stored.entry.job)) and own.run == step.run:

@@ -34,7 +34,7 @@ class Rule(NamedTuple):
 CLUES = (
     r"err|exce|fail|fatal|fault|warn|not|n't|no |unable|kill|abort|signal|sig[sbi]|cancel|denied|srun|slurm|"
     r"illegal|invalid|unre|unkn|unex|undef|memory|panic|termin|halt|bad |usage|critical|assert|caught|"
-    r"corrupt|lost|died|refuse|all nodes|out of range|licen|\*\*\*|: [iwe] |^\S+: |^\+|^[iw]\d|^\[e::"
+    r"corrupt|lost|died|refuse|all nodes|out of range|licen|\*\*\*|: [iwe] |^\S+: |^\+|^[iw]\d|^\[e::|^r\("
 )
 
 _TEXT = r"\w"
@@ -182,6 +182,7 @@ RULES = (
     ),
     Rule("MPI", ECHO, r"^MPI_ABORT was invoked|called MPI_Abort|^Primary job +terminated|BAD TERMINATION"),
     Rule("MPI", ECHO, r"^(?:mpirun|mpiexec|prterun) (?:detected that|has exited due|noticed that)"),
+    Rule("MPI", ECHO, r"sent help message help-mpi-api\.txt / mpi-abort"),
     Rule("NCCL", FATAL, r"Watchdog caught collective operation timeout", "communication"),
     Rule("torchrun", ECHO, r"failed \(exitcode: -?\d+\) local_rank|^[\w.]*ChildFailedError"),
     Rule(
@@ -195,6 +196,10 @@ RULES = (
         r"^\w+: Caught \w+ in (?:DataLoader worker|replica|pin memory)|^Error executing job with",
     ),
     Rule("Snakemake", ECHO, r"^Error in (?:rule|group) |^Exiting because a job execution failed"),
+    Rule("Snakemake", ECHO, r"^(?:RuleException|WorkflowError):$"),
+    Rule(
+        "Snakemake", FATAL, r"^\w+(?:Error|Exception) in (?:file .{1,400}, )?line \d+.*:$", reason_below=r"\S"
+    ),
     Rule("Snakemake", FATAL, r"^Missing(?:Input|Output)Exception", "missing_file"),
     Rule("Nextflow", ECHO, r"Error executing process > "),
     Rule("make", ECHO, r"^g?make(?:\[\d+\])?: \*\*\* .*Error \d|^collect2: error|^ninja: build stopped"),
@@ -268,6 +273,7 @@ RULES = (
     Rule("Go", FATAL, r"^panic: |^fatal error: "),
     Rule("Perl", FATAL, r"^Can't (?:locate \S+ in @INC|open perl script)|^Out of memory!"),
     Rule("Perl", ERROR, r"^(?:Can't|Cannot|Could not|Couldn't|Died|Unable)\b.* at \S+ line \d+"),
+    Rule("Stata", FATAL, r"^r\(\d+\);$"),
     Rule("Lua", FATAL, r"^\S*lua(?:jit)?[\d.]*: \S+:\d+: "),
     # Applications.
     Rule(
@@ -287,6 +293,17 @@ RULES = (
     Rule("Quantum ESPRESSO", FATAL, r"^ *Error in routine \S+ *\(", reason_below=_TEXT),
     Rule("VASP", FATAL, r"^ *(?:ZBRENT: fatal error|VERY BAD NEWS|Error EDDDAV)|I REFUSE TO CONTINUE"),
     Rule("Gaussian", FATAL, r"^ *Error termination (?:via|request)"),
+    Rule("CP2K", FATAL, r"^ \* \[ABORT\]", reason_below=_TEXT),
+    Rule("ORCA", FATAL, r"^ORCA finished by error termination"),
+    Rule("Amber", FATAL, r"^ *Unit +\d+ Error on OPEN|^STOP PMEMD Terminated Abnormally"),
+    Rule("CHARMM", ERROR, r"^ +ABNORMAL TERMINATION$"),
+    Rule("WRF", FATAL, r"^ *FATAL CALLED FROM FILE: ", reason_below=_TEXT),
+    Rule("GATK", FATAL, r"^A USER ERROR has occurred: "),
+    Rule("STAR", FATAL, r"^EXITING because of .{0,30}(?i:error)"),
+    Rule("SPAdes", FATAL, r"^== Error == "),
+    Rule("BLAST", FATAL, r"^BLAST [\w/ ]{1,20} error: "),
+    Rule("Bowtie", ECHO, r"^\(ERR\): \S+ (?:exited|died) with"),
+    Rule("OpenMP", FATAL, r"^OMP: Error #\d+: |^libgomp: Thread creation failed"),
     Rule("ROOT", FATAL, r"\*\*\* Break \*\*\* (?:segmentation|bus error|illegal|floating)", "crash"),
     Rule("PETSc", FATAL, r"PETSC ERROR: (?!-)\S"),
     Rule("htslib", ERROR, r"^\[E::\w+\] |^samtools \w+: (?:fail|error|could not)"),
@@ -430,7 +447,8 @@ PHRASES: tuple[tuple[Finding, str], ...] = (
     ),
     (
         "missing_file",
-        r"(?:cannot|can't|could not|couldn't|unable to|failed to) (?:open|find) (?:.{0,40}file|['\"]?/)"
+        r"(?:cannot|can't|could not|couldn't|unable to|failed to) (?:open|find) "
+        r"(?:.{0,40}(?:file|directory)|['\"]?/)"
         r"|error opening .{0,20}file",
     ),
     (
