@@ -17,6 +17,7 @@ from jobtail.api.sql import Where
 from jobtail.api.stored_jobs import is_known, no_such_job, resolve
 from jobtail.api.view import View
 from jobtail.api.why.choice import newest_named, own_jobs
+from jobtail.api.why.runs import find_run
 from jobtail.intake.base import UnavailableError
 from jobtail.intake.slurm.lookup import Lookup
 from jobtail.model.errors import JobtailError, NotFoundError, SourceError
@@ -27,6 +28,7 @@ from jobtail.model.states import END_STATES, RETRIED, UNSUCCESSFUL_ENDS, WAITING
 from jobtail.model.stored import EVIDENCE_SECONDS
 from jobtail.model.times import DAY, HOUR
 from jobtail.model.viewer import Viewer
+from jobtail.model.workflows import step_of
 
 if TYPE_CHECKING:
     from jobtail.api.wait import Progress, WaitRequest
@@ -194,6 +196,10 @@ class SlurmClient:
             similar = Where().also("name = ? AND state = 'COMPLETED'", short.name)
             options = _by_name(short.name or "") | {"state": "CD"}
             self._find_latest(short.end_time or 0, short.user or "", similar, "end_time", **options)
+        if (task := next((job for job in found if job.array and job.cause), None)) and self.has_accounts:
+            # A later array of the same name may have run the failed tasks again.
+            owner, now = Scope(frozenset(_owners([task]))), int(time.time())
+            self._lookup.read_ends(task.end_time or now, now, owner, **_by_name(task.name or ""))
         self._read_contention([job for job in found if job.state in WAITING_STATES])
 
     def _choose(self, name: str | None) -> list[JobId]:
@@ -206,12 +212,22 @@ class SlurmClient:
             chosen, _ = own_jobs(self._view(), None)
         else:
             self._find_latest(now, user, Where().also("name = ?", name), "incarnation", **_by_name(name))
-            if not (chosen := newest_named(self._view(), name, None)) and self.has_accounts:
-                days = _LOOKS_BACK[-1] // DAY
-                self._remarks.append(f"With no daemon, a name is sought in your own jobs of {days} days.")
+            chosen = newest_named(self._view(), name, None)
+            self._find_run(name, [JobId(named.submission.public_id) for named in chosen])
         jobs = [JobId(named.submission.public_id) for named in chosen]
         self._read_accounts(jobs)
         return jobs
+
+    def _find_run(self, name: str, named: list[JobId]) -> None:
+        """The name may be that of a workflow's run. Only Snakemake gives it to its jobs."""
+        now, own = int(time.time()), Scope(frozenset(self._me))
+        if any((step := step_of(job)) and step.run == name for job in self._stored(named)):
+            self._lookup.read_ends(now - _LOOKS_BACK[-1], now, own, **_by_name(name))
+        elif not named and self.has_accounts:
+            self._lookup.read_ends(now - _USUAL_PERIOD, now, own)
+            if not find_run(self._view(), name, None):
+                days = _LOOKS_BACK[-1] // DAY
+                self._remarks.append(f"With no daemon, a name is sought in your own jobs of {days} days.")
 
     def _read_contention(self, waiting: list[Job]) -> None:
         reasons = " ".join({job.reason or "" for job in waiting})
