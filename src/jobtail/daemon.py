@@ -106,7 +106,7 @@ class Daemon:
 
     async def _serve(self, config: Config) -> None:
         readouts = Readouts(self.metrics, self._gzipped_metrics, self._why_unhealthy, self._why_unready)
-        server = Server(Site(readouts, self._callers, config.state_dir))
+        server = Server(Site(readouts, self._callers, config.state_dir, self._notifier.subscribe))
         self._closing.push_async_callback(server.stop)
         await server.start()
         if config.listen:
@@ -132,6 +132,7 @@ class Daemon:
     def _take_privacy(self, said: Mapping[str, SlurmPrivacy]) -> None:
         self._privacy = said
         self._callers.config, self._callers.visibility = self.config, self.config.visibility(said)
+        self._notifier.audience.viewer_of = self._callers.visibility.viewer
 
     def _take_write_error(self, error: str | None) -> None:
         self._write_error = error
@@ -157,7 +158,8 @@ class Daemon:
 
     async def _apply(self, config: Config) -> None:
         await self._notifier.apply(config.notify)  # first, as it may refuse, and must miss no event
-        self.config = config
+        self.config, self._notifier.audience.url = config, config.url
+        self._self_metrics.set_url(config.url)
         self._take_privacy(self._privacy)
         await self._scheduler.apply(config.sources, config.stall)
         await self._publisher.call(Publisher.set_metrics, config.metrics)

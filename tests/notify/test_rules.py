@@ -1,11 +1,14 @@
 """What a rule may say, and which events it then wants."""
 
+import asyncio
+
 import pytest
 
 from jobtail.config import load_config
 from jobtail.model.errors import ConfigError
 from jobtail.model.times import iso
 from jobtail.notify.backlog import Selection
+from jobtail.notify.check import try_rules
 
 HOOK = 'webhook = "https://hooks.test/SECRET"\n'
 FAILURE = {
@@ -40,6 +43,8 @@ def rule(tmp_path):
         (HOOK + "max_messages = 6", 'max_messages: must be messages in a period, such as "6/h"'),
         (HOOK + 'max_messages = "0/h"', "or false for no limit"),
         (HOOK + 'headers = { A = "SECRET\\nB: c" }', "headers: A: must be one line"),
+        (HOOK + 'addresses = "people.txt"', "the rule's own address needs {user}"),
+        ('apprise = "mailto://{user}@mail.test"\naddresses = "people.txt"', "cannot stand before the host"),
         ('command = ["mail", "{user}"]', "{user} is not filled in here"),
         ('command = ["true"]\nheaders = { A = "SECRET" }', "only a webhook"),
         ('webhook = "https://{user}.hooks.test/SECRET"', "cannot be in a host's name"),
@@ -84,3 +89,42 @@ def test_a_mistake_is_refused_at_load(rule, keys, complaint):
 )
 def test_an_event_must_suit_every_filter(rule, keys, change, is_wanted):
     assert Selection.of(rule(HOOK + keys)).wants(FAILURE | change, 1000) is is_wanted
+
+
+COMPLETION = {"to": "COMPLETED", "cause": None}
+
+
+@pytest.mark.parametrize(
+    ("keys", "level", "change", "is_wanted"),
+    [
+        ("", None, {"interactive": True}, False),
+        ("", None, {"interactive": True, "to": "OUT_OF_MEMORY", "cause": "out_of_memory"}, True),
+        ('states = "FAILED"', None, {"interactive": True}, True),
+        ("", "all", {"interactive": True}, True),
+        ("", "all", COMPLETION, True),
+        ("", "all", {"to": "RUNNING", "cause": None}, False),
+        ('states = "FAILED"', "daily", COMPLETION, True),
+        ('partitions = "debug"', "all", COMPLETION, False),
+        ('states = "COMPLETED"', "trouble", COMPLETION, False),
+        ("", "off", {}, False),
+    ],
+)
+def test_what_a_subscription_takes(rule, keys, level, change, is_wanted):
+    assert Selection.of(rule(HOOK + keys)).wants(FAILURE | change, 1000, level) is is_wanted
+
+
+@pytest.mark.parametrize(
+    ("own", "keys", "note"),
+    [
+        (None, "", "can add nothing: no log is read by a daemon that runs as root"),
+        ("jobtail", "", "can add nothing for other users' jobs"),
+        ("jobtail", 'users = ["ann"]', "can add nothing: the daemon reads only the logs of jobtail"),
+        ("ann", 'users = ["ann"]', None),
+    ],
+)
+def test_check_says_when_log_lines_can_add_nothing(tmp_path, monkeypatch, own, keys, note):
+    monkeypatch.setattr("jobtail.notify.check.daemon_user", lambda: own)
+    source = f'[[source]]\nkind = "squeue"\n{keys}\n'
+    (tmp_path / "config.toml").write_text(f"{source}[[notify]]\n{HOOK}log_lines = 5")
+    _, *notes = asyncio.run(try_rules(load_config(tmp_path / "config.toml"), send=False))
+    assert [note in finding.text for finding in notes] == ([True] if note else [])

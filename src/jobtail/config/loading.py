@@ -26,7 +26,7 @@ from jobtail.model.privacy import AccessSettings
 
 S = TypeVar("S", bound=Struct)
 
-_TOP_KEYS, _RETENTION_KEYS = ("listen", "socket", "state_dir"), ("max_age", "max_size")
+_TOP_KEYS, _RETENTION_KEYS = ("listen", "socket", "url", "state_dir"), ("max_age", "max_size")
 
 
 class _Naming(Struct):

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Annotated, Final, Literal, NamedTuple
 from urllib.parse import unquote
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from jobtail.config import readers, types
-from jobtail.config.types import NOT_A_KEY, Duration, DurationOrZero, FromFolder, Name, Names
+from jobtail.config.types import NOT_A_KEY, Duration, DurationOrZero, FilePath, FromFolder, Name, Names
 from jobtail.model.attempts import CAUSES
 from jobtail.model.events import KINDS
 from jobtail.model.events.managers import TASK_CAUSES
@@ -27,10 +27,12 @@ _USER_IN_HOST = re.compile(r"^\w+://(?:[^/?#]*@)?[^/?#@]*\{user\}[^/?#@]*(?:[/?#
 _USER_IN_MAIL_HOST = re.compile(
     r"[?&](?:smtp|host|port)=[^&]*\{user\}|[?&/][^@]*@[\w.-]*\{user\}", re.IGNORECASE
 )
+_USER_IN_LOGIN = re.compile(r"\w+://[^/?#]*\{user\}")
 _PLACEHOLDER = re.compile(r"\{\s*(?:user|owner)\w*\s*\}", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_BYTES = 8192
 _MOST_LOG_LINES = 100
+_FOOTER_CHARACTERS = 1000
 _FILTER_KEYS = (
     *("kinds", "states", "reasons", "causes", "except_causes"),
     *("users", "accounts", "partitions", "names"),
@@ -118,6 +120,12 @@ def _log_lines(value: object) -> int:
     return value
 
 
+def _footer(value: object) -> str:
+    if not isinstance(value, str) or len(value) > _FOOTER_CHARACTERS:
+        raise ValueError(f"must be text in quotes, of up to {_FOOTER_CHARACTERS:,} characters")
+    return value.strip()
+
+
 def _max_messages(value: object) -> tuple[Rate, ...]:
     if value is False:
         return ()
@@ -190,6 +198,8 @@ class NotifyRule(Struct, frozen=True):
     every_event: bool = True
     log_lines: Annotated[int, _log_lines] = 0
     max_messages: Annotated[tuple[Rate, ...], _max_messages] | None = None
+    address_file: FilePath | None = field(default=None, name="addresses")
+    footer: Annotated[str, _footer] = ""
     is_named: Annotated[bool, NOT_A_KEY] = True  # False if `name` only gives its place in the file
 
     def __repr__(self) -> str:
@@ -221,6 +231,10 @@ class NotifyRule(Struct, frozen=True):
             )
         if self.headers and not self.webhook:
             raise ValueError("headers: only a webhook takes them")
+        if self.address_file and not any(USER in address for address in self.addresses()):
+            raise ValueError(f"addresses: the rule's own address needs {USER}, as in to={USER}@example.org")
+        if self.address_file and any(map(_USER_IN_LOGIN.match, self.addresses())):
+            raise ValueError(f"addresses: {USER} cannot stand before the host; write to={USER}@example.org")
         if self.causes and self.causes <= self.except_causes:
             raise ValueError("except_causes: it leaves none of causes, so the rule would never fire")
         _check_reasons(self.reasons, self.kinds, self.states)

@@ -89,6 +89,16 @@ def web_address(value: object) -> str:
     return address
 
 
+def pages_address(value: object) -> str:
+    """A page's path is put after it, and everyone who gets a message sees it."""
+    address = web_address(value).rstrip("/")
+    if re.search(r"[\s?#@]", address):
+        raise ValueError(
+            'must be a host and a path with no password or query, such as "https://hpc.example.org/jobs"'
+        )
+    return address
+
+
 def password_hash(value: object) -> str:
     if not _BCRYPT.fullmatch(text(value)):
         raise ValueError("must be a bcrypt hash, not the password; make one with `jobtail hash-password`")

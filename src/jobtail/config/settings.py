@@ -114,6 +114,7 @@ class Config(Struct, frozen=True):
     web: WebSettings = WebSettings()
     notify: tuple[NotifyRule, ...] = ()
     access: AccessSettings = AccessSettings()
+    url: Annotated[str, readers.pages_address] | None = None
     socket: FilePath | None = SITE_SOCKET
     max_age: Duration = 90 * DAY
     max_size: Size = 1024 * MIB

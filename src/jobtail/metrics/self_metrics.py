@@ -29,6 +29,14 @@ class SelfMetrics:
             "jobtail_config_last_reload_successful", "0 if the last reload was refused.", registry=registry
         )
         self.config_loaded.set(1)
+        self._pages = Gauge(
+            "jobtail_pages_info", "1 if `url` is set, for links in alerts.", ["url"], registry=registry
+        )
+
+    def set_url(self, url: str | None) -> None:
+        self._pages.clear()
+        if url:
+            self._pages.labels(url).set(1)
 
     def render(self) -> bytes:
         return generate_latest(self.registry)

@@ -9,11 +9,19 @@ from jobtail.config.notify_rule import NotifyRule, Rate
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter
 from jobtail.model.states import END_STATES
+from jobtail.model.subscriptions import Level
 from jobtail.model.times import unix_time
 from jobtail.words.events import is_trouble
 
 CURSOR_SPACE: Final = "outbox"  # by the rule's name
 BACKLOG_SPACE: Final = "outbox/backlog"  # by `Backlog.key`
+SUBSCRIPTION_SPACE: Final = "outbox/subscription"  # by user
+
+# An interactive job's owner has seen these ends at the terminal.
+_SEEN_AT_ONCE = (
+    *("exit_status", "command_not_found", "not_executable", "signal", "step_failed"),
+    *("cancelled", "cancelled_by_owner"),
+)
 
 # Why a message tells of an array.
 Occasion: TypeAlias = Literal["ended", "failing", "running"]
@@ -32,6 +40,10 @@ def is_end(event: StoredEvent) -> bool:
     return kind == "job_vanished" or (kind == "job_state_changed" and event["to"] in END_STATES)
 
 
+def _is_unseen_trouble(event: StoredEvent) -> bool:
+    return is_trouble(event) and not (event.get("interactive") and event.get("cause") in _SEEN_AT_ONCE)
+
+
 class Selection(Struct, frozen=True):
     """The part of a rule that chooses events."""
 
@@ -45,10 +57,16 @@ class Selection(Struct, frozen=True):
         only_trouble = not (rule.kinds or rule.states or rule.reasons or rule.causes)
         return cls(rule.filter(), only_trouble, rule.max_age, rule.arrays == "summary")
 
-    def wants(self, event: StoredEvent, now: float) -> bool:
-        if self.only_trouble and not is_trouble(event):
+    def wants(self, event: StoredEvent, now: float, level: Level | None = None) -> bool:
+        """`level` is the recipient's subscription, if they have chosen one."""
+        wanted = self.wanted
+        if level in ("all", "daily") and (
+            is_end(event) or event["kind"] in ("manager_exited", "manager_gone")
+        ):
+            wanted = structs.replace(wanted, kinds=(), states=(), reasons=(), causes=())
+        elif level == "off" or ((self.only_trouble or level == "trouble") and not _is_unseen_trouble(event)):
             return False
-        return self.wanted.matches(event) and now - unix_time(event["time"]) <= self.max_age
+        return wanted.matches(event) and now - unix_time(event["time"]) <= self.max_age
 
 
 class Cursor(Struct):
@@ -59,10 +77,10 @@ class Cursor(Struct):
     # The selections that the rule had before, oldest first, each with the last event stored in its time.
     former: list[tuple[int, Selection]] = []
 
-    def wants(self, event: StoredEvent, now: float) -> bool:
+    def wants(self, event: StoredEvent, now: float, level: Level | None) -> bool:
         """It must suit every selection since it was stored, so that a wider filter brings nothing back."""
-        return self.selection.wants(event, now) and all(
-            old.wants(event, now) for until, old in self.former if event["id"] <= until
+        return self.selection.wants(event, now, level) and all(
+            old.wants(event, now, level) for until, old in self.former if event["id"] <= until
         )
 
     def holds_back(self, event: StoredEvent) -> bool:
@@ -108,6 +126,7 @@ class Batch(Struct):
     title: str = ""
     id_suffix: str | None = None  # a digest of its events, as a restored store gives their ids to others
     part_bytes: int | None = None  # set once the receiver has found a part too large
+    is_digest: bool = False
 
     def spans(self) -> list[Span]:
         return [span for span in (self.span, *(held.span for held, _ in self.arrays)) if span.count]
@@ -123,6 +142,7 @@ class Backlog(Struct):
     arrays: dict[str, HeldArray] = {}  # by `array_key`
     batch: Batch | None = None
     batch_times: list[float] = []  # of the latest batches, for as long as `max_messages` counts them
+    digest_at: float = 0  # when all that is waiting is due, if the owner takes a daily digest
 
     @property
     def key(self) -> str:
@@ -152,6 +172,8 @@ class Backlog(Struct):
         if arrays or self.waiting.count:
             count = self.waiting.count + sum(held.span.count for held, _ in arrays)
             self.batch, self.waiting = Batch(self.rule, now, self.waiting, arrays, count), Span()
+            self.batch.is_digest = bool(self.digest_at)
+        self.digest_at = 0
 
 
 class Progress(Struct):

@@ -26,13 +26,11 @@ from msgspec import json
 from jobtail.config.notify_rule import USER, Header, NotifyRule
 from jobtail.model.errors import ConfigError
 from jobtail.model.text import clip, printable
+from jobtail.notify.addresses import AddressBook, with_owner
 from jobtail.notify.message import Message, fit
 from jobtail.threads import in_own_thread
 
 TIMEOUT_SECONDS = 20
-
-# Nothing that means something in an address, a list of addresses or a header.
-_SAFE_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 
 
 class DeliveryError(Exception):
@@ -59,14 +57,23 @@ class Channel(Protocol):
         """Returns once the receiver has taken it, or raises DeliveryError."""
 
 
-def address_for(address: str, owner: str | None) -> str:
+def _listed(book: AddressBook) -> dict[str, str]:
+    try:
+        return book.read()
+    except ValueError as error:
+        raise DeliveryError(f"addresses: {error}") from None
+
+
+def _address_for(address: str, owner: str | None, book: AddressBook | None) -> str:
+    """It may read the book's file."""
     if USER not in address:
         return address
-    if not _SAFE_NAME.fullmatch(owner or ""):
-        raise DeliveryError(
-            "the owner's name cannot stand for {user}: only letters, digits and . _ - can", is_lasting=True
-        )
-    return address.replace(USER, str(owner))
+    if filled := owner and with_owner(address, owner, _listed(book).get(owner) if book else None):
+        return filled
+    raise DeliveryError(
+        "the owner's name cannot stand for {user}: only letters, digits and . _ - can; see `addresses`",
+        is_lasting=True,
+    )
 
 
 def is_lasting_status(status: int) -> bool:
@@ -79,13 +86,16 @@ def is_lasting_status(status: int) -> bool:
 
 def open_channels(rule: NotifyRule) -> dict[str, Channel]:
     """One for each of the rule's addresses, by fingerprint. Raises ConfigError for what cannot work."""
+    book = AddressBook(rule.address_file) if rule.address_file else None
 
     def open_one(address: str) -> Channel:
         if rule.command:
             return CommandChannel(rule.command)
-        return WebhookChannel(address, rule.headers) if rule.webhook else AppriseChannel(address)
+        return WebhookChannel(address, rule.headers, book) if rule.webhook else AppriseChannel(address, book)
 
     try:
+        if book:
+            _listed(book)
         return dict(zip(fingerprints(rule), map(open_one, rule.addresses()), strict=True))
     except DeliveryError as error:
         raise ConfigError(f'notify "{rule.name}": {error}') from None
@@ -108,8 +118,8 @@ def is_for_each_owner(fingerprint: str) -> bool:
 class WebhookChannel:
     carries_events = True
 
-    def __init__(self, address: str, headers: tuple[Header, ...]) -> None:
-        self._address, self._headers = address, headers
+    def __init__(self, address: str, headers: tuple[Header, ...], book: AddressBook | None) -> None:
+        self._address, self._headers, self._book = address, headers, book
         self._read_headers()
 
     def _read_headers(self) -> dict[str, str]:
@@ -120,11 +130,13 @@ class WebhookChannel:
             raise DeliveryError(f"headers: {error}") from None
 
     async def send(self, message: Message, owner: str | None) -> None:
-        address = address_for(self._address, owner)
-        proxy = _proxy_for(address)
+        def prepare() -> tuple[str, dict[str, str]]:
+            return _address_for(self._address, owner, self._book), self._read_headers()
+
+        proxy = _proxy_for(self._address)
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS), aiohttp.ClientSession() as session:
-                own = await in_own_thread(self._read_headers) if self._headers else {}
+                address, own = await in_own_thread(prepare) if self._headers or self._book else prepare()
                 headers = {"content-type": "application/json", "idempotency-key": message.id}
                 headers |= {name.lower(): value for name, value in own.items()}
                 async with session.post(
@@ -291,7 +303,7 @@ _LISTENER = _Listener()
 class AppriseChannel:
     carries_events = False
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, book: AddressBook | None) -> None:
         try:  # only when a rule needs it, as it takes 20 MB
             self._apprise = importlib.import_module("apprise")
         except ImportError:
@@ -302,8 +314,8 @@ class AppriseChannel:
         logger.setLevel(logging.DEBUG)
         logger.propagate = False
         logger.addHandler(_LISTENER)
-        self._address = address
-        self._open(address_for(address, "someone"))
+        self._address, self._book = address, book
+        self._open(address.replace(USER, "someone"))
 
     def _open(self, address: str) -> Any:
         services = self._apprise.Apprise(asset=self._apprise.AppriseAsset(async_mode=False))
@@ -315,10 +327,11 @@ class AppriseChannel:
         return services
 
     async def send(self, message: Message, owner: str | None) -> None:
-        address = address_for(self._address, owner)
         try:
             async with asyncio.timeout(_LONGEST_SEND):
-                await in_own_thread(lambda: self._send(address, message))
+                await in_own_thread(
+                    lambda: self._send(_address_for(self._address, owner, self._book), message)
+                )
         except TimeoutError:
             raise DeliveryError(f"Apprise did not finish in {_LONGEST_SEND} s") from None
 

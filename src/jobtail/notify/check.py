@@ -4,10 +4,9 @@ import asyncio
 import getpass
 import socket
 import time
-from collections.abc import Sequence
 
 from jobtail.checkup import Finding
-from jobtail.config import NotifyRule
+from jobtail.config import Config, ManagerSettings, NotifyRule
 from jobtail.config.notify_rule import USER
 from jobtail.model.errors import ConfigError
 from jobtail.notify.channels import Channel, DeliveryError, open_channels
@@ -15,23 +14,44 @@ from jobtail.notify.message import Message
 from jobtail.notify.summary import daemon_user
 
 
-async def try_rules(rules: Sequence[NotifyRule], send: bool, user: str | None = None) -> list[Finding]:
+async def try_rules(config: Config, send: bool, user: str | None = None) -> list[Finding]:
     """With `send`, each address gets one message. `user` stands for {user}; the default is the caller."""
-    found = await asyncio.gather(*(_try_rule(rule, send, user) for rule in rules))
-    if send and not rules:
+    scopes = [
+        source.origin.scope.users for source in config.sources if not isinstance(source, ManagerSettings)
+    ]
+    followed = frozenset[str]().union(*scopes) if all(scopes) else None
+    found = await asyncio.gather(*(_try_rule(rule, followed, send, user) for rule in config.notify))
+    if send and not config.notify:
         return [Finding("FAIL", "notify", "there is no [[notify]] rule to send through")]
     return [finding for findings in found for finding in findings]
 
 
-async def _try_rule(rule: NotifyRule, send: bool, user: str | None) -> list[Finding]:
+def _log_limit(rule: NotifyRule, followed: frozenset[str] | None) -> str | None:
+    """`followed` has the users whose jobs the sources take in, or is None for everyone."""
+    own, users = daemon_user(), rule.users & followed if rule.users and followed else rule.users or followed
+    if not rule.log_lines or (own and users == frozenset([own])):
+        return None
+    instead = "Messages point to `jobtail why`, which reads a log as its owner"
+    if own is None:
+        return f"can add nothing: no log is read by a daemon that runs as root. {instead}"
+    if users is not None and own not in users:
+        return (
+            f"can add nothing: the daemon reads only the logs of {own}, of whose jobs none is sent. {instead}"
+        )
+    return (
+        f"can add nothing for other users' jobs: a daemon that runs as {own} reads only their logs. {instead}"
+    )
+
+
+async def _try_rule(
+    rule: NotifyRule, followed: frozenset[str] | None, send: bool, user: str | None
+) -> list[Finding]:
     subject = f'notify "{rule.name}"'
     try:
         channels = open_channels(rule)
     except ConfigError as error:
         return [Finding("FAIL", subject, str(error).removeprefix(f"{subject}: "))]
-    notes = []
-    if rule.log_lines and daemon_user() is None:
-        notes.append(Finding("note", subject, "log_lines: no log is read by a daemon that runs as root"))
+    notes = [Finding("note", subject, f"log_lines {limit}")] if (limit := _log_limit(rule, followed)) else []
     if not send:
         return [Finding("ok", subject, "valid, but not tried; --send-test sends a message"), *notes]
     sendings = [
@@ -48,6 +68,7 @@ async def _try_rule(rule: NotifyRule, send: bool, user: str | None) -> list[Find
 
 async def _send(rule: NotifyRule, channel: Channel, owner: str | None, subject: str) -> Finding:
     text = f'This is a test of the rule "{rule.name}", sent by jobtail check on {socket.gethostname()}.'
+    text += rule.footer and f"\n\n{rule.footer}"
     try:
         await channel.send(Message(f"{rule.name}-test-{time.time_ns()}", "jobtail: test", text, []), owner)
     except DeliveryError as error:

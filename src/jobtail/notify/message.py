@@ -67,8 +67,9 @@ def _bounded(event: StoredEvent) -> StoredEvent:
 class Parts:
     """`next` gives the part after those that the batch has done with. It reads the store."""
 
-    def __init__(self, batch: Batch, events: Iterator[StoredEvent], summary: str) -> None:
+    def __init__(self, batch: Batch, events: Iterator[StoredEvent], summary: str, footer: str) -> None:
         self._batch, self._events, self._summary = batch, events, summary
+        self._footer = footer and f"\n\n{footer}"
         self._ahead: list[StoredEvent] = []
 
     def next(self) -> Message:
@@ -86,10 +87,12 @@ class Parts:
             count += 1
         events = self._ahead[:count]
         text = self._summary if batch.part == 1 else part_text(events)
+        # The footer is never cut, and is left out only where it would crowd out the news.
+        footer = self._footer if 2 * len(json.encode(self._footer)) < text_bytes and batch.part == 1 else ""
         return Message(
             self._id(events),
             batch.title if batch.part == 1 else f"{batch.title} (part {batch.part})",
-            fit(text, lambda shown: len(json.encode(shown)) <= text_bytes),
+            fit(text, lambda shown: len(json.encode(shown + footer)) <= text_bytes) + footer,
             events,
             batch.part,
             count < len(self._ahead),

@@ -15,9 +15,19 @@ from prometheus_client import CollectorRegistry
 
 from jobtail.api.view import View
 from jobtail.config import NotifyRule
-from jobtail.notify.backlog import BACKLOG_SPACE, CURSOR_SPACE, Backlog, Cursor, Progress, Selection
+from jobtail.model.errors import JobtailError
+from jobtail.model.subscriptions import Level, Subscription
+from jobtail.notify.backlog import (
+    BACKLOG_SPACE,
+    CURSOR_SPACE,
+    SUBSCRIPTION_SPACE,
+    Backlog,
+    Cursor,
+    Progress,
+    Selection,
+)
 from jobtail.notify.channels import fingerprints, is_for_each_owner, open_channels
-from jobtail.notify.outbox import DeliveryMetrics, Outbox, SaveRows, as_row
+from jobtail.notify.outbox import Audience, DeliveryMetrics, Outbox, SaveRows, as_row
 from jobtail.notify.reading import Reader
 from jobtail.threads import Tasks
 
@@ -38,6 +48,7 @@ class Notifier:
         self._state_dir, self._save_rows, self._runs_once = state_dir, save_rows, runs_once
         self._metrics, self._tasks = DeliveryMetrics(registry), Tasks(on_crash)
         self._outboxes: dict[NotifyRule, Outbox] = {}
+        self.audience, self._changing = Audience(), asyncio.Lock()
 
     @property
     def done_up_to(self) -> int | None:
@@ -52,14 +63,42 @@ class Notifier:
     async def deliver_due(self) -> None:
         await asyncio.gather(*(outbox.deliver_due() for outbox in self._outboxes.values()))
 
+    async def subscribe(self, user: str, level: Level | None) -> Level | None:
+        """Stores the user's choice, if they make one, and gives what then holds for them."""
+        async with self._changing:
+            outboxes = [
+                outbox
+                for rule, outbox in self._outboxes.items()
+                if any(map(is_for_each_owner, outbox.channels)) and (user in rule.users or not rule.users)
+            ]
+            if not outboxes:
+                raise JobtailError(
+                    f"this daemon sends no messages to {user}; its operators can add a [[notify]] rule "
+                    "with {user} in its address"
+                )
+            if level and level != self.audience.level(user):
+                chosen = Subscription(level, await outboxes[0].reader.call(View.last_event_id))
+                await self._save_rows({(SUBSCRIPTION_SPACE, user): as_row(chosen)})
+                self.audience.subscriptions[user] = chosen
+                log.info("subscribed", user=user, to=level)
+                for outbox in outboxes:
+                    outbox.reschedule(user)
+            is_usual = all(outbox.cursor.selection.only_trouble for outbox in outboxes)
+            return self.audience.level(user) or ("trouble" if is_usual else None)
+
     async def apply(self, rules: Sequence[NotifyRule]) -> None:
         """Starts and stops only what differs. Raises ConfigError before it has changed anything."""
+        async with self._changing:
+            await self._apply(rules)
+
+    async def _apply(self, rules: Sequence[NotifyRule]) -> None:
         added = {rule: open_channels(rule) for rule in rules if rule not in self._outboxes}
         removed = [rule for rule in self._outboxes if rule not in rules]
         await self._stop(removed)
         reader = Reader("notify", self._state_dir)
         try:
             stored, present = await reader.call(_load)
+            self.audience.subscriptions = await reader.call(View.space, SUBSCRIPTION_SPACE, Subscription)
         finally:
             await reader.close()
         for rule in self._outboxes.keys() - removed:
@@ -74,7 +113,9 @@ class Notifier:
         for rule, channels in added.items():
             self._metrics.start_at_zero(rule.name)
             reader = Reader(f"notify {rule.name}", self._state_dir)
-            outbox = Outbox(rule, channels, progress[rule.name], reader, self._save_rows, self._metrics)
+            outbox = Outbox(
+                rule, channels, progress[rule.name], reader, self._save_rows, self._metrics, self.audience
+            )
             self._outboxes[rule] = outbox
             if not self._runs_once:
                 self._tasks.start(rule, outbox.run())

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from typing import Literal, TypeAlias, get_args
 
 import structlog
-from msgspec import Raw, msgpack
+from msgspec import Raw, Struct, msgpack
 from prometheus_client import CollectorRegistry, Counter
 
 from jobtail.api.view import View
@@ -15,6 +15,8 @@ from jobtail.config import NotifyRule
 from jobtail.model.errors import StoreError
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter
+from jobtail.model.subscriptions import Level, Subscription
+from jobtail.model.times import DAY
 from jobtail.model.viewer import Viewer
 from jobtail.notify.backlog import (
     BACKLOG_SPACE,
@@ -28,9 +30,11 @@ from jobtail.notify.backlog import (
     owner_of,
 )
 from jobtail.notify.channels import Channel, DeliveryError, is_for_each_owner
+from jobtail.notify.digest import next_digest
 from jobtail.notify.message import Message, Parts, smaller_size
 from jobtail.notify.reading import Reader, events_of, occasion_for
 from jobtail.notify.summary import Summary, summarise
+from jobtail.words.subscriptions import subscription_text
 
 DropReason: TypeAlias = Literal["max_age", "refused", "pruned", "rule_changed"]
 # Commits rows, by space and key, in one transaction. None deletes a row.
@@ -40,6 +44,7 @@ _STORE_RETRY_SECONDS = 10
 _FIRST_RETRY, _LONGEST_RETRY = 1, 300
 _FLOOD_EVENTS, _FLOOD_PAUSE, _LONGEST_FLOOD = 100, 3, 120
 _ARRAY_RECHECK_SECONDS = 600
+_CLOCK_RECHECK_SECONDS = 600
 _SENDS_AT_ONCE, _SLOW_SEND_SECONDS = 8, 1
 _STOP_GRACE_SECONDS = 1
 log = structlog.get_logger()
@@ -75,6 +80,22 @@ class DeliveryMetrics:
             log.error("notification_dropped", rule=rule, **recipient, events=events, cause=cause)
 
 
+class Audience(Struct):
+    """What all rules know of those who get their messages. The daemon keeps it up to date."""
+
+    subscriptions: dict[str, Subscription] = {}  # by user
+    url: str | None = None  # where they find the pages
+    viewer_of: Callable[[str], Viewer] = Viewer  # what the site lets a user see
+
+    def level(self, owner: str | None) -> Level | None:
+        return chosen.level if (chosen := self.subscriptions.get(owner or "")) else None
+
+    def own_viewer(self, owner: str) -> Viewer:
+        """Mail is forwarded and kept, so even an operator's has nothing of others' jobs."""
+        allowed = self.viewer_of(owner)
+        return Viewer(owner, sees_nodes=allowed.sees_nodes, sees_reservations=allowed.sees_reservations)
+
+
 class Outbox:
     """Either `run` it, and set `wake` whenever events have been committed, or call `deliver_due`."""
 
@@ -86,7 +107,9 @@ class Outbox:
         reader: Reader,
         save_rows: SaveRows,
         metrics: DeliveryMetrics,
+        audience: Audience,
     ) -> None:
+        self.audience = audience
         self.rule, self.channels, self.progress, self.reader = rule, channels, progress, reader
         self.metrics, self.cursor, self.wake = metrics, progress.cursor, asyncio.Event()
         self.slots = asyncio.Semaphore(_SENDS_AT_ONCE)
@@ -144,6 +167,12 @@ class Outbox:
             await self.save()
         await self.reader.close()
 
+    def reschedule(self, owner: str) -> None:
+        """Their subscription has changed."""
+        for blank in self._backlogs_for(owner):
+            if blank.owner and (recipient := self._recipients.get(blank.key)):
+                recipient.rescheduled.set()
+
     def forget(self, backlog: Backlog) -> None:
         del self._recipients[backlog.key], self.progress.backlogs[backlog.key]
         self._unsaved.add(backlog.key)
@@ -176,30 +205,35 @@ class Outbox:
                 reached = events[-1]["id"] if events else until
                 cause = "pruned before the rule could read them; raise retention.max_size"
                 self.metrics.drop(self.rule.name, reached - cursor.read_up_to - len(events), "pruned", cause)
-                for event in wanted:
-                    for key, blank in self._backlogs_for(owner_of(event)).items():
-                        self._recipient(key, blank).note(event, now)
+                for event, blank in wanted:
+                    self._recipient(blank).note(event, now)
                 cursor.read_up_to = reached
                 self._note_changed_arrays(events)
         self.wake.set()  # there may be new recipients to start
         await self.save()
 
-    def _next_page(self, view: View, now: float) -> tuple[list[StoredEvent], list[StoredEvent]]:
-        """The next events, and those of them that the rule wants."""
+    def _next_page(
+        self, view: View, now: float
+    ) -> tuple[list[StoredEvent], list[tuple[StoredEvent, Backlog]]]:
+        """The next events, and those of them that are wanted, once for each recipient."""
         events = view.events(Filter(), self.cursor.read_up_to)
-        return events, [event for event in events if self.cursor.wants(event, now)]
+        return events, [
+            (event, blank)
+            for event in events
+            for blank in self._backlogs_for(owner_of(event))
+            if self.cursor.wants(event, now, self.audience.level(blank.owner))
+        ]
 
-    def _backlogs_for(self, owner: str | None) -> dict[str, Backlog]:
+    def _backlogs_for(self, owner: str | None) -> list[Backlog]:
         """An empty one for each recipient of an owner's events. Those of nodes and sources have no owner."""
-        backlogs = (
+        return [
             Backlog(self.rule.name, address, owner if is_for_each_owner(address) else None)
             for address in self.channels
             if owner or not is_for_each_owner(address)
-        )
-        return {backlog.key: backlog for backlog in backlogs}
+        ]
 
-    def _recipient(self, key: str, blank: Backlog) -> "_Recipient":
-        if key not in self._recipients:
+    def _recipient(self, blank: Backlog) -> "_Recipient":
+        if (key := blank.key) not in self._recipients:
             self.progress.backlogs[key], self._recipients[key] = blank, _Recipient(self, blank)
             self._unstarted.append(self._recipients[key])
         self._unsaved.add(key)
@@ -208,8 +242,8 @@ class Outbox:
     def _note_changed_arrays(self, events: list[StoredEvent]) -> None:
         """An event that the rule does not want may still be the end of an array."""
         for owner, array in {(owner_of(one), array_key(one)) for one in events if "array_job_id" in one}:
-            for key in self._backlogs_for(owner):
-                if recipient := self._recipients.get(key):
+            for blank in self._backlogs_for(owner):
+                if recipient := self._recipients.get(blank.key):
                     recipient.look_again(array)
 
 
@@ -227,12 +261,22 @@ class _Recipient:
         self._channel = outbox.channels[backlog.address]
         self._limits = outbox.rule.limits(is_for_each_owner(backlog.address))
         self._longest_limit = max((limit.seconds for limit in self._limits), default=0)
-        self._has_news = asyncio.Event()
+        self._has_news, self.rescheduled = asyncio.Event(), asyncio.Event()
         self._changed_arrays = set(backlog.arrays)
         self._log_fields: dict[str, object] = {"user": backlog.owner} if backlog.owner else {}
         if len(outbox.channels) > 1:
             self._log_fields["address_number"] = list(outbox.channels).index(backlog.address) + 1
         self._log = log.bind(rule=outbox.rule.name, **self._log_fields)
+
+    @property
+    def _level(self) -> Level | None:
+        return self._outbox.audience.level(self._backlog.owner)
+
+    def _due_at(self) -> float:
+        """When another batch may be formed. A digest's time is fixed when it is first needed."""
+        backlog = self._backlog
+        backlog.digest_at = (backlog.digest_at or next_digest(time.time())) if self._level == "daily" else 0
+        return max(backlog.digest_at, backlog.allowed_at(self._limits))
 
     def note(self, event: StoredEvent, now: float) -> None:
         backlog, span = self._backlog, self._backlog.waiting
@@ -240,6 +284,7 @@ class _Recipient:
             blank = HeldArray(event["cluster"], event["array_job_id"], Span())
             span = backlog.arrays.setdefault(array_key(event), blank).span
         span.add(event["id"], now)
+        self._due_at()  # so that a digest's time is stored with its first event
         self._has_news.set()
 
     def look_again(self, array: str) -> None:
@@ -270,7 +315,7 @@ class _Recipient:
         backlog = self._backlog
         if backlog.batch:
             await self._deliver(backlog.batch, may_wait=False)
-        if not backlog.batch and backlog.allowed_at(self._limits) <= time.time():
+        if not backlog.batch and self._due_at() <= time.time():
             await self._form_batch()
             if backlog.batch:
                 await self._deliver(backlog.batch, may_wait=False)
@@ -298,7 +343,12 @@ class _Recipient:
         """A flood takes several commits to store, so the wait goes on while it lasts."""
         backlog = self._backlog
         backlog.batch_times = self._recent_batch_times()
-        await asyncio.sleep(max(self._rule.fold, backlog.allowed_at(self._limits) - time.time()))
+        await asyncio.sleep(self._rule.fold)
+        while (wait := self._due_at() - time.time()) > 0:
+            self.rescheduled.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(wait, _CLOCK_RECHECK_SECONDS)):
+                    await self.rescheduled.wait()
         counted, latest = 0, time.monotonic() + _LONGEST_FLOOD
         while time.monotonic() < latest:
             await self._outbox.read_new_events()
@@ -308,7 +358,8 @@ class _Recipient:
             await asyncio.sleep(_FLOOD_PAUSE)
 
     async def _form_batch(self) -> None:
-        backlog, max_age, now = self._backlog, self._rule.max_age, time.time()
+        backlog, now = self._backlog, time.time()
+        max_age = -1 if backlog.digest_at else self._rule.max_age  # a digest tells of every array so far
         asked = {
             key: held
             for key, held in backlog.arrays.items()
@@ -320,8 +371,9 @@ class _Recipient:
                 lambda view: {key: occasion_for(view, held, max_age) for key, held in asked.items()}
             )
             await self._outbox.read_new_events()  # after the look, so that an ended array has all its events
-        # Events grow too old while they wait, but not for the time that max_messages can hold them.
-        backlog.waiting.noted_at = max(backlog.waiting.noted_at, now - self._longest_limit)
+        # Events grow too old while they wait, but not while max_messages or a digest holds them.
+        held_for = self._longest_limit + 2 * DAY * (self._level is not None)
+        backlog.waiting.noted_at = max(backlog.waiting.noted_at, now - held_for)
         backlog.form_batch({key: occasion for key, occasion in occasions.items() if occasion}, now)
         self._changed_arrays &= backlog.arrays.keys()
         if backlog.batch:
@@ -332,12 +384,12 @@ class _Recipient:
         """Ends with each of the batch's events sent or counted as dropped, unless it would have to wait."""
         backlog, reader = self._backlog, self._outbox.reader
         summary, events = await reader.call(self._summarise, batch)
-        parts = Parts(batch, events, summary.text)
+        parts = Parts(batch, events, summary.text, self._footer())
         pause: float = _FIRST_RETRY
         while backlog.batch:
             message = await reader.call(lambda _: parts.next())
             time_left = batch.formed_at + self._rule.max_age - time.time()
-            if not message.events and not (batch.part == 1 and batch.arrays):
+            if self._level == "off" or not (message.events or (batch.part == 1 and batch.arrays)):
                 break
             if time_left <= 0:
                 self._drop(batch, max(batch.left, summary.events), "max_age", "older than max_age")
@@ -355,20 +407,24 @@ class _Recipient:
             backlog.batch = None
             await self._outbox.save(backlog)
 
+    def _footer(self) -> str:
+        level = self._level or ("trouble" if self._outbox.cursor.selection.only_trouble else None)
+        return "\n".join(filter(None, (self._backlog.owner and subscription_text(level), self._rule.footer)))
+
     def _summarise(self, view: View, batch: Batch) -> tuple[Summary, Iterator[StoredEvent]]:
-        """Also gives the events afresh, for the parts. An owner is told nothing of others' jobs."""
-        owner, cursor = self._backlog.owner, self._outbox.cursor
+        """Also gives the events afresh, for the parts."""
+        owner, cursor, audience = self._backlog.owner, self._outbox.cursor, self._outbox.audience
         summary = Summary(batch.title, "", 0)
         if batch.part == 1:
-            viewer = Viewer(owner, sees_nodes=True, sees_reservations=True) if owner else view.viewer
-            events = events_of(view, batch, owner, cursor)
-            summary = summarise(
-                self._outbox.reader.view(viewer, batch.formed_at), batch, events, self._rule.log_lines
+            seen = self._outbox.reader.view(
+                audience.own_viewer(owner) if owner else view.viewer, batch.formed_at
             )
+            events = events_of(view, batch, owner, self._level, cursor)
+            summary = summarise(seen, batch, events, self._rule.log_lines, audience.url)
             batch.title = summary.title
             if batch.id_suffix is None:
                 batch.id_suffix = f"-{summary.digest}"
-        return summary, events_of(view, batch, owner, cursor)
+        return summary, events_of(view, batch, owner, self._level, cursor)
 
     async def _attempt(self, batch: Batch, message: Message, found: int) -> DeliveryError | None:
         """Moves the batch on, unless it gives an error that is worth another attempt."""
@@ -413,6 +469,9 @@ class _Recipient:
 
     async def _account_for_missing(self, batch: Batch) -> None:
         oldest = min(span.after for span in batch.spans()) + 1
+        chosen = self._outbox.audience.subscriptions.get(self._backlog.owner or "")
+        if chosen and chosen.since >= oldest:
+            return  # their owner has since asked for less
         if await self._outbox.reader.call(View.first_event_id) > oldest:
             self._drop(batch, batch.left, "pruned", "pruned before they were sent; raise retention.max_size")
         elif any(until >= oldest for until, _ in self._outbox.cursor.former):

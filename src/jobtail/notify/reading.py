@@ -11,6 +11,7 @@ from jobtail.api.view import View
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter, JobId
 from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS
+from jobtail.model.subscriptions import Level
 from jobtail.model.viewer import Viewer
 from jobtail.notify.backlog import Batch, Cursor, HeldArray, Occasion, Span
 from jobtail.store import StoreReader
@@ -65,7 +66,9 @@ def occasion_for(view: View, held: HeldArray, max_age: float) -> Occasion | None
     return "running" if view.now - held.span.noted_at > max_age else None
 
 
-def events_of(view: View, batch: Batch, owner: str | None, cursor: Cursor) -> Iterator[StoredEvent]:
+def events_of(
+    view: View, batch: Batch, owner: str | None, level: Level | None, cursor: Cursor
+) -> Iterator[StoredEvent]:
     """The batch's events that have not been sent, oldest first. They are read as they are asked for."""
     users = (owner,) if owner else ()
 
@@ -75,7 +78,7 @@ def events_of(view: View, batch: Batch, owner: str | None, cursor: Cursor) -> It
         while span.count and after < span.until:
             events = view.events(wanted, after, min(limit, _PAGE_EVENTS, span.until - after))
             for event in events:
-                if event["id"] <= span.until and cursor.wants(event, span.noted_at):
+                if event["id"] <= span.until and cursor.wants(event, span.noted_at, level):
                     yield event
             after, limit = events[-1]["id"] if events else span.until, 2 * limit
 

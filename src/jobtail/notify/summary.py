@@ -1,7 +1,8 @@
 """A batch of events in words.
 
-Events that are alike form a group, of which the first few are shown. Rare groups come first and
-cancellations last, so that one failure in a flood is at the top. Jobs and managers get `why`'s explanation.
+Events that are alike form a group, of which the first few are shown. Rare groups come first, and
+completions and cancellations last, so that one failure in a flood is at the top. Jobs and managers get
+`why`'s explanation.
 """
 
 import os
@@ -11,6 +12,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from hashlib import sha256
 from itertools import islice
+from urllib.parse import quote
 
 import structlog
 from msgspec import Struct, json
@@ -27,8 +29,10 @@ from jobtail.model.findings import Finding
 from jobtail.model.records import Job
 from jobtail.model.text import clip, printable
 from jobtail.notify.backlog import Batch, Occasion, array_key, is_end, owner_of
+from jobtail.notify.digest import unused
 from jobtail.words import events as wording
 from jobtail.words.findings import finding_name
+from jobtail.words.labels import command_id
 from jobtail.words.manager_events import manager_name
 
 _LINES_SHOWN = 20
@@ -38,6 +42,7 @@ _EXPLAINED = (  # beside jobs' ends
     *("job_stalled", "job_requeued"),
     *("manager_stalled", "manager_silent", "manager_exited", "manager_gone"),
 )
+_ROUTINE_ENDS = {"COMPLETED", "CANCELLED"}
 _LOGS_SHOWN = 3
 _TITLE_COLUMNS, _LINE_COLUMNS = 120, 5_000
 _OCCASIONS: dict[Occasion, str] = {
@@ -81,7 +86,9 @@ class _Group(Struct):
             self.tasks.add(event)
 
 
-def summarise(view: View, batch: Batch, events: Iterable[StoredEvent], log_lines: int = 0) -> Summary:
+def summarise(
+    view: View, batch: Batch, events: Iterable[StoredEvent], log_lines: int, url: str | None
+) -> Summary:
     occasions = {f"{held.job_id} {held.cluster}": occasion for held, occasion in batch.arrays}
     array_tallies: dict[str, Counter[str]] = {key: Counter() for key in occasions}
     tally: Counter[str] = Counter()
@@ -97,12 +104,16 @@ def summarise(view: View, batch: Batch, events: Iterable[StoredEvent], log_lines
             continue
         key = _manager_key(event) if event["kind"] in _TASK_OUTCOMES else _likeness(event)
         groups.setdefault(key, _Group([])).add(event)
-    writer = _Writer(view, log_lines)
-    writer.say_groups([group for group in groups.values() if not _is_cancellation(group)])
+    writer = _Writer(view, log_lines, url)
+    if batch.is_digest:
+        writer.say_paragraph(unused(view))
+    writer.say_groups([group for group in groups.values() if not _is_routine(group)])
     writer.say_arrays(batch, array_tallies)
-    writer.say_groups([group for group in groups.values() if _is_cancellation(group)])
+    writer.say_groups([group for group in groups.values() if _is_routine(group)])
     title = _counts(tally)
-    if not groups and len(batch.arrays) == 1:
+    if batch.is_digest:
+        title = f"daily digest: {title}".removesuffix(": ")
+    elif not groups and len(batch.arrays) == 1:
         held, occasion = batch.arrays[0]
         # After an early word, these events are only some of its failures.
         title = f"array {held.job_id} {_OCCASIONS[occasion]}" + (f": {title}" * (not held.had_word))
@@ -142,8 +153,8 @@ def _counts(tally: Counter[str]) -> str:
     return ", ".join(f"{count} {what}" for what, count in tally.most_common())
 
 
-def _is_cancellation(group: _Group) -> bool:
-    return group.first[0].get("to") == "CANCELLED"
+def _is_routine(group: _Group) -> bool:
+    return group.first[0].get("to") in _ROUTINE_ENDS
 
 
 def _likeness(event: StoredEvent) -> Hashable:
@@ -151,13 +162,18 @@ def _likeness(event: StoredEvent) -> Hashable:
 
 
 class _Writer:
-    def __init__(self, view: View, log_lines: int) -> None:
+    def __init__(self, view: View, log_lines: int, url: str | None) -> None:
         self.lines: list[str] = []
         self.findings: list[Finding] = []
-        self._view, self._log_lines = view, log_lines
+        self._view, self._log_lines, self._url = view, log_lines, url
+        self._has_pointed_to_log = False
         self._logs: list[JobLog] = []
         self._log_reader = LogReader(may_quote=log_lines > 0, owner=os.geteuid(), may_read=_is_own)
         self._explained: set[tuple[str, str]] = set()
+
+    def say_paragraph(self, lines: list[str]) -> None:
+        for line in (*lines, "") if lines else ():
+            self._say(line)
 
     def say_groups(self, groups: list[_Group]) -> None:
         groups.sort(key=lambda group: group.events)
@@ -168,12 +184,14 @@ class _Writer:
                 self._say(group.tasks.heading())
                 for line in group.tasks.details():
                     self._say(line, indent="  ")
+                self._link(_page_of(group.first[0]), group.first[0]["cluster"])
                 continue
             events = group.first[: _LINES_SHOWN if is_few else _LINES_SHOWN // len(shown)]
             for event in events:
                 self._say(wording.headline(event))
                 if is_few or event is events[0]:
                     self._explain_job(event)
+                self._link(_page_of(event), event["cluster"])
             if rest := group.events - len(events):
                 self.lines.append(f"… and {rest} more like it; see `jobtail events`")
         if rest := sum(group.events for group in groups[_LINES_SHOWN:]):
@@ -181,7 +199,7 @@ class _Writer:
 
     def say_arrays(self, batch: Batch, tallies: dict[str, Counter[str]]) -> None:
         arrays = sorted(
-            zip(batch.arrays, tallies.values(), strict=True), key=lambda pair: set(pair[1]) == {"CANCELLED"}
+            zip(batch.arrays, tallies.values(), strict=True), key=lambda pair: set(pair[1]) <= _ROUTINE_ENDS
         )
         for rank, ((held, occasion), tally) in enumerate(islice(arrays, _LINES_SHOWN)):
             counts = f": {_counts(tally)}" + " since the last message" * held.had_word if tally else ""
@@ -190,6 +208,7 @@ class _Writer:
                 self._say(_EARLY_WORD.format(id=held.job_id), indent="  ")
             if rank < _ARRAYS_EXPLAINED:
                 self._explain(held.cluster, held.job_id)
+            self._link(f"job/{held.job_id}", held.cluster)
         if len(arrays) > _LINES_SHOWN:
             self.lines.append(f"… and {len(arrays) - _LINES_SHOWN} more arrays; see `jobtail jobs --failed`")
 
@@ -221,6 +240,15 @@ class _Writer:
         # The list to rerun goes first, where a short message still has room for it.
         for line in (*why.lines, *sorted(why.advice, key=lambda line: "--array=" not in line)):
             self._say(line, indent="  ")
+        has_unread_log = any(one and one.cause and not _is_own(one) for one in (why.log_of, *why.parts))
+        if has_unread_log and not self._has_pointed_to_log:
+            self._has_pointed_to_log = True
+            command = f"jobtail why {command_id(why.log_of) if why.log_of and not why.parts else job}"
+            self._say(f"This daemon cannot read job logs. `{command}` will, and may name the cause.", "  ")
+
+    def _link(self, page: str | None, cluster: str) -> None:
+        if self._url and page:
+            self.lines.append(f"  {self._url}/{page}?cluster={quote(cluster, safe='')}")
 
     def say_logs(self) -> None:
         """They come last, so that they are the first to go where room is short."""
@@ -235,6 +263,16 @@ class _Writer:
     def _say(self, line: str, indent: str = "") -> None:
         # A defused backtick would leave an invisible character in a command that people copy.
         self.lines.append(indent + defuse(clip(printable(line), _LINE_COLUMNS).replace("`", '"')))
+
+
+def _page_of(event: StoredEvent) -> str | None:
+    if "array_job_id" in event:
+        task: str = event["array_tasks"]
+        return f"job/{event['array_job_id']}" + f"_{task}" * task.isdecimal()
+    if "job_id" in event:
+        return f"job/{quote(event['job_id'], safe='')}"
+    manager = event.get("manager_run") or event.get("project")
+    return f"manager/{quote(manager, safe='', errors='replace')}" if manager else None
 
 
 def _manager_key(event: StoredEvent) -> Hashable:

@@ -4,7 +4,7 @@ import asyncio
 import re
 import tempfile
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -12,11 +12,12 @@ from pathlib import Path
 import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json
 
-from jobtail.api.remote import ASK_PATH, ZONE_HEADER
-from jobtail.model.errors import StoreError
+from jobtail.api.remote import ASK_PATH, ZONE_HEADER, Refusal
+from jobtail.model.errors import JobtailError, StoreError
 from jobtail.model.limits import MIB
+from jobtail.model.subscriptions import SUBSCRIBE_PATH, Choice, Level
 from jobtail.web.callers import Caller, Callers
 from jobtail.web.page_process import PagePool, PageRequest, PageResponse
 
@@ -67,8 +68,14 @@ class Readouts(Struct):
 
 
 class Site:
-    def __init__(self, readouts: Readouts, callers: Callers, state_dir: Path) -> None:
-        self.callers, self._readouts = callers, readouts
+    def __init__(
+        self,
+        readouts: Readouts,
+        callers: Callers,
+        state_dir: Path,
+        subscribe: Callable[[str, Level | None], Awaitable[Level | None]],
+    ) -> None:
+        self.callers, self._readouts, self._subscribe = callers, readouts, subscribe
         self._for_pages, self._for_large = PagePool(state_dir, 2), PagePool(state_dir, 2)
         self._for_questions = PagePool(state_dir, 3)
         self._quiet_until: dict[str, float] = {}
@@ -80,6 +87,7 @@ class Site:
         app.router.add_get("/healthz", self._probe(self._readouts.why_unhealthy))
         app.router.add_get("/readyz", self._probe(self._readouts.why_unready))
         app.router.add_post(ASK_PATH + "{subject}", self._ask)
+        app.router.add_post(SUBSCRIBE_PATH, self._subscription)
         for routes, pool in ((_PAGES, self._for_pages), (_LARGE, self._for_large)):
             for route, page in routes.items():
                 app.router.add_get(route, partial(self._page, pool, page))
@@ -160,6 +168,22 @@ class Site:
         question.body, question.zone = await request.read(), _clean(request.headers.get(ZONE_HEADER, ""))
         return self._respond(request, await self._for_questions.ask(CALLER.get().key, question))
 
+    async def _subscription(self, request: web.Request) -> web.Response:
+        """Only for the user that the kernel or MUNGE names: a password or a proxy's header will not do."""
+        user, proxy_header = CALLER.get().viewer.user, self.callers.visibility.settings.proxy_header
+        if not user or (proxy_header and proxy_header in request.headers):
+            unknown = "the daemon cannot tell who asks; run this on its host, or on one that has MUNGE"
+            return _json(403, Refusal(unknown))
+        try:
+            choice = json.decode(await request.read(), type=Choice)
+            return _json(200, Choice(await self._subscribe(user, choice.level)))
+        except (DecodeError, UnicodeDecodeError) as error:
+            return _json(400, Refusal(f"this is not a subscription: {error}"))
+        except StoreError:
+            raise
+        except JobtailError as error:
+            return _json(409, Refusal(str(error)))
+
     async def _download(self, page: str, request: web.Request) -> web.Response:
         page_request = _page_request(page, request)
         with tempfile.NamedTemporaryFile(prefix="jobtail-") as file:
@@ -180,6 +204,10 @@ class Site:
         return web.Response(
             status=answer.status, body=answer.body, content_type=answer.content_type, charset=charset
         )
+
+
+def _json(status: int, body: Struct) -> web.Response:
+    return web.Response(status=status, body=json.encode(body), content_type="application/json")
 
 
 def _page_request(page: str, request: web.Request) -> PageRequest:

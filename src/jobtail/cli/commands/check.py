@@ -28,7 +28,7 @@ def command(config: Path | None, send_test: bool, user: str | None) -> None:
     if user and not send_test:
         raise click.UsageError("--user goes with --send-test")
     loaded = with_sources(settings(config), ())
-    findings = asyncio.run(check_all(loaded)) + asyncio.run(try_rules(loaded.notify, send_test, user))
+    findings = asyncio.run(check_all(loaded)) + asyncio.run(try_rules(loaded, send_test, user))
     for finding in findings:
         mark = {"ok": "green", "note": "yellow", "FAIL": "red"}[finding.grade]
         grade = click.style(finding.grade.ljust(4), fg=mark)
