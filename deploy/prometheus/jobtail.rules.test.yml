@@ -113,6 +113,36 @@ tests:
               description: "Cause: node failure. Run: jobtail why 7"
               runbook_url: docs/alerts.md#jobfailed
 
+  - name: with a url, an alert links to the pages of its own daemon
+    interval: 1m
+    input_series:
+      - {series: 'jobtail_pages_info{instance="i",url="https://hpc.test/jobtail"}', values: '1x5'}
+      - {series: 'jobtail_pages_info{instance="h",url="https://elsewhere.test"}', values: '1x5'}
+      - {series: 'jobtail_recent_users{instance="i",cluster="c"}', values: '0x5'}
+      - series: 'jobtail_job_end_recorded_timestamp_seconds{cluster="c",job_id="7",user="alice",state="FAILED",exit_code="1:0"}'
+        values: '60x5'
+      - series: 'jobtail_recently_ended_jobs{cluster="c",job_id="7",user="alice",state="FAILED",exit_code="1:0"}'
+        values: '1x5'
+      - series: 'jobtail_stalled_jobs{cluster="c",job_id="(other)",user="alice",reason="no_io"}'
+        values: '1x5'
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: JobFailed
+        exp_alerts:
+          - exp_labels: {cluster: c, job_id: '7', user: alice, state: FAILED, exit_code: '1:0', audience: owner, incident: failed, severity: warning}
+            exp_annotations:
+              summary: "Job 7 of alice ended FAILED, exit 1:0"
+              description: "Run: jobtail why 7 or see https://hpc.test/jobtail/job/7?cluster=c"
+              runbook_url: docs/alerts.md#jobfailed
+      - eval_time: 2m
+        alertname: JobStalled
+        exp_alerts:
+          - exp_labels: {cluster: c, job_id: '(other)', user: alice, reason: no_io, audience: owner, incident: stalled, severity: warning}
+            exp_annotations:
+              summary: "Many jobs of alice are stalled: no_io"
+              description: "Run: jobtail jobs --stalled --user alice or see https://hpc.test/jobtail/jobs?user=alice&cluster=c"
+              runbook_url: docs/alerts.md#jobstalled
+
   - name: a stall fires until it is over
     interval: 1m
     input_series:

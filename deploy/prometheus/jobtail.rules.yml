@@ -59,6 +59,10 @@ groups:
           description: &why >-
             {{ if match "^[a-z]" $labels.cause }}Cause: {{ reReplaceAll "_" " " $labels.cause }}. {{ end }}Run: jobtail
             {{ if eq $labels.job_id "(other)" }}jobs --failed --user {{ $labels.user }}{{ else }}why {{ $labels.job_id }}{{ end }}
+            {{- with printf `jobtail_pages_info and on (instance) jobtail_recent_users{cluster=%q}` $labels.cluster | query }}
+            or see {{ . | first | label "url" }}/
+            {{- if eq $labels.job_id "(other)" }}jobs?user={{ urlquery $labels.user }}&{{ else }}job/{{ $labels.job_id }}?{{ end -}}
+            cluster={{ urlquery $labels.cluster }}{{ end }}
           runbook_url: docs/alerts.md#jobcancelled
 
       - alert: JobFailed
@@ -94,6 +98,10 @@ groups:
           description: &why_stalled >-
             Run: jobtail
             {{ if eq $labels.job_id "(other)" }}jobs --stalled --user {{ $labels.user }}{{ else }}why {{ $labels.job_id }}{{ end }}
+            {{- with printf `jobtail_pages_info and on (instance) jobtail_recent_users{cluster=%q}` $labels.cluster | query }}
+            or see {{ . | first | label "url" }}/
+            {{- if eq $labels.job_id "(other)" }}jobs?user={{ urlquery $labels.user }}&{{ else }}job/{{ $labels.job_id }}?{{ end -}}
+            cluster={{ urlquery $labels.cluster }}{{ end }}
           runbook_url: docs/alerts.md#jobstalled
 
       # As a user's other jobs end and start, Slurm gives such a job other reasons for a while. Hence the hour.

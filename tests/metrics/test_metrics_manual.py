@@ -14,6 +14,7 @@ MANUAL = (ROOT / "docs/metrics.md").read_text("utf-8")
 def shipped_metrics():
     """Each name with its labels. The example collector declares one too, if a test has loaded it."""
     own = SelfMetrics()
+    own.set_url("https://hpc.test")
     DeliveryMetrics(own.registry).start_at_zero("a rule")
     samples = (sample for family in own.registry.collect() for sample in family.samples)
     labels = {sample.name: tuple(sample.labels) for sample in samples}
