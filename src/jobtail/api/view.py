@@ -256,7 +256,7 @@ def _restrictions(viewer: Viewer) -> dict[str, str]:
     else:
         user, accounts = _literal(viewer.user), ", ".join(map(_literal, viewer.accounts))
         # The hint makes SQLite prefer an id or a short period to the index by user, and that to a scan.
-        jobs = f"likelihood(user = {user}, 0.05)"
+        jobs = f"likelihood(user = {user}, 0.05)" if viewer.user else "0"
         events = f"user = {user} OR kind IN {_public_kinds(viewer)}"
         if accounts:
             jobs += f" OR account IN ({accounts})"

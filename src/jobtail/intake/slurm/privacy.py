@@ -9,7 +9,7 @@ import structlog
 from msgspec import structs
 
 from jobtail.config import SlurmSettings
-from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult
+from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, UnavailableError
 from jobtail.intake.slurm.clients import ask
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin, StallLimits
@@ -54,6 +54,8 @@ class PrivacyCollector(Collector[SlurmSettings]):
             try:
                 privacy = await self._with_accounting(privacy)
             except SourceError as error:
+                if not former and not isinstance(error, UnavailableError):
+                    raise
                 self.caution = f"{error}; Slurm's operators and coordinators are not known"
                 if former:  # an outage of the database must not open what it hid
                     privacy = structs.replace(former, private=former.private | privacy.private)
