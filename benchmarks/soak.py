@@ -12,11 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.model_queue import Queue
-from jobtail.config import MetricSettings
 from jobtail.intake.metrics_page import MetricsPage
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.queue import SlurmPoll
-from jobtail.model.policy import Origin, StallLimits
+from jobtail.model.policy import MetricSettings, Origin, StallLimits
 from jobtail.model.times import HOUR
 from jobtail.store import Store
 from tests.support.process import peak_mib

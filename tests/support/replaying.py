@@ -1,6 +1,5 @@
 """The pipeline with no I/O around it, on a clock that the test sets."""
 
-from jobtail.config import MetricSettings
 from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct
@@ -11,7 +10,7 @@ from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.accounting import AccountingRound
 from jobtail.intake.slurm.queue import SlurmPoll
 from jobtail.machine import capture_zones
-from jobtail.model.policy import Origin, Scope, StallLimits
+from jobtail.model.policy import MetricSettings, Origin, Scope, StallLimits
 from jobtail.model.records import describe
 from jobtail.store import Store
 from jobtail.words.events import as_stored

@@ -2,14 +2,13 @@
 
 from unittest.mock import patch
 
-from jobtail.config import MetricSettings
 from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
 from jobtail.intake.metrics_page import MetricsPage
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.scheduler import Runner, assignments, configure
 from jobtail.model.filter import Filter
-from jobtail.model.policy import StallLimits
+from jobtail.model.policy import MetricSettings, StallLimits
 from jobtail.store import Store
 from jobtail.threads import SerialExecutor
 

@@ -11,19 +11,15 @@ from jobtail.config.settings import (
     SourceSettings,
     WebSettings,
 )
-from jobtail.locations import find_config
-from jobtail.model.policy import MetricSettings
 
 __all__ = [
     "Config",
     "FileSettings",
     "ManagerSettings",
-    "MetricSettings",
     "NotifyRule",
     "SlurmSettings",
     "SourceSettings",
     "WebSettings",
-    "find_config",
     "load_config",
     "parse_listen",
     "parse_zone",

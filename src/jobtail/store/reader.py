@@ -18,10 +18,10 @@ from jobtail.model.errors import StoreError
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter
 from jobtail.model.limits import EVENTS_PER_PAGE
-from jobtail.model.tracked import NEVER, TrackedJob
+from jobtail.model.tracked import NEVER
 from jobtail.store import job_rows
 from jobtail.store.event_search import Search
-from jobtail.store.job_rows import OF_KEY, StoredJob, public_id
+from jobtail.store.job_rows import StoredJob
 from jobtail.store.lock import is_locked, write_error
 from jobtail.store.schema import FILE_NAME, VERSION, damaged, explain, explained, stored_version
 from jobtail.store.snapshots import UpgradedCopy, read_snapshot
@@ -139,18 +139,6 @@ class StoreReader:
         rows = self.rows(f"{job_rows.SELECT_ATTEMPTS} WHERE {where}", parameters)
         return list(self._decoded(job_rows.read_attempt, rows, "attempts"))
 
-    def load_jobs(self, cluster: str) -> Iterable[TrackedJob]:
-        return [job.entry for job in self.jobs("present_until = ? AND cluster = ?", (NEVER, cluster))]
-
-    def recall_job(self, cluster: str, key: str, before: int = NEVER) -> TrackedJob | None:
-        where = f"{OF_KEY} AND incarnation < ? ORDER BY incarnation DESC LIMIT 1"
-        found = self.jobs(where, (public_id(key), cluster, key, before))
-        return found[0].entry if found else None
-
-    def recall_attempts(self, cluster: str, key: str, incarnation: int) -> list[Attempt]:
-        where = f"{OF_KEY} AND incarnation = ? ORDER BY number"
-        return self.attempts(where, (public_id(key), cluster, key, incarnation))
-
     def space(self, space: str, kind: type[T], retired: bool = False) -> dict[str, T]:
         """The live rows of one space of tracking's state, or else its retired ones, decoded."""
         query = "SELECT key, data FROM state WHERE space = ? AND +retired_at IS NOT NULL"
@@ -177,10 +165,6 @@ class StoreReader:
     def recall(self, space: str, key: str) -> bytes | None:
         rows = self.rows("SELECT data FROM state WHERE space = ? AND key = ?", (space, key))
         return rows[0][0] if rows else None
-
-    def horizon(self, space: str) -> int:
-        rows = self.rows("SELECT time FROM horizons WHERE space = ?", (space,))
-        return rows[0][0] if rows else 0
 
     def latest_horizon(self, prefix: str, cluster: str | None) -> tuple[int, str | None] | None:
         """Of one cluster or of all, with the setting that moved it there."""

@@ -11,6 +11,7 @@ from typing import Self
 from msgspec import json
 
 from jobtail.filesystems import is_local
+from jobtail.model.attempts import Attempt
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
 from jobtail.model.events import Event
@@ -19,6 +20,7 @@ from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.store import job_rows, retention
 from jobtail.store.event_index import BLOCK, index_full_blocks
 from jobtail.store.functions import add_functions
+from jobtail.store.job_rows import OF_KEY, public_id
 from jobtail.store.lock import StoreLock
 from jobtail.store.migrations import migrate
 from jobtail.store.reader import StoreReader
@@ -110,7 +112,15 @@ class Store(StoreReader):
             yield from (job.entry for job in self._decoded(job_rows.read_job, rows, "jobs"))
 
     def recall_job(self, cluster: str, key: str, before: int = NEVER) -> TrackedJob | None:
-        return super().recall_job(cluster, key, before) if self._has_retired_jobs else None
+        if not self._has_retired_jobs:
+            return None
+        where = f"{OF_KEY} AND incarnation < ? ORDER BY incarnation DESC LIMIT 1"
+        found = self.jobs(where, (public_id(key), cluster, key, before))
+        return found[0].entry if found else None
+
+    def recall_attempts(self, cluster: str, key: str, incarnation: int) -> list[Attempt]:
+        where = f"{OF_KEY} AND incarnation = ? ORDER BY number"
+        return self.attempts(where, (public_id(key), cluster, key, incarnation))
 
     def recall(self, space: str, key: str) -> bytes | None:
         if space not in self._has_retired:
