@@ -18,6 +18,7 @@ from jobtail.model.policy import Origin
 from jobtail.model.text import printable
 from jobtail.model.times import iso
 from jobtail.words import events as wording
+from jobtail.words.json_lines import json_line
 
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "exception": 3, "critical": 2}
 _LAST_LINES_SECONDS = 1.0  # how long the exit waits for the log to be read
@@ -53,7 +54,7 @@ def _write_to_stderr(lines: bytearray) -> None:
 def _as_json(prefixes: dict[str, str]) -> Processor:
     def render(_: WrappedLogger, level: str, entry: EventDict) -> str:
         entry["level"], entry["timestamp"] = "error" if level == "exception" else level, iso(int(time.time()))
-        return prefixes.get(level, "") + wording.json_line(entry)
+        return prefixes.get(level, "") + json_line(entry)
 
     return render
 

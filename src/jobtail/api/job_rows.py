@@ -22,6 +22,7 @@ from jobtail.api.stored_jobs import (
     with_tasks,
 )
 from jobtail.api.view import View
+from jobtail.model.ratios import ratio
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, VANISHED, WAITING_STATES
 from jobtail.model.tasks import TaskSet
@@ -255,10 +256,6 @@ def _joined(leading: Job, jobs: Sequence[Job]) -> Job:
     fields |= {name: _shared(getattr(job, name) for job in jobs) for name in _OF_ALL_TASKS}
     fields |= {name: max(_known(getattr(job, name) for job in jobs), default=None) for name in _LARGEST}
     return structs.replace(leading, cpu_seconds_used=round(sum(used), 3) if used else None, **fields)
-
-
-def ratio(used: float | None, allocated: float | None) -> float | None:
-    return round(used / allocated, 4) if used is not None and allocated else None
 
 
 def _utc(seconds: int | None) -> str | None:

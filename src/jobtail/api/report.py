@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Final
 
 from msgspec import Struct, field, json, structs
 
-from jobtail.api.job_rows import ratio
 from jobtail.api.question import Answer, Request
 from jobtail.api.reach import Reach
 from jobtail.api.sql import Where, matching, node_lists
@@ -20,6 +19,7 @@ from jobtail.api.view import View
 from jobtail.model.errors import RequestError
 from jobtail.model.filter import Filter
 from jobtail.model.hostlist import hosts
+from jobtail.model.ratios import ratio
 from jobtail.model.times import DAY, LATEST
 
 GROUPINGS: Final = ("user", "account", "partition", "node", "cause")

@@ -18,6 +18,7 @@ from jobtail.model.filter import Filter
 from jobtail.model.node_states import STATE_WORDS as NODE_STATES
 from jobtail.model.policy import StallLimits
 from jobtail.model.states import END_STATES, PHASES, REJECTED, WAITING_STATES
+from jobtail.model.text import suggest
 from jobtail.model.times import DAY, HOUR, MINUTE
 
 USER: Final = "{user}"
@@ -168,7 +169,7 @@ def _check_reasons(reasons: Collection[str], kinds: frozenset[str], states: froz
     own = (*StallLimits.__struct_fields__, *_LIMIT_REASONS)
     for reason in reasons:
         if reason not in own and not is_known_reason(reason):
-            fix = types.suggest(reason, (*own, *REASON_NAMES))
+            fix = suggest(reason, (*own, *REASON_NAMES))
             if not fix.startswith("did you mean"):
                 fix = (
                     "name a stall, such as 'no_progress', or one of Slurm's reasons, such as 'TimeLimit'. "

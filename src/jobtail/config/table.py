@@ -16,6 +16,7 @@ from msgspec.structs import FieldInfo, fields
 
 from jobtail.config import types
 from jobtail.model.errors import ConfigError
+from jobtail.model.text import suggest
 
 S = TypeVar("S", bound=Struct)
 
@@ -96,7 +97,7 @@ class Table:
         known = dict.fromkeys(self._known)
         for key in self.content:
             if key not in known:
-                raise self.error(repr(key)[1:-1], f"unknown key; {types.suggest(key, known)}")
+                raise self.error(repr(key)[1:-1], f"unknown key; {suggest(key, known)}")
 
     def _missing(self, field: FieldInfo) -> ConfigError:
         key, notes = field.encode_name, _unwrap(field.type)[1]

@@ -15,7 +15,7 @@ from typing import Annotated, Any, Final, TypeAlias
 
 from msgspec import Struct
 
-from jobtail.model import text as words
+from jobtail.model.text import suggest
 from jobtail.model.times import DAY, parse_duration
 
 NOT_A_KEY: Final = "not a key"  # marks a field that the loader fills in itself
@@ -35,12 +35,6 @@ class Example(Struct, frozen=True):
     """What to suggest when a key that has no default is left out."""
 
     text: str
-
-
-def suggest(word: str, known: Collection[str]) -> str:
-    """As the model's, but a word in the wrong case is near its right spelling."""
-    same = [name for name in known if name.lower() == word.lower()]
-    return words.suggest(same[0] if same else word, known)
 
 
 def text(value: object) -> str:

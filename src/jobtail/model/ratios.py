@@ -1,4 +1,4 @@
-"""A share of a whole, as the type of a setting. It stands here so that the model's settings can use it."""
+"""A share of a whole: as the type of a setting, and as a figure in a row."""
 
 import re
 from typing import Annotated, TypeAlias
@@ -12,3 +12,7 @@ def parse_share(value: object) -> float:
 
 
 Share: TypeAlias = Annotated[float, parse_share]  # "90%" is 0.9
+
+
+def ratio(part: float | None, whole: float | None) -> float | None:
+    return round(part / whole, 4) if part is not None and whole else None

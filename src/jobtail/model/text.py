@@ -35,7 +35,8 @@ def suggest(word: str, known: Collection[str]) -> str:
     """The end of a complaint about a word that is not one of those known."""
     import difflib
 
-    close = difflib.get_close_matches(word[:100], list(known), n=1)
+    close = [name for name in known if name.lower() == word.lower()]
+    close = close or difflib.get_close_matches(word[:100], list(known), n=1)
     return f"did you mean {close[0]!r}?" if close else f"use one of: {', '.join(known)}"
 
 

@@ -10,6 +10,7 @@ from jobtail.model.metrics import (
     Samples,
     gauge,
 )
+from jobtail.model.ratios import ratio
 from jobtail.model.records import Profile
 from jobtail.model.stored import RecordedRun, profile_space
 from jobtail.model.times import iso
@@ -41,13 +42,9 @@ def imbalance(profile: Profile) -> tuple[float | None, float | None]:
     processes = profile.processes
     thread_mean = fmean([p.thread_seconds_mean for p in processes], [p.threads for p in processes])
     return (
-        _ratio(max(process.thread_seconds_max for process in processes), thread_mean),
-        _ratio(wall_seconds(profile), fmean(process.seconds for process in processes)),
+        ratio(max(process.thread_seconds_max for process in processes), thread_mean),
+        ratio(wall_seconds(profile), fmean(process.seconds for process in processes)),
     )
-
-
-def _ratio(part: float, whole: float | None) -> float | None:
-    return round(part / whole, 4) if whole else None
 
 
 def _digest(*parts: object) -> str:
@@ -98,7 +95,7 @@ class ProfileTracker:
             header_mismatch="; ".join(mismatches) or None,
             previous_seconds=previous,
             change_seconds=None if previous is None else round(seconds - previous, 2),
-            change_ratio=_ratio(seconds, previous),
+            change_ratio=ratio(seconds, previous),
         )
         self._work.emit(event)
         self._told.put(run, True)
@@ -119,8 +116,8 @@ def _add_profile(page: Samples, labels: Labels, run: RecordedRun) -> None:
     page.set(PROFILE_PROCESSES, labels, len(profile.processes))
     page.set(PROFILE_THREADS, labels, thread_count(profile))
     page.set(PROFILE_CHANGE, labels, run.change_ratio)
-    for level, ratio in zip(("thread", "process"), imbalance(profile), strict=True):
-        page.set(PROFILE_IMBALANCE, (*labels, level), ratio)
+    for level, value in zip(("thread", "process"), imbalance(profile), strict=True):
+        page.set(PROFILE_IMBALANCE, (*labels, level), value)
     slowest = sorted(profile.processes, key=lambda process: -process.seconds)
     for process in slowest[:_PROCESSES_SHOWN]:
         page.set(PROCESS_SECONDS, (*labels, process.host, str(process.pid)), process.seconds)

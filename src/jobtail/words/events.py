@@ -10,7 +10,6 @@ from jobtail.model.text import clip, printable
 from jobtail.model.times import HOUR, brief_duration
 from jobtail.words import manager_events as manager_wording
 from jobtail.words.causes import cause_name
-from jobtail.words.json_lines import json_line as json_line
 from jobtail.words.labels import event_label
 from jobtail.words.units import amount, hours, percent
 

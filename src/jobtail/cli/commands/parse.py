@@ -11,7 +11,7 @@ from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
 from jobtail.machine import capture_zones
 from jobtail.model.records import describe
-from jobtail.words import events as wording
+from jobtail.words.json_lines import json_line
 
 
 @click.command()
@@ -33,9 +33,7 @@ def command(file: str, timezone: str | None) -> None:
                 report.problem(f"{shown}:{item.line}", item)
             elif isinstance(item, Sighting):
                 records += 1
-                sys.stdout.buffer.writelines(
-                    f"{wording.json_line(row)}\n".encode() for row in describe(item.record)
-                )
+                sys.stdout.buffer.writelines(f"{json_line(row)}\n".encode() for row in describe(item.record))
         if not (records or reader.recognised):
             raise nothing_recognised(reader)
     sys.exit(1 if report.failures else 0)
