@@ -1,4 +1,4 @@
-"""What a collector is, and the tools that it is lent.
+"""What a collector is, and the tools that it is given.
 
 A collector is one thing that is asked of a source: Slurm's queue, its nodes, a catalog, a folder of
 captures. It says which settings it has, how it fetches, how it applies the reply, which metrics it fills
@@ -70,7 +70,7 @@ class WallClock:
 
 
 class Tools:
-    """Every way to wait on the outside world here has its timeout.
+    """A collector's ways to run commands, read files and download. Each has a timeout.
 
     `wake(name, is_due)` runs a collector of the same source now; with `is_due`, as if its time had come.
     `report_hang(error)` records a failure while the collection goes on waiting.

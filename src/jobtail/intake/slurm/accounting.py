@@ -49,7 +49,7 @@ BEHIND = gauge(
 
 
 def has_been_polled(pipeline: Pipeline, origin: Origin) -> bool:
-    """Until then, a job that is still in the queue could not be told from one that has left."""
+    """Whether the queue has been polled. Until then, a queued job looks like one that has left."""
     return pipeline.tracker.health.of(origin).polled_at is not None
 
 
@@ -58,7 +58,7 @@ def _is_unstarted_task(job: Job) -> bool:
 
 
 class AccountingRound:
-    """Polls of the queue go on while accounting is asked, so a round keeps to what it began with."""
+    """One round of questions to sacct. Polls go on meanwhile, so it keeps its own list of jobs."""
 
     def __init__(self, pipeline: Pipeline, origin: Origin) -> None:
         self._pipeline, self._origin, now = pipeline, origin, pipeline.tick()
@@ -111,7 +111,7 @@ class AccountingRound:
         self._account(reply.jobs.values())
 
     def take_shared(self) -> None:
-        """These come last, as their task lists may name tasks that have since got rows of their own."""
+        """Apply the rows that tasks share. They come last, as some of those tasks may have their own."""
         shared, self._shared = self._shared, []
         self._account(shared)
 
@@ -133,7 +133,7 @@ class AccountingRound:
                 self._unfinished.add(last.job.job_id)
 
     def _still_missing(self) -> list[TrackedJob]:
-        """Of those asked about. An answer can split a range of tasks, so they are looked up afresh."""
+        """The jobs in question that are still missing. An answer can split a range, so look them up again."""
         missing = self._jobs.departures.missing(self._origin.name)
         return [entry for entry in missing if (entry.job.job_id, entry.missing_since) in self._asked]
 
@@ -166,7 +166,7 @@ class AccountingRound:
         self._pipeline.checkpoint()
 
     def unanswered(self, is_absent: bool) -> None:
-        """Missing jobs wait for accounting only if it has worked before."""
+        """sacct has failed. Missing jobs go on waiting for it only if it has worked before."""
         snapshot, health = self._snapshot(), self._pipeline.tracker.health.edit(self._origin)
         self._sweep.note_answer(False, snapshot.time)
         health.accounting_works &= not is_absent
