@@ -91,7 +91,7 @@ class Side:
         folder.mkdir()
         (folder / "config.toml").write_text(CONFIG + ("" if has_view else ONLY_JOBS))
         config, self.page, self._has_view = load_config(folder / "config.toml"), b"", has_view
-        listener = Listener(partial(setattr, self, "page"), lambda: None, lambda error: None)
+        listener = Listener(partial(setattr, self, "page"), *[lambda _: None] * 3)
         self.pipeline = Publisher(config, listener, threading.Event()).pipeline
         wanted = assignments(config.sources[0], config.stall)
         configure(self.pipeline, wanted, config.stall)

@@ -27,6 +27,7 @@ from jobtail.notify.notifier import Notifier
 from jobtail.threads import SerialExecutor, Tasks
 from jobtail.web import Access, Callers, Readouts, Server, Site
 from jobtail.web.server import is_listened_on
+from jobtail.web.waiters import Waiters, touched_jobs
 
 _HOUSEKEEPING_SECONDS = 10
 _STUCK_SECONDS = 120
@@ -36,14 +37,18 @@ log = structlog.get_logger()
 
 
 class Daemon:
-    """Use as `async with Daemon(config) as daemon`; then `await daemon.wait()` runs it until `stop`."""
+    """Use as `async with Daemon(config) as daemon`; then `await daemon.wait()` runs it until `stop`.
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    With `runs_once` it serves nobody, and does nothing until `run_once` is called.
+    """
+
+    def __init__(self, config: Config, runs_once: bool = False) -> None:
+        self.config, self._runs_once = config, runs_once
         self.url = ""
         self._socket: str | None = None
         self._privacy: Mapping[str, SlurmPrivacy] = {}
         self._callers = Callers(config, Access(config.web), config.visibility({}))
+        self._waiters = Waiters()
         self._self_metrics = SelfMetrics()
         self._tracked_metrics, self._compressor = b"", HeadCompressor()
         self._write_error: str | None = None  # set while a write fails and intake is paused
@@ -93,11 +98,15 @@ class Daemon:
             lambda rows: self.gate.call(_save_rows, rows),
             self._self_metrics.registry,
             self._crashed,
+            self._runs_once,
         )
-        self._scheduler = Scheduler(self.gate, self._crashed)
+        self._scheduler = Scheduler(self.gate, self._crashed, self._runs_once)
         # Side by side, so that a slow collector cannot use up the time in which a hung notifier is ended.
         closing.push_async_callback(lambda: asyncio.gather(self._notifier.close(), self._scheduler.close()))
 
+        if self._runs_once:
+            await self._apply(config)
+            return
         await self._serve(config)
         await self._apply(config)
         tasks = Tasks(self._crashed)
@@ -106,7 +115,9 @@ class Daemon:
 
     async def _serve(self, config: Config) -> None:
         readouts = Readouts(self.metrics, self._gzipped_metrics, self._why_unhealthy, self._why_unready)
-        server = Server(Site(readouts, self._callers, config.state_dir, self._notifier.subscribe))
+        server = Server(
+            Site(readouts, self._callers, config.state_dir, self._waiters, self._notifier.subscribe)
+        )
         self._closing.push_async_callback(server.stop)
         await server.start()
         if config.listen:
@@ -121,10 +132,14 @@ class Daemon:
         on_loop = asyncio.get_running_loop().call_soon_threadsafe
         return Listener(
             on_metrics=lambda page: on_loop(self._take_metrics, page),
-            on_events=lambda: on_loop(self._notifier.wake),
+            on_events=lambda events: on_loop(self._take_events, touched_jobs(events)),
             on_privacy=lambda said: on_loop(self._take_privacy, said),
             on_write=lambda error: on_loop(self._take_write_error, error),
         )
+
+    def _take_events(self, job_ids: frozenset[str] | None) -> None:
+        self._notifier.wake()
+        self._waiters.wake(job_ids)
 
     def _take_metrics(self, page: bytes) -> None:
         self._tracked_metrics = page
@@ -138,6 +153,12 @@ class Daemon:
         self._write_error = error
         self._self_metrics.store_writable.set(error is None)
         self._note_progress()  # a restart would not help
+
+    async def run_once(self) -> None:
+        await self._scheduler.collect_once()
+        await self._notifier.deliver_due()
+        while await self._tidy():
+            pass
 
     async def wait(self) -> None:
         await self._ended
@@ -163,6 +184,7 @@ class Daemon:
         self._take_privacy(self._privacy)
         await self._scheduler.apply(config.sources, config.stall)
         await self._publisher.call(Publisher.set_metrics, config.metrics)
+        self._waiters.wake()  # a job may no longer be followed
 
     async def reload(self, load: Callable[[], Config]) -> None:
         """A configuration that cannot be used leaves the old one running."""
@@ -187,14 +209,18 @@ class Daemon:
         watchdog = systemd.watchdog_seconds()
         pause = min(_HOUSEKEEPING_SECONDS, watchdog / 4) if watchdog else _HOUSEKEEPING_SECONDS
         while True:
-            has_more, size = await self._publisher.call(
-                Publisher.tidy, self.config.max_age, self.config.max_size, self._notifier.done_up_to
-            )
-            self._note_progress()
-            if size is not None:
-                self._self_metrics.store_bytes.set(size)
-            if not has_more:
+            if not await self._tidy():
                 await asyncio.sleep(pause)
+
+    async def _tidy(self) -> bool:
+        """Gives whether there is more to forget."""
+        has_more, size = await self._publisher.call(
+            Publisher.tidy, self.config.max_age, self.config.max_size, self._notifier.done_up_to
+        )
+        self._note_progress()
+        if size is not None:
+            self._self_metrics.store_bytes.set(size)
+        return has_more
 
     def _note_progress(self) -> None:
         self._progress_at = time.monotonic()

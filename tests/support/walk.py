@@ -27,7 +27,9 @@ from jobtail.web import Readouts, Site
 
 
 def addresses(subjects):
-    for route in Site(Readouts(bytes, bytes, str, str), None, Path()).application().router.routes():
+    for route in (
+        Site(Readouts(bytes, bytes, str, str), None, Path(), None, None).application().router.routes()
+    ):
         path = route.resource.canonical
         if route.method == "POST" and not path.startswith(ASK_PATH):
             yield path, "", "{}"

@@ -36,6 +36,7 @@ class AwaitedJob(Struct):
     job: JobId
     statuses: dict[str, JobStatus]  # by id: its own, or each of its components'. Empty if it is not seen yet
     rows: list[JobRow]
+    watched: list[str] = []  # the jobs whose events can change its statuses
 
     @property
     def is_open(self) -> bool:
@@ -63,7 +64,9 @@ def answer(view: View, request: WaitRequest) -> Progress:
     jobs = []
     for job in request.wanted.jobs:
         found = find_newest(view, job, cluster)
-        awaited = AwaitedJob(job, {named.submission.public_id: _status(view, named) for named in found}, [])
+        watched = [named.submission.public_id for named in found]
+        statuses = {named.submission.public_id: _status(view, named, watched) for named in found}
+        awaited = AwaitedJob(job, statuses, [], list(dict.fromkeys(watched)))
         if expects_poll and job not in request.seen and not awaited.is_open and _may_be_reused(view, found):
             awaited.statuses = {}
         if not awaited.statuses and _searched_until(view, sources) > started + UNSEEN_SECONDS:
@@ -90,8 +93,8 @@ def _may_be_reused(view: View, found: list[NamedJob]) -> bool:
     return any(view.have_ids_restarted(job.cluster, int(job.public_id), job.incarnation) for job, _ in found)
 
 
-def _status(view: View, job: NamedJob) -> JobStatus:
-    """An array is open while any of its tasks can still run."""
+def _status(view: View, job: NamedJob, watched: list[str]) -> JobStatus:
+    """An array is open while any of its tasks can still run. The jobs that it depends on join `watched`."""
     where = with_tasks(job.submission.where(), {job.submission.public_id: job.tasks})
     unended = where.also(f"NOT {HAS_ENDED}")
     if not _any(view, unended):
@@ -107,13 +110,15 @@ def _status(view: View, job: NamedJob) -> JobStatus:
         return JobStatus.UNFOLLOWED
     dependent = unended.also("reason != ?", _HOPELESS)
     parts = view.jobs(dependent.sql, dependent.values)
-    return JobStatus.NEVER_STARTS if all(_waits_in_vain(view, part) for part in parts) else JobStatus.OPEN
+    is_in_vain = all(_waits_in_vain(view, part, watched) for part in parts)
+    return JobStatus.NEVER_STARTS if is_in_vain else JobStatus.OPEN
 
 
-def _waits_in_vain(view: View, stored: StoredJob) -> bool:
+def _waits_in_vain(view: View, stored: StoredJob, watched: list[str]) -> bool:
     """Slurm marks only the job next to a failure. Those behind it go on waiting with the plain reason."""
     if (chain := follow_dependencies(view, stored)) is None or chain.has_alternatives:
         return False
+    watched += [link.job.entry.public_id for link in chain.links if link.job]
     for link in chain.links:
         if link.job is None or link.job.state != "PENDING":
             return False

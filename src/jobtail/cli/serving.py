@@ -1,4 +1,4 @@
-"""Running the daemon until a signal stops it, for `run` and `demo`."""
+"""Running the daemon once, or until a signal stops it, for `run` and `demo`."""
 
 import asyncio
 import os
@@ -34,6 +34,13 @@ def with_sources(config: Config, paths: tuple[str, ...]) -> Config:
             )
         sources.append(SlurmSettings(Origin("slurm", live=True), "scontrol", names_cluster=False))
     return structs.replace(config, sources=tuple(sources))
+
+
+async def run_once(config: Config) -> None:
+    from jobtail.daemon import Daemon
+
+    async with Daemon(config, runs_once=True) as daemon:
+        await daemon.run_once()
 
 
 async def serve(

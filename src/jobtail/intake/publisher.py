@@ -19,6 +19,7 @@ from jobtail.intake.pruning import Pruner
 from jobtail.logs import EventLog
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
+from jobtail.model.events import Event
 from jobtail.model.policy import MetricSettings
 from jobtail.model.privacy import PRIVACY_SPACE, SlurmPrivacy
 from jobtail.model.times import HOUR
@@ -35,7 +36,7 @@ class Listener(Struct, frozen=True):
     """Each is called on the tracking thread, and must return at once."""
 
     on_metrics: Callable[[bytes], object]
-    on_events: Callable[[], object]
+    on_events: Callable[[list[Event]], object]
     on_privacy: Callable[[Mapping[str, SlurmPrivacy]], object]  # by source
     on_write: Callable[[str | None], object]  # the error of each failed write, then None when one succeeds
 
@@ -97,7 +98,7 @@ class Publisher:
         if any(row[0] == PRIVACY_SPACE for row in (*changes.rows, *changes.deleted)):
             self._listener.on_privacy(dict(self._privacy.live))
         if changes.events:
-            self._listener.on_events()
+            self._listener.on_events(changes.events)
 
     def _render(self) -> None:
         tracker = self.pipeline.tracker

@@ -20,6 +20,7 @@ from jobtail.model.limits import MIB
 from jobtail.model.subscriptions import SUBSCRIBE_PATH, Choice, Level
 from jobtail.web.callers import Caller, Callers
 from jobtail.web.page_process import PagePool, PageRequest, PageResponse
+from jobtail.web.waiters import Waiters
 
 # Each names a page in pages/content.py, or a JSON route in pages/data.py.
 _PAGES = {
@@ -73,11 +74,13 @@ class Site:
         readouts: Readouts,
         callers: Callers,
         state_dir: Path,
+        waiters: Waiters,
         subscribe: Callable[[str, Level | None], Awaitable[Level | None]],
     ) -> None:
         self.callers, self._readouts, self._subscribe = callers, readouts, subscribe
         self._for_pages, self._for_large = PagePool(state_dir, 2), PagePool(state_dir, 2)
         self._for_questions = PagePool(state_dir, 3)
+        self._waiters = waiters
         self._quiet_until: dict[str, float] = {}
         self._paced_until: dict[Hashable, float] = {}
 
@@ -94,8 +97,12 @@ class Site:
         for page in _DOWNLOADS:
             app.router.add_get(f"/{page}.csv", partial(self._download, page))
         app.router.add_static("/static", Path(__file__).with_name("static"))
+        app.on_shutdown.append(self._release)
         app.on_cleanup.append(self._close)
         return app
+
+    async def _release(self, _: web.Application) -> None:
+        self._waiters.wake()
 
     async def _close(self, _: web.Application) -> None:
         await asyncio.gather(self._for_pages.close(), self._for_large.close(), self._for_questions.close())
@@ -166,7 +173,10 @@ class Site:
     async def _ask(self, request: web.Request) -> web.Response:
         question = _page_request("ask", request)
         question.body, question.zone = await request.read(), _clean(request.headers.get(ZONE_HEADER, ""))
-        return self._respond(request, await self._for_questions.ask(CALLER.get().key, question))
+        ask = partial(self._for_questions.ask, CALLER.get().key, question)
+        if question.subject == "wait":
+            return self._respond(request, await self._waiters.hold(question.body, ask, bool(request.remote)))
+        return self._respond(request, await ask())
 
     async def _subscription(self, request: web.Request) -> web.Response:
         """Only for the user that the kernel or MUNGE names: a password or a proxy's header will not do."""

@@ -7,17 +7,24 @@ import click
 
 from jobtail import logs
 from jobtail.cli.options import config_option, listen_option, settings, state_option
-from jobtail.cli.serving import serve, with_sources
+from jobtail.cli.serving import run_once, serve, with_sources
 from jobtail.config import Config
 
 
 @click.command()
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.option(
+    "--once", is_flag=True, help="Collect once, deliver what is due, and exit. For cron and scrontab."
+)
 @config_option
 @listen_option
 @state_option
 def command(
-    paths: tuple[str, ...], config: Path | None, listen: tuple[str, int] | None, state_dir: Path | None
+    paths: tuple[str, ...],
+    once: bool,
+    config: Path | None,
+    listen: tuple[str, int] | None,
+    state_dir: Path | None,
 ) -> None:
     """Run the daemon.
 
@@ -29,4 +36,4 @@ def command(
         return with_sources(settings(config, listen=listen, state_dir=state_dir), paths)
 
     logs.configure()
-    asyncio.run(serve(load(), load))
+    asyncio.run(run_once(load()) if once else serve(load(), load))

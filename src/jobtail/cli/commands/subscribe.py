@@ -8,8 +8,7 @@ import click
 from msgspec import json
 
 from jobtail.api.remote import NoDaemonError, RemoteClient
-from jobtail.cli.options import config_option
-from jobtail.locations import configured_socket
+from jobtail.cli.options import config_option, configured_socket
 from jobtail.model.errors import JobtailError
 from jobtail.model.subscriptions import SUBSCRIBE_PATH, Choice, Level
 from jobtail.words.subscriptions import subscription_text
