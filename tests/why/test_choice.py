@@ -45,8 +45,9 @@ def test_a_name_is_ones_own_newest_job_of_that_name_or_else_anyones(records, why
     records.add(900, "FAILED", name="train", submitted=T0 - 5000)
     records.add(5, "FAILED", name="train", submitted=T0 - 100)  # the ids have started over
     records.add(6, "RUNNING", name="train", user="bob", submitted=T0 - 50)
-    records.add(7, "RUNNING", name="2024", user="bob")
-    assert ids(why("train", "2024", "--json")) == ["5", "7"]
+    records.add(7, "RUNNING", name="2024")
+    records.add(8, "RUNNING", name="tune", user="bob")
+    assert ids(why("train", "2024", "tune", "--json")) == ["5", "7", "8"]
 
 
 def test_an_unknown_job_among_several_costs_the_others_nothing(records, why):

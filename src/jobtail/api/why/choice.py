@@ -12,10 +12,18 @@ _QUEUED_SHOWN = 5
 
 
 def newest_named(view: View, name: str, cluster: str | None) -> list[NamedJob]:
-    """Many users call a job "train", so the asker's own comes before a newer one of somebody else."""
     named = matching(Filter(cluster=cluster)).also("name = ?", name)
-    own = named.also("user = ?", view.viewer.user)
-    return _first(view, own, "incarnation", 1) or _first(view, named, "incarnation", 1)
+    found = (_first(view, where, "incarnation", 1) for where in own_first(view, named, name))
+    return next(filter(None, found), [])
+
+
+def own_first(view: View, where: Where, name: str) -> list[Where]:
+    """Many users call a job "train", so the asker's own comes before a newer one of somebody else.
+
+    A number is most likely a mistyped id, which is not worth a search through everyone's jobs.
+    """
+    own = where.also("user = ?", view.viewer.user)
+    return [own] if name.replace("_", "").isdecimal() else [own, where]
 
 
 def own_jobs(view: View, cluster: str | None) -> tuple[list[NamedJob], str]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from jobtail.api.sql import Where, matching
 from jobtail.api.view import View
+from jobtail.api.why.choice import own_first
 from jobtail.api.why.ended import advise_on_end
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.logs import MOST_PARTS
@@ -45,7 +46,7 @@ def find_run(view: View, typed: str, cluster: str | None) -> StoredJob | None:
     """A job of the newest run that goes by this name: its id or the start of it, or its folder or the end."""
     typed = typed.rstrip("/")
     named = matching(Filter(cluster=cluster)).also(_MENTIONS, *[typed] * 4)
-    for where in (named.also("user = ?", view.viewer.user), named) if typed else ():
+    for where in own_first(view, named, typed) if typed else ():
         for stored in view.jobs(
             f"{where.sql} ORDER BY +present_until DESC LIMIT {_CANDIDATES}", where.values
         ):
