@@ -43,14 +43,20 @@ def squeue(site, options):
     for user in unknown:
         print(f"squeue: error: Invalid user: {user}\n", file=sys.stderr)
     jobs = [job for job in _queue(site, "SQUEUE") if not users or job.user in set(users) - set(unknown)]
+    if options.get("--states") == "PD":
+        jobs = [job for job in jobs if job.state == "PENDING"]
     if options.get("--states") != "all":
         jobs = [job for job in jobs if job.state not in _STATES.values()]
-    return "".join(job.row(os.environ["SQUEUE_FORMAT2"], int(time.time())) for job in jobs)
+    return "".join(
+        job.row(options.get("--Format") or os.environ["SQUEUE_FORMAT2"], int(time.time())) for job in jobs
+    )
 
 
 def scontrol(site, options):
     if "config" in options:
         return f"ClusterName             = {site.get('cluster', 'default')}\nPrivateData             = none\n"
+    if "partition" in options:
+        return "No partitions in the system\n"
     if "node" in options:
         return site.get("nodes", "")
     if "licenses" in options:
@@ -74,6 +80,8 @@ def _is_named(job, ids):
 
 
 def sacct(site, options):
+    if "--version" in options:
+        return "slurm 22.05.8\n"
     users, unknown = _users(site, options)
     if unknown:
         sys.exit(f"sacct: error: Invalid user id: {unknown[0]}")

@@ -12,6 +12,7 @@ Whatever has no rule here is hidden, so a new table or space is private until it
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from msgspec import Struct, msgpack, structs
@@ -23,7 +24,8 @@ from jobtail.model.filter import NODE_KINDS, Filter
 from jobtail.model.hostlist import hosts
 from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.managers import RUN_SPACE, Run
-from jobtail.model.states import is_failure_on_node
+from jobtail.model.records import WaitingJob
+from jobtail.model.states import is_failure_on_node, waits_in_line
 from jobtail.model.stored import SOURCE_SPACE, Health
 from jobtail.model.times import HOUR
 from jobtail.model.tracked import NEVER
@@ -47,6 +49,16 @@ class NodeFailures(Struct):
     failed_users: int
     ended: int  # of other users
     own_completed: int
+
+
+class JobsAhead(Struct):
+    """Counts of what waits ahead of a job in one partition. They name no job and no other user."""
+
+    jobs: int
+    own: int  # of the job's owner
+    cpus: int
+    gpus: int
+    is_by_priority: bool  # or else by time of submission
 
 
 class View:
@@ -164,6 +176,8 @@ class View:
             return None
         if subject == "reservations":
             return row if viewer.sees_reservations else None
+        if subject == "policies":  # the answers tell only of the partition of a job that the viewer sees
+            return row if viewer.sees_nodes else structs.replace(row, partitions={})
         if viewer.sees_all_jobs or subject in ("sweep", "licenses", "node"):
             return row
         match subject:
@@ -238,6 +252,38 @@ class View:
         query = f"SELECT sum(user != ?), sum(user = ? AND succeeded) {period} AND {on_node}"
         ((ended, own_completed),) = self._store.rows(query, (user, user, *values, node, node))
         return NodeFailures(node, count, len(users[node]), ended, own_completed)
+
+    def jobs_ahead(self, stored: StoredJob, partition: str) -> JobsAhead:
+        job, own_id = stored.entry.job, int(stored.entry.public_id)
+        waiting = "FROM main.jobs WHERE present_until = ? AND +cluster = ? AND +state = 'PENDING'"
+        values = (NEVER, stored.cluster)
+        line, is_by_priority = self._line_by_priority(stored.cluster, partition), True
+        if all(other.public_id != own_id for other in line):
+            query = (
+                "SELECT reason, public_id, task_count, coalesce(cpus, 0), coalesce(gpus, 0) "
+                f"{waiting} AND instr(',' || partition || ',', ?) AND (+incarnation, +public_id) < (?, ?)"
+            )
+            rows = self._store.rows(query, (*values, f",{partition},", stored.entry.incarnation, own_id))
+            line, is_by_priority = [WaitingJob(*row[1:]) for row in rows if waits_in_line(row[0])], False
+        ahead = list(takewhile(lambda other: other.public_id != own_id, line))
+        own = {
+            row[0]
+            for row in self._store.rows(f"SELECT public_id {waiting} AND user = ?", (*values, job.user))
+        }
+        return JobsAhead(
+            sum(other.count for other in ahead),
+            sum(other.count for other in ahead if other.public_id in own),
+            sum(other.count * other.cpus for other in ahead),
+            sum(other.count * other.gpus for other in ahead),
+            is_by_priority,
+        )
+
+    def _line_by_priority(self, cluster: str, partition: str) -> list[WaitingJob]:
+        sources = self.sources()
+        for source, lines in self._store.space(f"priorities/{cluster}", dict[str, list[WaitingJob]]).items():
+            if source in sources and sources[source].queries.get("priorities", True):
+                return lines.get(partition, [])
+        return []
 
     def have_ids_restarted(self, cluster: str, job_id: int, submitted: int) -> bool:
         """Whether a job with a lower id was submitted well after this one."""

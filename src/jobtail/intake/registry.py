@@ -11,6 +11,8 @@ from jobtail.intake.slurm.accounting import AccountingCollector
 from jobtail.intake.slurm.history import HistoryCollector
 from jobtail.intake.slurm.licenses import LicenseCollector
 from jobtail.intake.slurm.nodes import NodeCollector
+from jobtail.intake.slurm.policies import PolicyCollector
+from jobtail.intake.slurm.priorities import PriorityCollector
 from jobtail.intake.slurm.privacy import PrivacyCollector
 from jobtail.intake.slurm.progress import ProgressCollector
 from jobtail.intake.slurm.queue import QueueCollector
@@ -26,6 +28,8 @@ COLLECTORS: list[type[Collector[Any]]] = [
     AccountingCollector,
     HistoryCollector,
     NodeCollector,
+    PolicyCollector,
+    PriorityCollector,
     ProgressCollector,
     UsageCollector,
     SdiagCollector,

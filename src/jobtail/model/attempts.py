@@ -81,6 +81,7 @@ class Question(Struct):
     jobs: set[str] = set()  # as sacct takes them: "12", or "12_7" for the task that has its array's id
     arrays: set[str] = set()  # whose waiting tasks have no ids of their own
     cron_jobs: dict[str, int] = {}  # each with the time from which its runs are wanted
+    known_exits: set[str] = set()  # the raw ids of those whose whole exit status a queue has shown
 
     def __len__(self) -> int:
         return len(self.jobs) + len(self.arrays) + len(self.cron_jobs)

@@ -16,7 +16,8 @@ from jobtail.model.states import REJECTED, signal_name
 
 _CLEAN_EXIT = "0:0"
 _CANNOT_OPEN_OUTPUT = 53  # the low bits of Slurm's I/O error number, printed where a signal would be
-OUT_OF_MEMORY = "0:125"
+_OUT_OF_MEMORY = "0:125"
+AFTER_LACK_OF_MEMORY = ", after a step had run out of memory"
 _TERMINATED, _KILLED = "0:15", "0:9"
 _SHELL_SIGNAL_BASE, _HIGHEST_SIGNAL = 128, 64
 # Those that end a process by default. Higher numbers are programs' own statuses, as Intel Fortran's 174 is.
@@ -48,7 +49,7 @@ def find_cause(job: Job, steps: Sequence[Step] = ()) -> Finding:
         return Finding(_BY_STATE[job.state], f"Slurm ended it as {job.state}")
     if job.state == "CANCELLED":
         found, before = _cancellation(job), _lack_of_memory(job, steps)
-        return Finding(found.cause, f"{found.evidence}; before that, {before.evidence}") if before else found
+        return Finding(found.cause, f"{found.evidence}{AFTER_LACK_OF_MEMORY}") if before else found
     if job.state == "REQUEUED":
         return _requeue(job, steps)
     if job.state == "FAILED":
@@ -77,6 +78,18 @@ def other_reading(job: Job) -> int | None:
     """The higher status that the job's may stand for."""
     status = exit_status(job)
     return status + _SHELL_SIGNAL_BASE if job.exit_may_be_cut and 0 < status < _SHELL_SIGNAL_BASE else None
+
+
+def whole_exit_code(printed: str | None, whole: str | None) -> str | None:
+    """`whole`, if sacct may have printed it so; or else what it printed."""
+    status, _, signal = (printed or "").partition(":")
+    return whole if signal == "0" and whole == f"{int(status) + _SHELL_SIGNAL_BASE}:0" else printed
+
+
+def complete_exit_code(job: Job, whole: str | None) -> None:
+    """Settle a status that may be cut, if it agrees with one that is not."""
+    if job.exit_may_be_cut and whole and whole_exit_code(job.exit_code, whole) == whole:
+        job.exit_code, job.exit_may_be_cut = whole, False
 
 
 def shell_signal(status: int) -> int | None:
@@ -157,9 +170,9 @@ def _stopped_tasks(job: Job, steps: Sequence[Step], signal: int) -> Finding | No
 
 def _lack_of_memory(job: Job, steps: Sequence[Step]) -> Finding | None:
     for step in steps:
-        if step.state == "OUT_OF_MEMORY" or step.exit_code == OUT_OF_MEMORY:
+        if step.state == "OUT_OF_MEMORY" or step.exit_code == _OUT_OF_MEMORY:
             return Finding("out_of_memory", f"its step {step.name} ran out of memory")
-    if OUT_OF_MEMORY in (job.exit_code, job.derived_exit_code):
+    if _OUT_OF_MEMORY in (job.exit_code, job.derived_exit_code):
         return Finding("out_of_memory", "exit code 0:125 is Slurm's mark for running out of memory")
     return None
 

@@ -49,6 +49,11 @@ def stage(state: str) -> int:
     return 2 if state in END_STATES else 0 if state in WAITING_STATES else 1
 
 
+def waits_in_line(reason: str | None) -> bool:
+    """Whether a waiting job competes for nodes now. One that is held or over a limit holds up no other."""
+    return reason is None or reason.startswith(("Priority", "Resources", "None", "Nodes"))
+
+
 def is_failure(state: str | None, cause: str | None) -> bool:
     """Whether a job that ended in this way counts as unsuccessful."""
     return state in UNSUCCESSFUL_ENDS and cause != REJECTED

@@ -11,9 +11,9 @@ limit on jobs that run together, and never with one on a single job.
 import re
 from typing import NamedTuple
 
-from jobtail.model.records import Job
+from jobtail.model.records import Job, Partition
 from jobtail.words.labels import command_id
-from jobtail.words.units import amount, size, span
+from jobtail.words.units import amount, size, slurm_time, span
 
 
 class Reason(NamedTuple):
@@ -21,14 +21,17 @@ class Reason(NamedTuple):
     advice: str | None = None
 
 
-_WAIT = "Nothing is wrong: it starts by itself."
-_SMALLER = "Nothing is wrong. A job that asks for less time, memory or CPUs often starts sooner."
+_WAIT = "It starts by itself."
+_SMALLER = "It starts when its turn comes. A job that asks for less time, memory or CPUs often starts sooner."
 _ASK = "Ask the cluster's administrators, and give them the job's id."
 _RELEASE = "`scontrol release {id}` lets it start."
 _TRY_AGAIN = (
     "The fault may be a node's. `scontrol release {id}` lets it try again. "
     "If that fails too, check your disk quota and tell the cluster's administrators."
 )
+# An owner may release only a hold that Slurm files as the owner's.
+_ONLY_ADMINS = "You cannot release it. Ask an administrator to, or `scancel {id}` and submit it again."
+_WITHOUT_RESERVATION = "Cancel it with `scancel {id}`, and submit it with another --reservation, or none."
 _NODES = "If you named nodes with --nodelist, submit it without. `jobtail nodes` shows their states."
 _PARTITION = "`scontrol show partition {partition}` shows the limits."
 _ACCOUNTS = "`sacctmgr show assoc where user={user}` lists what you may use."
@@ -48,10 +51,17 @@ _REASONS = {
     "JobHeldAdmin": Reason(
         "an administrator, or Slurm itself, put it on hold", "You cannot release it. " + _ASK
     ),
-    "JobHoldMaxRequeue": Reason("Slurm restarted it too many times, and has put it on hold", _TRY_AGAIN),
+    "JobHoldMaxRequeue": Reason("Slurm restarted it too many times, and has put it on hold", _ONLY_ADMINS),
+    "launch failure limit exceeded requeued held": Reason(
+        "Slurm failed to launch it too many times, and has put it on hold", _ONLY_ADMINS
+    ),
+    "job requeued in special exit state": Reason(
+        "it was put back in the queue on hold, as is done after certain exit codes (SPECIAL_EXIT)",
+        "Read its log, and fix what went wrong. Then " + _RELEASE,
+    ),
     "JobArrayTaskLimit": Reason(
         "its array already runs as many tasks at once as it allows (the number after % in --array)",
-        "Nothing is wrong. `scontrol update JobId={array} ArrayTaskThrottle=N` lets N run at once.",
+        "`scontrol update JobId={array} ArrayTaskThrottle=N` lets N run at once.",
     ),
     "Licenses": Reason("the software licences that it asks for are not free", _WAIT),
     "Reservation": Reason(
@@ -60,10 +70,10 @@ _REASONS = {
     ),
     "ReservationDeleted": Reason(
         "the reservation that it asked for no longer exists",
-        "Cancel it with `scancel {id}`, and submit it without that --reservation.",
+        "`scontrol release {id}` lets it start without one. Or cancel it with `scancel {id}`.",
     ),
     "ReservationInvalid": Reason(
-        "it cannot use the reservation that it asked for", "Check its name with `scontrol show reservation`."
+        "it cannot use the reservation that it asked for, so Slurm has put it on hold", _WITHOUT_RESERVATION
     ),
     "ReqNodeNotAvail": Reason(
         "a node (one of the cluster's computers) that it needs is down, busy or set aside", _NODES
@@ -98,7 +108,7 @@ _REASONS = {
     ),
     "PartitionTimeLimit": Reason(
         "it asks for more time than partition {partition} allows",
-        "Waiting will not help. Lower it with `scontrol update JobId={id} TimeLimit=H:MM:SS`. " + _PARTITION,
+        "Waiting will not help. Lower it with `scontrol update JobId={id} TimeLimit={most}`. " + _PARTITION,
     ),
     "PartitionConfig": Reason(
         "it asks for something that partition {partition} does not have or allow",
@@ -141,6 +151,9 @@ _REASONS = {
         "Submit it without --immediate.",
     ),
     "FedJobLock": Reason("several linked clusters are agreeing on which of them will run it", _WAIT),
+    "MaxPoweredUpNodes": Reason("the cluster may not power up any more nodes for now", _WAIT),
+    "MpiPortsBusy": Reason("the network ports that the cluster keeps for MPI are all in use", _WAIT),
+    "NvidiaImexChannels": Reason("the channels that link GPUs across nodes (IMEX) are all in use", _WAIT),
     "FrontEndDown": Reason("the machine that launches jobs is down", _ASK),
     "PowerNotAvail": Reason("starting it would take the cluster over its limit on electric power", _WAIT),
     "PowerReserved": Reason("the electric power that it needs is set aside for others", _WAIT),
@@ -153,7 +166,7 @@ _REASONS = {
         "it cannot finish before its --deadline", "Give a later deadline or a shorter --time."
     ),
     "SystemFailure": Reason("Slurm, a file system or the network failed", _ASK),
-    "JobLaunchFailure": Reason("Slurm could not launch it", _TRY_AGAIN),
+    "JobLaunchFailure": Reason("Slurm could not launch it", "If this lasts: " + _ASK),
     "launch failed requeued held": Reason("Slurm could not launch it, and has put it on hold", _TRY_AGAIN),
     "user env retrieval failed requeued held": Reason(
         "Slurm could not load your login settings on the node, and has put it on hold",
@@ -163,8 +176,8 @@ _REASONS = {
     # A job that is run again can still carry the reason for which its last attempt ended.
     "NonZeroExitCode": Reason("its last attempt ended with an error", "Read its log."),
     "RaisedSignal": Reason("its last attempt was stopped by a signal", "Read its log."),
-    "OutOfMemory": Reason("its last attempt ran out of memory", "Ask for more with --mem."),
-    "TimeLimit": Reason("its last attempt ran out of time", "Ask for more with --time."),
+    "OutOfMemory": Reason("its last attempt ran out of memory", "Read its log."),
+    "TimeLimit": Reason("its last attempt ran out of time", "Read its log."),
     "InactiveLimit": Reason(
         "the srun or salloc command that started it stopped answering", "Submit it again."
     ),
@@ -194,8 +207,12 @@ _LIMIT = re.compile(
 )
 
 
+_NAMED_RESERVATION = re.compile(r"Reservation[ _].*[ _](?:was|is)[ _](deleted|invalid)", re.DOTALL)
+
+
 def _letters(reason: str) -> str:
-    return re.sub(r"[^a-z]", "", reason.lower())
+    named = _NAMED_RESERVATION.fullmatch(reason)
+    return f"reservation{named[1]}" if named else re.sub(r"[^a-z]", "", reason.lower())
 
 
 _BY_LETTERS = {_letters(reason): meaning for reason, meaning in _REASONS.items()}
@@ -212,31 +229,38 @@ def reason_word(reason: str | None) -> str:
     return re.split(r"[,:( ]", reason or "None", maxsplit=1)[0]
 
 
-def waiting_reason(job: Job) -> Reason:
+def waiting_reason(job: Job, partition: Partition | None = None) -> Reason:
+    """`partition` is the job's, where its settings are known."""
     word = reason_word(job.reason)
     known = _BY_LETTERS.get(_letters(job.reason or "None")) or _BY_LETTERS.get(_letters(word))
+    if job.state == "SPECIAL_EXIT" and word == "JobHeldUser":  # RequeueExitHold leaves that reason
+        known = _REASONS["job requeued in special exit state"]
     if known is None:
-        return _limit_reason(word, job) or Reason("of a reason that jobtail has no plain words for", _ASK)
+        return _limit_reason(word, job, partition) or Reason(
+            "of a reason that jobtail has no plain words for", _ASK
+        )
     names = {
         "id": command_id(job),
         "array": job.array.job_id if job.array else job.job_id,
         "partition": job.partition or "NAME",
         "user": job.user or "$USER",
+        "most": slurm_time(partition.max_time_seconds)
+        if partition and partition.max_time_seconds
+        else "H:MM:SS",
     }
     return Reason(known.because.format_map(names), known.advice and known.advice.format_map(names))
 
 
-def _limit_reason(reason: str, job: Job) -> Reason | None:
+def _limit_reason(reason: str, job: Job, partition: Partition | None) -> Reason | None:
     parts = _LIMIT.fullmatch(reason.lower())
     if not parts:
         return None
     resource, per = _RESOURCES[parts["resource"]], parts["per"]
     account = f"account {job.account}" if job.account else "its account"
     if parts["setter"] == "assoc":
-        setter, show = account, f"`sacctmgr show assoc where user={job.user or '$USER'}` shows the limits."
+        setter, show = _association_with(parts["kind"] == "grp", account, job)
     else:
-        setter = f"its QOS (the set of limits named {job.qos})" if job.qos else "its QOS (a set of limits)"
-        show = "`sacctmgr show qos` shows the limits."
+        setter, show = _qos_with(job, partition)
     asked = _asked(resource, job) if not parts["time"] else ""
     if parts["time"]:
         resource = f"{resource} multiplied by time"
@@ -264,6 +288,33 @@ def _limit_reason(reason: str, job: Job) -> Reason | None:
         f"{setter} limits {resource}, and with this one {whose} would go over{asked}",
         f"It can start when enough of those jobs end, unless it is over the limit by itself. {show}",
     )
+
+
+def _association_with(is_of_group: bool, account: str, job: Job) -> tuple[str, str]:
+    """Who sets an association's limit, and how to see it. A user's row inherits all but a group's limits."""
+    if is_of_group:
+        columns = "Account,User,GrpJobs,GrpTRES%30,GrpWall,GrpTRESMins%30,GrpTRESRunMins%30"
+        return (
+            f"{account} (or an account above it)",
+            f"`sacctmgr show assoc tree format={columns}` shows the limits of every account.",
+        )
+    where = f"user={job.user or '$USER'}" + (f" account={job.account}" if job.account else "")
+    return account, f"`sacctmgr show assoc where {where}` shows the limits."
+
+
+def _qos_with(job: Job, partition: Partition | None) -> tuple[str, str]:
+    """Slurm gives the same reason for a limit of the job's QOS, and for one of its partition's."""
+    own = f"its QOS (the set of limits named {job.qos})" if job.qos else "its QOS (a set of limits)"
+    if partition is None:
+        name = job.partition or "NAME"
+        show = f"`scontrol show partition {name}` names that QOS, and `sacctmgr show qos` has the limits."
+        return f"{own} or its partition's", show
+    names = ",".join(dict.fromkeys(filter(None, (partition.qos, job.qos))))
+    if partition.qos not in (None, job.qos):
+        own = (
+            f"the QOS of partition {job.partition} (the set of limits named {partition.qos}) or the job's own"
+        )
+    return own, f"`{f'sacctmgr show qos {names}'.strip()}` shows the limits."
 
 
 def _asked(resource: str, job: Job) -> str:

@@ -15,10 +15,7 @@ WHEN_SUSPENDED = "If a more urgent job paused it, it goes on by itself. Otherwis
 _STALLS: Final = {
     "dependency_never_satisfied": Stall("it waits for something that cannot happen"),
     "pending_too_long": Stall("it has been ready to start for a long time"),
-    "held_after_failure": Stall(
-        "Slurm put it on hold after an attempt that went wrong",
-        "Fix what went wrong. Then `scontrol release {id}` lets it run again.",
-    ),
+    "held_after_failure": Stall("Slurm put it on hold after an attempt that went wrong"),
     "stuck_completing": Stall("it has ended, but Slurm cannot finish clearing up on its nodes", _TELL),
     "stuck_configuring": Stall("it has its nodes, but they have not finished starting up", _TELL),
     "stuck_in_prolog": Stall(

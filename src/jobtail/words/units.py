@@ -29,11 +29,12 @@ def size(count: float) -> str:
     return f"{count / unit:,.1f}".removesuffix(".0") + f" {name}"
 
 
-def memory_option(count: float) -> str:
-    """Rounded up. `count` is for one node, as --mem is."""
-    if count > 2 * GIB or count % GIB == 0:
-        return f"--mem={math.ceil(count / GIB)}G"
-    return f"--mem={math.ceil(count / (50 * MIB)) * 50}M"
+def memory_option(count: float, per: str = "node", most: int | None = None) -> str:
+    """Rounded up, but not past `most`. `count` is for one node, CPU or GPU."""
+    step = GIB if count > 2 * GIB or count % GIB == 0 else 50 * MIB
+    megabytes = min(math.ceil(count / step) * step, most or math.inf) // MIB
+    figure = f"{megabytes // 1024:.0f}G" if megabytes % 1024 == 0 else f"{megabytes:.0f}M"
+    return f"--mem={figure}" if per == "node" else f"--mem-per-{per}={figure}"
 
 
 def hours(seconds: float) -> str:
@@ -57,11 +58,11 @@ def span(seconds: float) -> str:
     return amount(days, "day") + (f" and {slurm_time(rest)}" if rest else "")
 
 
-def time_option(seconds: float) -> str:
-    """Rounded up, to a figure that a person would choose."""
+def time_option(seconds: float, most: int | None = None) -> str:
+    """Rounded up to a figure that a person would choose, but not past `most`."""
     step = MINUTE if seconds <= 15 * MINUTE else 5 * MINUTE if seconds <= HOUR else 15 * MINUTE
     step = HOUR if seconds > 8 * HOUR else step
-    return f"--time={slurm_time(max(1, math.ceil(seconds / step)) * step)}"
+    return f"--time={slurm_time(min(max(1, math.ceil(seconds / step)) * step, most or math.inf))}"
 
 
 def when(moment: int, now: int) -> str:

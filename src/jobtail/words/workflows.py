@@ -31,6 +31,7 @@ _TERMS: Final[dict[Tool, _Terms]] = {
     ),
 }
 _MEMORY = re.compile(r"--mem=(\d+)([MGT])")
+_MEMORY_PER_CPU = re.compile(r"--mem-per-cpu=(\d+)([MGT])")
 _TIME = re.compile(r"--time=(?:(\d+)-)?(\d+):(\d+):\d+")
 _OPTION_IN_BRACKETS = re.compile(r" \(--[^)]*\)")
 _SBATCH = re.compile(r"sbatch|(?<![\w-])--(?!help|json)[a-z]|set -e")
@@ -39,13 +40,14 @@ _SBATCH = re.compile(r"sbatch|(?<![\w-])--(?!help|json)[a-z]|set -e")
 def in_own_terms(advice: str, tool: Tool) -> str:
     """With the tool's settings for memory and time. A sentence with another option of sbatch is left out."""
     terms = _TERMS[tool]
+    advice = _MEMORY_PER_CPU.sub(r"\1\2B of memory for each CPU", _OPTION_IN_BRACKETS.sub("", advice))
     advice = _MEMORY.sub(
         lambda size: terms.memory.format(int(size[1]) * 1024 ** "MGT".index(size[2])), advice
     )
     advice = _TIME.sub(
         lambda time: terms.time.format((int(time[1] or 0) * 24 + int(time[2])) * 60 + int(time[3])), advice
     )
-    sentences = re.split(r"(?<=\.) ", _OPTION_IN_BRACKETS.sub("", advice))
+    sentences = re.split(r"(?<=\.) ", advice)
     return " ".join(sentence for sentence in sentences if not _SBATCH.search(sentence))
 
 

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from jobtail.api.stored_jobs import COMPLETED_CLEANLY, ONE_JOB, Submission, find_part, find_task, task_set
 from jobtail.api.view import View
+from jobtail.api.why.cluster import partition_of
 from jobtail.api.why.ended import advise_against, advise_on_end, say_node_trouble
 from jobtail.api.why.explanation import Explanation, TaskFailures
 from jobtail.api.why.reruns import say_reruns
 from jobtail.api.why.running import say_stall
 from jobtail.api.why.waiting import say_wait
 from jobtail.model.findings import INEXACT_CAUSES
+from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, NOT_NODE_FAILURES, UNSUCCESSFUL_ENDS, WAITING_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.words.causes import outcome
@@ -90,13 +92,23 @@ def explain_array(view: View, array: Submission, groups: list[TaskGroup]) -> Exp
     _say_stalls(view, explanation, array, groups)
     failed = _tasks_of([group for group in groups if group.state in UNSUCCESSFUL_ENDS])
     if rerun := str(say_reruns(view, explanation, array, job, failed)):
-        explanation.rerun = rerun
+        explanation.rerun = rerun = rerun + _throttle(view, array, job)
         if len(rerun) > _LONGEST_RERUN:
             rerun = f"$(jobtail why {array.public_id} --json | jq -r .rerun)"
         explanation.advise(
             f"To run again only what did not complete, submit the same script with --array={rerun}"
         )
     return explanation
+
+
+def _throttle(view: View, array: Submission, job: Job) -> str:
+    """--array replaces the script's own, with its limit on tasks at once.
+
+    squeue gives that limit only for the tasks that wait, and the last of those keeps the array's id.
+    """
+    last = view.jobs(f"{ONE_JOB} AND job_id = ? LIMIT 1", (*array, array.public_id))
+    limits = [part.array_throttle for part in (*(stored.entry.job for stored in last), job)]
+    return next((f"%{limit}" for limit in limits if limit), "")
 
 
 def _say_failures(view: View, explanation: Explanation, array: Submission, groups: list[TaskGroup]) -> None:
@@ -118,6 +130,7 @@ def _say_failures(view: View, explanation: Explanation, array: Submission, group
         if rank < _GROUPS_ADVISED:
             own = Explanation([])
             advise_on_end(view, own, example)
+            explanation.say(*(f"Task {job.array.tasks}: {line}" for line in own.lines if job.array))
             before = len(explanation.advice)
             _advise_for(
                 explanation, failure.tasks, own.advice, is_alone=len(kinds) == 1 and not _any_waits(groups)
@@ -199,7 +212,7 @@ def _say_waiting(view: View, explanation: Explanation, array: Submission, groups
             by_reason[group.reason].append(group)
     for rank, kind in enumerate(sorted(by_reason.values(), key=lambda kind: -_size(kind))):
         example, tasks = find_part(view, array, kind[0].key), str(_tasks_of(kind))
-        because = waiting_reason(example.entry.job).because
+        because = waiting_reason(example.entry.job, partition_of(view, example)).because
         if _size(kind) == 1:
             explanation.say(f"Task {tasks} is waiting, because {because}.")
         else:

@@ -5,6 +5,7 @@ Signs that its node was at fault are given as signs, with their figures, and nev
 
 from jobtail.api.stored_jobs import attempts_of
 from jobtail.api.view import NodeFailures, View
+from jobtail.api.why.cluster import partition_of
 from jobtail.api.why.dependencies import say_chain
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.resources import (
@@ -14,8 +15,8 @@ from jobtail.api.why.resources import (
     asks_for,
     may_have_lacked_memory,
     say_usage,
-    similar_jobs,
 )
+from jobtail.model.causes import AFTER_LACK_OF_MEMORY
 from jobtail.model.events import SuspectEvent
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Job
@@ -48,7 +49,7 @@ def explain_end(view: View, stored: StoredJob) -> Explanation:
     elif job.cause == REJECTED:
         explanation.say(f"It was submitted{ended}, and asked for {asks_for(job) or 'resources not known'}.")
     elif job.node_list or job.run_time_seconds:
-        say_usage(explanation, job, ended)
+        say_usage(view, explanation, stored, ended)
     else:
         explanation.say(
             f"It left the queue{ended} without having started." if job.run_time_seconds == 0 else None
@@ -58,7 +59,9 @@ def explain_end(view: View, stored: StoredJob) -> Explanation:
     elif job.cause and (job.node_list or job.run_time_seconds):
         explanation.log_of = job
     say_earlier_attempts(view, explanation, stored, has_ended=True)
+    certain = len(explanation.advice)
     advise_on_end(view, explanation, stored)
+    explanation.guesses += filter(None, (meaning, *explanation.advice[certain:]))
     say_node_trouble(view, explanation, stored.cluster, job)
     return explanation
 
@@ -66,13 +69,21 @@ def explain_end(view: View, stored: StoredJob) -> Explanation:
 def advise_on_end(view: View, explanation: Explanation, stored: StoredJob) -> None:
     job = stored.entry.job
     if job.cause == "time_limit" and job.state == "TIMEOUT":
-        advise_on_time(explanation, job, similar_jobs(view, stored))
-    elif job.cause == "out_of_memory" or may_have_lacked_memory(job):
-        advise_on_memory(explanation, job, similar_jobs(view, stored))
+        advise_on_time(view, explanation, stored)
+    elif job.cause == "out_of_memory" or may_have_lacked_memory(view, stored):
+        advise_on_memory(view, explanation, stored)
     elif job.cause is None and job.state == "COMPLETED":
-        advise_on_waste(explanation, job)
+        advise_on_waste(view, explanation, stored)
     else:
         explanation.advise(causes.advice(job))
+    if job.state == "CANCELLED" and AFTER_LACK_OF_MEMORY in (job.evidence or ""):
+        advise_on_memory(view, explanation, stored)
+    if (
+        job.cause == "preempted"
+        and (partition := partition_of(view, stored))
+        and partition.requeues_preempted
+    ):
+        explanation.advise("With --requeue, Slurm submits a preempted job again by itself in this partition.")
 
 
 def say_earlier_attempts(view: View, explanation: Explanation, stored: StoredJob, has_ended: bool) -> None:

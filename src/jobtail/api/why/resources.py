@@ -1,21 +1,32 @@
-"""Time, memory and CPUs: what a job used against what it asked for, and what to ask for next time."""
+"""Time, memory and CPUs: what a job used against what it asked for, and what to ask for next time.
+
+Advice must be something that Slurm will accept, and that would have helped. So a figure stays within what the
+partition allows, and a job is offered more time only if it was at work when its own limit came.
+"""
 
 from typing import NamedTuple
 
 from jobtail.api.stored_jobs import COMPLETED_CLEANLY, ONE_JOB, submission_of
 from jobtail.api.view import View
+from jobtail.api.why.cluster import nodes_for, partition_of, policies_of
 from jobtail.api.why.explanation import Explanation
+from jobtail.model.causes import other_reading
 from jobtail.model.hostlist import hosts
-from jobtail.model.records import Job
-from jobtail.model.times import MINUTE
+from jobtail.model.records import Job, Partition
+from jobtail.model.times import MINUTE, iso, unix_time
 from jobtail.store.job_rows import StoredJob
-from jobtail.words.units import GIB, amount, listed, memory_option, percent, size, span, time_option
+from jobtail.words.stalls import stall_words
+from jobtail.words.units import GIB, amount, listed, memory_option, percent, size, span, time_option, when
 
+INCLUDES_CACHE = "Here that figure includes cached files, so it does not show how much the job needs."
 _MARGIN = 1.25  # over the most that a similar job has needed
 _NEARLY_ALL = 0.9
 _WASTEFUL = 0.25
 _LONG_ENOUGH_TO_JUDGE = 10 * MINUTE  # Slurm samples memory, and a short job is mostly start-up
 _MOST_SIMILAR_JOBS = 500
+_IDLE = 0.02  # of one CPU
+_EARLY = 30  # seconds. Slurm ends a job at its limit or a little after, and never before.
+_NO_HANGS = ("over_time_limit", "stuck_completing", "requeue_loop", "suspended")
 
 
 class SimilarJobs(NamedTuple):
@@ -26,7 +37,7 @@ class SimilarJobs(NamedTuple):
     memory_bytes: int | None
 
 
-def similar_jobs(view: View, stored: StoredJob) -> SimilarJobs:
+def _similar_jobs(view: View, stored: StoredJob) -> SimilarJobs:
     """The other tasks of its array, or else the owner's last jobs with the same name."""
     job, peaks = stored.entry.job, "SELECT count(*), max(run_time_seconds), max(max_rss_bytes)"
     if job.array:
@@ -55,82 +66,166 @@ def asks_for(job: Job) -> str:
     return listed([ask for ask in asks if ask])
 
 
-def say_usage(explanation: Explanation, job: Job, ended: str) -> None:
+def say_usage(view: View, explanation: Explanation, stored: StoredJob, ended: str) -> None:
+    job = stored.entry.job
     ran = f"It ran on {job.node_list}" if job.node_list else "It ran"
     if job.run_time_seconds is not None:
         ran += f" for {span(job.run_time_seconds) if job.run_time_seconds else 'under a second'}"
     if job.run_time_seconds is not None and job.time_limit_seconds:
         ran += f" (its limit was {span(job.time_limit_seconds)})"
     explanation.say(ran + (f", and ended{ended}." if ended else "."))
-    had, used = job.memory_bytes, job.max_rss_bytes
+    had, used, nodes = job.memory_bytes, job.max_rss_bytes, _node_count(job) or 1
+    each = f" ({size(had / nodes)} on each of {nodes:,} nodes)" if had and nodes > 1 else ""
     if had and used:
-        explanation.say(f"It used up to {size(used)} of memory, and had asked for {size(had)}.")
+        explanation.say(f"It used up to {size(used)} of memory, and had asked for {size(had)}{each}.")
+        if not _peak_memory(view, stored):
+            explanation.say(INCLUDES_CACHE)
+        elif used < had and job.cause == "out_of_memory":
+            explanation.say("Slurm measures memory only now and then, so the true peak can be higher.")
     elif had:
-        explanation.say(f"It had asked for {size(had)} of memory; how much it used is not known.")
-    if had and used and used < had and job.cause == "out_of_memory":
-        explanation.say("Slurm measures memory only now and then, so the true peak can be higher.")
+        explanation.say(f"It had asked for {size(had)} of memory{each}; how much it used is not known.")
     ratio = _cpu_ratio(job)
     if ratio is not None and job.cpus and (job.run_time_seconds or 0) >= MINUTE:
         cpus = "Its CPU was" if job.cpus == 1 else f"Its {job.cpus:,} CPUs were"
         explanation.say(f"{cpus} busy {percent(ratio)} of the time.")
 
 
-def advise_on_time(explanation: Explanation, job: Job, similar: SimilarJobs) -> None:
-    limit = job.time_limit_seconds or job.run_time_seconds
+def advise_on_time(view: View, explanation: Explanation, stored: StoredJob) -> None:
+    job = stored.entry.job
+    ran, limit = job.run_time_seconds, job.time_limit_seconds
+    if ran and limit and ran < limit - _EARLY:
+        explanation.say(
+            "That was before its own limit. Slurm also ends a job in this way when its reservation ends, "
+            "when its account or QOS has used up a budget, or when its srun or salloc stops answering."
+        )
+        explanation.advise(
+            "More time will not help. `scontrol show reservation` shows the reservations that are left, and "
+            f"`sshare -A {job.account or 'ACCOUNT'} -o Account,GrpTRESMins,GrpTRESRaw` the account's budget "
+            "and use. If neither explains it, ask the cluster's administrators."
+        )
+    elif hang := _sign_of_a_hang(view, stored):
+        explanation.say(hang)
+        explanation.advise(
+            "It seems to have hung, so more time is unlikely to help. "
+            "Look at the end of its log for what it was waiting for."
+        )
+    else:
+        _advise_more_time(view, explanation, stored)
+
+
+def _sign_of_a_hang(view: View, stored: StoredJob) -> str | None:
+    job = stored.entry.job
+    where = (
+        "job_id = ? AND +kind IN ('job_stalled', 'job_recovered') AND +cluster = ? AND +time >= ? ORDER BY id"
+    )
+    events = view.events_where(
+        where, (job.job_id, stored.cluster, iso(job.start_time or stored.entry.incarnation))
+    )
+    for reason, last in {event["reason"]: event for event in events}.items():
+        if last["kind"] == "job_stalled" and last.get("state") == "RUNNING" and reason not in _NO_HANGS:
+            since = when(unix_time(last["since"]), view.now).removeprefix("on ")
+            return f"It was stalled from {since} until its end: {stall_words(reason).meaning}."
+    if job.cpu_seconds_used is not None and job.cpu_seconds_used < (job.run_time_seconds or 0) * _IDLE:
+        return "It was idle nearly all the time."
+    return None
+
+
+def _advise_more_time(view: View, explanation: Explanation, stored: StoredJob) -> None:
+    job, similar = stored.entry.job, _similar_jobs(view, stored)
+    limit, longest = job.time_limit_seconds or job.run_time_seconds, similar.seconds
     if not limit:
         explanation.advise("Ask for more time with --time.")
         return
-    longest = similar.seconds
     start = f"It ran into its limit of {span(limit)}"
-    if not longest:
+    most = (partition_of(view, stored) or Partition()).max_time_seconds
+    if most and most <= limit:
         explanation.advise(
-            f"{start}. How long is needed is not known; try twice that: {time_option(2 * limit)}."
+            f"{start}, the most that partition {job.partition} allows. Choose one with a higher limit from "
+            "`sinfo -o '%P %l'`, or save its progress and go on in a second job."
         )
-        return
-    option = time_option(max(longest * _MARGIN, limit * 1.5))
-    explanation.advise(f"{start}; {similar.described} needed up to {span(longest)}. Try {option}.")
-    if longest < limit / 2:
+    elif longest:
+        option = time_option(max(longest * _MARGIN, limit * 1.5), most)
+        explanation.advise(f"{start}; {similar.described} needed up to {span(longest)}. Try {option}.")
+    else:
+        how_much = (
+            f"the most that partition {job.partition} allows" if most and most < 2 * limit else "twice that"
+        )
+        option = time_option(2 * limit, most)
+        explanation.advise(f"{start}. How long is needed is not known; try {how_much}: {option}.")
+    if longest and longest < limit / 2:
         explanation.advise(
-            "They were far quicker. If this one's input was no bigger, look for where it hung."
+            f"{similar.described[0].upper()}{similar.described[1:]} took far less time. "
+            "If this one's input was no bigger, look for where it hung."
         )
 
 
-def advise_on_memory(explanation: Explanation, job: Job, similar: SimilarJobs) -> None:
-    had = job.memory_bytes
+def advise_on_memory(view: View, explanation: Explanation, stored: StoredJob) -> None:
+    job, similar = stored.entry.job, _similar_jobs(view, stored)
+    had, nodes, peak = job.memory_bytes, _node_count(job) or 1, _peak_memory(view, stored)
     if not had:
-        explanation.advise("Ask for more memory with --mem.")
+        explanation.advise("Ask for more memory (--mem, or --mem-per-cpu if the script uses that).")
         return
-    most = similar.memory_bytes or 0
-    wanted = max(2 * had if most <= had else 0, max(most, job.max_rss_bytes or 0) * _MARGIN)
-    option = memory_option(wanted / _node_count(job))
+    most = 0 if policies_of(view, stored.cluster).memory_includes_cache else similar.memory_bytes or 0
     if most:
         known = f"; {similar.described} used up to {size(most)}"
-    elif job.max_rss_bytes and job.max_rss_bytes > had:
-        known = f"; it had reached {size(job.max_rss_bytes)} when it was stopped"
+    elif peak > had:
+        known = f"; it had reached {size(peak)} when it was stopped"
     else:
         known = ", and how much is needed is not known"
     verb = "was" if job.cause == "out_of_memory" else "may have been"
-    explanation.advise(f"{size(had)} of memory {verb} too little{known}. Try {option}.")
+    start = f"{size(had)} of memory {verb} too little{known}."
+    largest = max((node.memory_bytes or 0 for node in nodes_for(view, stored)), default=0)
+    allowed = (partition_of(view, stored) or Partition()).max_memory_bytes
+    ceiling = min(filter(None, (largest, allowed)), default=0) * nodes
+    if ceiling and had >= ceiling * _NEARLY_ALL:
+        explanation.advise(
+            f"{start} A node of partition {job.partition} gives at most {size(ceiling / nodes)}. Choose one "
+            "with larger nodes from `sinfo -o '%P %m'`, or work on less at a time."
+        )
+    else:
+        wanted = max(2 * had if most <= had else 0, max(most, peak) * _MARGIN)
+        explanation.advise(f"{start} Try {_memory_request(job, wanted, ceiling)}.")
 
 
-def may_have_lacked_memory(job: Job) -> bool:
+def _memory_request(job: Job, total: float, ceiling: int = 0) -> str:
+    """sbatch refuses a second kind of memory option, so this uses the job's own kind, or else offers two."""
+    counts = {"node": _node_count(job) or 1, "cpu": job.cpus, "gpu": job.gpus}
+    options = {per: memory_option(total / n, per, ceiling // n) for per, n in counts.items() if n}
+    if job.memory_is_per in options:
+        return options[job.memory_is_per]
+    return options["node"] + (f" ({options['cpu']} if the script uses that option)" if job.cpus else "")
+
+
+def may_have_lacked_memory(view: View, stored: StoredJob) -> bool:
     """Without cgroups, Slurm kills a job that passes its memory with signal 9, and records no more."""
-    code = {"signal": job.exit_code, "step_failed": job.derived_exit_code}.get(job.cause or "")
-    if code not in ("0:9", "137:0"):
+    job = stored.entry.job
+    was_killed = not {"0:9", "137:0"}.isdisjoint((job.exit_code, job.derived_exit_code))
+    if job.cause not in ("signal", "step_failed", "exit_status") or not (
+        was_killed or other_reading(job) == 137
+    ):
         return False
-    return bool(job.memory_bytes and (job.max_rss_bytes or 0) >= job.memory_bytes * _NEARLY_ALL)
+    return bool(job.memory_bytes and _peak_memory(view, stored) >= job.memory_bytes * _NEARLY_ALL)
 
 
-def advise_on_waste(explanation: Explanation, job: Job) -> None:
+def _peak_memory(view: View, stored: StoredJob) -> int:
+    """0 unless Slurm's figure says what the job needed."""
+    return (
+        0 if policies_of(view, stored.cluster).memory_includes_cache else stored.entry.job.max_rss_bytes or 0
+    )
+
+
+def advise_on_waste(view: View, explanation: Explanation, stored: StoredJob) -> None:
     """For a job that completed: asking for less shortens the next wait."""
-    ran = job.run_time_seconds or 0
+    job = stored.entry.job
+    ran, nodes, peak = job.run_time_seconds or 0, _node_count(job), _peak_memory(view, stored)
     if ran < _LONG_ENOUGH_TO_JUDGE:
         return
     less = []
     if job.time_limit_seconds and ran < job.time_limit_seconds * _WASTEFUL:
         less.append(time_option(ran * 1.5))
-    if job.max_rss_bytes and job.memory_bytes and max(job.max_rss_bytes, GIB) < job.memory_bytes * _WASTEFUL:
-        less.append(memory_option(job.max_rss_bytes * 1.5))  # not divided: one node may have used it all
+    # One node may have used all of the peak, so each must have room for it.
+    if peak and nodes and job.memory_bytes and max(peak, GIB) * nodes < job.memory_bytes * _WASTEFUL:
+        less.append(_memory_request(job, peak * nodes * 1.5))
     if less:
         explanation.advise(f"A job like this may start sooner if it asks for less: {' '.join(less)}.")
     ratio = _cpu_ratio(job)
@@ -146,5 +241,5 @@ def _cpu_ratio(job: Job) -> float | None:
     return job.cpu_seconds_used / (job.cpus * job.run_time_seconds)
 
 
-def _node_count(job: Job) -> int:
-    return sum(1 for _ in hosts(job.node_list or "")) or 1
+def _node_count(job: Job) -> int | None:
+    return sum(1 for _ in hosts(job.node_list or "")) or job.nodes or (1 if job.cpus == 1 else None)

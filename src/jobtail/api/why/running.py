@@ -1,8 +1,10 @@
 """How far a job has run, that it is stalled, or that it has gone with no known end."""
 
 from jobtail.api.view import View
+from jobtail.api.why.cluster import policies_of
 from jobtail.api.why.ended import say_earlier_attempts
 from jobtail.api.why.explanation import Explanation
+from jobtail.api.why.resources import INCLUDES_CACHE
 from jobtail.model.records import Job
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.labels import command_id, job_label, job_title
@@ -23,6 +25,10 @@ def explain_running(view: View, stored: StoredJob) -> Explanation:
     job, doing = stored.entry.job, _DOING.get(stored.state, f"is in the state {stored.state}")
     explanation = Explanation([f"{job_title(job)} {doing}."])
     _say_progress(explanation, job, stored.state, view.now)
+    if job.usage and job.usage.max_rss_bytes and job.memory_bytes:
+        used = size(job.usage.max_rss_bytes)
+        explanation.say(f"It has used up to {used} of memory so far, and asked for {size(job.memory_bytes)}.")
+        explanation.say(INCLUDES_CACHE if policies_of(view, stored.cluster).memory_includes_cache else None)
     return explanation
 
 
@@ -33,9 +39,6 @@ def _say_progress(explanation: Explanation, job: Job, state: str, now: int) -> N
         )
     if state == "SUSPENDED":
         explanation.advise(WHEN_SUSPENDED)
-    if job.usage and job.usage.max_rss_bytes and job.memory_bytes:
-        used = size(job.usage.max_rss_bytes)
-        explanation.say(f"It has used up to {used} of memory so far, and asked for {size(job.memory_bytes)}.")
     if state != "RUNNING" or not job.start_time or not job.time_limit_seconds:
         return
     end = job.end_time or job.start_time + job.time_limit_seconds  # Slurm's allows for pauses

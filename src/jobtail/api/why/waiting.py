@@ -1,34 +1,37 @@
 """Why a job waits: Slurm's reason, and what the job competes for.
 
-The reason does not name the licences, the reservation or the fair share in the way, so they are matched here
-from what the cluster says of each.
+The reason does not name the jobs, nodes, licences, reservation or fair share in the way, so they are matched
+here from what the cluster says of each.
 """
 
 import re
 from collections.abc import Iterable
-from typing import TypeVar
+from operator import attrgetter
 
 from jobtail.api.view import View
+from jobtail.api.why.cluster import latest_reading, nodes_for, partition_of
 from jobtail.api.why.dependencies import say_chain
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.resources import asks_for
-from jobtail.model.records import Job, License, Reservation, Share
+from jobtail.model.node_states import UNAVAILABLE_STATES, summary_state
+from jobtail.model.records import Job, License, Node, Reservation, Share
 from jobtail.model.times import HOUR, MINUTE
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.labels import command_id, job_title
 from jobtail.words.reasons import reason_word, waiting_reason
-from jobtail.words.units import amount, percent, slurm_time, when
+from jobtail.words.units import amount, listed, percent, size, slurm_time, when
 
-_HOLD = re.compile("held|JobHold", re.IGNORECASE)
+_HOLD = re.compile("held|JobHold|special.exit|deleted|invalid$", re.IGNORECASE)
+_FOR_NODES = re.compile("Priority|Resources|ReqNodeNotAvail|Node|Constraints|PartitionNodeLimit")
+_PARTITIONS_SHOWN = 3
 _WANTED_LICENSE = re.compile(r"([^,;|:*]+)(?:[:*](\d{1,9}))?", re.ASCII)
 _TIME_TO_ACT = 2 * MINUTE  # the room before a reservation shrinks while its owner reads and types
-
-T = TypeVar("T")
 
 
 def explain_wait(view: View, stored: StoredJob) -> Explanation:
     job = stored.entry.job
-    explanation = Explanation([f"{job_title(job)} is waiting, because {waiting_reason(job).because}."])
+    because = waiting_reason(job, partition_of(view, stored)).because
+    explanation = Explanation([f"{job_title(job)} is waiting, because {because}."])
     say_wait(view, explanation, stored)
     return explanation
 
@@ -38,11 +41,11 @@ def say_wait(view: View, explanation: Explanation, stored: StoredJob) -> None:
     reason = reason_word(job.reason)
     if reason != "None":
         explanation.say(f'Evidence: Slurm gives the reason "{job.reason}".')
-    explanation.advise(waiting_reason(job).advice)
+    explanation.advise(waiting_reason(job, partition_of(view, stored)).advice)
     if reason.startswith("Dependency"):
         say_chain(view, explanation, stored)
         return
-    _say_contention(view, explanation, stored.cluster, job)
+    _say_contention(view, explanation, stored)
     if job.submit_time:
         wants = asks_for(job)
         explanation.say(
@@ -60,8 +63,12 @@ def say_wait(view: View, explanation: Explanation, stored: StoredJob) -> None:
         explanation.say("Slurm has given no estimate of when it will start.")
 
 
-def _say_contention(view: View, explanation: Explanation, cluster: str, job: Job) -> None:
-    reason = reason_word(job.reason)
+def _say_contention(view: View, explanation: Explanation, stored: StoredJob) -> None:
+    job, cluster, reason = stored.entry.job, stored.cluster, reason_word(stored.entry.job.reason)
+    if reason in ("Priority", "Resources"):
+        _say_place(view, explanation, stored)
+    if _FOR_NODES.match(reason):
+        say_capacity(explanation, job, nodes_for(view, stored))
     # Slurm gives only the first obstacle, so licences may be short behind another reason.
     if job.licenses and reason in ("Licenses", "Resources", "Priority"):
         say_licenses(explanation, job, latest_reading(view, "licenses", cluster, list[License]) or ())
@@ -72,13 +79,61 @@ def _say_contention(view: View, explanation: Explanation, cluster: str, job: Job
         say_fair_share(explanation, job, latest_reading(view, "shares", cluster, list[Share]) or ())
 
 
-def latest_reading(view: View, query: str, cluster: str, kind: type[T]) -> T | None:
-    """None if there is none, or if the query has failed since: an old reading is no evidence."""
-    sources = view.sources()
-    for source, reading in view.space(f"{query}/{cluster}", kind).items():
-        if source in sources and sources[source].queries.get(query, True):
-            return reading
-    return None
+def _say_place(view: View, explanation: Explanation, stored: StoredJob) -> None:
+    job = stored.entry.job
+    for partition in (job.partition or "").split(",")[:_PARTITIONS_SHOWN] if job.partition else ():
+        ahead = view.jobs_ahead(stored, partition)
+        asks = listed([amount(n, unit) for n, unit in ((ahead.cpus, "CPU"), (ahead.gpus, "GPU")) if n])
+        own = f" ({ahead.own:,} of them {job.user}'s)" if ahead.own and ahead.jobs > 1 else ""
+        which = f"{amount(ahead.jobs, 'job')}{own}"
+        asking = f", asking for {asks}" if asks else ""
+        if ahead.is_by_priority and ahead.jobs:
+            place = f"It is number {ahead.jobs + 1:,} in line in partition {partition}"
+            explanation.say(f"{place}, behind {which}{asking}.")
+        elif ahead.jobs:
+            explanation.say(
+                f"By time of submission it is number {ahead.jobs + 1:,} in partition {partition}, behind "
+                f"{which}{asking}. Slurm goes by priority, which can differ."
+            )
+        elif reason_word(job.reason) == "Priority":
+            explanation.say(
+                f"jobtail sees no job ahead of it in partition {partition}. "
+                "Those ahead may be hidden, or in another partition that has the same nodes."
+            )
+        else:
+            explanation.say(f"It is first in line in partition {partition}.")
+
+
+def say_capacity(explanation: Explanation, job: Job, nodes: list[Node]) -> None:
+    """How much of what the job needs is free, busy or out of service. A node that sleeps counts as free."""
+    out = [node for node in nodes if summary_state(node.state) in UNAVAILABLE_STATES]
+    reserved = [node for node in nodes if summary_state(node.state) == "RESERVED"]
+    where = f"partition{'s' * (',' in (job.partition or ''))} {job.partition}"
+    is_short = bool(out) and (job.nodes or 1) > len(nodes) - len(out)
+    for noun, needed, field, spell in (
+        ("CPUs", job.cpus, "cpus{}", "{:,}".format),
+        ("GPUs", job.gpus, "gpus{}", "{:,}".format),
+        ("of memory", job.memory_bytes, "memory{}_bytes", lambda count: size(count) if count else "none"),
+    ):
+        total_of, busy_of = attrgetter(field.format("")), attrgetter(field.format("_allocated"))
+        total = sum(total_of(node) or 0 for node in nodes)
+        if not (needed and total) or any(total_of(node) and busy_of(node) is None for node in nodes):
+            continue
+        busy = sum(busy_of(node) or 0 for node in nodes)
+        lost, kept = (sum((total_of(n) or 0) - (busy_of(n) or 0) for n in some) for some in (out, reserved))
+        shares = [f"{spell(total - busy - lost - kept)} free", f"{spell(busy)} busy"]
+        shares += [f"{spell(n)} {how}" for n, how in ((kept, "reserved"), (lost, "out of service")) if n]
+        explanation.say(f"Of the {spell(total)} {noun} in {where}: {listed(shares)}.")
+        is_short |= total - sum(total_of(node) or 0 for node in out) < needed <= total
+    if out:
+        names = listed([f"{node.name} ({summary_state(node.state)})" for node in out])
+        verb = "is" if len(out) == 1 else "are"
+        explanation.say(f"{len(out):,} of the {len(nodes):,} nodes there {verb} out of service: {names}.")
+    if is_short:
+        explanation.replace_advice(
+            "The nodes in service are too few for it, so it cannot start until some come back. "
+            "`jobtail nodes --unavailable` says why they are out. Ask for less, or choose another partition."
+        )
 
 
 def say_licenses(explanation: Explanation, job: Job, licenses: Iterable[License]) -> None:
@@ -125,7 +180,7 @@ def say_reservation(
     _, start, end, name = min(fitting)
     if start <= now:
         explanation.say(f"Reservation {name} is under way, and ends {when(end, now)}.")
-        explanation.replace_advice("Nothing is wrong with the job. It can start when the reservation ends.")
+        explanation.replace_advice("It can start when the reservation ends.")
         return
     explanation.say(
         f"It would run into reservation {name}, which starts {when(start, now)} and ends {when(end, now)}."

@@ -4,17 +4,22 @@ sacct escapes nothing. So each query has it print a secret after every time, and
 each row and between the fields that users write. No such field can then pose as a row or as another field.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import UTC
 from typing import NamedTuple
 
 from jobtail.formats.items import Problem
 from jobtail.formats.slurm import values
 from jobtail.formats.slurm.attempt_rows import add_usage, as_attempts, mark_refusal
+from jobtail.formats.slurm.json_records import JsonTimes, attempt_from_json
 from jobtail.formats.slurm.sbatch_options import read_submit_line
 from jobtail.formats.slurm.values import MARK
+from jobtail.formats.zones import Zone
 from jobtail.model.attempts import AccountingRow, JobRows, Step
+from jobtail.model.causes import complete_exit_code
 from jobtail.model.errors import SourceError
 from jobtail.model.job_use import MIG_PROFILE, Progress
 from jobtail.model.limits import LARGEST_NUMBER
@@ -90,6 +95,20 @@ def parse_sacct(reply: bytes, secret: str, names: dict[str, str]) -> SacctReply:
     return SacctReply(jobs, problems)
 
 
+def take_whole_exit_codes(reply: bytes, jobs: list[Job]) -> None:
+    """Complete these attempts' exit statuses from the reply of `sacct --json`."""
+    document = json.loads(reply.decode(errors="replace"), strict=False)
+    rows = (
+        attempt_from_json(fields, JsonTimes(Zone(UTC), None)).job for fields in document.get("jobs") or ()
+    )
+    whole = {(row.job_id, row.submit_time): row for row in rows}
+    for job in jobs:
+        if row := whole.get((job.job_id, job.submit_time)):
+            complete_exit_code(job, row.exit_code)
+            job.memory_is_per = job.memory_is_per or row.memory_is_per
+            job.array_throttle = job.array_throttle or row.array_throttle
+
+
 def _mark_first_attempts_of_tasks(tasks: list[Job]) -> None:
     """The first attempts of an array's tasks share a submit time, so one that is known shows the rest."""
     submissions = {(job.array.job_id, job.submit_time) for job in tasks if job.array and job.restarts == 0}
@@ -148,6 +167,7 @@ def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
     job.partition, job.qos = values.optional(partition), values.optional(qos)
     job.time_limit_seconds = values.duration(limit)
     job.array = values.array_part(array_id, tasks.strip("[]")) if is_task else None
+    job.array_throttle = values.throttle(tasks) or job.array_throttle
     job.het_job_id = het_id if is_component else None
     # A requeued job waits for its old credential to expire, with the reason BeginTime. This one did not.
     was_eligible_at_once = job.eligible_time == job.submit_time and reason != "BeginTime"
@@ -167,6 +187,7 @@ def _add_submission(job: Job, comment: str = "", line: str = "", stdout: str = "
     asked = read_submit_line(line)
     job.comment = values.path(comment or asked.comment)
     job.stdout_path, job.stderr_path = values.path(stdout or asked.output), values.path(stderr or asked.error)
+    job.memory_is_per, job.array_throttle = asked.memory_is_per, values.throttle(asked.array)
     job.script_path = None if stdout else values.path(asked.script)
 
 

@@ -28,6 +28,7 @@ FREE_TEXT = (
     "CrontabSpec=",
     "BatchScript=",
 )
+_MEMORY_KEYS = {"MemPerTres": "gpu", "MinMemoryCPU": "cpu", "MinMemoryNode": "node"}
 _ONLY_ONCE = frozenset({"UserId", "JobState", "ExitCode", "Restarts", "SubmitTime", "Partition"})
 _LINE_STARTS = ("UserId=", "JobState=", "RunTime=", "Partition=", "NumNodes=", "Command=", "WorkDir=")
 _NAME_KEY = re.compile(r"\s(?:Job)?Name=")
@@ -108,7 +109,7 @@ def _unfold(rest: str, lines: list[str]) -> tuple[str, list[str]]:
         if found:
             end = _NEXT_KEY.search(last)
             unfolded.append(key + (last[: end.start()] if end else last).partition("\n")[0].strip())
-    return name, unfolded + [word for word in last.split() if word.startswith("TresPer")]
+    return name, unfolded + [word for word in last.split() if word.startswith(("TresPer", "MemPerTres"))]
 
 
 def _fields(lines: list[str]) -> dict[str, str]:
@@ -186,6 +187,9 @@ def _job(fields: dict[str, str], name: str | None, zone: Zone, now: int | None) 
         is_cron=get("CronJob") == "Yes",
         is_interactive=get("BatchFlag") == "0" or None,
         comment=values.path(get("Comment")),
+        nodes=nodes,
+        memory_is_per=next((per for key, per in _MEMORY_KEYS.items() if key in fields), None),
+        array_throttle=values.count(get("ArrayTaskThrottle")) or values.throttle(get("ArrayTaskId")),
     )
     job.captured_at = now or own_clock(job, values.count(get("SecsPreSuspend")) or 0)
     return job

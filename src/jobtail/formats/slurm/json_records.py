@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from jobtail.formats.slurm import values
+from jobtail.formats.slurm.attempt_rows import mark_refusal
 from jobtail.formats.slurm.node_text import gpu_groups, gpu_totals
 from jobtail.formats.zones import Zone
 from jobtail.model.attempts import AccountingRow, Step
@@ -84,6 +85,9 @@ def path(value: object) -> str | None:
     return values.path(user_text(value))
 
 
+_MEMORY_KEYS = (("memory_per_tres", "gpu"), ("memory_per_cpu", "cpu"), ("memory_per_node", "node"))
+
+
 def job_from_json(fields: dict[str, Any], times: JsonTimes) -> Job:
     get = fields.get
     job_id, state = number(get("job_id")), shown_state(get("job_state"))
@@ -126,6 +130,9 @@ def job_from_json(fields: dict[str, Any], times: JsonTimes) -> Job:
         stderr_path=path(get("stderr_expanded")) or path(get("standard_error")),
         derived_exit_code=exit_code(get("derived_exit_code")),
         is_cron=bool(text(get("cron"))) or (isinstance(flags, list) and "CRON_JOB" in flags),
+        nodes=nodes,
+        memory_is_per=next((per for key, per in _MEMORY_KEYS if number(get(key)) or text(get(key))), None),
+        array_throttle=number(get("array_max_tasks")) or None,
     )
     tasks = text(get("array_task_string")) or _id_text(get("array_task_id"))
     if array_id := number(get("array_job_id")):
@@ -188,7 +195,7 @@ def attempt_from_json(fields: Fields, times: JsonTimes) -> AccountingRow:
     if job_id is None or state is None:
         raise ValueError("a job in sacct's JSON has no readable job_id or state")
     tres = members(fields, "tres")
-    cpus, gpus, memory, _ = values.tres(
+    cpus, gpus, memory, nodes = values.tres(
         _tres_text(tres.get("allocated")) or _tres_text(tres.get("requested"))
     )
     minutes, het_id = number(clock.get("limit")), number(members(fields, "het").get("job_id"))
@@ -224,7 +231,14 @@ def attempt_from_json(fields: Fields, times: JsonTimes) -> AccountingRow:
         stderr_path=path(get("stderr_expanded")) or path(get("stderr")),
         derived_exit_code=exit_code(get("derived_exit_code")),
         is_cron=isinstance(flags, list) and "CRON_JOB" in flags,
+        nodes=nodes,
+        memory_is_per=next(
+            (per for key, per in _MEMORY_KEYS if number(members(fields, "required").get(key))), None
+        ),
+        array_throttle=_throttle(members(fields, "array")),
     )
+    if get("nodes") == "None assigned" and job.start_time:
+        mark_refusal(job)
     steps = filter(None, map(_step, _objects(get("steps"))))
     return AccountingRow(job, list(steps), is_stub=job.partition is None and job.name == "allocation")
 
@@ -246,8 +260,11 @@ def _array(array: Fields) -> ArrayPart | None:
     tasks = str(task) if task is not None else text(array.get("task")) or "N/A"
     if _MASK.fullmatch(tasks):
         tasks = _tasks_in(int(tasks, 16))
-    throttle = members(members(members(array, "limits"), "max"), "running").get("tasks")
-    return values.array_part(str(array_id), tasks, bool(number(throttle)))
+    return values.array_part(str(array_id), tasks, bool(_throttle(array)))
+
+
+def _throttle(array: Fields) -> int | None:
+    return number(members(members(members(array, "limits"), "max"), "running").get("tasks")) or None
 
 
 def _tasks_in(mask: int) -> str:
@@ -281,6 +298,8 @@ def _step(fields: Fields) -> Step | None:
         cpu_seconds=(number(used.get("seconds")) or 0) + (number(used.get("microseconds")) or 0) / 1e6
         or None,
         memory_bytes=memory if isinstance(memory, int) and 0 < memory <= LARGEST_NUMBER else None,
+        tasks=number(members(fields, "tasks").get("count")),
+        end_time=number(members(fields, "time").get("end")) or None,
     )
 
 

@@ -158,7 +158,8 @@ def has_joined_reasons(row: Job) -> bool:
 _SEPARATOR, _JOINER = "@%", "@+"
 _GROUPS = (
     "JobID ArrayJobID ArrayTaskID HetJobID SubmitTime EligibleTime StartTime EndTime NodeList UserName "
-    "Partition TimeLimit tres-alloc,tres-per-job,tres-per-node State,exit_code,DerivedEC,RestartCnt,Reason "
+    "Partition TimeLimit tres-alloc,tres-per-job,tres-per-node,MinMemory,mem-per-tres "
+    "State,exit_code,DerivedEC,RestartCnt,Reason "
     "AllocSID,BatchFlag,QOS,Dependency,Licenses Account WorkDir,StdOut,StdErr"
 )
 # A scrontab job is submitted from no session. Before 25.05, squeue has no other mark for it.
@@ -167,10 +168,17 @@ _GROUP_COUNT = _GROUPS.count(" ") + 1
 
 
 @lru_cache(maxsize=4096)
-def _resources(group: str) -> tuple[int | None, int, int | None]:
-    resources, per_job, per_node = group.split(_JOINER)
+def _resources(group: str) -> tuple[int | None, int, int | None, int | None, str | None]:
+    """CPUs, GPUs, memory, nodes, and for what the memory was asked."""
+    resources, per_job, per_node, least_memory, per_gpu = group.split(_JOINER)
     cpus, gpus, memory, nodes = values.tres(resources)
-    return cpus, values.requested_gpus(per_job, per_node, nodes) if gpus is None else gpus, memory
+    gpus = values.requested_gpus(per_job, per_node, nodes) if gpus is None else gpus
+    if optional(per_gpu):
+        return cpus, gpus, memory, nodes, "gpu"
+    # squeue does not say whether MinMemory is for a CPU or a node, but the total may show it.
+    if (each := values.size(least_memory)) and memory and cpus and nodes and cpus > nodes:
+        return cpus, gpus, memory, nodes, "cpu" if each * nodes < memory * 0.99 else "node"
+    return cpus, gpus, memory, nodes, None
 
 
 @lru_cache(maxsize=1024)
@@ -242,7 +250,7 @@ class SqueueReader:
             raise ValueError(f"{job_id[:40]!r} is not a job id")
         state, reason, code, derived_code, restarts = _standing(standing)
         is_cron, is_interactive, qos, dependency, licenses = _terms(terms)
-        cpus, gpus, memory = _resources(resources)
+        cpus, gpus, memory, nodes, memory_is_per = _resources(resources)
         submit_time, is_task = epoch(submitted), tasks != "N/A"
         # Old versions spell out the default file, and give a task that of a plain job.
         default = "/slurm-%A_%a.out" if is_task else "/slurm-%j.out"
@@ -278,6 +286,9 @@ class SqueueReader:
             stderr_path=stderr,
             derived_exit_code=derived_code,
             is_cron=is_cron,
+            nodes=nodes,
+            memory_is_per=memory_is_per,
+            array_throttle=values.throttle(tasks) if is_task else None,
             is_interactive=is_interactive or None,
             comment=path(comment.decode(errors="replace").rstrip()),
         )

@@ -1,11 +1,18 @@
-"""Live replies about fair share, licences and reservations. Only administrators write their text."""
+"""Live replies about fair share, licences, reservations, settings and priorities.
+
+Only administrators write their text.
+"""
 
 import re
 
 from jobtail.formats.slurm import values
-from jobtail.model.records import License, Reservation, Share
+from jobtail.model.records import License, Partition, Policies, Reservation, Share, WaitingJob
+from jobtail.model.states import waits_in_line
 
 SHARE_COLUMNS = "Account,User,Partition,NormShares,EffectvUsage,FairShare,RawUsage"
+PRIORITY_COLUMNS = (
+    "Partition:|,ArrayJobID:|,ArrayTaskID:|,tres-alloc:|,tres-per-job:|,tres-per-node:|,Reason:"
+)
 
 _RATIO = re.compile(r"\d{1,9}\.\d{1,9}", re.ASCII)
 _LICENSE = re.compile(
@@ -74,6 +81,44 @@ def _reservation(record: str) -> Reservation:
         licenses=fields.get("Licenses") or None,
         is_active=fields.get("State") == "ACTIVE",
     )
+
+
+def parse_policies(config: bytes, reply: bytes) -> Policies:
+    """The replies of `scontrol show config` and `scontrol show partition`."""
+    settings = dict(re.findall(r"(?m)^(\w+) *= *(\S+)", config.decode(errors="replace")))
+    partitions = {}
+    for record in _records(reply, "PartitionName=", "No partitions in"):
+        get = dict(word.partition("=")[::2] for word in record.split()).get
+        partitions[get("PartitionName", "")] = Partition(
+            values.duration(get("MaxTime")),
+            values.size(get("MaxMemPerNode")),
+            values.optional(get("QoS")),
+            # Under preempt/qos, a QOS can have a mode of its own.
+            "REQUEUE" in get("PreemptMode", "") and settings.get("PreemptType") == "preempt/partition_prio",
+        )
+    # From 23.11 the figure is that of cgroup v2's memory.current, and from 24.11 the peak of either version.
+    first = (24, 11) if settings.get("CgroupPlugin") == "cgroup/v1" else (23, 11)
+    includes_cache = (
+        settings.get("JobAcctGatherType", "").endswith("cgroup")
+        and values.release(settings.get("SLURM_VERSION", "")) >= first
+        and "no_file_cache" not in settings.get("JobAcctGatherParams", "").lower()
+    )
+    return Policies(partitions, includes_cache)
+
+
+def parse_priorities(reply: bytes) -> dict[str, list[WaitingJob]]:
+    """The reply of `squeue --priority` with PRIORITY_COLUMNS: each partition's line, from its head."""
+    lines: dict[str, list[WaitingJob]] = {}
+    for row in reply.decode(errors="replace").splitlines():
+        if row.count("|") < PRIORITY_COLUMNS.count("|"):  # a login script's, or the rest of a reason
+            continue
+        partition, job_id, tasks, resources, per_job, per_node, reason = row.split("|", 6)
+        if waits_in_line(reason):
+            cpus, gpus, _, nodes = values.tres(resources)
+            count = 1 if tasks == "N/A" else values.array_part(job_id, tasks).count
+            gpus = gpus or values.requested_gpus(per_job, per_node, nodes)
+            lines.setdefault(partition, []).append(WaitingJob(int(job_id), count, cpus or 0, gpus))
+    return lines
 
 
 def _records(reply: bytes, start: str, none: str) -> list[str]:

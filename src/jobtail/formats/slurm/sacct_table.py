@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from jobtail.formats.slurm import values
+from jobtail.formats.slurm.attempt_rows import mark_refusal
 from jobtail.formats.slurm.sbatch_options import read_submit_line
 from jobtail.formats.slurm.table_values import (
     DURATION,
@@ -109,7 +110,7 @@ def is_step(row: Row) -> bool:
     return is_cut and (get("name") in ("batch", "extern") or "" in (get("user"), get("partition")))
 
 
-def step_from_row(row: Row) -> Step:
+def step_from_row(row: Row, times: Times) -> Step:
     get = row.whole.get
     spelt = get("id") or get("raw_id") or ""
     peak = values.amount(get("max_rss"))
@@ -122,6 +123,8 @@ def step_from_row(row: Row) -> Step:
         memory_bytes=memory
         or (peak and min(peak * (values.count(get("task_count")) or 1), LARGEST_NUMBER))
         or None,
+        tasks=values.count(get("task_count")),
+        end_time=times("end"),
     )
 
 
@@ -131,6 +134,7 @@ def attempt_from_row(row: Row, times: Times, now: int | None) -> AccountingRow:
     name, user = _name(row, state), values.optional(get("user"))
     cpus, gpus, memory, nodes = values.tres(get("tres") or get("wanted_tres"))
     cpus = values.count(get("cpus")) or cpus or values.count(get("wanted_cpus"))
+    nodes = nodes or values.count(get("nodes"))
     elapsed, minutes = values.duration(get("elapsed")), values.count(get("limit_minutes"))
     if gpus is None and (memory or "gres" in row.whole):
         gpus = values.gres_gpus(get("gres"))
@@ -146,8 +150,7 @@ def attempt_from_row(row: Row, times: Times, now: int | None) -> AccountingRow:
         restarts=values.small_count(get("restarts")),
         cpus=cpus,
         gpus=gpus,
-        memory_bytes=memory
-        or _wanted_memory(get("wanted_memory", ""), cpus, nodes or values.count(get("nodes"))),
+        memory_bytes=memory or _wanted_memory(get("wanted_memory", ""), cpus, nodes),
         time_limit_seconds=values.duration(get("limit")) or (minutes * 60 if minutes else None),
         run_time_seconds=values.count(get("elapsed_seconds")) if elapsed is None else elapsed,
         submit_time=times("submit"),
@@ -166,10 +169,16 @@ def attempt_from_row(row: Row, times: Times, now: int | None) -> AccountingRow:
         stderr_path=values.path(get("stderr") or asked.error),
         comment=values.path(get("comment") or asked.comment),
         script_path=values.path(asked.script),
+        exit_may_be_cut="exit_code" in row.whole,
+        nodes=nodes,
+        memory_is_per=asked.memory_is_per or {"c": "cpu", "n": "node"}.get(get("wanted_memory", "")[-1:]),
+        array_throttle=values.throttle(spelt_id(row)) or values.throttle(asked.array),
         derived_exit_code=values.exit_code(get("derived_exit_code")),
         cpu_seconds_used=_cpu_seconds(get("cpu_time")),
         canceller_may_be_owner=bool(canceller and canceller != "0" and not get("uid")),
     )
+    if get("node_list") == "None assigned" and (job.start_time or "start" not in row.whole):
+        mark_refusal(job)
     return AccountingRow(
         job, [], is_stub=get("partition") == "" and get("name", "allocation") == "allocation"
     )

@@ -1,4 +1,4 @@
-"""The log files and the comment that a job was submitted with, from sbatch's command line or its script."""
+"""The few options that jobtail needs of a job's submission, from sbatch's command line or its script."""
 
 import re
 import shlex
@@ -6,7 +6,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-_KEPT = {"--output": "output", "-o": "output", "--error": "error", "-e": "error", "--comment": "comment"}
+_KEPT = {
+    "--array": "array",
+    "-a": "array",
+    "--output": "output",
+    "-o": "output",
+    "--error": "error",
+    "-e": "error",
+    "--comment": "comment",
+}
+_MEMORY_OPTIONS = {"--mem": "node", "--mem-per-cpu": "cpu", "--mem-per-gpu": "gpu"}
 # Every other option takes the next word as its value, unless it has one attached.
 _WITHOUT_VALUE = re.compile(
     r"-[HkOQsvW]+|--(?:contiguous|exclusive|get-user-env|hold|ignore-pbs|nice|no-kill|no-requeue|overcommit"
@@ -20,6 +29,8 @@ class SbatchOptions(NamedTuple):
     error: str | None = None
     comment: str | None = None
     script: str | None = None
+    memory_is_per: str | None = None
+    array: str | None = None
 
 
 def read_submit_line(line: str) -> SbatchOptions:
@@ -54,4 +65,6 @@ def _read(arguments: list[str]) -> SbatchOptions:
             value = next(words, "")
         if option in _KEPT:
             found[_KEPT[option]] = value or None
+        elif option in _MEMORY_OPTIONS:
+            found["memory_is_per"] = _MEMORY_OPTIONS[option]
     return SbatchOptions(**found)

@@ -22,6 +22,7 @@ from jobtail.formats.slurm.values import (
     shared,
     small_count,
     state,
+    throttle,
     tres,
 )
 from jobtail.formats.zones import Zone
@@ -31,7 +32,7 @@ from jobtail.model.records import Job
 RECORD_START = b"\nJobId="
 
 _STOCK = re.compile(
-    r"(\d{1,12}+)(?: ArrayJobId=(\d++) ArrayTaskId=([-\d,:%.]++)( ArrayTaskThrottle=\d++)?"
+    r"(\d{1,12}+)(?: ArrayJobId=(\d++) ArrayTaskId=([-\d,:%.]++)(?: ArrayTaskThrottle=(\d++))?"
     r"| HetJobId=(\d++) HetJobOffset=\d++)? JobName=(.*+)\n"
     r"(?:   (?:SLUID|HetJobIdSet)=.*+\n)*+"
     r"   UserId=(.*+)\n"
@@ -52,7 +53,8 @@ _STOCK = re.compile(
     r"   NumNodes=(.*+\n(?:   ReqTRES=.*+\n   Alloc|   )TRES=.*+)\n"
     r"   Socks/Node=.*+\n"
     r"(?:   JOB_GRES=(.*+)\n)?+(?:     Nodes=.*+\n)*+"
-    r"   MinCPUsNode=.*+\n   Features=.*+\n(?:   (?:Cluster|Prefer|Reservation).*+\n)*+"
+    r"   MinCPUsNode=[!-~]*+ (?:MinMemory(CPU|Node)=)?+.*+\n"
+    r"   Features=.*+\n(?:   (?:Cluster|Prefer|Reservation).*+\n)*+"
     r"   OverSubscribe=(.*+)\n"
     r"   Command=.*+\n(?:   SubmitLine=.*+\n(?:(?!   WorkDir=).*+\n)*+)?+   WorkDir=(.*+)\n",
     re.ASCII,
@@ -69,6 +71,7 @@ _RESOURCES = re.compile(
     r"([!-~]++) NumCPUs=([!-~]++) NumTasks=([!-~]++) CPUs/Task=[!-~]++ ReqB:S:C:T=[!-~]++\n"
     r"(?:   ReqTRES=(\S*+)\n   Alloc|   )TRES=(\S*+)"
 )
+_MEMORY_IS_PER = {"CPU": "cpu", "Node": "node"}
 _LICENSES = re.compile(r" Licenses=(\S*+)")
 _GPU_REQUEST = re.compile(r"   TresPer(Job|Node|Task)=([!-~]*+)")
 
@@ -117,9 +120,9 @@ def parse_stock(text: str, zone: Zone, now: int | None) -> tuple[Job, int] | Non
     if match is None:
         return None
     (
-        job_id, array_id, tasks, throttle, het_id, name, user_line, account_line, state_lines,
+        job_id, array_id, tasks, limit_of_tasks, het_id, name, user_line, account_line, state_lines,
         derived_code, run_time, limit, submitted, eligible, started, ended, cron, suspended,
-        before_suspension, partition, node_list, resource_lines, job_gres, sharing_line, work_dir,
+        before_suspension, partition, node_list, resource_lines, job_gres, per, sharing_line, work_dir,
     ) = match.groups()  # fmt: skip
     owner, standing = _owner(user_line, account_line), _standing(state_lines)
     resources, tail = _resources(resource_lines), match.end()
@@ -156,7 +159,7 @@ def parse_stock(text: str, zone: Zone, now: int | None) -> tuple[Job, int] | Non
         end_time=None if ended == "Unknown" else instant(ended, zone, now),
         suspend_time=None if suspended == "None" else instant(suspended, zone, now),
         node_list=optional(node_list),
-        array=array_part(array_id, tasks, throttle is not None) if array_id else None,
+        array=array_part(array_id, tasks, limit_of_tasks is not None) if array_id else None,
         het_job_id=het_id,
         stdout_path=stdout,
         captured_at=now,
@@ -167,6 +170,9 @@ def parse_stock(text: str, zone: Zone, now: int | None) -> tuple[Job, int] | Non
         stderr_path=stderr,
         derived_exit_code=derived_code and exit_code(derived_code),
         is_cron=cron is not None,
+        nodes=nodes,
+        memory_is_per="gpu" if text.find("\n   MemPerTres=", tail - 1) > 0 else _MEMORY_IS_PER.get(per),
+        array_throttle=(count(limit_of_tasks) or throttle(tasks)) if array_id else None,
         is_interactive=" BatchFlag=0 " in state_lines or None,
         comment=_comment(text, tail),
     )

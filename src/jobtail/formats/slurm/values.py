@@ -203,6 +203,17 @@ def requested_gpus(per_job: str | None, per_node: str | None, nodes: int | None)
     return gres_gpus(per_job) or gres_gpus(per_node) * (nodes or 1)
 
 
+def throttle(tasks: str | None) -> int | None:
+    """The limit in "3-5%2"."""
+    return count((tasks or "").partition("%")[2]) or None
+
+
+def release(text: str) -> tuple[int, int]:
+    """Of "slurm-wlm 24.11.5", (24, 11). It is (0, 0) if there is none."""
+    found = re.search(r"(\d\d)\.(\d\d)\.", text, re.ASCII)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
 def array_part(array_job_id: str, text: str, throttled: bool = False) -> ArrayPart:
     """Read ArrayTaskId: "7", "3-5%2" or "1,4,9,1...".
 

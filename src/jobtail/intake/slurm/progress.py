@@ -19,6 +19,7 @@ from jobtail.formats.slurm.accounting import SSTAT_FIELDS, parse_sstat
 from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.clients import other_cluster
+from jobtail.intake.slurm.policies import PolicyCollector
 from jobtail.intake.slurm.privacy import privacy_table
 from jobtail.model.job_use import Progress
 from jobtail.model.log_paths import path_of
@@ -109,6 +110,10 @@ class ProgressCollector(Collector[SlurmSettings]):
     def _record_progress(self, pipeline: Pipeline, measured: dict[str, Progress]) -> None:
         cluster = pipeline.tracker.cluster(self.origin.cluster)
         cluster.use.take_sstat(measured, self._snapshot(pipeline))
+        # A job that reads much fills its limit with cached files, and comes to no harm.
+        policies = PolicyCollector.readings(pipeline.tracker, self.origin.cluster).live.get(self.origin.name)
+        if policies is None or policies.memory_includes_cache:
+            return
         cluster.jobs.watcher.measure_memory(
             {key: used.memory_bytes for key, used in measured.items()}, self._snapshot(pipeline)
         )

@@ -2,6 +2,9 @@
 
 A window of time, or an array, is asked for without steps, and only finds jobs. Those of which there is more
 to learn are then asked for by id, in batches, with every attempt and its steps.
+
+Before 25.11, sacct's text takes 128 off a high exit status. From 23.02 its JSON has the whole status, but is
+far heavier, so it is asked only for the failed jobs whose status no queue has shown.
 """
 
 import asyncio
@@ -13,11 +16,13 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
 from jobtail.config import SlurmSettings
-from jobtail.formats.slurm.accounting import SACCT_LAYOUTS, SacctReply, parse_sacct
+from jobtail.formats.slurm.accounting import SACCT_LAYOUTS, SacctReply, parse_sacct, take_whole_exit_codes
+from jobtail.formats.slurm.values import release
 from jobtail.intake.base import Tools
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.slurm.clients import UserSelection, other_cluster
 from jobtail.model.attempts import Question
+from jobtail.model.causes import other_reading
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import REPLY_BYTES
 from jobtail.model.text import printable
@@ -27,6 +32,8 @@ _MOST_IDS, _FEWEST_IDS = 1000, 10  # in one call
 # Without a list of states, jobs cancelled before they were eligible are left out.
 _ENDS = "CA,CD,F,TO,NF,PR,OOM,DL,BF,RQ"
 _NAME_LOOKUP_SECONDS = 1
+# sacct takes "now" through local time, in which an hour repeats when summer time ends.
+_ENVIRONMENT = {"TZ": "UTC0", "SACCT_LOCAL": "1"}
 _TOO_MUCH = re.compile(r"Too wide|exceeds size limit|printed over|died of signal")
 _ERROR_WITH_EXIT_0 = re.compile(r"(?m)^.*(?:Too wide|Invalid user|Problem talking to the database).*$")
 
@@ -41,6 +48,7 @@ class Sacct:
         self._selection = UserSelection(settings)
         self._ids_per_call = _MOST_IDS
         self._layout = SACCT_LAYOUTS[0]
+        self._release: tuple[int, int] | None = None
         self.window_options: dict[str, str] = {}  # sacct's own, to narrow `ended_in`
         self._names: dict[str, str] = {}  # by uid; only self._thread uses it
         self._directory = SerialExecutor(f"users of {settings.origin.name}")
@@ -66,10 +74,12 @@ class Sacct:
 
     async def of_jobs(self, question: Question, timeout: float | None = None) -> AsyncIterator[SacctReply]:
         async for reply in self._by_id(question.jobs, [], timeout):
+            await self._complete_exit_codes(reply, question, timeout)
             yield reply
         if question.cron_jobs:  # one id stands for every run that it has ever had
             age = max(int(time.time()) - min(question.cron_jobs.values()), 0) + 1
             async for reply in self._by_id(question.cron_jobs, [f"--starttime=now-{age}"], timeout):
+                await self._complete_exit_codes(reply, question, timeout, f"--starttime=now-{age}")
                 yield reply
 
     async def _by_id(
@@ -96,12 +106,9 @@ class Sacct:
                 yield reply
 
     async def _ask(self, selection: list[str], timeout: float | None = None) -> SacctReply:
-        secret, cluster, layout = secrets.token_hex(8), other_cluster(self._settings), self._layout
-        command = ["sacct", "--duplicates", "--noheader", "--parsable2", "--noconvert"]
-        # Unlike the other tools, sacct does not read SLURM_CLUSTERS.
-        command += [f"--format={layout}", *([f"--clusters={cluster}"] if cluster else []), *selection]
-        # sacct takes "now" through local time, in which an hour repeats when summer time ends.
-        environment = {"SLURM_TIME_FORMAT": f"%s@{secret}", "TZ": "UTC0", "SACCT_LOCAL": "1"}
+        secret, layout = secrets.token_hex(8), self._layout
+        command = self._command("--noheader", "--parsable2", "--noconvert", f"--format={layout}", *selection)
+        environment = _ENVIRONMENT | {"SLURM_TIME_FORMAT": f"%s@{secret}"}
         chunks: list[bytes] = []
 
         async def keep(chunk: bytes) -> None:
@@ -119,6 +126,39 @@ class Sacct:
         reply = await self._thread.run(parse_sacct, b"".join(chunks), secret, self._names)
         await self._name_cancellers(reply)
         return reply
+
+    async def _complete_exit_codes(
+        self, reply: SacctReply, question: Question, timeout: float | None, *options: str
+    ) -> None:
+        """If this fails, the statuses keep their two readings."""
+        jobs = [
+            row.job
+            for rows in reply.jobs.values()
+            for row in rows
+            if row.job.job_id not in question.known_exits
+        ]
+        if not (doubtful := [job for job in jobs if job.node_list and other_reading(job)]):
+            return
+        with suppress(SourceError, ValueError):
+            if self._release is None:
+                self._release = release(
+                    (await self._commands.output(["sacct", "--version"], {}, timeout)).decode()
+                )
+            if self._release >= (25, 11):
+                for job in doubtful:
+                    job.exit_may_be_cut = False
+            elif self._release >= (23, 2):
+                ids = dict.fromkeys(
+                    f"{j.array.job_id}_{j.array.tasks}" if j.array else j.job_id for j in doubtful
+                )
+                command = self._command("--json", "--allocations", *options, f"--jobs={','.join(ids)}")
+                document = await self._commands.output(command, _ENVIRONMENT, timeout)
+                await self._thread.run(take_whole_exit_codes, document, doubtful)
+
+    def _command(self, *options: str) -> list[str]:
+        """Unlike the other tools, sacct does not read SLURM_CLUSTERS."""
+        cluster = other_cluster(self._settings)
+        return ["sacct", "--duplicates", *([f"--clusters={cluster}"] if cluster else []), *options]
 
     async def _name_cancellers(self, reply: SacctReply) -> None:
         """sacct gives a uid. Behind a command prefix it is another host's, so only root's is certain."""

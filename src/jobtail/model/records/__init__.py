@@ -11,7 +11,16 @@ from jobtail.model.records.jobs import ArrayPart, Job, Usage
 from jobtail.model.records.managers import MANAGER_FIGURES, Category, Factory, Manager, TaskExit, Transaction
 from jobtail.model.records.nodes import GpuGroup, Node
 from jobtail.model.records.profiles import Process, Profile
-from jobtail.model.records.scheduler import CallLoad, License, Reservation, SchedulerStats, Share
+from jobtail.model.records.scheduler import (
+    CallLoad,
+    License,
+    Partition,
+    Policies,
+    Reservation,
+    SchedulerStats,
+    Share,
+    WaitingJob,
+)
 from jobtail.model.times import iso
 
 __all__ = [
@@ -25,6 +34,8 @@ __all__ = [
     "License",
     "Manager",
     "Node",
+    "Partition",
+    "Policies",
     "Process",
     "Profile",
     "Record",
@@ -34,6 +45,7 @@ __all__ = [
     "TaskExit",
     "Transaction",
     "Usage",
+    "WaitingJob",
     "describe",
 ]
 

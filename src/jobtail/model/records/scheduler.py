@@ -57,3 +57,28 @@ class Reservation(Struct, array_like=True, frozen=True, gc=False):
     accounts: tuple[str, ...]
     licenses: str | None
     is_active: bool
+
+
+class Partition(Struct, array_like=True, frozen=True, gc=False):
+    """What a partition allows. None is no limit."""
+
+    max_time_seconds: int | None = None
+    max_memory_bytes: int | None = None  # on each node
+    qos: str | None = None  # its limits hold for every job there, beside those of the job's own QOS
+    requeues_preempted: bool = False
+
+
+class Policies(Struct, array_like=True, frozen=True):
+    """The site's settings that decide which advice can be followed."""
+
+    partitions: dict[str, Partition] = {}
+    memory_includes_cache: bool = False  # a job that reads much then seems to fill its memory
+
+
+class WaitingJob(Struct, array_like=True, frozen=True, gc=False):
+    """A job, or the waiting tasks of an array, in a partition's line."""
+
+    public_id: int
+    count: int
+    cpus: int  # for each
+    gpus: int

@@ -16,6 +16,7 @@ from itertools import chain
 from msgspec import Struct, structs
 
 from jobtail.model.attempts import Accounting, JobRows, Question
+from jobtail.model.causes import whole_exit_code
 from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, PHASES, REVOKED
 from jobtail.model.times import MINUTE
@@ -29,7 +30,6 @@ from jobtail.tracking.jobs.merging import (
     carry_over,
     is_cancelled_in_cleanup,
     number_rows,
-    whole_exit_code,
 )
 from jobtail.tracking.jobs.order import Verdict, judge_rows
 from jobtail.tracking.snapshot import Snapshot
@@ -65,6 +65,8 @@ class Questions:
     def about(self, jobs: Iterable[Job]) -> Question:
         question = Question()
         for job in jobs:
+            if job.state in END_STATES and job.exit_code and not job.exit_may_be_cut:
+                question.known_exits.add(job.job_id)
             if self.is_shared(job):
                 question.arrays.add(public_id(job))
             elif job.array and job.job_id == job.array.job_id:  # the id alone would bring every task

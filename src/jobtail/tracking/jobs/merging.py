@@ -19,7 +19,7 @@ from typing import TypeAlias
 from msgspec import structs
 
 from jobtail.model.attempts import AccountingRow, JobRows
-from jobtail.model.causes import find_cause, is_launch_failure
+from jobtail.model.causes import complete_exit_code, find_cause, is_launch_failure, whole_exit_code
 from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, PHASES, RETRIED, stage
 from jobtail.model.tracked import NEVER, TrackedJob
@@ -136,7 +136,7 @@ def same_end(known: Job, job: Job, is_accounted: bool) -> Job:
     is_unchanged = all(getattr(merged, clue) == getattr(known, clue) for clue in clues)
     merged.exit_may_be_cut = (first if first.exit_code else second).exit_may_be_cut
     if not second.exit_may_be_cut:
-        _complete_exit_code(merged, second.exit_code)
+        complete_exit_code(merged, second.exit_code)
     if known.cause not in (None, "exit_status") and is_unchanged:
         # The cause may rest on steps, which are not kept.
         merged.cause, merged.evidence = known.cause, known.evidence
@@ -156,18 +156,6 @@ def with_known(row: AccountingRow, known: Job) -> AccountingRow:
     if known.state in ATTEMPT_ENDS and job.state in ATTEMPT_ENDS:
         _fill(job, known, ("end_time", "run_time_seconds", "exit_code"))
     return AccountingRow(job, row.steps, row.is_stub)
-
-
-def whole_exit_code(printed: str | None, known: str | None) -> str | None:
-    """sacct takes 128 off an exit status of 128 or more. The queue and DerivedExitCode do not."""
-    status, _, signal = (printed or "").partition(":")
-    return known if signal == "0" and known == f"{int(status) + 128}:0" else printed
-
-
-def _complete_exit_code(job: Job, whole: str | None) -> None:
-    """Replace an exit status that sacct may have shortened with a full one that agrees with it."""
-    if job.exit_may_be_cut and whole and whole_exit_code(job.exit_code, whole) == whole:
-        job.exit_code, job.exit_may_be_cut = whole, False
 
 
 def from_row(known: Job, row: AccountingRow, number: int) -> Job:
@@ -190,13 +178,13 @@ def from_row(known: Job, row: AccountingRow, number: int) -> Job:
     # The queue keeps an attempt's exit code until the job starts again.
     is_in_queue = is_same_end or (known.restarts == number and not stage(known.state))
     if is_in_queue and not known.exit_may_be_cut:
-        _complete_exit_code(job, known.exit_code)
+        complete_exit_code(job, known.exit_code)
     # A script mostly ends with its last srun's status, which is 128 + N if a signal ended the step.
     status, signal = map(int, (job.derived_exit_code or "0:0").split(":"))
     if status or signal:
-        _complete_exit_code(job, f"{status or 128 + signal}:0")
+        complete_exit_code(job, f"{status or 128 + signal}:0")
     if any(step.name == "batch" and (step.state, step.exit_code) == ("FAILED", "0:0") for step in row.steps):
-        _complete_exit_code(job, "128:0")
+        complete_exit_code(job, "128:0")
     steps = [
         structs.replace(step, exit_code=whole_exit_code(step.exit_code, job.derived_exit_code))
         for step in row.steps

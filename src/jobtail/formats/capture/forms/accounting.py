@@ -173,16 +173,16 @@ class AccountingTable(SlurmTable):
         snapshot.require_zone(self.line_number)
         spelt_id = sacct_table.spelt_id(row)
         if sacct_table.is_step(row):
-            return self._step_found(row, spelt_id)
+            return self._step_found(row, spelt_id, times)
         self._buffer.add(sacct_table.attempt_from_row(row, times, snapshot.date), row.whole.get("cluster"))
         self._parent_id = spelt_id
         return self._buffer.flush_oldest(snapshot)
 
-    def _step_found(self, row: Row, spelt_id: str) -> Sequence[Found]:
+    def _step_found(self, row: Row, spelt_id: str, times: Times) -> Sequence[Found]:
         job_id, dot, _ = spelt_id.partition(".")
         parent = self._parent_id
         if parent and (parent == job_id if dot else parent.startswith(job_id.removesuffix("+"))):
-            self._buffer.add_step(sacct_table.step_from_row(row))
+            self._buffer.add_step(sacct_table.step_from_row(row, times))
         elif parent != "":
             return [Problem("unreadable", "a step of sacct's has no row for its job above it")]
         return ()

@@ -1,0 +1,39 @@
+"""What the cluster last said of the things that a job competes for, and of its own limits."""
+
+from typing import TypeVar
+
+from jobtail.api.view import View
+from jobtail.model.records import Node, Partition, Policies
+from jobtail.model.stored import TrackedNode, node_space
+from jobtail.store.job_rows import StoredJob
+
+T = TypeVar("T")
+
+
+def latest_reading(view: View, query: str, cluster: str, kind: type[T]) -> T | None:
+    """None if there is none, or if the query has failed since: an old reading is no evidence."""
+    sources = view.sources()
+    for source, reading in view.space(f"{query}/{cluster}", kind).items():
+        if source in sources and sources[source].queries.get(query, True):
+            return reading
+    return None
+
+
+def policies_of(view: View, cluster: str) -> Policies:
+    """Settings seldom change, so old ones will do."""
+    return next(iter(view.space(f"policies/{cluster}", Policies).values()), Policies())
+
+
+def partition_of(view: View, stored: StoredJob) -> Partition | None:
+    return policies_of(view, stored.cluster).partitions.get(stored.entry.job.partition or "")
+
+
+def nodes_for(view: View, stored: StoredJob) -> list[Node]:
+    """Those of the job's partitions. Empty if they are not known, or are hidden from the viewer."""
+    wanted, sources = set((stored.entry.job.partition or "").split(",")), view.sources()
+    return [
+        tracked.node
+        for tracked in view.space(node_space(stored.cluster), TrackedNode).values()
+        if not wanted.isdisjoint(tracked.node.partitions or ())
+        if tracked.source not in sources or sources[tracked.source].queries.get("nodes", True)
+    ]
