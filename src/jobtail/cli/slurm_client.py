@@ -18,6 +18,7 @@ from jobtail.api.stored_jobs import is_known, no_such_job, resolve
 from jobtail.api.view import View
 from jobtail.api.why.choice import newest_named, own_jobs
 from jobtail.api.why.runs import find_run
+from jobtail.api.why.waiting import FOR_NODES
 from jobtail.intake.base import UnavailableError
 from jobtail.intake.slurm.lookup import Lookup
 from jobtail.model.errors import JobtailError, NotFoundError, SourceError
@@ -200,6 +201,7 @@ class SlurmClient:
             # A later array of the same name may have run the failed tasks again.
             owner, now = Scope(frozenset(_owners([task]))), int(time.time())
             self._lookup.read_ends(task.end_time or now, now, owner, **_by_name(task.name or ""))
+        self._read_limits(found)
         self._read_contention([job for job in found if job.state in WAITING_STATES])
 
     def _choose(self, name: str | None) -> list[JobId]:
@@ -229,6 +231,16 @@ class SlurmClient:
                 days = _LOOKS_BACK[-1] // DAY
                 self._remarks.append(f"With no daemon, a name is sought in your own jobs of {days} days.")
 
+    def _read_limits(self, jobs: list[Job]) -> None:
+        """Advice on time, memory and waiting must fit the partition and its nodes."""
+        from jobtail.intake.slurm.nodes import NodeCollector
+        from jobtail.intake.slurm.policies import PolicyCollector
+
+        if any(job.state != "RUNNING" for job in jobs):
+            self._lookup.collect(PolicyCollector)
+        if any(job.cause == "out_of_memory" or FOR_NODES.match(job.reason or "") for job in jobs):
+            self._lookup.collect(NodeCollector)
+
     def _read_contention(self, waiting: list[Job]) -> None:
         reasons = " ".join({job.reason or "" for job in waiting})
         if any(job.licenses for job in waiting):
@@ -239,6 +251,10 @@ class SlurmClient:
             from jobtail.intake.slurm.reservations import ReservationCollector
 
             self._lookup.collect(ReservationCollector)
+        if re.search("Priority|Resources", reasons):
+            from jobtail.intake.slurm.priorities import PriorityCollector
+
+            self._lookup.collect(PriorityCollector)
         if re.search("Priority|QOSUsageThreshold", reasons):
             from jobtail.intake.slurm.shares import ShareCollector
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from jobtail.api.view import View
-from jobtail.api.why.cluster import latest_reading, nodes_for, partition_of
+from jobtail.api.why.cluster import latest_reading, nodes_for, partition_of, policies_of
 from jobtail.api.why.dependencies import say_chain
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.resources import asks_for
@@ -22,7 +22,7 @@ from jobtail.words.reasons import reason_word, waiting_reason
 from jobtail.words.units import amount, listed, percent, size, slurm_time, when
 
 _HOLD = re.compile("held|JobHold|special.exit|deleted|invalid$", re.IGNORECASE)
-_FOR_NODES = re.compile("Priority|Resources|ReqNodeNotAvail|Node|Constraints|PartitionNodeLimit")
+FOR_NODES = re.compile("Priority|Resources|ReqNodeNotAvail|Node|Constraints|PartitionNodeLimit")
 _PARTITIONS_SHOWN = 3
 _WANTED_LICENSE = re.compile(r"([^,;|:*]+)(?:[:*](\d{1,9}))?", re.ASCII)
 _TIME_TO_ACT = 2 * MINUTE  # the room before a reservation shrinks while its owner reads and types
@@ -67,7 +67,7 @@ def _say_contention(view: View, explanation: Explanation, stored: StoredJob) -> 
     job, cluster, reason = stored.entry.job, stored.cluster, reason_word(stored.entry.job.reason)
     if reason in ("Priority", "Resources"):
         _say_place(view, explanation, stored)
-    if _FOR_NODES.match(reason):
+    if FOR_NODES.match(reason):
         say_capacity(explanation, job, nodes_for(view, stored))
     # Slurm gives only the first obstacle, so licences may be short behind another reason.
     if job.licenses and reason in ("Licenses", "Resources", "Priority"):
@@ -80,27 +80,28 @@ def _say_contention(view: View, explanation: Explanation, stored: StoredJob) -> 
 
 
 def _say_place(view: View, explanation: Explanation, stored: StoredJob) -> None:
-    job = stored.entry.job
+    job, hides_jobs = stored.entry.job, policies_of(view, stored.cluster).hides_jobs
     for partition in (job.partition or "").split(",")[:_PARTITIONS_SHOWN] if job.partition else ():
         ahead = view.jobs_ahead(stored, partition)
         asks = listed([amount(n, unit) for n, unit in ((ahead.cpus, "CPU"), (ahead.gpus, "GPU")) if n])
         own = f" ({ahead.own:,} of them {job.user}'s)" if ahead.own and ahead.jobs > 1 else ""
         which = f"{amount(ahead.jobs, 'job')}{own}"
         asking = f", asking for {asks}" if asks else ""
-        if ahead.is_by_priority and ahead.jobs:
-            place = f"It is number {ahead.jobs + 1:,} in line in partition {partition}"
-            explanation.say(f"{place}, behind {which}{asking}.")
-        elif ahead.jobs:
+        place = f"number {ahead.jobs + 1:,} in line in partition {partition}, behind {which}{asking}"
+        if hides_jobs and ahead.own == ahead.jobs:
             explanation.say(
-                f"By time of submission it is number {ahead.jobs + 1:,} in partition {partition}, behind "
-                f"{which}{asking}. Slurm goes by priority, which can differ."
+                f"jobtail sees no other user's job ahead of it in partition {partition}; Slurm may hide them."
             )
+        elif ahead.jobs and ahead.is_by_priority:
+            explanation.say(f"It is {place}.")
+        elif ahead.jobs:
+            explanation.say(f"By time of submission it is {place}. Slurm goes by priority, which can differ.")
         elif reason_word(job.reason) == "Priority":
             explanation.say(
                 f"jobtail sees no job ahead of it in partition {partition}. "
-                "Those ahead may be hidden, or in another partition that has the same nodes."
+                "Those ahead may be in another partition that has the same nodes."
             )
-        else:
+        elif ahead.is_by_priority:
             explanation.say(f"It is first in line in partition {partition}.")
 
 

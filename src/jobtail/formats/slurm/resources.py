@@ -103,7 +103,7 @@ def parse_policies(config: bytes, reply: bytes) -> Policies:
         and values.release(settings.get("SLURM_VERSION", "")) >= first
         and "no_file_cache" not in settings.get("JobAcctGatherParams", "").lower()
     )
-    return Policies(partitions, includes_cache)
+    return Policies(partitions, includes_cache, "jobs" in settings.get("PrivateData", ""))
 
 
 def parse_priorities(reply: bytes) -> dict[str, list[WaitingJob]]:

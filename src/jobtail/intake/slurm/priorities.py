@@ -1,7 +1,7 @@
 """Asks in which order Slurm will consider the waiting jobs.
 
 Priorities move all the time, so a poll of the queue ignores them. This query costs the controller as much as
-that poll does. It is sent less often, and only while a job waits behind others.
+that poll does. It is sent less often, and only while a job waits for nodes.
 """
 
 from jobtail.config import SlurmSettings
@@ -33,7 +33,7 @@ class PriorityCollector(ReadingCollector[Lines]):
 
     def _has_line(self, pipeline: Pipeline) -> bool:
         waiting = pipeline.tracker.cluster(self.origin.cluster).jobs.index.totals.pending()
-        return any(reason == "Priority" for reason, _ in waiting)
+        return any(reason in ("Priority", "Resources") for reason, _ in waiting)
 
     async def fetch(self) -> Lines:
         options = ["--all", "--local", "--noheader", "--states=PD", "--priority", "--sort=-p,i"]

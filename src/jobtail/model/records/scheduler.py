@@ -73,6 +73,7 @@ class Policies(Struct, array_like=True, frozen=True):
 
     partitions: dict[str, Partition] = {}
     memory_includes_cache: bool = False  # a job that reads much then seems to fill its memory
+    hides_jobs: bool = False  # from all but their owners and operators
 
 
 class WaitingJob(Struct, array_like=True, frozen=True, gc=False):
