@@ -8,7 +8,7 @@ from jobtail.api.why.arrays import TaskGroup
 from jobtail.api.why.explanation import Explanation
 from jobtail.model.log_paths import is_named_for, log_paths
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES
+from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS
 from jobtail.model.tasks import TaskSet
 from jobtail.words.labels import job_label
 
@@ -19,17 +19,23 @@ _LATER_JOBS = 200
 
 def choose_tasks(view: View, explanation: Explanation, array: Submission, groups: list[TaskGroup]) -> None:
     """Each kind of failure gets its turn, and its tasks are taken from all over the array."""
-    kinds: dict[object, list[str]] = {}
+    kinds: dict[tuple[str, str, str | None], list[str]] = {}
     for group in groups:
         if group.state in END_STATES and group.cause and group.node_list:
-            kinds.setdefault((group.cause, group.exit_code), []).append(group.tasks)
-    failed = [task_set(",".join(lists)) for lists in kinds.values()]
+            kinds.setdefault((group.state, group.cause, group.exit_code), []).append(group.tasks)
+    unmended = task_set((explanation.rerun or "").partition("%")[0])  # a later array may have done the rest
+    failed = [
+        task_set(",".join(lists), unmended if state in UNSUCCESSFUL_ENDS else None)
+        for (state, *_), lists in kinds.items()
+    ]
     in_turn = chain.from_iterable(zip_longest(*(_spread(tasks, MOST_PARTS) for tasks in failed)))
     numbers = list(islice((number for number in in_turn if number is not None), MOST_PARTS))
-    completed = task_set(",".join(g.tasks for g in groups if g.state == "COMPLETED" and not g.cause))
-    numbers += _spread(completed, _COMPLETED_PARTS)
+    completed = next((group.tasks for group in groups if group.state == "COMPLETED" and not group.cause), "")
+    first_runs = (completed or "").split(",", _COMPLETED_PARTS)[:_COMPLETED_PARTS]  # there may be millions
+    numbers += islice(task_set(",".join(first_runs)), _COMPLETED_PARTS)
     found = (find_task(view, array, number) for number in sorted(numbers))
     explanation.parts = [task.entry.job for task in found if task and task.entry.count == 1]
+    explanation.log_of = explanation.log_of if explanation.parts else None
     explanation.failed_parts = sum(map(len, failed))
 
 

@@ -40,4 +40,7 @@ def say_reruns(view: View, explanation: Explanation, array: Submission, job: Job
         )
         for state, own in by_state.items():
             left = left if state in UNSUCCESSFUL_ENDS or state == VANISHED else left - own
+    if not left:
+        explanation.say("So no task is left to run again.")
+        explanation.advice.clear()
     return left
