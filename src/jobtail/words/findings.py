@@ -4,7 +4,6 @@ from typing import Final, NamedTuple
 
 from jobtail.model.findings import DecisiveLine, Finding
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES
 from jobtail.model.text import clip
 from jobtail.model.workflows import step_of
 from jobtail.words.units import size
@@ -207,6 +206,4 @@ def aftermath(job: Job) -> str | None:
         return "The script ran on after that, and Slurm goes by the exit code of its last command."
     if job.state == "TIMEOUT":
         return "It did little or nothing after that, so more time would not help."
-    return (
-        None if job.state in END_STATES else "What is left of the job may be waiting for a process that died."
-    )
+    return None

@@ -88,10 +88,11 @@ def explain_array(view: View, array: Submission, groups: list[TaskGroup]) -> Exp
         [f"Array {array.public_id}{name_and_owner(job)}, {amount(counts.total(), 'task')}: {summary}."]
     )
     _say_failures(view, explanation, array, groups)
+    failed = _tasks_of([group for group in groups if group.state in UNSUCCESSFUL_ENDS])
+    rerun = str(say_reruns(view, explanation, array, job, failed))
     _say_waiting(view, explanation, array, groups)
     _say_stalls(view, explanation, array, groups)
-    failed = _tasks_of([group for group in groups if group.state in UNSUCCESSFUL_ENDS])
-    if rerun := str(say_reruns(view, explanation, array, job, failed)):
+    if rerun:
         explanation.rerun = rerun = rerun + _throttle(view, array, job)
         if len(rerun) > _LONGEST_RERUN:
             rerun = f"$(jobtail why {array.public_id} --json | jq -r .rerun)"
