@@ -17,7 +17,7 @@ from jobtail.model.events.managers import TASK_CAUSES
 from jobtail.model.filter import Filter
 from jobtail.model.node_states import STATE_WORDS as NODE_STATES
 from jobtail.model.policy import StallLimits
-from jobtail.model.states import END_STATES, PHASES, REJECTED, WAITING_STATES
+from jobtail.model.states import REJECTED, SLURM_STATES
 from jobtail.model.text import suggest
 from jobtail.model.times import DAY, HOUR, MINUTE
 
@@ -38,8 +38,7 @@ _FILTER_KEYS = (
     *("kinds", "states", "reasons", "causes", "except_causes"),
     *("users", "accounts", "partitions", "names"),
 )
-_JOB_STATES = END_STATES | WAITING_STATES | PHASES | {"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING"}
-_STATES = [*sorted(_JOB_STATES), *sorted(NODE_STATES - _JOB_STATES)]
+_STATES = [*sorted(SLURM_STATES), *sorted(NODE_STATES - SLURM_STATES)]
 _KINDS_WITH_FREE_REASONS = frozenset({"node_state_changed", "source_down", "source_up"})
 _LIMIT_REASONS = ("time", "memory")  # of job_near_limit
 
@@ -162,7 +161,7 @@ def _causes(value: object) -> frozenset[str]:
 
 def _check_reasons(reasons: Collection[str], kinds: frozenset[str], states: frozenset[str]) -> None:
     """A node's or a source's reason is free text, so a rule that asks for their events may name any."""
-    if not reasons or kinds & _KINDS_WITH_FREE_REASONS or (not kinds and states - _JOB_STATES):
+    if not reasons or kinds & _KINDS_WITH_FREE_REASONS or (not kinds and states - SLURM_STATES):
         return
     from jobtail.words.reasons import REASON_NAMES, is_known_reason  # most rules have no need of its tables
 

@@ -16,7 +16,7 @@ from jobtail.model.attempts import CAUSES
 from jobtail.model.events import KINDS, StoredEvent
 from jobtail.model.hostlist import hosts
 from jobtail.model.node_states import is_in_any_state
-from jobtail.model.states import END_STATES, PHASES, WAITING_STATES, is_failure
+from jobtail.model.states import JOB_STATES, STATE_CODES, is_failure
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import quoted, suggest
 from jobtail.model.times import parse_time, unix_time
@@ -34,28 +34,6 @@ TASK_FAILURE_KINDS: Final = ("task_exited", "task_retried", "task_looping", "tas
 MOST_VALUES: Final = 5_000  # of one filter
 _HIGHEST_JOB_ID = 2**32 - 3  # the two numbers above it are Slurm's "no value" and "infinite"
 _JOB = r"([0-9]{1,10})(?:_([0-9]{1,9})|_\[([0-9,:-]+)(?:%[0-9]+)?\]|\+([0-9]{1,3}))?"
-_STATE_CODES = {
-    "PD": "PENDING",
-    "R": "RUNNING",
-    "S": "SUSPENDED",
-    "ST": "STOPPED",
-    "CF": "CONFIGURING",
-    "CG": "COMPLETING",
-    "CD": "COMPLETED",
-    "CA": "CANCELLED",
-    "F": "FAILED",
-    "TO": "TIMEOUT",
-    "NF": "NODE_FAIL",
-    "PR": "PREEMPTED",
-    "BF": "BOOT_FAIL",
-    "DL": "DEADLINE",
-    "OOM": "OUT_OF_MEMORY",
-    "RQ": "REQUEUED",
-    "RH": "REQUEUE_HOLD",
-    "SE": "SPECIAL_EXIT",
-    "RV": "REVOKED",
-}
-JOB_STATES = {*_STATE_CODES.values(), *END_STATES, *WAITING_STATES, *PHASES, "VANISHED"}
 _FLAG_WORDS = {"": True, "true": True, "1": True, "yes": True, "on": True}
 _FLAG_WORDS |= {"false": False, "0": False, "no": False, "off": False}
 
@@ -237,7 +215,7 @@ def _chosen(words: list[str], name: str, what: str) -> list[str]:
 
 
 def _states(text: str) -> list[str]:
-    return _chosen([_STATE_CODES.get(word, word) for word in _words(text.upper())], "state", "a job state")
+    return _chosen([STATE_CODES.get(word, word) for word in _words(text.upper())], "state", "a job state")
 
 
 _LIST_READERS: Final[dict[str, Callable[[str], list[Any]]]] = {

@@ -2,12 +2,22 @@
 
 from typing import Final
 
+# The short forms that squeue prints, and that people type.
+STATE_CODES: Final = {
+    "PD": "PENDING", "R": "RUNNING", "S": "SUSPENDED", "CD": "COMPLETED", "CA": "CANCELLED", "F": "FAILED",
+    "TO": "TIMEOUT", "NF": "NODE_FAIL", "PR": "PREEMPTED", "BF": "BOOT_FAIL", "DL": "DEADLINE",
+    "OOM": "OUT_OF_MEMORY", "OO": "OUT_OF_MEMORY", "CG": "COMPLETING", "SO": "STAGE_OUT", "CF": "CONFIGURING",
+    "RS": "RESIZING", "RQ": "REQUEUED", "RF": "REQUEUE_FED", "RH": "REQUEUE_HOLD", "SE": "SPECIAL_EXIT",
+    "ST": "STOPPED", "RV": "REVOKED", "RD": "RESV_DEL_HOLD", "SI": "SIGNALING",
+}  # fmt: skip
+SLURM_STATES: Final = frozenset({*STATE_CODES.values(), "EXPEDITING"})
 # Whether a poll catches one of these is luck, so they are never the subject of an event.
 PHASES: Final = frozenset({"COMPLETING", "STAGE_OUT", "SIGNALING", "RESIZING"})
 # In a federation, a sibling cluster has taken the job. It goes on there, so this is no end.
 REVOKED: Final = "REVOKED"
 # The state of a job that left the queue with no end, where accounting does not know it either.
 VANISHED: Final = "VANISHED"
+JOB_STATES: Final = SLURM_STATES | {VANISHED}
 WAITING_STATES: Final = frozenset(
     {
         "PENDING",

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import json
 
-from jobtail.model.filter import JOB_STATES, NODE_KINDS, STALL_KINDS, TASK_FAILURE_KINDS, Filter
-from jobtail.model.states import REJECTED, UNSUCCESSFUL_ENDS
+from jobtail.model.filter import NODE_KINDS, STALL_KINDS, TASK_FAILURE_KINDS, Filter
+from jobtail.model.states import JOB_STATES, REJECTED, UNSUCCESSFUL_ENDS
 from jobtail.model.times import iso
 from jobtail.model.tracked import NEVER
 from jobtail.store.event_index import BLOCK, NAME_START, PAIRED_WITH_USER, first_unindexed, pair, term

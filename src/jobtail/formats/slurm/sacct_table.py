@@ -12,7 +12,6 @@ from jobtail.formats.slurm.table_values import (
     JOB_ID,
     NUMBER,
     RESOURCES,
-    STATES,
     TIME,
     JobName,
     Row,
@@ -24,7 +23,7 @@ from jobtail.formats.tables import TEXT, Field, pattern
 from jobtail.model.attempts import AccountingRow, Step
 from jobtail.model.limits import LARGEST_NUMBER
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES
+from jobtail.model.states import END_STATES, SLURM_STATES
 
 _STATE = re.compile(r"([A-Z_]{2,20})(?: by? ?([^\s|,+]*)| )?\+?")
 _NAME_OR_NONE = pattern(r"[^\s|,;]*")
@@ -35,7 +34,7 @@ _CANCELLED_BY = "CANCELLED by "
 @lru_cache(maxsize=256)
 def _is_state(cell: str) -> bool:
     match = _STATE.fullmatch(cell)
-    return match is not None and any(state.startswith(match[1]) for state in STATES)
+    return match is not None and any(state.startswith(match[1]) for state in SLURM_STATES)
 
 
 def _is_time_or_none(cell: str) -> bool:
@@ -199,7 +198,7 @@ def _state(cell: str) -> tuple[str, str | None]:
     match = _STATE.fullmatch(cell)
     assert match is not None
     is_whole = cell.startswith(_CANCELLED_BY) and not cell.endswith("+")
-    return completed(match[1], STATES), (match[2] or None) if is_whole else None
+    return completed(match[1], SLURM_STATES), (match[2] or None) if is_whole else None
 
 
 def _cpu_seconds(text: str | None) -> float | None:

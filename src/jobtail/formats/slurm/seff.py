@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 
 from jobtail.formats.slurm import values
-from jobtail.formats.slurm.table_values import STATES, job_name
+from jobtail.formats.slurm.table_values import job_name
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES
+from jobtail.model.states import END_STATES, SLURM_STATES
 
 FIRST_LINE = re.compile(r"Job ID: +\d{1,12}(?:_\d{1,10})?", re.ASCII)
 LABELS = frozenset({
@@ -22,7 +22,7 @@ _CORE_TIME = re.compile(r" of (\S+) core-walltime")
 def parse_seff(fields: Mapping[str, str], now: int | None) -> Job:
     get = fields.get
     standing = _STATE.fullmatch(get("State", ""))
-    if not standing or standing[1] not in STATES:
+    if not standing or standing[1] not in SLURM_STATES:
         raise ValueError(f"seff's report on job {fields['Job ID']} has no readable State")
     state, status = standing[1], int(standing[2] or 0)
     name = job_name(get("Array Job ID") or fields["Job ID"], False, fields["Job ID"])

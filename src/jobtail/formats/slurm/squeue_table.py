@@ -10,8 +10,6 @@ from jobtail.formats.slurm.table_values import (
     NAME,
     NUMBER,
     RESOURCES,
-    STATE_CODES,
-    STATES,
     TIME,
     JobName,
     Row,
@@ -22,8 +20,9 @@ from jobtail.formats.slurm.table_values import (
 )
 from jobtail.formats.tables import TEXT, WORD, Field, pattern
 from jobtail.model.records import Job
+from jobtail.model.states import SLURM_STATES, STATE_CODES
 
-_STATE_CELLS = frozenset({*STATE_CODES, *(state[:end] for state in STATES for end in range(2, 14))})
+_STATE_CELLS = frozenset({*STATE_CODES, *(state[:end] for state in SLURM_STATES for end in range(2, 14))})
 _PLACE = pattern(r"\(.*|[\w.][\w.,\[\]-]*(?:\(.*\))?|")  # "%N(%r)" has the same title as "%R"
 _CLOCK = r"(?:\d+-)?(?:\d+:)?\d+:\d\d|\d+-[\d:]*|\d+:\d\d:\d?"  # the last two are cut
 # A time that fills its column is whole if it goes on to the seconds.
@@ -91,7 +90,7 @@ def job_from_row(row: Row, times: Times, now: int | None) -> Job:
         gpus = values.gres_gpus(get("per_job")) or values.gres_gpus(get("per_node")) * (nodes or 0) or None
     return Job(
         job_id=name.job_id,
-        state=STATE_CODES.get(state) or completed(state, STATES),
+        state=STATE_CODES.get(state) or completed(state, SLURM_STATES),
         name=values.shared(row.whole["name"]) if "name" in row.whole else None,
         user=values.optional(get("user")),
         account=values.optional(get("account")),

@@ -11,15 +11,6 @@ from jobtail.formats.tables import pattern
 from jobtail.formats.zones import Zone
 from jobtail.model.records import ArrayPart
 
-STATE_CODES = {
-    "PD": "PENDING", "R": "RUNNING", "S": "SUSPENDED", "CD": "COMPLETED", "CA": "CANCELLED", "F": "FAILED",
-    "TO": "TIMEOUT", "NF": "NODE_FAIL", "PR": "PREEMPTED", "BF": "BOOT_FAIL", "DL": "DEADLINE",
-    "OOM": "OUT_OF_MEMORY", "OO": "OUT_OF_MEMORY", "CG": "COMPLETING", "SO": "STAGE_OUT", "CF": "CONFIGURING",
-    "RS": "RESIZING", "RQ": "REQUEUED", "RF": "REQUEUE_FED", "RH": "REQUEUE_HOLD", "SE": "SPECIAL_EXIT",
-    "ST": "STOPPED", "RV": "REVOKED", "RD": "RESV_DEL_HOLD", "SI": "SIGNALING",
-}  # fmt: skip
-STATES = frozenset({*STATE_CODES.values(), "EXPEDITING"})
-
 JOB_ID = pattern(r"\d{1,12}(?:[_+.][^\s|]*)?")
 NAME = pattern(r"[^\s|,;]+")
 NUMBER = pattern(r"(?:\d[\d.-]*[KMGTP?]?\+?|N/A|n/a|\*)?")
