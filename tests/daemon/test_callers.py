@@ -5,6 +5,10 @@ import grp
 import os
 import pwd
 import socket
+import ssl
+import subprocess
+from contextlib import closing
+from http.client import HTTPSConnection
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -13,13 +17,17 @@ import pytest
 from jobtail.api import cache
 from jobtail.api.client import StoreClient
 from jobtail.api.jobs import JobsRequest
+from jobtail.api.remote import RemoteClient
 from jobtail.config import load_config
+from jobtail.model.errors import JobtailError
 from jobtail.model.policy import Scope
 from jobtail.model.privacy import SlurmPrivacy
 from jobtail.model.viewer import Viewer
 from jobtail.web import callers, page_process
-from jobtail.web.peers import peer_uid
-from tests.support import until
+from jobtail.web.access import hash_password
+from jobtail.web.peers import peer_of
+from jobtail.web.rates import Rate
+from tests.support import require, until
 from tests.support.process import RunningDaemon
 from tests.support.replaying import Bench
 from tests.support.slurm import J, dump
@@ -95,7 +103,7 @@ def test_a_daemon_need_only_see_what_it_follows(scope, is_blind):
 @pytest.mark.parametrize(("family", "host"), [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")])
 def test_the_kernel_names_only_an_open_clients_user(family, host):
     def uid(connection):
-        return peer_uid(Mock(get_extra_info=lambda _: connection))
+        return peer_of(connection).uid
 
     with socket.create_server((host, 0), family=family) as server:
         with socket.create_connection(server.getsockname()[:2]) as client:
@@ -130,6 +138,44 @@ def test_a_proxy_or_a_web_page_does_not_borrow_a_users_name(tmp_path):
             assert b" 403 " in page.recv(100)
 
 
+def test_a_password_is_for_the_port_and_makes_an_operator(tmp_path):
+    (tmp_path / "queue.txt").write_text(dump(0, J(1), J(2)))
+    passwords = f'[web.basic_auth_users]\nann = "{hash_password("a@b")}"\n'
+    with RunningDaemon(tmp_path, 'socket = "sock"\n' + FILES + passwords) as daemon:
+        for address in (str(tmp_path / "sock"), f"http://ann:a%40b@127.0.0.1:{daemon.port}"):
+            until(lambda: RemoteClient(address).ask(JobsRequest()).rows)  # noqa: B023
+        with pytest.raises(JobtailError, match="needs a password") as refusal:
+            RemoteClient(f"http://ann:hunter2@127.0.0.1:{daemon.port}").ask(JobsRequest())
+        assert "hunter2" not in str(refusal.value)
+
+
+def test_a_verified_certificate_makes_an_operator(tmp_path, monkeypatch):
+    require("openssl")
+    issue = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=j -addext"
+    subprocess.run(
+        [*issue.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True
+    )
+    tls = 'cert_file = "cert"\nkey_file = "key"\nclient_ca_file = "cert"\n'
+    tls += 'client_auth_type = "VerifyClientCertIfGiven"\n'
+
+    def scrape():
+        with closing(HTTPSConnection("127.0.0.1", daemon.port, context=trust)) as connection:
+            connection.request("GET", "/metrics", headers={"Host": "elsewhere.example.org"})
+            return connection.getresponse().status
+
+    daemon = RunningDaemon(tmp_path, f"{FILES}[web.tls_server_config]\n{tls}")
+    try:
+        until(lambda: "https://" in daemon.log())
+        trust = ssl.create_default_context(cafile=tmp_path / "cert")
+        assert scrape() == 403
+        trust.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+        assert scrape() == 200
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+        assert RemoteClient(f"https://127.0.0.1:{daemon.port}").ask(JobsRequest()).rows == []
+    finally:
+        daemon.stop()
+
+
 def test_a_kept_answer_goes_only_to_its_viewer(monkeypatch):
     monkeypatch.setattr(cache, "_SLOW_SECONDS", 0)
     monkeypatch.setattr(cache, "_KEPT_FOR_EACH_SECOND", 10**9)
@@ -139,6 +185,15 @@ def test_a_kept_answer_goes_only_to_its_viewer(monkeypatch):
         kept.ask(StoreClient(bench.store, Viewer(user)), JobsRequest()) for user in ("ann", "ann", "bob")
     )
     assert (again is ann, [row.user for row in bob.rows]) == (True, ["bob"])
+
+
+def test_a_rate_is_for_each_caller(monkeypatch):
+    clock = Mock(return_value=0)
+    monkeypatch.setattr("jobtail.web.rates.time", Mock(monotonic=clock))
+    rate = Rate(per_second=2, burst=3)
+    assert [rate.take(user) for user in "bbbbab"] == [True, True, True, False, True, False]
+    clock.return_value = 1
+    assert [rate.take("b") for _ in range(3)] == [True, True, False]
 
 
 async def test_a_callers_requests_never_take_the_last_process(monkeypatch):

@@ -22,7 +22,7 @@ from jobtail.model.times import MINUTE
 from jobtail.model.viewer import Viewer
 from jobtail.threads import SerialExecutor
 from jobtail.web.access import Access
-from jobtail.web.peers import munge_uid, peer_uid
+from jobtail.web.peers import Peer, is_own_or_root, munge_uid
 
 _FORWARDING_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via")
 log = structlog.get_logger()
@@ -55,10 +55,10 @@ class Callers:
         self._lookups.shutdown()
         self._hashing.shutdown()
 
-    async def identify(self, request: web.Request) -> Caller:
+    async def identify(self, request: web.Request, connection: Peer) -> Caller:
         """Raises HTTPUnauthorized where a password or a MUNGE credential is wanted."""
         settings, headers = self.visibility.settings, request.headers
-        uid = peer_uid(request.transport)
+        uid = connection.uid
         peer = _Account() if uid is None else await self._account(uid)
         is_tcp = isinstance(request.get_extra_info("sockname"), tuple)
         authorization = headers.get("Authorization", "")
@@ -87,12 +87,12 @@ class Callers:
                 headers={"WWW-Authenticate": 'Basic realm="jobtail", charset="UTF-8"'},
             )
         if needs_password or request.get_extra_info("peercert"):
-            return Caller(Viewer.operator(peer.name if is_known else None), (uid, request.remote))
-        return self._caller(peer) if is_known else Caller(self.visibility.viewer(None), (uid, request.remote))
+            return Caller(Viewer.operator(peer.name if is_known else None), connection)
+        return self._caller(peer) if is_known else Caller(self.visibility.viewer(None), connection)
 
     def _caller(self, account: _Account) -> Caller:
         key = account.name or account.uid
-        if account.uid in (0, os.geteuid()):
+        if is_own_or_root(account.uid):
             return Caller(Viewer.operator(account.name), key)
         return Caller(self.visibility.viewer(account.name, account.groups), key)
 

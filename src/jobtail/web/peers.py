@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, _TCP_LISTEN = 4, 20, 1, 10
 _ANY = 2**32 - 1
@@ -15,17 +15,26 @@ _DIAG_REQUEST, _DIAG_REPLY = struct.Struct("=IHH8x BB2xI 36s 4xII"), struct.Stru
 _MUNGE_SECONDS = 5
 
 
-def peer_uid(transport: asyncio.BaseTransport | None) -> int | None:
-    """None for a client on another machine, and for one that has gone."""
-    if transport is None or (connection := transport.get_extra_info("socket")) is None:
-        return None
+class Peer(NamedTuple):
+    uid: int | None = None  # None for a client on another machine, and for one that has gone
+    address: str | None = None  # None on the Unix socket
+
+
+def peer_of(connection: socket.socket | None) -> Peer:
+    if connection is None:
+        return Peer()
     try:
         if connection.family != socket.AF_UNIX:
-            return _tcp_owner(connection.getpeername(), connection.getsockname())
+            client = connection.getpeername()
+            return Peer(_tcp_owner(client, connection.getsockname()), client[0])
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-        return int(struct.unpack("iII", credentials)[1])
+        return Peer(struct.unpack("iII", credentials)[1])
     except OSError:
-        return None
+        return Peer()
+
+
+def is_own_or_root(uid: int | None) -> bool:
+    return uid in (0, os.geteuid())
 
 
 def _tcp_owner(client: Any, server: Any) -> int | None:

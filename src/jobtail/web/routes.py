@@ -20,6 +20,8 @@ from jobtail.model.limits import MIB
 from jobtail.model.subscriptions import SUBSCRIBE_PATH, Choice, Level
 from jobtail.web.callers import Caller, Callers
 from jobtail.web.page_process import PagePool, PageRequest, PageResponse
+from jobtail.web.peers import is_own_or_root, peer_of
+from jobtail.web.rates import Rate
 from jobtail.web.waiters import Waiters
 
 # Each names a page in pages/content.py, or a JSON route in pages/data.py.
@@ -49,7 +51,6 @@ _HEADERS = {
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _WANTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))")
 _COMPLAINT_SECONDS = 60
-_REQUESTS_PER_SECOND = 100  # for one caller, after a second's worth at once
 _METRICS_REFUSAL = (
     "The metrics cover every user, and {who} may not see all of that. In jobtail's configuration, add a "
     "local scraper's user to `scrapers` under [access], give a scraper on another host a password under "
@@ -82,7 +83,7 @@ class Site:
         self._for_questions = PagePool(state_dir, 3)
         self._waiters = waiters
         self._quiet_until: dict[str, float] = {}
-        self._paced_until: dict[Hashable, float] = {}
+        self._requests = Rate(per_second=100, burst=100)
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guard], client_max_size=MIB)
@@ -109,12 +110,7 @@ class Site:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in _OPEN_ROUTES:
-            if request.method == "POST" and "Origin" in request.headers:  # no page of jobtail's posts
-                raise web.HTTPForbidden(text="a web page may not ask in its visitor's name\n")
-            CALLER.set(caller := await self.callers.identify(request))
-            if not caller.viewer.is_operator:
-                await self._pace(caller)
+        await self._admit(request)
         try:
             response = await handler(request)
         except StoreError as error:
@@ -124,17 +120,21 @@ class Site:
         response.headers["Cache-Control"] = "no-cache" if request.path.startswith("/static/") else "no-store"
         return response
 
-    async def _pace(self, caller: Caller) -> None:
-        """Even a quick request takes the interpreter from tracking, so one caller gets only so many."""
-        now = time.monotonic()
-        if caller.key not in self._paced_until:
-            self._paced_until = {key: until for key, until in self._paced_until.items() if until > now}
-        while (wait := self._paced_until.get(caller.key, now) - now - 1) > 0:
-            await asyncio.sleep(max(wait, 0.25))
-            now = time.monotonic()
-        self._paced_until[caller.key] = (
-            max(now, self._paced_until.get(caller.key, 0)) + 1 / _REQUESTS_PER_SECOND
-        )
+    async def _admit(self, request: web.Request) -> None:
+        """Sets CALLER, or refuses. Either way, whoever asks too often waits first."""
+        peer = peer_of(request.get_extra_info("socket"))
+        key: Hashable = peer
+        try:
+            if request.method == "POST" and "Origin" in request.headers:  # no page of jobtail's posts
+                raise web.HTTPForbidden(text="a web page may not ask in its visitor's name\n")
+            if request.path not in _OPEN_ROUTES:
+                CALLER.set(await self.callers.identify(request, peer))
+                key = CALLER.get().key
+        except web.HTTPException:
+            await self._requests.wait(peer)
+            raise
+        if not is_own_or_root(peer.uid):
+            await self._requests.wait(key)
 
     def _complain(self, what: str, request: web.Request, error: str) -> None:
         if time.monotonic() >= self._quiet_until.get(what, 0):  # or a client could fill the log
