@@ -1,8 +1,10 @@
 """One test for each thing that happens to files."""
 
 import errno
+import gzip
 import os
 import shutil
+import time
 
 import pytest
 
@@ -85,7 +87,12 @@ def copy_and_truncate(path):
     os.truncate(path, 0)
 
 
-@pytest.mark.parametrize("rotate", [rename, copy_and_truncate])
+def compress(path, number=1):
+    path.with_name(f"{path.name}.{number}.gz").write_bytes(gzip.compress(path.read_bytes()))
+    path.unlink()
+
+
+@pytest.mark.parametrize("rotate", [rename, copy_and_truncate, compress])
 @pytest.mark.parametrize("was_down", [False, True])
 async def test_rotation_loses_nothing_unread(tail, capture, rotate, was_down):
     append(capture, FAILS)
@@ -104,6 +111,27 @@ async def test_two_rotations_while_the_daemon_was_down(tail, capture):
     capture.write_text(CANCELS)
     await tail.restart()
     assert story(await tail.settle()) == SECOND + THIRD
+
+
+@pytest.mark.parametrize("rotate", [rename, compress])
+async def test_a_compressed_rotation_and_a_later_one_while_the_daemon_was_down(tail, capture, rotate):
+    append(capture, FAILS)
+    compress(capture, 2)
+    os.utime(f"{capture}.2.gz", (time.time() + 1,) * 2)
+    capture.write_text(CANCELS)
+    rotate(capture)
+    os.utime(next(capture.parent.glob("*.1*")), (time.time() + 2,) * 2)
+    capture.write_text(dump(3, J(1), J(4)))
+    await tail.restart()
+    assert story(await tail.settle()) == [*SECOND, *THIRD, "4 >RUNNING"]
+
+
+async def test_a_damaged_compressed_rotation_holds_nothing_up(tail, capture):
+    append(capture, FAILS + "".join(f"{number}\n" for number in range(50_000)))
+    compress(capture)
+    os.truncate(f"{capture}.1.gz", os.path.getsize(f"{capture}.1.gz") - 20)
+    capture.write_text(CANCELS)
+    assert story(await tail.settle())[-1:] == THIRD
 
 
 async def test_a_rotated_file_that_the_glob_matches_is_not_read_again(tailing, folder, capture):

@@ -13,8 +13,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import Concatenate, ParamSpec, TypeVar
 
-import aiofiles
 import structlog
+from aiofiles.threadpool.binary import AsyncBufferedReader
 from msgspec import Struct, structs
 
 from jobtail.config import FileSettings
@@ -402,6 +402,8 @@ class FileCollector(Collector[FileSettings]):
             return False
         matched = {p: stat for p, stat in found.files.items() if not (p in cursors and cursors[p].rotated)}
         rotations = await self._blocking(scanning.find_rotations, lost, matched, cursors.keys() - lost.keys())
+        for path in lost.keys() - rotations.keys() if len(lost) < scanning.MOST_ROTATED else ():
+            await self._read_compressed_rotations(path)
         moves = {
             path: (rotations[path][0][0], rotations[path][0][0] in matched) if path in rotations else None
             for path in lost
@@ -416,6 +418,17 @@ class FileCollector(Collector[FileSettings]):
                 changed.pop(path, None)
         changed.update(item for chain in rotations.values() for item in chain if item[0] in cursors)
         return True
+
+    async def _read_compressed_rotations(self, path: str) -> None:
+        """Nothing is added to such files, so they are read at once, as if each were still at the path."""
+        copies = await self._blocking(scanning.find_compressed_rotations, path, self._cursors[path])
+        for place, (copy, stat) in enumerate(copies):
+            if place:
+                await self._tail(Tail.relocate, {path: None}, {})
+            try:
+                await self._catch_up(path, stat, copy)
+            except scanning.DAMAGED as error:
+                self._skip(copy, stat, f"its end cannot be read: {error}")
 
     async def _read(self, path: str, stat: Stat) -> bool:
         """Read what is new in a file; or if nothing is, take its silence as the end of what it holds."""
@@ -460,17 +473,19 @@ class FileCollector(Collector[FileSettings]):
             await self._tail(Tail.conclude, earlier, head, is_old)
             self._read_at.pop(earlier, None)
 
-    async def _catch_up(self, path: str, stat: Stat) -> None:
+    async def _catch_up(self, path: str, stat: Stat, copy: str | None = None) -> None:
+        """`copy` is a rotation of the path, which may be compressed, to read in its place."""
+        source, unpack = copy or path, copy is not None
         read_to = position = self._cursors[path].read_to if path in self._cursors else 0
         if not await self._tail(Tail.is_open, path):
-            sample = await self._blocking(scanning.samples, path, read_to) if read_to else (b"", b"")
+            sample = (
+                await self._blocking(scanning.samples, source, read_to, unpack) if read_to else (b"", b"")
+            )
             position = await self._tail(Tail.begin, path, stat, *sample)
         if position >= stat.size:
             return
-        opening = aiofiles.open(
-            path, "rb", buffering=0, opener=scanning.open_without_blocking, executor=self.tools.thread
-        )
-        file = await self._file_io(opening)
+        opened = await self._blocking(scanning.open_bytes, source, unpack)
+        file = AsyncBufferedReader(opened, loop=asyncio.get_running_loop(), executor=self.tools.thread)
         try:
             await self._file_io(file.seek(position))
             while position < stat.size:

@@ -1,11 +1,14 @@
 """Looks at a source's files and their writers. All of it can block, so it runs on the collector's thread."""
 
 import glob
+import gzip
+import io
 import os
 import pwd
 import re
 import socket
 import stat
+import sys
 import zlib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -21,6 +24,8 @@ from jobtail.store.schema import FILE_NAME
 from jobtail.tracking.managers.presence import ProcessCheck
 
 SAMPLE_BYTES = 64 * 1024
+DAMAGED = (OSError, EOFError, zlib.error)  # what reading a compressed file can raise
+MOST_ROTATED = 50  # more files than this that go at once have been deleted
 _MOST_WATCHED = 64
 _SAME_MOMENT_NS = 10**9
 _ROTATED = re.compile(r"(.+)\.(\d{1,4})")
@@ -122,11 +127,19 @@ def _local_path(folder: str, device: int, inode: int) -> str | None:
     return os.path.realpath(folder) if is_local(folder) else None
 
 
-def samples(path: str, end: int) -> tuple[bytes, bytes]:
+def open_bytes(path: str, unpack: bool = False) -> io.BufferedReader:
+    """With `unpack`, a `.gz` file gives its text."""
+    if unpack and path.endswith(".gz"):
+        return io.BufferedReader(gzip.open(path))
+    return open(path, "rb", opener=open_without_blocking)
+
+
+def samples(path: str, end: int, unpack: bool = False) -> tuple[bytes, bytes]:
     """The first and the last bytes before `end`."""
-    with open(path, "rb", buffering=0, opener=open_without_blocking) as file:
-        length = min(end, SAMPLE_BYTES)
-        return os.pread(file.fileno(), length, 0), os.pread(file.fileno(), length, end - length)
+    with open_bytes(path, unpack) as file:
+        head = file.read(length := min(end, SAMPLE_BYTES))
+        file.seek(end - length)
+        return head, file.read(length)
 
 
 def holds(path: str, size: int, cursor: Cursor) -> bool:
@@ -152,7 +165,7 @@ def find_rotations(
         # A rewritten file is not a rotated one, but a deleted snapshot has no copies to look for.
         names = (
             [entry for entry in listings[folder] if entry.startswith(name) and entry != name]
-            if len(lost) < 50
+            if len(lost) < MOST_ROTATED
             else []
         )
         siblings = [
@@ -186,6 +199,27 @@ def find_rotations(
                 taken.add(candidate)
                 break
     return rotations
+
+
+def find_compressed_rotations(path: str, cursor: Cursor) -> list[tuple[str, Stat]]:
+    """The `.gz` file that now holds the cursor's bytes, if any, then any later rotations of its path."""
+    recent: dict[str, Stat] = {}
+    for sibling in glob.glob(f"{glob.escape(path)}?*") if cursor.read_to else ():
+        with suppress(OSError):
+            if (
+                stat.S_ISREG((found := os.stat(sibling)).st_mode)
+                and found.st_mtime_ns >= cursor.stat.mtime_ns
+            ):
+                recent[sibling] = Stat(found.st_ino, sys.maxsize, found.st_mtime_ns)  # read it to its end
+    ordered = sorted(recent.items(), key=lambda item: item[1].mtime_ns)
+    for place, (sibling, _) in enumerate(ordered):
+        with suppress(*DAMAGED):
+            if (
+                sibling.endswith(".gz")
+                and checksum(*samples(sibling, cursor.read_to, True)) == cursor.checksum
+            ):
+                return ordered[place:]
+    return []
 
 
 def _inodes(folder: str) -> dict[str, int]:
