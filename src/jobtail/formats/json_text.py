@@ -15,6 +15,8 @@ _NOT_BRACKETS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[^"\[\]{}]++')
 # Another thread cannot run during one search or one decoding, so a long text is taken in slices.
 _SLICE = re.compile(r'(?:"(?:[^"\\\n]++|\\.)*+"?|[^"]{1,1000}+){1,2000}+')
 _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
+_STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?')
+_ONE_KIND, _NEITHER = bytes.maketrans(b"[{]}", b"(())"), bytes(set(range(256)) - set(b"[{]}"))
 _ESCAPE = re.compile(r"\\(.)")
 _SPACE = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder(strict=False)
@@ -34,16 +36,24 @@ def _check_values(count: int, limit: int) -> None:
         raise ValueError(f"the JSON holds over {limit:,} values")
 
 
-def depths(text: str, depth: int) -> Iterator[int]:
-    """How many brackets are open at the start of `text`, and then after each of its brackets."""
-    brackets = chain.from_iterable(_NOT_BRACKETS.sub("", piece[0]) for piece in _SLICE.finditer(text))
-    return accumulate(map(_STEPS.__getitem__, brackets), initial=depth)
+def depth_inside(lines: bytes, depth: int) -> int | None:
+    """Like `depth_after`, and quicker. None if these lines may end the document, or nest too deep."""
+    unmatched = lines.translate(_ONE_KIND, _NEITHER)
+    if unmatched and b'"' in lines:
+        unmatched = _STRING.sub(b"", lines).translate(_ONE_KIND, _NEITHER)
+    levels = 0
+    while b"()" in unmatched and levels <= JSON_DEPTH:
+        unmatched, levels = unmatched.replace(b"()", b""), levels + 1
+    lowest = depth - unmatched.count(b")")
+    last = lowest + unmatched.count(b"(")
+    return last if lowest > 0 and max(depth, last) + levels <= JSON_DEPTH else None
 
 
 def depth_after(text: str, depth: int = 0) -> int:
     """How many brackets are open after `text`, given how many were open before it."""
     _check_values(count_values(text), JSON_VALUES)
-    for reached in depths(text, depth):
+    brackets = chain.from_iterable(_NOT_BRACKETS.sub("", piece[0]) for piece in _SLICE.finditer(text))
+    for reached in accumulate(map(_STEPS.__getitem__, brackets), initial=depth):
         if reached > JSON_DEPTH:
             raise ValueError(f"the JSON is nested more than {JSON_DEPTH} deep")
     return reached

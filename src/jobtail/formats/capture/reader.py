@@ -116,7 +116,12 @@ class CaptureReader:
         return JSON_BYTES if is_json else LINE_BYTES
 
     def _read_lines(self, text: bytes) -> Iterator[Item]:
-        lines, pieces, position = self._lines, text.split(b"\n"), 0
+        lines = self._lines
+        if isinstance(lines.block, JsonBlock) and lines.block.skip(text):
+            self._offset += len(text) + 1
+            lines.number += text.count(b"\n") + 1
+            return
+        pieces, position = text.split(b"\n"), 0
         while position < len(pieces):
             if lines.block and (taken := lines.block.absorb(pieces, position, lines.snapshot)):
                 self._offset += sum(map(len, pieces[position : position + taken])) + taken

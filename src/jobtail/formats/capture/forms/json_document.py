@@ -14,7 +14,7 @@ from jobtail.formats.capture.forms.base import Block, Found
 from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.cctools.status import salvage, status_records
 from jobtail.formats.items import Coverage, Problem, SnapshotEnd
-from jobtail.formats.json_text import count_values, decode_lazily, depth_after, depths, objects
+from jobtail.formats.json_text import count_values, decode_lazily, depth_after, depth_inside, objects
 from jobtail.formats.slurm.json_records import (
     JsonTimes,
     attempt_from_json,
@@ -32,7 +32,7 @@ from jobtail.model.records import Manager
 _START = re.compile(r'\[\s*(?:\{\s*(?:"|$)|\]|$)|\{\s*(?:"|$)')
 _LINE = re.compile(r'["{}\[\],]|$|-?\d{1,30}(?:\.\d+)?,?$|(?:true|false|null),?$')
 _INNER_LINE = re.compile(r'[ \t]{4,}+(?:["{}\[\]]|-?\d++,?\r?$)')
-_INNER_LINES = re.compile(rf"(?:\n{_INNER_LINE.pattern}.*+)++", re.MULTILINE)
+_INNER_LINES = re.compile(rb"\n%b.*+(?:\n%b.*+)*+" % ((_INNER_LINE.pattern.encode(),) * 2), re.MULTILINE)
 # Surely JSON: a bracket before a time or a capital may be a logger's margin.
 _RUN_LINE = rb'[ \t]*+(?:(?:["{}\],]|\[(?![A-Z ]|\d\d:|\d{4})).*+|(?:-?\d{1,30}+|true|false|null),?\r?|\r?)\n'
 # By a document's first line. A run stops at a bracket alone that may end the document or begin the next.
@@ -42,6 +42,7 @@ _RUNS = {
     "": re.compile(rb"(?:%b)*+" % _RUN_LINE),
 }
 _RUN_LINES = 1024
+_FOREIGN_LINE = re.compile(rb'\n(?:[^"{}\[\],\d\s-]|\{\s)')
 
 
 class JsonBlock(Block):
@@ -113,15 +114,21 @@ class JsonBlock(Block):
         if not run or not (taken := run[0].count(b"\n")):
             self._lines_to_take_singly = _RUN_LINES // 16
             return 0
-        source = run[0].decode(errors="replace")
-        outer = _INNER_LINES.sub("", f"\n{source}") if self._opener == "{" else source
-        reached = list(depths(outer, self._depth))
-        if min(reached) <= 0 or max(reached) > limits.JSON_DEPTH:
+        if not self._take_run(run[0][:-1]):
             self._lines_to_take_singly = taken
             return 0
-        self._depth = reached[-1]
-        self.add(source[:-1])
         return taken
+
+    def _take_run(self, lines: bytes) -> bool:
+        outer = _INNER_LINES.sub(b"", b"\n" + lines) if self._opener == "{" else lines
+        if (depth := depth_inside(outer, self._depth)) is None:
+            return False
+        self._depth = depth
+        return self.add(lines.decode(errors="replace"))
+
+    def skip(self, lines: bytes) -> bool:
+        """Pass over many lines of a refused document at once, if all of them seem to be its own."""
+        return self.is_refused and not _FOREIGN_LINE.search(b"\n" + lines) and self._take_run(lines)
 
     def refuse(self) -> None:
         self.is_refused, self.lines, self.size, self._values = True, [], 0, 0
