@@ -99,3 +99,7 @@ def test_pages(site, path, expected):
 )
 def test_the_api(site, path, expected):
     assert deleted(" ".join(json.loads(site.get(f"/api/v1/{path}")[1])["notices"])) == expected
+
+
+def test_a_mistyped_filter_of_events_is_named(site):
+    assert "usr" in json.loads(site.get("/api/v1/events?usr=ann")[1])["notices"][-1]

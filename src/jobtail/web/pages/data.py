@@ -17,6 +17,7 @@ from jobtail.api.nodes import NodeRow, read_nodes_request
 from jobtail.model.errors import RequestError
 from jobtail.model.filter import EVENT_FILTERS, JOB_FILTERS, read_filter, read_flag
 from jobtail.model.limits import EVENTS_PER_PAGE
+from jobtail.model.text import quoted
 from jobtail.model.times import iso
 from jobtail.web.pages.address import Pairs
 from jobtail.web.pages.content import jobs_request, report_request
@@ -56,7 +57,9 @@ def _number(paging: dict[str, str], name: str, default: int, allowed: range) -> 
 
 
 def events_json(client: Client, pairs: Pairs) -> dict[str, object]:
-    """This route passes over parameters that it does not know."""
+    """This route passes over parameters that it does not know, and says so."""
+    unknown = sorted(dict(pairs).keys() - {*EVENT_FILTERS, "after", "limit"})
+    ignored = [f"There is no filter {quoted(name)}, so that has no effect." for name in unknown]
     request = EventsRequest(
         read_filter([pair for pair in pairs if pair[0] in EVENT_FILTERS], time.time(), EVENT_FILTERS),
         after=_number(dict(pairs), "after", 0, range(10**18)),
@@ -65,13 +68,13 @@ def events_json(client: Client, pairs: Pairs) -> dict[str, object]:
     )
     try:
         page = client.ask(request)
-    except RequestError:  # on this route, a cluster that is not known yet just has no events
-        return {"events": [], "next_after": request.after, "more": False}
+    except RequestError as error:  # on this route, a cluster that is not known yet just has no events
+        return {"events": [], "next_after": request.after, "more": False, "notices": [str(error)]}
     reply = {
         "events": page.events,
         "next_after": page.events[-1]["id"] if page.events else request.after,
         "more": page.more,
-        "notices": page.freshness.notices,
+        "notices": [*page.freshness.notices, *ignored],
     }
     if request.wanted.jobs:  # an id can name several jobs, so say which events are whose
         reply["jobs"] = [
@@ -102,16 +105,17 @@ def _jobs_csv(client: StoreClient, page: Context, file: TextIO) -> None:
         file.truncate()
         write_csv(file, JobRow.__struct_fields__, map(structs.asdict, rows))
 
+    page.ask(structs.replace(jobs_request(page), limit=0))  # for its notices
     stream_jobs(client.view(), jobs_request(page), MOST_CSV_ROWS, write)
 
 
 def _nodes_csv(client: Client, page: Context, file: TextIO) -> None:
-    found = client.ask(read_nodes_request(page.address.filters, page.now))
+    found = page.ask(read_nodes_request(page.address.filters, page.now))
     write_csv(file, NodeRow.__struct_fields__, map(structs.asdict, found.rows))
 
 
 def _report_csv(client: Client, page: Context, file: TextIO) -> None:
-    sums = client.ask(report_request(page))
+    sums = page.ask(report_request(page))
     write_csv(file, sums.fields, sums.rows)
 
 

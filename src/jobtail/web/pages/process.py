@@ -18,9 +18,9 @@ from jobtail.api.question import find_question, from_json, to_json
 from jobtail.api.remote import Refusal
 from jobtail.api.sources import SourcesRequest
 from jobtail.model.errors import NotFoundError, RequestError, StoreError
-from jobtail.model.filter import Filter, read_filter
+from jobtail.model.filter import Filter
 from jobtail.web.page_process import LENGTH, PageRequest, PageResponse, failure, framed
-from jobtail.web.pages.address import TIMES, read_address
+from jobtail.web.pages.address import read_address
 from jobtail.web.pages.content import PAGES
 from jobtail.web.pages.data import DOWNLOADS, JSON_ROUTES
 from jobtail.web.pages.page import Context, Values
@@ -83,12 +83,11 @@ def _page(request: PageRequest, client: StoreClient, cache: Cache) -> PageRespon
         address.pairs += [] if request.pairs else [("user", user)]
         address.when_empty = [("user", "")]
     context = Context(client, cache, now, address, request.subject)
-    times = read_filter([pair for pair in address.filters if pair[0] in TIMES], now)
-    scope = SourcesRequest(structs.replace(times, cluster=address.get("cluster")), about=page.topics)
+    scope = SourcesRequest(Filter(cluster=address.get("cluster")), about=page.topics)
     try:
         frame = client.ask(scope)
     except RequestError as error:  # there is no such cluster
-        frame = client.ask(structs.replace(scope, wanted=times))
+        frame = client.ask(structs.replace(scope, wanted=Filter()))
         address.refuse("cluster", str(error))
     if request.csv_file:
         return _download(request.page, request.csv_file, client, context)
@@ -120,7 +119,7 @@ def _download(name: str, path: str, client: StoreClient, context: Context) -> Pa
         return PageResponse(400, b"")  # the client has given up
     except ValueError as error:
         return PageResponse(400, f"{error}\n".encode())
-    return PageResponse(200, b"")
+    return PageResponse(200, " ".join(context.notices).encode("unicode_escape"))  # for a header
 
 
 if __name__ == "__main__":
