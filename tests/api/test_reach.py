@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 from click.testing import CliRunner
@@ -103,3 +104,10 @@ def test_the_api(site, path, expected):
 
 def test_a_mistyped_filter_of_events_is_named(site):
     assert "usr" in json.loads(site.get("/api/v1/events?usr=ann")[1])["notices"][-1]
+
+
+@pytest.mark.parametrize("name", ["jobs", "nodes", "report"])
+def test_a_download_has_it_in_a_header(site, name):
+    with closing(HTTPConnection("127.0.0.1", site.port)) as connection:
+        connection.request("GET", f"/{name}.csv?since=2020-01-01")
+        assert deleted(connection.getresponse().headers["Jobtail-Notices"]) == "jobs"

@@ -203,6 +203,8 @@ class Site:
                 return self._respond(request, answer)
             rows = open(file.name, "rb")  # noqa: SIM115 (aiohttp closes it once it is sent)
         headers = {"Content-Disposition": f'attachment; filename="{page}.csv"'}
+        if answer.body:
+            headers["Jobtail-Notices"] = answer.body.decode()
         return web.Response(body=rows, headers=headers, content_type="text/csv", charset="utf-8")
 
     def _respond(self, request: web.Request, answer: PageResponse) -> web.Response:
