@@ -1,11 +1,11 @@
 """Facts about the machine that parsing needs."""
 
-from dateutil import tz
-
 from jobtail.formats.zones import Zone, named_zone
 
 
 def machine_zone() -> Zone:
+    from dateutil import tz  # slow to load, and squeue's replies need no zone
+
     return Zone(tz.tzlocal())
 
 

@@ -43,6 +43,10 @@ def squeue(site, options):
     for user in unknown:
         print(f"squeue: error: Invalid user: {user}\n", file=sys.stderr)
     jobs = [job for job in _queue(site, "SQUEUE") if not users or job.user in set(users) - set(unknown)]
+    if "--jobs" in options:
+        jobs = [job for job in jobs if _is_named(job, set(options["--jobs"].split(",")))]
+        if not jobs and "," not in options["--jobs"]:
+            sys.exit("slurm_load_jobs error: Invalid job id specified")
     if options.get("--states") == "PD":
         jobs = [job for job in jobs if job.state == "PENDING"]
     if options.get("--states") != "all":

@@ -29,6 +29,7 @@ from jobtail.model.viewer import Viewer
 
 if TYPE_CHECKING:
     from jobtail.api.jobs import JobList, JobsRequest
+    from jobtail.api.why import Why, WhyRequest
     from jobtail.cli.slurm_client import SlurmClient
 
 RESTART_SECONDS = 15  # the shipped units start a daemon again within 10
@@ -138,12 +139,34 @@ class CommandClient:
 
     def _filled_in(self, store: StoreClient, request: Request[A], answer: A) -> A:
         question, found = name_of(request), cast(Any, answer)
+        if question == "why":
+            return cast(A, self._why_filled_in(store, cast(Any, request), found))
+        if question == "jobs" and request.wanted.stalled and not self._daemon:  # stalls take watching
+            return store.ask(request)
         if question == "jobs":
             return cast(A, _with_stored_jobs(cast(Any, request), found, cast(Any, store.ask(request))))
-        lacks_ends = not self._daemon and not self._slurm.has_accounts
-        if (question == "report" and lacks_ends) or (question == "why" and not found.subjects):
+        if question == "report" and not (self._daemon or self._slurm.has_accounts):
             return store.ask(request)
         return answer
+
+    def _why_filled_in(self, store: StoreClient, request: "WhyRequest", live: "Why") -> "Why":
+        """The store may have a failure that Slurm has forgotten, or know that a running job hangs."""
+        from jobtail.api.why.choice import LATEST_FAILURE
+
+        if live.choice and live.choice.startswith(LATEST_FAILURE):
+            return live
+        with_rows = structs.replace(request, with_rows=True)
+        stored = store.ask(with_rows)
+        if stored.choice and stored.choice.startswith(LATEST_FAILURE):
+            return store.ask(request)
+
+        def states(why: "Why") -> list[tuple[str, str, str | None]]:
+            return [(one.job.job_id, one.job.state, one.job.start_time) for one in why.subjects if one.job]
+
+        is_stalled = not self._daemon and any(one.job and one.job.stall for one in stored.subjects)
+        return (
+            store.ask(request) if is_stalled and states(stored) == states(self._ask_live(with_rows)) else live
+        )
 
 
 def _with_stored_jobs(request: "JobsRequest", live: "JobList", stored: "JobList") -> "JobList":

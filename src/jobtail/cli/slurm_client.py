@@ -25,7 +25,7 @@ from jobtail.model.errors import JobtailError, NotFoundError, SourceError
 from jobtail.model.filter import Filter, JobId, read_job_id
 from jobtail.model.policy import Scope
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, RETRIED, UNSUCCESSFUL_ENDS, WAITING_STATES
+from jobtail.model.states import END_STATES, RETRIED, UNSUCCESSFUL_ENDS, VANISHED, WAITING_STATES
 from jobtail.model.stored import EVIDENCE_SECONDS
 from jobtail.model.times import DAY, HOUR
 from jobtail.model.viewer import Viewer
@@ -293,6 +293,9 @@ class SlurmClient:
         self._lookup.read_ends(since, until, scope, **{k: ",".join(v) for k, v in options.items() if v})
         if not self.has_accounts:
             self._remarks.clear()
+        elif question == "jobs":  # an array's row speaks of all its tasks
+            arrays = self._view().rows("SELECT DISTINCT public_id FROM jobs WHERE tasks IS NOT NULL")
+            self._lookup.read_jobs(array_ids=[str(array) for (array,) in arrays])
 
     def _wait(self, request: "WaitRequest", goes_on: bool) -> "Progress":
         """One store lasts for the whole wait, so it remembers the tasks that the queue forgets."""
@@ -306,7 +309,7 @@ class SlurmClient:
             self._pause = min(self._pause * 2, _LONGEST_PAUSE)
             self._poll(*self._polled)
             if not isinstance(errors.get("sacct"), UnavailableError):
-                self._lookup.read_jobs(())
+                self._lookup.read_jobs()
         if not goes_on and errors["queue"]:
             # Only the queue can say that an array has no more tasks, or that a job will not run again.
             is_unsure = any(job.array or job.state in RETRIED for job in self._stored(jobs))
@@ -314,6 +317,11 @@ class SlurmClient:
                 raise SourceError(f"Slurm cannot be asked: {errors['queue']}")
         if not goes_on and (unknown := self._unknown(jobs)):
             raise self._no_such_job(unknown[0])
+        named = Where().among("public_id", [job.id for job in jobs]).also("state = ?", VANISHED)
+        for gone in self._view().jobs(f"{named.sql} LIMIT 1", named.values):
+            raise JobtailError(
+                f"job {gone.entry.public_id} has left the queue, and how it ended is not known"
+            )
         return self._answer(structs.replace(request, seen=frozenset(jobs)))
 
 

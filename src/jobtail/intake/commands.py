@@ -156,7 +156,7 @@ class Commands:
                 return complaints.decode(errors="replace")
             if time.monotonic() > deadline:
                 raise TimeoutError
-            nap = 0.004 if chunk else min(nap * 1.5, 0.05)
+            nap = 0.004 if chunk else min(nap * 1.1, 0.05)
             await asyncio.sleep(0 if has_exited or len(chunk) + len(complaint) >= CHUNK_BYTES // 4 else nap)
 
     async def _end(self) -> None:

@@ -8,6 +8,7 @@ from jobtail.model.filter import Filter
 from jobtail.model.tracked import NEVER
 from jobtail.words.units import amount
 
+LATEST_FAILURE = "This is your latest unsuccessful job."
 _QUEUED_SHOWN = 5
 
 
@@ -37,7 +38,7 @@ def own_jobs(view: View, cluster: str | None) -> tuple[list[NamedJob], str]:
     unsuccessful = own.also(HAS_FAILED)
     if latest := _first(view, unsuccessful, "coalesce(end_time, present_until)", 1):
         others = f" {in_queue}; see `jobtail jobs --me`." if count else ""
-        return latest, f"This is your latest unsuccessful job.{others}"
+        return latest, LATEST_FAILURE + others
     if not count:
         return [], "No unsuccessful job of yours is known, and none waits or runs."
     cut = f"; these are the newest {_QUEUED_SHOWN}" if count > _QUEUED_SHOWN else ""

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from jobtail.config import SlurmSettings
-from jobtail.intake.base import Collector, CollectorResult, Tools
+from jobtail.intake.base import Collector, CollectorResult, Tools, UnavailableError
 from jobtail.intake.cluster_names import ClusterNameCollector, label_sources
 from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
@@ -35,6 +35,7 @@ class _Accounts(WindowCollector):
     name = "sacct"
     needs_poll = False  # accounting may answer while the controller is down
     job_ids: Collection[str] = ()
+    array_ids: Collection[str] = ()
     period = (0, 0)
 
     async def ask(self, round_: Gate[AccountingRound]) -> CollectorResult:
@@ -44,10 +45,11 @@ class _Accounts(WindowCollector):
             if window := await self.read(round_, (max(since, until - self.longest), until)):
                 until = window[0]
         try:
-            await self.answer(round_, Question(set(self.job_ids)))
+            await self.answer(round_, Question(set(self.job_ids), set(self.array_ids)))
             await self.settle(round_)
         except SourceError as error:
-            await round_.call(AccountingRound.unanswered, self.is_absent(error))
+            if self.is_absent(error):
+                await round_.call(AccountingRound.unanswered, True)
             raise
         return CollectorResult()
 
@@ -80,10 +82,13 @@ class Lookup:
         queue.job_ids = job_ids
         self._run(queue)
 
-    def read_jobs(self, job_ids: Collection[str]) -> None:
-        """What accounting has of these jobs, and of those that have just left the queue."""
+    def read_jobs(self, job_ids: Collection[str] = (), array_ids: Collection[str] = ()) -> None:
+        """What accounting has of these jobs, and of those that have just left the queue.
+
+        Of `array_ids`, only the tasks that the store lacks are read in full.
+        """
         accounts = self._new(_Accounts)
-        accounts.job_ids = job_ids
+        accounts.job_ids, accounts.array_ids = job_ids, array_ids
         self._run(accounts)
 
     def read_ends(self, since: int, until: int, scope: Scope, **options: str) -> None:
@@ -108,6 +113,8 @@ class Lookup:
             asyncio.run(collector.collect())
         except SourceError as error:
             self.errors[collector.name] = error
+            if isinstance(collector, _Accounts) and isinstance(error, UnavailableError):
+                self._settings = structs.replace(self._settings, accounting=False)
         finally:
             collector.close()
             collector.tools.thread.shutdown()

@@ -1,0 +1,77 @@
+"""Commands that ask Slurm themselves, in the cases that a real one is slow to bring about."""
+
+import getpass
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from jobtail.cli import main
+from tests.support.cluster import ONLY_JOBS
+from tests.support.commands import jobtail, json_lines
+from tests.support.slurm import J
+
+NOW, DAY = int(time.time()), 86_400
+NO_ACCOUNTING = "echo Slurm accounting storage is disabled >&2; exit 1"
+
+
+def job(number, state="RUNNING", ended=None, **fields):
+    times = {"submit": NOW - 5 * DAY, "start": NOW - 4 * DAY, "end": ended and NOW - ended}
+    return J(number, state, user=getpass.getuser(), **times | fields)
+
+
+def ask(line):
+    return CliRunner().invoke(main, line.split(), catch_exceptions=False)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """What happens in each of wait's pauses between two polls."""
+    steps = []
+    monkeypatch.setattr(time, "sleep", lambda seconds: seconds >= 2 and steps.pop(0)())
+    return steps
+
+
+def test_an_array_is_listed_with_the_tasks_that_ended_before_the_period(scheduler):
+    old = job(6, "FAILED", 3 * DAY, code="1:0", array=(5, "1"))
+    scheduler.hold(accounts=[old, job(5, "COMPLETED", 60, array=(5, "2"))])
+    (row,) = json_lines(ask("jobs --json").stdout)
+    assert (row["state"], row["task_states"]) == ("FAILED", {"FAILED": "1", "COMPLETED": "2"})
+
+
+def test_wait_outlasts_outages_of_the_controller_and_of_accounting(scheduler, pauses):
+    def leave_unaccounted():
+        scheduler.mend()
+        scheduler.hold(accounts=[job(1, "COMPLETED", 1)])
+        scheduler.script("sacct", "echo Connection refused >&2; exit 1")
+
+    scheduler.hold(job(1))
+    pauses += [lambda: scheduler.script("squeue", "exit 1"), leave_unaccounted, scheduler.mend]
+    done = ask("wait 1")
+    assert (done.exit_code, pauses) == (0, [])
+    assert "controller does not answer" in done.stderr and "accounting does not answer" in done.stderr
+
+
+def test_without_accounting_an_unseen_end_is_not_guessed(scheduler, pauses):
+    scheduler.script("sacct", NO_ACCOUNTING)
+    scheduler.hold(job(1))
+    pauses.append(scheduler.hold)
+    done = ask("wait 1")
+    assert done.exit_code == 125 and "how it ended is not known" in done.stderr
+    for line in ("why 1", "why", "jobs", "report", "nodes"):
+        assert "Slurm has no accounting here" in ask(line).output
+
+
+def test_the_store_of_single_runs_adds_the_ends_and_stalls_that_slurm_lacks(scheduler, tmp_path):
+    scheduler.script("sacct", NO_ACCOUNTING)
+    scheduler.hold(job(1, "FAILED", 60, code="3:0"), job(2, "SUSPENDED"), job(3, "SUSPENDED"))
+    config = f'[[source]]\nkind = "squeue"\n{ONLY_JOBS}[stall]\nsuspended = "0s"\n'
+    (tmp_path / "config.toml").write_text(config)
+    assert jobtail("run", "--once", "--config", tmp_path / "config.toml").returncode == 0
+    scheduler.hold(job(2, "SUSPENDED"), job(3), job(4))
+    states = [row["state"] for row in json_lines(ask("jobs --json").stdout)]
+    assert states == ["FAILED", "SUSPENDED", "RUNNING", "RUNNING"]
+    assert "exit code 3" in ask("why").stdout
+    assert "stalled since" in ask("why 2").stdout and "is running" in ask("why 3").stdout
+    assert ask("wait 1").exit_code == 1
+    assert json_lines(ask("report --json").stdout)[0]["unsuccessful"] == 1
