@@ -3,9 +3,9 @@
 import pytest
 
 from jobtail.formats.slurm.node_text import fingerprinted, gpu_groups, parse_live_node
-from jobtail.formats.slurm.resources import parse_licenses, parse_reservations, parse_shares
+from jobtail.formats.slurm.resources import parse_licenses, parse_policies, parse_reservations, parse_shares
 from jobtail.formats.slurm.sdiag import parse_sdiag
-from jobtail.model.records import CallLoad, GpuGroup, License, Share
+from jobtail.model.records import CallLoad, GpuGroup, License, Partition, Share
 from tests.support import CAPTURES
 from tests.support.cluster import node_record, sdiag_report
 from tests.support.replaying import read
@@ -14,6 +14,29 @@ from tests.support.replaying import read
 @pytest.fixture(params=["22.05.8", "24.11.5"])
 def real(request):
     return lambda name: (CAPTURES / f"slurm/{request.param}/cluster/{name}.txt").read_bytes()
+
+
+def test_real_partitions():
+    replies = (CAPTURES / f"slurm/22.05.8/cluster/{name}.txt" for name in ("config", "partitions"))
+    partitions = parse_policies(*(reply.read_bytes() for reply in replies)).partitions
+    assert partitions["short"] == Partition(180, None, "pq", requeues_preempted=True)
+    assert partitions["scav"] == Partition(None, None, None, requeues_preempted=False)
+
+
+@pytest.mark.parametrize(
+    ("gather", "version", "other", "includes_cache"),
+    [
+        ("cgroup", "23.11.1", "CgroupPlugin = autodetect", True),
+        ("cgroup", "23.02.7", "", False),
+        ("cgroup", "24.05.1", "CgroupPlugin = cgroup/v1", False),
+        ("cgroup", "25.11.0", "JobAcctGatherParams = no_file_cache", False),
+        ("linux", "24.11.5", "", False),
+    ],
+)
+def test_where_memory_includes_the_page_cache(gather, version, other, includes_cache):
+    config = f"JobAcctGatherType = jobacct_gather/{gather}\nSLURM_VERSION = {version}\n{other}\n"
+    policies = parse_policies(config.encode(), b"No partitions in the system")
+    assert policies.memory_includes_cache == includes_cache
 
 
 def test_real_nodes(real):

@@ -54,6 +54,16 @@ async def test_sstat_measures_every_job_within_half_of_slurms_default_rate_limit
     assert all(made / pause <= 2 / 2 for made, pause in zip(requests[1:], pauses, strict=True))
 
 
+async def test_memory_that_counts_cached_files_is_never_near_its_limit(measuring, scheduler):
+    scheduler.hold(ONE)
+    scheduler.script("sstat", "echo '1.batch|mem=8G|'")
+    (scheduler.folder / "scontrol").rename(scheduler.folder / "real")
+    config = "JobAcctGatherType = jobacct_gather/cgroup\nSLURM_VERSION = 24.11.5"
+    scheduler.script("scontrol", f'real "$@"; [ "$2" != config ] || echo "{config}"')
+    source = measuring()
+    assert not of_kind([*await source.step(), *await source.step(300)], "job_near_limit")
+
+
 async def test_memory_near_its_limit_is_told_once_for_an_attempt(measuring, scheduler):
     scheduler.hold(ONE, TWO)
     scheduler.script("sstat", "printf '1.batch|mem=1G|\\n1.0|mem=6.5G|\\n2.batch|mem=7G|\\n'")

@@ -2,11 +2,16 @@ import pytest
 
 from jobtail.model.errors import JobtailError
 from jobtail.model.events.nodes import SuspectEvent
+from jobtail.model.policy import Origin
+from jobtail.model.records import Job, Partition, Policies
 from jobtail.model.stored import Suspect, suspect_space
 from jobtail.model.times import iso
+from jobtail.tracking.jobs.events import JobEvents
+from jobtail.tracking.snapshot import Snapshot
 from tests.support.slurm import T0
 
 GIB = 2**30
+SNAPSHOT = Snapshot(Origin("slurm", "hpc"), "slurm", T0 - 90)
 
 
 def test_time_advice_comes_from_the_owners_earlier_completed_jobs_of_that_name(records):
@@ -90,3 +95,38 @@ def test_a_recycled_id_means_the_newest_job(records):
     for unknown in (2, "1_3"):
         with pytest.raises(JobtailError):
             records.explain(unknown)
+
+
+def test_an_exit_status_is_a_signal_only_if_that_signal_can_kill(records):
+    records.add(1, "FAILED", exit_code="174:0")
+    assert "failed with exit code 174." in records.why(1) and "signal" not in records.why(1)
+
+
+def test_a_job_that_was_stalled_to_its_end_is_not_offered_more_time(records):
+    for job_id, kinds in ((1, ["job_stalled"]), (2, ["job_stalled", "job_recovered"])):
+        records.add(job_id, "TIMEOUT", time_limit_seconds=60)
+        for kind in kinds:
+            event = JobEvents("hpc", records.work)._emit(kind, Job(str(job_id), "RUNNING"), SNAPSHOT)
+            event.reason, event.state, event.since = "no_io", "RUNNING", iso(T0 - 100)
+    assert "It was stalled from today at 14:12" in records.why(1) and "--time" not in records.why(1)
+    assert "--time=0:02:00" in records.why(2)
+
+
+def test_advice_stays_within_what_the_partition_allows(records):
+    partitions = {"a": Partition(3 * 3600, 12 * GIB, requeues_preempted=True), "b": Partition(7200, 8 * GIB)}
+    records.work.table("policies/hpc", Policies).put("slurm", Policies(partitions))
+    for job_id, partition in ((10, "a"), (20, "b")):
+        asked = {"partition": partition, "memory_bytes": 8 * GIB, "time_limit_seconds": 7200}
+        for number, state in enumerate(("TIMEOUT", "OUT_OF_MEMORY", "PREEMPTED")):
+            records.add(job_id + number, state, run_time_seconds=7200, **asked)
+    for job_id, option in enumerate(("--time=3:00:00", "--mem=12G", "--requeue")):
+        assert option in records.why(10 + job_id) and option.partition("=")[0] not in records.why(20 + job_id)
+
+
+def test_a_memory_figure_that_includes_cached_files_drives_no_advice(records):
+    records.work.table("policies/hpc", Policies).put("slurm", Policies(memory_includes_cache=True))
+    records.add(1, "FAILED", exit_code="0:9", memory_bytes=GIB, max_rss_bytes=GIB)
+    records.add(2, "COMPLETED", memory_bytes=99 * GIB, max_rss_bytes=9 * GIB, run_time_seconds=999)
+    records.add(3, "OUT_OF_MEMORY", memory_bytes=GIB, max_rss_bytes=GIB)
+    assert "includes cached files" in records.why(1) and "--mem" not in records.why(1) + records.why(2)
+    assert "--mem=2G" in records.why(3)

@@ -13,13 +13,16 @@ from tests.labs.slurm import SlurmLab
 from tests.support import until
 from tests.support.process import RunningDaemon
 
-SETTINGS = "Licenses=ansys:5\nSchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1"
+SETTINGS = """Licenses=ansys:5
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
+RequeueExitHold=43"""
 SOURCE = """[[source]]
 name = "slurm"
 kind = "squeue"
 interval = "1s"
 accounting_interval = "2s"
 licenses_interval = "2s"
+node_interval = "1s"
 reservations_interval = "2s"
 """
 
@@ -82,6 +85,39 @@ def test_failures_with_their_logs_and_the_jobs_that_they_hold_up(lab, says, work
     follow_advice(lab, says(third, f"Job {missing} failed with exit code 127", "will not start"), "scancel")
     says(second, "was cancelled by alice")
     says(third, "was cancelled by alice")
+
+
+def test_ends_that_mislead_and_a_rerun_that_keeps_its_throttle(lab, says, work_dir):
+    here = f"--chdir={work_dir}"
+    with pytest.raises(AssertionError, match="Memory specification can not be satisfied"):
+        lab.submit("true", "--mem=999G", "-J", "huge")
+    helper = lab.submit("srun sleep 100 & sleep 2", here)
+    rank = lab.submit("srun -K1 sh -c '[ $SLURM_PROCID = 2 ] && { sleep 2; exit 3; }; sleep 60'", here, "-n4")
+    array = lab.submit("sleep 1; [ $SLURM_ARRAY_TASK_ID = 2 ]", here, "-a1-3%2")
+    special = lab.submit("exit 43", here)
+    says("huge", "was refused by Slurm", "at most 62.5 GB of memory")
+    says(rank, "failed in a step", "task 2: Exited with exit code 3")
+    says(helper, ") completed.")
+    rerun = re.search(r"--array=\S+", says(array, "1 completed", "--array=1,3%2"))[0]
+    again = lab.submit("true", rerun, "--hold")
+    assert "ArrayTaskThrottle=2" in lab.run("scontrol", "show", "job", again)
+    follow_advice(lab, says(special, "after certain exit codes"), "scontrol release")
+    lab.run("scancel", again, special)
+
+
+def test_a_place_in_line_goes_by_priority_and_nodes_out_of_service_are_counted(lab, says):
+    lab.run("scontrol", "update", "nodename=node[02-03]", "state=drain", "reason=fan", user="root")
+    busy = lab.submit("sleep 600", "-c", "26")
+    last = lab.submit("true", "-c", "8", "--nice=100")
+    first = lab.submit("true", "-c", "16", "-a", "1-2", user="bob")
+    wide = lab.submit("true", "-N", "2")
+    try:
+        says(last, "It is number 3 in line in partition batch, behind 2 jobs, asking for 32 CPUs.")
+        says(first, "first in line", "6 free, 26 busy and 64 out of service", "2 of the 3 nodes")
+        says(wide, "cannot start until some come back")
+    finally:
+        lab.run("scancel", busy, last, first, wide, user="root")
+        lab.run("scontrol", "update", "nodename=node[02-03]", "state=resume", user="root")
 
 
 def test_a_wait_for_licences_for_a_release_and_for_maintenance(lab, says):

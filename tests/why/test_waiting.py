@@ -1,5 +1,15 @@
+import re
+from contextlib import closing
+
+from jobtail.api.question import ask
+from jobtail.api.why import WhyRequest
 from jobtail.model.policy import StallLimits
+from jobtail.model.records import Node
+from jobtail.model.stored import TrackedNode, node_space
 from jobtail.model.tracked import StallTimer
+from jobtail.model.viewer import Viewer
+from jobtail.store import StoreReader
+from tests.support.questions import view_of
 from tests.support.slurm import T0
 
 
@@ -60,3 +70,20 @@ def test_every_stall_of_a_job_has_words_of_its_own(records):
         line = records.explain(job_id).lines[1]
         assert line.startswith("It has been stalled since today at 13:14: ")
         assert not line.endswith(f": {reason.replace('_', ' ')}.")
+
+
+def test_what_is_ahead_is_counted_for_a_viewer_who_sees_no_other_job_and_no_node(records):
+    asks = {"partition": "gpu", "cpus": 4, "gpus": 1, "reason": "Priority"}
+    records.add(1, "PENDING", "1-3", **asks, user="bob", name="secret")
+    records.add(2, "PENDING", **asks | {"reason": "JobHeldUser"}, user="bob")
+    records.add(3, "PENDING", **asks | {"partition": "cpu"}, user="bob")
+    records.add(4, "PENDING", **asks | {"partition": "cpu,gpu"})
+    records.add(5, "PENDING", **asks)
+    node = Node("n9", "DOWN", cpus=8, cpus_allocated=0, partitions=("gpu",))
+    records.work.table(node_space("hpc"), TrackedNode).put("n9", TrackedNode(node, T0, "slurm"))
+    assert "0 free, 0 busy and 8 out of service" in records.why(5)
+    with closing(StoreReader.open(records.folder)) as reader:
+        (subject,) = ask(view_of(reader, Viewer("ann")), WhyRequest(name="5")).subjects
+    said = " ".join(subject.explanation.lines)
+    assert "number 5 in line in partition gpu, behind 4 jobs (1 of them ann's), asking for 16 CPUs" in said
+    assert not re.search("bob|secret|n9|out of service", said)

@@ -308,12 +308,10 @@ def _qos_with(job: Job, partition: Partition | None) -> tuple[str, str]:
     if partition is None:
         name = job.partition or "NAME"
         show = f"`scontrol show partition {name}` names that QOS, and `sacctmgr show qos` has the limits."
-        return f"{own} or its partition's", show
+        return f"{own}, or else its partition's,", show
     names = ",".join(dict.fromkeys(filter(None, (partition.qos, job.qos))))
     if partition.qos not in (None, job.qos):
-        own = (
-            f"the QOS of partition {job.partition} (the set of limits named {partition.qos}) or the job's own"
-        )
+        own = f"its partition's QOS (the set of limits named {partition.qos}), or else its own,"
     return own, f"`{f'sacctmgr show qos {names}'.strip()}` shows the limits."
 
 

@@ -14,6 +14,7 @@ from jobtail.api.why.resources import (
     advise_on_waste,
     asks_for,
     may_have_lacked_memory,
+    say_if_too_large,
     say_usage,
 )
 from jobtail.model.causes import AFTER_LACK_OF_MEMORY
@@ -48,6 +49,7 @@ def explain_end(view: View, stored: StoredJob) -> Explanation:
         explanation.say(job.node_list and f"Slurm tried to start it on {job.node_list}{ended}.")
     elif job.cause == REJECTED:
         explanation.say(f"It was submitted{ended}, and asked for {asks_for(job) or 'resources not known'}.")
+        say_if_too_large(view, explanation, stored)
     elif job.node_list or job.run_time_seconds:
         say_usage(view, explanation, stored, ended)
     else:

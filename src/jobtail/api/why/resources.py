@@ -66,6 +66,22 @@ def asks_for(job: Job) -> str:
     return listed([ask for ask in asks if ask])
 
 
+def say_if_too_large(view: View, explanation: Explanation, stored: StoredJob) -> None:
+    """For a job that Slurm cannot place anywhere. Slurm's reason does not say which part is at fault."""
+    job, nodes = stored.entry.job, nodes_for(view, stored)
+    for needed, noun, amounts, spell in (
+        (job.nodes, "nodes", [len(nodes)], str),
+        (job.cpus, "CPUs", [node.cpus for node in nodes], str),
+        (job.gpus, "GPUs", [node.gpus for node in nodes], str),
+        (job.memory_bytes, "of memory", [node.memory_bytes for node in nodes], size),
+    ):
+        # A job that names no number of nodes shows 1, and Slurm may spread its CPUs and GPUs over more.
+        largest = sorted((each for each in amounts if each is not None), reverse=True)
+        most = sum(largest[: job.nodes] if noun == "of memory" and job.cpus == job.nodes else largest)
+        if nodes and largest and needed and needed > most:
+            explanation.say(f"Partition {job.partition} can give it at most {spell(most)} {noun}.")
+
+
 def say_usage(view: View, explanation: Explanation, stored: StoredJob, ended: str) -> None:
     job = stored.entry.job
     ran = f"It ran on {job.node_list}" if job.node_list else "It ran"

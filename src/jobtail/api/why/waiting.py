@@ -12,7 +12,7 @@ from jobtail.api.view import View
 from jobtail.api.why.cluster import latest_reading, nodes_for, partition_of, policies_of
 from jobtail.api.why.dependencies import say_chain
 from jobtail.api.why.explanation import Explanation
-from jobtail.api.why.resources import asks_for
+from jobtail.api.why.resources import asks_for, say_if_too_large
 from jobtail.model.node_states import UNAVAILABLE_STATES, summary_state
 from jobtail.model.records import Job, License, Node, Reservation, Share
 from jobtail.model.times import HOUR, MINUTE
@@ -22,7 +22,7 @@ from jobtail.words.reasons import reason_word, waiting_reason
 from jobtail.words.units import amount, listed, percent, size, slurm_time, when
 
 _HOLD = re.compile("held|JobHold|special.exit|deleted|invalid$", re.IGNORECASE)
-FOR_NODES = re.compile("Priority|Resources|ReqNodeNotAvail|Node|Constraints|PartitionNodeLimit")
+FOR_NODES = re.compile("Priority|Resources|ReqNodeNotAvail|Node|(?:Bad)?Constraints|Partition(?:Node|Config)")
 _PARTITIONS_SHOWN = 3
 _WANTED_LICENSE = re.compile(r"([^,;|:*]+)(?:[:*](\d{1,9}))?", re.ASCII)
 _TIME_TO_ACT = 2 * MINUTE  # the room before a reservation shrinks while its owner reads and types
@@ -33,6 +33,8 @@ def explain_wait(view: View, stored: StoredJob) -> Explanation:
     because = waiting_reason(job, partition_of(view, stored)).because
     explanation = Explanation([f"{job_title(job)} is waiting, because {because}."])
     say_wait(view, explanation, stored)
+    if job.state == "SPECIAL_EXIT":
+        explanation.log_of = job
     return explanation
 
 
@@ -67,7 +69,9 @@ def _say_contention(view: View, explanation: Explanation, stored: StoredJob) -> 
     job, cluster, reason = stored.entry.job, stored.cluster, reason_word(stored.entry.job.reason)
     if reason in ("Priority", "Resources"):
         _say_place(view, explanation, stored)
-    if FOR_NODES.match(reason):
+    if reason in ("BadConstraints", "PartitionConfig"):
+        say_if_too_large(view, explanation, stored)
+    elif FOR_NODES.match(reason):
         say_capacity(explanation, job, nodes_for(view, stored))
     # Slurm gives only the first obstacle, so licences may be short behind another reason.
     if job.licenses and reason in ("Licenses", "Resources", "Priority"):
