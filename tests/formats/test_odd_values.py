@@ -38,9 +38,9 @@ def test_gpus_for_each_task_in_json(asked, gpus):
     assert fields(read(queue_json(**asked))[0], "gpus") == [(gpus,)]
 
 
-def test_times_that_a_script_has_made_text_in_json():
-    records, _ = read(queue_json(submit_time="2025-03-04T09:00:00.000", cpus="4"), "UTC")
-    assert fields(records, "submit_time", "cpus") == [("2025-03-04T09:00:00Z", 4)]
+def test_json_whose_times_and_numbers_a_script_has_rewritten():
+    records, _ = read(queue_json(submit_time="2025-03-04T09:00:00.000", cpus="4", restart_cnt=2.0), "UTC")
+    assert fields(records, "submit_time", "cpus", "restarts") == [("2025-03-04T09:00:00Z", 4, 2)]
 
 
 def test_stars_in_json_are_the_users():

@@ -38,6 +38,8 @@ def number(value: object) -> int | None:
         value = None if value.get("infinite") or not value.get("set", True) else value.get("number")
     if isinstance(value, str) and value.isdecimal() and len(value) < 20:
         value = int(value)
+    if isinstance(value, float) and value.is_integer():  # as a script that passes it on may write it
+        value = int(value)
     usable = isinstance(value, int) and 0 <= value <= LATEST and value not in values.NO_VALUES
     return value if usable and isinstance(value, int) else None
 
