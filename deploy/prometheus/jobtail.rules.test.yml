@@ -162,6 +162,25 @@ tests:
       - {eval_time: 12m, alertname: JobStalled}
       - {eval_time: 3m, alertname: JobWaitsOnOwnLimit}
 
+  - name: idle GPUs reach operators only if others wait, and then once
+    interval: 1m
+    input_series:
+      - series: 'jobtail_idle_gpus{cluster="c",partition="gpu"}'
+        values: '4x40 stale'
+      - series: 'jobtail_jobs_waiting_for_idle_gpus{cluster="c",partition="gpu"}'
+        values: '0x9 1x4 0x25 stale'
+    alert_rule_test:
+      - {eval_time: 8m, alertname: IdleGpusKeepJobsWaiting}
+      - eval_time: 30m
+        alertname: IdleGpusKeepJobsWaiting
+        exp_alerts:
+          - exp_labels: {cluster: c, audience: operator, incident: queue, severity: warning}
+            exp_annotations:
+              summary: "Idle jobs hold 4 of the GPUs that other users' jobs wait for"
+              description: "Run: jobtail jobs --stalled --state RUNNING"
+              runbook_url: docs/alerts.md#idlegpuskeepjobswaiting
+      - {eval_time: 50m, alertname: IdleGpusKeepJobsWaiting}
+
   - name: a wait on the owner's own limit is no JobStalled
     interval: 1m
     input_series:

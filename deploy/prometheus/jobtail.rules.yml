@@ -285,6 +285,20 @@ groups:
           description: "Run: jobtail jobs --state PENDING --partition {{ $labels.partition }}"
           runbook_url: docs/alerts.md#queuestarved
 
+      # One alert for a cluster. It outlasts the waiting jobs by up to an hour, so that each new one is no news.
+      - alert: IdleGpusKeepJobsWaiting
+        expr: |
+          sum by (cluster) (
+            max by (cluster, partition) (last_over_time(jobtail_idle_gpus[5m]))
+            and on (cluster, partition) max_over_time(jobtail_jobs_waiting_for_idle_gpus[1h]) > 0
+          )
+          or on (cluster) jobtail:unconfirmed_alerts{alertname="IdleGpusKeepJobsWaiting"}
+        labels: {audience: operator, incident: queue, severity: warning}
+        annotations:
+          summary: "Idle jobs hold {{ or $value `some` }} of the GPUs that other users' jobs wait for"
+          description: "Run: jobtail jobs --stalled --state RUNNING"
+          runbook_url: docs/alerts.md#idlegpuskeepjobswaiting
+
       # slurmctld serves at most 256 calls at once.
       - alert: ControllerBehind
         expr: |

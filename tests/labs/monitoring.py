@@ -88,6 +88,20 @@ def prometheus(folder, target_port, alertmanager_port=None, hurried=True):
         yield query
 
 
+@contextmanager
+def plain_prometheus(folder, targets=()):
+    """A site's own, with no rules. It scrapes each (address, labels) twice a second. Gives its URL."""
+    scrapes = [
+        {"job_name": f"exporter{at}", "static_configs": [{"targets": [address], "labels": labels}]}
+        for at, (address, labels) in enumerate(targets)
+    ]
+    config = {"global": {"scrape_interval": "500ms"}, "scrape_configs": scrapes}
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    options = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/series"]
+    with _serving("prometheus", folder, *options, "--storage.tsdb.retention.time=50y") as port:
+        yield f"http://127.0.0.1:{port}"
+
+
 def messages(posts, cluster):
     """What each operator or owner was sent, resolutions aside: for each message, its firing alerts."""
     sent = {}

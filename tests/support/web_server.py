@@ -5,6 +5,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from urllib.parse import parse_qsl
 
 
 class WebServer:
@@ -24,7 +25,9 @@ class WebServer:
 
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                request = self.note(size=len(body), message=json.loads(body))
+                is_form = self.headers["Content-Type"] == "application/x-www-form-urlencoded"
+                message = dict(parse_qsl(body.decode())) if is_form else json.loads(body)
+                request = self.note(size=len(body), message=message)
                 request.status = owner.judge(request)
                 (owner.posts if request.status == 200 else owner.refused).append(request.message)
                 self.answer(request.status)

@@ -22,6 +22,7 @@ from jobtail.model.changes import TOTALS_SPACE
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import NODE_KINDS, Filter
 from jobtail.model.hostlist import hosts
+from jobtail.model.job_use import JobUse, use_group, use_space
 from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.managers import RUN_SPACE, Run
 from jobtail.model.records import WaitingJob
@@ -169,6 +170,13 @@ class View:
         data = self._store.recall(space, key)
         return None if data is None else self._visible_state(space, key, msgpack.decode(data, type=kind))
 
+    def job_use(self, stored: StoredJob) -> JobUse | None:
+        """What a running attempt used when it was last measured, and in the hours before."""
+        job = stored.entry.job
+        group = self.recall(use_space(stored.cluster), use_group(job.job_id), dict[str, JobUse]) or {}
+        use = group.get(job.job_id)
+        return use if use and use.is_of(job) else None
+
     def _visible_state(self, space: str, key: str, row: Any) -> Any:
         """As much of a row as the viewer may see, or None."""
         viewer, (subject, _, cluster) = self.viewer, space.partition("/")
@@ -187,6 +195,8 @@ class View:
                 return structs.replace(row, evidence=structs.replace(row.evidence, failed_jobs=()))
             case "shares":
                 return [share for share in row if viewer.sees(share.user, share.account)]
+            case "job_use":
+                return {job_id: use for job_id, use in row.items() if viewer.sees(use.user, use.account)}
             case "manager":
                 return row if viewer.sees(row.manager.owner) else None
             case "manager_history":

@@ -50,7 +50,7 @@ class StoredState(Protocol):
     def load(self, space: str) -> Iterable[tuple[str, bytes]]:
         """The live rows."""
 
-    def recall(self, space: str, key: str) -> bytes | None:
+    def recall_retired(self, space: str, key: str) -> bytes | None:
         """A retired row."""
 
     def horizon(self, space: str) -> int:

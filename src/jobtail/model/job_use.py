@@ -81,6 +81,8 @@ class JobUse(Struct, array_like=True, gc=False):
     gpu_seconds_used: float = 0.0  # of one GPU, on average
     gpu_seconds_measured: float = 0.0
     has_had_cpu_data: bool = False
+    saw_all_nodes: bool = False  # in the last round
+    saw_all_gpus: bool = False
     were_gpus_idle: bool | None = None  # when that was last known
 
     def is_of(self, job: Job) -> bool:

@@ -122,11 +122,11 @@ class Store(StoreReader):
         where = f"{OF_KEY} AND incarnation = ? ORDER BY number"
         return self.attempts(where, (public_id(key), cluster, key, incarnation))
 
-    def recall(self, space: str, key: str) -> bytes | None:
+    def recall_retired(self, space: str, key: str) -> bytes | None:
         if space not in self._has_retired:
             query = "SELECT 1 FROM state WHERE space = ? AND retired_at IS NOT NULL LIMIT 1"
             self._has_retired[space] = bool(self.rows(query, (space,)))
-        return super().recall(space, key) if self._has_retired[space] else None
+        return self.recall(space, key) if self._has_retired[space] else None
 
     def horizon(self, space: str) -> int:
         return self._horizons.get(space, 0)

@@ -50,7 +50,7 @@ class Table(Generic[T]):
         if key in self._changed:
             change = self._changed[key]
             return change and change[0]
-        data = self._stored.recall(self.space, key)
+        data = self._stored.recall_retired(self.space, key)
         return None if data is None else self._decode(key, data)
 
     def put(self, key: str, value: T) -> None:

@@ -52,17 +52,21 @@ def _princeton_gpus(selector: str) -> dict[str, str]:
     }
 
 
+def _joined(jobs: str, labels: str, gpus: str) -> str:
+    """Without `max`, one GPU that is scraped twice would fail the whole query."""
+    return f"{jobs} * on ({labels}) group_left () max by ({labels}) ({gpus})"
+
+
 def _by_job_id_gauge(gpus: str) -> str:
     jobs = 'count_values without () ("jobid", $latest(nvidia_gpu_jobId{jobid="",$ours}) > 0)'
-    return f"{jobs} * on (instance, minor_number, uuid) group_left () ({gpus})"
+    return _joined(jobs, "instance, minor_number, uuid, GPU_I_ID", gpus)
 
 
 def _by_ceems_flag(gpus: str) -> str:
     """CEEMS asks sites to give DCGM's labels these names, but works with them as they are too."""
     renamed = _copy("UUID", "gpuuuid", _copy("GPU_I_ID", "gpuiid", gpus))
     jobs = f"($latest({_CEEMS_GPUS}) > 0) ^ 0"  # the flag of a shared GPU is the job's share
-    joined = f"{jobs} * on (gpuuuid, gpuiid) group_left () max by (gpuuuid, gpuiid) ({renamed})"
-    return _copy("uuid", "jobid", joined)
+    return _copy("uuid", "jobid", _joined(jobs, "gpuuuid, gpuiid", renamed))
 
 
 _WHOLE_JOB = '{jobid!="",step="",task="",$ours}'

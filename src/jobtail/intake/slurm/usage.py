@@ -144,7 +144,8 @@ class UsageCollector(Collector[SlurmSettings]):
         """Each with the labels that select this cluster; and the labels of another cluster, if any."""
         chosen = dict(self.settings.option(UsageOptions).usage_labels)
         seen = await self._ask("exporters", exporters.discovery_query(chosen), dict[str, str])
-        found, others = [], {}
+        found: list[tuple[Exporter, dict[str, str]]] = []
+        others: list[tuple[str, str]] = []
         for position, exporter in enumerate(EXPORTERS):
             clusters = [
                 {label: labels[label] for label in exporters.CLUSTER_LABELS if label in labels}
@@ -154,10 +155,10 @@ class UsageCollector(Collector[SlurmSettings]):
             if not clusters:
                 continue
             if (ours := chosen or exporters.own_labels(clusters, cluster)) is None:
-                others = dict([min(pair for labels in clusters for pair in labels.items())])
+                others += (pair for labels in clusters for pair in labels.items())
             else:
                 found.append((exporter, ours))
-        return found, others
+        return found, dict(sorted(others)[:1])
 
     async def _read(self, queries: dict[str, str]) -> dict[str, Reading]:
         readings: defaultdict[str, Reading] = defaultdict(Reading)

@@ -63,6 +63,12 @@ class Coverage(Struct):
     gpus_measured: int = 0
     ambiguous: int = 0  # with more series than they can have
 
+    def add(self, job: Job, reading: Reading, use: JobUse) -> None:
+        self.measured += 1
+        self.gpus_measured += bool(job.gpus and use.saw_all_gpus)
+        has_more_nodes = reading.nodes is not None and reading.nodes > 1 and reading.nodes > _node_count(job)
+        self.ambiguous += has_more_nodes or 0 < (job.gpus or 0) < len(reading.gpus)
+
 
 class UseTracker:
     def __init__(
@@ -91,9 +97,10 @@ class UseTracker:
                 coverage.with_gpus += bool(job.gpus)
                 # A site's prolog may have written an array task's id as 12_3.
                 if reading := readings.get(job.job_id) or readings.get(entry.key):
-                    coverage.measured += 1
                     use = use or JobUse(job.user, job.account, job.start_time, job.restarts)
-                    self._take_reading(entry, use, reading, taken, snapshot, coverage)
+                    self._judge_reading(entry, use, reading, taken, snapshot)
+                    self._take_figures(entry, use, reading, taken, now)
+                    coverage.add(job, reading, use)
                 else:
                     coverage.overdue += now - (job.start_time or now) > taken.interval
             if use:
@@ -107,52 +114,47 @@ class UseTracker:
         for name, group in groups.items():
             self._groups.put(name, group)
 
-    def _take_reading(
-        self,
-        entry: TrackedJob,
-        use: JobUse,
-        reading: Reading,
-        taken: Round,
-        snapshot: Snapshot,
-        seen: Coverage,
-    ) -> None:
-        job, now, nodes = entry.job, snapshot.time, len(_node_names(entry.job))
-        age, since_last = now - (job.start_time or 0), now - use.measured_at
-        follows = taken.recent if since_last <= taken.recent + 1 else 0
-        cpu_seconds, gpu_seconds = follows * (use.cpus is not None), follows * bool(use.gpus)
-        measured_nodes = nodes if reading.nodes is None else reading.nodes
-        seen.ambiguous += measured_nodes > nodes or len(reading.gpus) > (job.gpus or len(reading.gpus))
-
+    def _take_figures(self, entry: TrackedJob, use: JobUse, reading: Reading, taken: Round, now: int) -> None:
+        """Keep those that cover the whole job, and no more than it."""
+        job, nodes = entry.job, _node_count(entry.job)
+        is_whole, age = reading.nodes in (nodes, None), now - (job.start_time or 0)
         # A young job's means reach back before its start, where an earlier attempt may have run.
         is_young = age < taken.window
-        use.cpus = None if measured_nodes != nodes or (is_young and job.restarts) else reading.cpus
+        use.cpus = reading.cpus if is_whole and not (is_young and job.restarts) else None
         if use.cpus and is_young:
             use.cpus = min(use.cpus * taken.window / max(age, 1), job.cpus or 1)
-        use.memory_bytes = reading.memory_bytes if measured_nodes in (0, nodes) else None
-        use.gpus = reading.gpus if len(reading.gpus) == job.gpus else ()
-        gpu_use = None
+        use.memory_bytes = reading.memory_bytes if is_whole or not reading.nodes else None
+        use.gpus, gpu_use = reading.gpus if len(reading.gpus) == job.gpus else (), None
         if use.gpus:
-            seen.gpus_measured += 1
             gpu_use = reading.gpu_mean
             if gpu_use is None or is_young:
                 gpu_use = sum(gpu.use for gpu in use.gpus) / len(use.gpus)
-            self._add_gpu_time(entry, use, gpu_use, max(1, min(since_last, age, taken.window)))
+            self._add_gpu_time(entry, use, gpu_use, max(1, min(now - use.measured_at, age, taken.window)))
         use.add_point(job, now, taken.interval, gpu_use)
 
-        gpus_idle = _are_gpus_idle(job, reading)
-        if gpus_idle is not None:
-            use.were_gpus_idle = gpus_idle
-            if job.gpus and (gpus_idle or entry.timers):
-                self._judge(entry, "idle_gpus", gpus_idle, "usage", gpu_seconds, snapshot)
-        use.has_had_cpu_data |= measured_nodes > 0
-        if gpus_idle is False or reading.cpus > IDLE_CPUS * nodes:
+    def _judge_reading(
+        self, entry: TrackedJob, use: JobUse, reading: Reading, taken: Round, snapshot: Snapshot
+    ) -> None:
+        job, nodes = entry.job, _node_count(entry.job)
+        seconds = taken.recent if snapshot.time - use.measured_at <= taken.recent + 1 else 0
+        cpu_seconds, gpu_seconds = seconds * use.saw_all_nodes, seconds * use.saw_all_gpus
+        use.saw_all_nodes = reading.nodes is None or reading.nodes >= nodes
+        use.saw_all_gpus = len(reading.gpus) >= (job.gpus or 1)
+        use.has_had_cpu_data |= reading.nodes != 0
+        # One GPU at work is enough. To call them idle, all must have been seen.
+        gpus_work = _has_gpu_work(reading)
+        gpus_rest = use.saw_all_gpus and not gpus_work
+        if gpus_work or gpus_rest:
+            use.were_gpus_idle = gpus_rest
+            if job.gpus and (gpus_rest or entry.timers):
+                self._judge(entry, "idle_gpus", gpus_rest, "usage", gpu_seconds, snapshot)
+        if gpus_work or reading.cpus > IDLE_CPUS * nodes:
             if entry.timers:
                 self._judge(entry, "no_progress", False, "usage", 0, snapshot)
-        elif measured_nodes >= nodes:
-            has_unseen_gpus = job.gpus and (taken.has_gpu_data or use.were_gpus_idle is not None)
-            if gpus_idle or not has_unseen_gpus:
-                seconds = min(cpu_seconds, gpu_seconds) if gpus_idle else cpu_seconds
-                self._judge(entry, "no_progress", True, "usage", seconds, snapshot)
+        elif use.saw_all_nodes and gpus_rest:
+            self._judge(entry, "no_progress", True, "usage", min(cpu_seconds, gpu_seconds), snapshot)
+        elif use.saw_all_nodes and not (job.gpus and (taken.has_gpu_data or use.were_gpus_idle is not None)):
+            self._judge(entry, "no_progress", True, "usage", cpu_seconds, snapshot)
 
     def _add_gpu_time(self, entry: TrackedJob, use: JobUse, share: float, seconds: int) -> None:
         use.gpu_seconds_used += share * seconds
@@ -306,15 +308,14 @@ def _is_timed_by(entry: TrackedJob, witness: str) -> bool:
     return any(timer.witness == witness for timer in entry.timers)
 
 
-def _are_gpus_idle(job: Job, reading: Reading) -> bool | None:
-    """One GPU at work is enough. To call them idle, all must have been seen."""
-    if reading.gpu_mean is None and not reading.gpus:
-        return None
-    if (reading.gpu_mean or 0) * (job.gpus or 1) > IDLE_GPU or any(
-        gpu.use > IDLE_GPU for gpu in reading.gpus
-    ):
-        return False
-    return True if len(reading.gpus) >= (job.gpus or 1) else None
+def _has_gpu_work(reading: Reading) -> bool:
+    if reading.gpu_mean and reading.gpu_mean * (len(reading.gpus) or 1) > IDLE_GPU:
+        return True
+    return bool(reading.gpus) and any(gpu.use > IDLE_GPU for gpu in reading.gpus)
+
+
+def _node_count(job: Job) -> int:
+    return len(_node_names(job))
 
 
 def _node_names(job: Job) -> list[str]:
