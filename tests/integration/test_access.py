@@ -151,10 +151,14 @@ def test_no_route_question_or_command_gives_away_anothers_jobs(site):
         }
 
     assert [label for label, (_, code, _) in (*hers.items(), *his.items()) if code >= 500] == []
+    asked = {label.split()[0] for label in hers if label.startswith("/api/v1/ask/")}
+    assert asked == {label.split()[0] for label in hers if hers[label][1] == 200} & asked
     assert telling(his) == set()
     assert telling(hers) > {"/", "/jobs.csv", "/report", "/manager/quince-q", "/api/v1/ask/why {}", "status"}
     assert site.failed in hers["completion"][2]
     assert re.findall(r"\d+", his["completion"][2]) == [site.own, site.blocked]
+    assert "It may be another user's" in his[f"why {site.blocked}"][2]
+    assert json.loads(his["status --json"][2])["jobs"] == {"lab": {"PENDING": 1, "FAILED": 1}}
     for label in ("why {}", "jobs {}", "show {}", "/job/{}", "/api/v1/events?job={}"):
         hidden, absent = (his[label.format(job)] for job in (site.failed, unused))
         assert (hidden[1], re.sub(r"\d+", "", hidden[2])) == (absent[1], re.sub(r"\d+", "", absent[2]))

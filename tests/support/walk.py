@@ -25,6 +25,8 @@ from jobtail.model.errors import RequestError
 from jobtail.model.filter import JobId
 from jobtail.web import Readouts, Site
 
+COUNTS = ("limit", "failures")
+
 
 def addresses(subjects):
     for route in (
@@ -47,6 +49,7 @@ def questions(subjects):
         with suppress(RequestError):
             fields = structs.fields(find_question(module.name).request)
             flags = {field.name: True for field in fields if field.type is bool}
+            flags |= {field.name: 50 for field in fields if field.required and field.name in COUNTS}
             bodies = [("", {}), ("", flags)]
             for subject in subjects:
                 job = {"id": subject} if subject.isdecimal() else None

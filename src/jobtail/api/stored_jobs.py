@@ -85,10 +85,12 @@ def no_such_job(view: View, job: JobId, cluster: str | None) -> NotFoundError:
         f"SELECT public_id FROM jobs WHERE {where.sql} ORDER BY public_id DESC LIMIT 1", where.values
     )
     place = f" on {cluster}" if cluster else ""
-    example = f"`jobtail jobs` lists ids, such as {latest[0][0]}" if latest else "no job is stored yet"
+    others = "" if view.viewer.sees_all_jobs else "another user's, "
+    none = "none of yours is stored" if others else "no job is stored yet"
+    example = f"`jobtail jobs` lists ids, such as {latest[0][0]}" if latest else none
     return NotFoundError(
         f"no job {job} is known{place}. "
-        f"It may be too new, too old, or outside what the daemon follows; {example}"
+        f"It may be {others}too new, too old, or outside what the daemon follows; {example}"
     )
 
 

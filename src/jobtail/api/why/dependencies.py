@@ -149,7 +149,7 @@ def say_chain(view: View, explanation: Explanation, stored: StoredJob) -> None:
     if len(steps) > _LINKS_SHOWN:
         steps[2:-1] = [f"The chain goes on through {amount(len(steps) - 3, 'more job')}."]
     root = chain.links[-1]
-    explanation.say(*steps, _describe_root(root, view.now))
+    explanation.say(*steps, _describe_root(view, root))
     if chain.other_dependencies:
         enough = "; any one is enough" if "?" in (job.dependency or "") else ""
         explanation.say(f"It also depends on {amount(chain.other_dependencies, 'other job')}{enough}.")
@@ -187,10 +187,12 @@ def _name(link: Link) -> str:
     return f"{what} {link.target}" + (f" ({job.name})" if job.name else "")
 
 
-def _describe_root(link: Link, now: int) -> str:
+def _describe_root(view: View, link: Link) -> str:
+    now = view.now
     if link.job is None:
+        others = "" if view.viewer.sees_all_jobs else " It may be another user's."
         how = "did not end that way, Slurm says, but jobtail" if link.failed else "is one that jobtail"
-        return f"Job {link.target} {how} has no record of{' it' if link.failed else ''}."
+        return f"Job {link.target} {how} has no record of{' it' if link.failed else ''}.{others}"
     job, state = link.job.entry.job, link.job.state
     if state in END_STATES:
         ended = f" {when(job.end_time, now)}" if job.end_time else ""
