@@ -121,9 +121,9 @@ def test_the_kernel_names_only_an_open_clients_user(family, host):
 
 def test_a_proxy_or_a_web_page_does_not_borrow_a_users_name(tmp_path):
     (tmp_path / "queue.txt").write_text(dump(0, J(1, name="secret"), J(2)))
-    with RunningDaemon(tmp_path, FILES) as daemon:
+    with RunningDaemon(tmp_path, 'url = "https://jobs.example.org/"\n' + FILES) as daemon:
         until(lambda: "secret" in daemon.get("/jobs")[1])
-        for host in ("localhost:8000", "[::1]:1", socket.gethostname().upper()):
+        for host in ("localhost:8000", "[::1]:1", "jobs.example.org", socket.gethostname().upper()):
             assert "secret" in daemon.get("/jobs", Host=host)[1]
         for headers in (
             {"Host": "example.org"},

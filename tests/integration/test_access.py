@@ -158,7 +158,7 @@ def test_no_route_question_or_command_gives_away_anothers_jobs(site):
     assert site.failed in hers["completion"][2]
     assert re.findall(r"\d+", his["completion"][2]) == [site.own, site.blocked]
     assert "It may be another user's" in his[f"why {site.blocked}"][2]
-    assert json.loads(his["status --json"][2])["jobs"] == {"lab": {"PENDING": 1, "FAILED": 1}}
+    assert json.loads(his["/api/v1/ask/status {}"][2])["jobs"] == {"lab": {"PENDING": 1, "FAILED": 1}}
     for label in ("why {}", "jobs {}", "show {}", "/job/{}", "/api/v1/events?job={}"):
         hidden, absent = (his[label.format(job)] for job in (site.failed, unused))
         assert (hidden[1], re.sub(r"\d+", "", hidden[2])) == (absent[1], re.sub(r"\d+", "", absent[2]))

@@ -126,6 +126,7 @@ class Callers:
         own = {"localhost", self._host_name, self._host_name.partition(".")[0]}
         if self.config.listen:
             own.add(self.config.listen[0].lower())
+        own.add(urlsplit(self.config.url or "").hostname or "")
         return bool(name) and name in own
 
 
