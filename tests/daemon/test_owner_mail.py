@@ -21,7 +21,7 @@ from tests.support.in_process import InProcessDaemon
 from tests.support.mail_server import MailServer
 from tests.support.process import RunningDaemon
 from tests.support.scheduler import Scheduler
-from tests.support.slurm import J, node
+from tests.support.slurm import T0, J, dump, node
 
 
 @pytest.fixture
@@ -170,6 +170,23 @@ def test_a_message_shows_nothing_that_its_owner_may_not_see(tmp_path, mail, sock
         until(lambda: "job 2" in (text := "".join(map(body, mail.to("ann@mail.test")))) and "job 3" in text)
     text = "".join(map(body, mail.to("ann@mail.test")))
     assert [word for word in ("PRIVATE", "bob", "77") if word in text] == [], text
+
+
+def test_an_interactive_jobs_error_exit_is_not_mailed(tmp_path, mail, socket):
+    """The queue shows one, and only accounting the other."""
+    now, scheduler = int(time.time()), Scheduler(tmp_path / "bin")
+    batch = J(1, "FAILED", "1:0", submit=now - 9, start=now - 5, end=now)
+    (tmp_path / "queue.txt").write_text(
+        dump((now - T0) / 60, batch.but(id=2)).replace("BatchFlag=1", "BatchFlag=0")
+    )
+    sources = FILES + '[[source]]\nkind = "squeue"\ninterval = "200ms"\naccounting_interval = "200ms"\n'
+    with RunningDaemon(tmp_path, site(mail, socket, sources=sources), scheduler.path) as daemon:
+        until(lambda: daemon.total("jobtail_source_up") == 2)
+        batch, step = batch.but(end=int(time.time()) + 1), ("FAILED", "1:0", "00:01", 1)
+        srun = batch.but(id=3, steps=(("0", *step),))
+        scheduler.hold(accounts=[batch.but(steps=(("batch", *step), ("0", *step))), srun])
+        until(lambda: subjects(mail, "alice") and len(daemon.events()) == 3)
+    assert subjects(mail, "alice") == ["job 1 FAILED 1:0"]
 
 
 def test_a_digest_is_one_message_that_says_what_was_held_and_not_used(tmp_path, mail, socket, monkeypatch):

@@ -12,6 +12,7 @@ Whatever has no rule here is hidden, so a new table or space is private until it
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -28,7 +29,7 @@ from jobtail.model.managers import RUN_SPACE, Run
 from jobtail.model.records import WaitingJob
 from jobtail.model.states import is_failure_on_node, waits_in_line
 from jobtail.model.stored import SOURCE_SPACE, Health
-from jobtail.model.times import HOUR
+from jobtail.model.times import HOUR, MINUTE
 from jobtail.model.tracked import NEVER
 from jobtail.model.viewer import Viewer
 from jobtail.store.event_index import term
@@ -40,6 +41,10 @@ T = TypeVar("T")
 _SOURCE_KINDS = ("source_down", "source_up")
 _EVENT_COLUMNS = "id, recorded_at, time, kind, user, job_id, array_job_id, cluster"
 _LATEST_JOBS = 100
+_ENDED = (
+    "FROM main.attempts WHERE ended_at BETWEEN ? AND ? AND +cluster = ? "
+    "AND +user NOT NULL AND node_list NOT NULL"
+)
 
 
 class NodeFailures(Struct):
@@ -242,26 +247,22 @@ class View:
         self, cluster: str, nodes: Collection[str], user: str, since: int, until: int
     ) -> NodeFailures | None:
         """Of these nodes, the one on which most attempts of users other than `user` failed, if any did."""
-        period = "FROM main.attempts WHERE ended_at BETWEEN ? AND ? AND +cluster = ?"
-        values = (since, until, cluster)
-        query = (
-            f"SELECT node_list, user, state, cause, count(*) {period} "
-            "AND +user != ? AND NOT succeeded AND node_list IS NOT NULL GROUP BY 1, 2, 3, 4"
-        )
-        wanted, failed, users = set(nodes), Counter[str](), defaultdict(set)
-        for node_list, owner, state, cause, count in self._store.rows(query, (*values, user)):
-            if is_failure_on_node(state, cause):
-                for node in sorted(wanted.intersection(hosts(node_list))):
-                    failed[node] += count
-                    users[node].add(owner)
-        if not failed:
+        period = _ends_in(self._store, cluster, since, until, (self.last_event_id(), self.now // MINUTE))
+        failed = {
+            node: period.failures[node] - period.by_user[node][user]
+            for node in sorted(nodes)
+            if node in period.failures
+        }
+        if not any(failed.values()):
             return None
-        ((node, count),) = failed.most_common(1)
-        # Only a list of several nodes needs expanding.
-        on_node = "(node_list = ? OR (node_list GLOB '*[[,]*' AND on_node(node_list, ?)))"
-        query = f"SELECT sum(user != ?), sum(user = ? AND succeeded) {period} AND {on_node}"
-        ((ended, own_completed),) = self._store.rows(query, (user, user, *values, node, node))
-        return NodeFailures(node, count, len(users[node]), ended, own_completed)
+        node = max(failed, key=failed.__getitem__)
+        query = (
+            "SELECT count(*), total(succeeded) FROM main.attempts "
+            "WHERE user = ? AND +ended_at BETWEEN ? AND ? AND +cluster = ? AND on_node(node_list, ?)"
+        )
+        ((own, completed),) = self._store.rows(query, (user, since, until, cluster, node))
+        users = len(period.by_user[node]) - (user in period.by_user[node])
+        return NodeFailures(node, failed[node], users, period.ends[node] - own, int(completed))
 
     def jobs_ahead(self, stored: StoredJob, partition: str) -> JobsAhead:
         job, own_id = stored.entry.job, int(stored.entry.public_id)
@@ -300,6 +301,38 @@ class View:
         latest = "SELECT * FROM main.jobs ORDER BY present_until DESC, public_id DESC LIMIT ?"
         query = f"SELECT 1 FROM ({latest}) WHERE cluster = ? AND public_id < ? AND incarnation > ?"
         return bool(self._store.rows(query, (_LATEST_JOBS, cluster, job_id, submitted + HOUR)))
+
+
+class _EndsOnNodes:
+    """The attempts of all users that ended in a period, counted by node."""
+
+    def __init__(self, store: StoreReader, cluster: str, since: int, until: int) -> None:
+        self._store, self._values = store, (since, until, cluster)
+        self.failures = Counter[str]()
+        self.by_user: defaultdict[str, Counter[str]] = defaultdict(Counter)  # the failures again
+        query = (
+            f"SELECT node_list, user, state, cause, count(*) {_ENDED} AND NOT succeeded GROUP BY 1, 2, 3, 4"
+        )
+        for node_list, user, state, cause, count in store.rows(query, self._values):
+            for node in hosts(node_list) if is_failure_on_node(state, cause) else ():
+                self.failures[node] += count
+                self.by_user[node][user] += count
+
+    @cached_property
+    def ends(self) -> Counter[str]:
+        ends = Counter[str]()
+        for node_list, count in self._store.rows(
+            f"SELECT node_list, count(*) {_ENDED} GROUP BY 1", self._values
+        ):
+            for node in hosts(node_list):
+                ends[node] += count
+        return ends
+
+
+@lru_cache(maxsize=4)
+def _ends_in(store: StoreReader, cluster: str, since: int, until: int, version: object) -> _EndsOnNodes:
+    """When thousands of owners' jobs fail together, each one's message asks about the same period."""
+    return _EndsOnNodes(store, cluster, since, until)
 
 
 def _restrictions(viewer: Viewer) -> dict[str, str]:

@@ -74,6 +74,8 @@ class LogReader:
 
     def _examine(self, jobs: list[Job], overwritten: list[str]) -> list[JobLog]:
         """As many as there is time for."""
+        if not jobs:
+            return []
         logs: list[JobLog] = []
         deadline = time.monotonic() + self._seconds_left
         most_bytes = max(MOST_BYTES // max(len(jobs), 1), _BYTES_OF_A_PART)
@@ -96,7 +98,7 @@ class LogReader:
         thread.start()
         thread.join(max(self._seconds_left, 0))
         self._seconds_left = deadline - time.monotonic()
-        if jobs and not logs:
+        if not logs:
             slow = [Log(path, problem="could not be read in time") for path in log_paths(jobs[0])]
             return [JobLog(jobs[0], next(iter(slow), None))]
         return logs.copy()

@@ -89,6 +89,9 @@ def parse_sacct(reply: bytes, secret: str, names: dict[str, str]) -> SacctReply:
         for row in own:
             add_usage(row)
             row.job.is_cron = is_cron
+            steps = {step.name for step in row.steps} - {"extern"}
+            # Of a heterogeneous job, only the first component has the batch step.
+            row.job.is_interactive = (bool(steps) and "batch" not in steps and not row.job.het_job_id) or None
             if uid := row.job.cancelled_by:
                 row.job.cancelled_by = names.get(uid, uid)
                 row.job.canceller_may_be_owner = row.is_stub and uid not in names

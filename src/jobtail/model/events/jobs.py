@@ -49,5 +49,5 @@ class JobEvent(Event):
     # Of a job that is stalled because it is idle:
     evidence: str | None = None
     gpu_hours: float | None = None  # held since it fell idle
-    interactive: bool | None = None
+    interactive: bool | None = None  # an end has it too
     waiting_jobs: int | None = None  # of other users, for GPUs where it runs

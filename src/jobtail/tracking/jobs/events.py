@@ -75,6 +75,7 @@ class JobEvents:
         if progress == 2:
             event.exit_code, event.signal = job.exit_code, signal_name(job.exit_code)
             event.cancelled_by, event.cause = job.cancelled_by, job.cause
+            event.interactive = job.is_interactive
             self.counters.end(job, event.count)
             self.recent_ends.record(job, event.count, job.end_time or snapshot.time)
 
