@@ -46,7 +46,9 @@ def spread(times: list[float]) -> str:
 
 def run(owners: int) -> None:
     inboxes, port = Inboxes(), free_port()
-    server = Controller(inboxes, hostname="127.0.0.1", port=port, server_hostname="mail.test", ready_timeout=60)
+    server = Controller(
+        inboxes, hostname="127.0.0.1", port=port, server_hostname="mail.test", ready_timeout=60
+    )
     server.start()
     with tempfile.TemporaryDirectory() as name, RunningDaemon(Path(name), CONFIG.format(port=port)) as daemon:
         daemon.wait_until_idle()
