@@ -82,8 +82,8 @@ def load_config(path: Path | None) -> Config:
 def every_key() -> dict[str, list[str]]:
     """The keys that a file may set, by the name of their table. The top of the file is ""."""
     source_structs: list[type[Struct]] = [_Naming, _Identity]
-    for kind, (settings, scopes) in _SOURCE_KINDS.items():
-        source_structs += [settings, *scopes, *_collector_options(kind)]
+    for settings, scopes in _SOURCE_KINDS.values():
+        source_structs += [settings, *scopes]
     return {
         "": list(_TOP_KEYS),
         "source": list(dict.fromkeys(key for struct in source_structs for key in keys_of(struct))),
@@ -95,12 +95,6 @@ def every_key() -> dict[str, list[str]]:
         "web": ["basic_auth_users", "tls_server_config"],
         "web.tls_server_config": keys_of(TlsSettings),
     }
-
-
-def _collector_options(kind: str) -> list[type[Struct]]:
-    from jobtail.intake.registry import options_for  # collectors import this package
-
-    return options_for(kind)
 
 
 def _config(top: Table) -> Config:
@@ -146,7 +140,6 @@ def _source(table: Table) -> SourceSettings:
         struct,
         origin=Origin(name or kind, identity.cluster or "default", Scope(**filters), live=kind != "file"),
         names_cluster=identity.cluster is not None,
-        options=tuple(table.read(options) for options in _collector_options(kind)),
     )
     if isinstance(settings, FileSettings):
         return settings

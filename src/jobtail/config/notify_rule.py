@@ -77,7 +77,7 @@ class Header(Struct, frozen=True):
         return self.text + secret
 
 
-def _headers(value: object, folder: Path) -> tuple[Header, ...]:
+def read_headers(value: object, folder: Path) -> tuple[Header, ...]:
     if not isinstance(value, dict) or not all(map(_HEADER_NAME.fullmatch, value)):
         raise ValueError('must be a table of names and values, such as { Authorization = "Bearer ..." }')
     return tuple(_header(name, item, folder) for name, item in value.items())
@@ -188,7 +188,7 @@ class NotifyRule(Struct, frozen=True):
     fold: DurationOrZero = 5
     max_age: Duration = DAY
     command: Annotated[tuple[str, ...], FromFolder(_command)] = ()
-    headers: Annotated[tuple[Header, ...], FromFolder(_headers)] = ()
+    headers: Annotated[tuple[Header, ...], FromFolder(read_headers)] = ()
     causes: Annotated[frozenset[str], _causes] = frozenset()
     except_causes: Annotated[frozenset[str], _causes] = frozenset()
     names: Names = frozenset()  # globs

@@ -5,8 +5,9 @@ import shlex
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfoNotFoundError
 
-from jobtail.config.types import names, text
+from jobtail.config.types import names, one_of, text
 from jobtail.formats.zones import named_zone
+from jobtail.model.job_use import QUERY_NAMES
 
 _HOST_PORT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_][\w.-]*)|):(\d{1,5})", re.ASCII)
 # With a command prefix these reach a remote shell, where they must stay one plain word.
@@ -111,3 +112,15 @@ def listed_names(value: object) -> frozenset[str]:
         if "," in name:
             raise ValueError(f'{name!r} is not one name; list each in its own quotes: ["a", "b"]')
     return names(value)
+
+
+def labels(value: object) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict) or not all(key.isidentifier() and key.isascii() for key in value):
+        raise ValueError('must be a table of labels, such as { cluster = "east" }')
+    return tuple((key, text(item)) for key, item in value.items())
+
+
+def usage_queries(value: object) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict):
+        raise ValueError(f"must be a table of PromQL, with any of the keys {', '.join(QUERY_NAMES)}")
+    return tuple((one_of(key, QUERY_NAMES), text(item)) for key, item in value.items())

@@ -2,35 +2,28 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias, TypeVar
+from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Struct, field
 
 from jobtail.config import readers, types
-from jobtail.config.notify_rule import NotifyRule
-from jobtail.config.types import NOT_A_KEY, Duration, Example, FilePath, FromFolder, Size
+from jobtail.config.notify_rule import Header, NotifyRule, read_headers
+from jobtail.config.types import NOT_A_KEY, Duration, DurationOrZero, Example, FilePath, FromFolder, Size
 from jobtail.locations import SITE_SOCKET, default_state_dir
 from jobtail.model.limits import MIB
 from jobtail.model.policy import MetricSettings, Origin, StallLimits
 from jobtail.model.privacy import AccessSettings, SlurmPrivacy, Visibility
 from jobtail.model.times import DAY
 
-S = TypeVar("S", bound=Struct)
-
 
 def _path_or_glob(value: object, folder: Path) -> str:
     return str(types.path(value, folder))
-
-
-def _option(options: tuple[Struct, ...], wanted: type[S]) -> S:
-    return next((one for one in options if isinstance(one, wanted)), None) or wanted()
 
 
 Zone: TypeAlias = Annotated[str, readers.parse_zone]
 CommandPrefix: TypeAlias = Annotated[tuple[str, ...], readers.command_words]
 Environment: TypeAlias = Annotated[tuple[tuple[str, str], ...], readers.environment]
 NamesCluster: TypeAlias = Annotated[bool, NOT_A_KEY]  # False if the source leaves out `cluster`
-CollectorOptions: TypeAlias = Annotated[tuple[Struct, ...], NOT_A_KEY]  # the keys that collectors declare
 
 
 class FileSettings(Struct, frozen=True):
@@ -40,11 +33,6 @@ class FileSettings(Struct, frozen=True):
     interval: Duration = 0.8
     timeout: Duration = 30
     names_cluster: NamesCluster = True
-    options: CollectorOptions = ()
-
-    def option(self, wanted: type[S]) -> S:
-        """A collector's own settings, or their defaults."""
-        return _option(self.options, wanted)
 
 
 class SlurmSettings(Struct, frozen=True):
@@ -60,12 +48,25 @@ class SlurmSettings(Struct, frozen=True):
     accounting_interval: Duration | None = None
     progress_interval: Duration | None = None
     progress_jobs: int = 200
+    history: DurationOrZero = 0
+    licenses: bool = True
+    licenses_interval: Duration | None = None
+    reservations: bool = True
+    reservations_interval: Duration | None = None
+    scheduler: bool = True
+    scheduler_interval: Duration | None = None
+    shares: bool = True
+    shares_interval: Duration | None = None
+    usage: Annotated[str, readers.web_address] | None = None
+    usage_interval: Duration | None = None
+    usage_headers: Annotated[tuple[Header, ...], FromFolder(read_headers)] = ()
+    usage_labels: Annotated[tuple[tuple[str, str], ...], readers.labels] = ()
+    usage_queries: Annotated[tuple[tuple[str, str], ...], readers.usage_queries] = ()
     names_cluster: NamesCluster = True
-    options: CollectorOptions = ()
 
-    def option(self, wanted: type[S]) -> S:
-        """A collector's own settings, or their defaults."""
-        return _option(self.options, wanted)
+    def __post_init__(self) -> None:
+        if not self.usage and (self.usage_headers or self.usage_labels or self.usage_queries):
+            raise ValueError('usage: missing; add usage = "http://prometheus:9090"')
 
 
 class ManagerSettings(Struct, frozen=True):
@@ -80,11 +81,6 @@ class ManagerSettings(Struct, frozen=True):
     command_prefix: CommandPrefix = ()
     environment: Environment = ()
     names_cluster: NamesCluster = True
-    options: CollectorOptions = ()
-
-    def option(self, wanted: type[S]) -> S:
-        """A collector's own settings, or their defaults."""
-        return _option(self.options, wanted)
 
 
 SourceSettings: TypeAlias = FileSettings | SlurmSettings | ManagerSettings

@@ -163,7 +163,6 @@ class Collector(ABC, Generic[Settings]):
     name: ClassVar[str]  # its `query` label
     kinds: ClassVar[tuple[str, ...]]  # of the sources that have it
     is_main: ClassVar[bool] = False  # each kind has one main collector, whose health is the source's
-    options: ClassVar[type[Struct] | None] = None  # its fields are further keys of a [[source]]
     without_it: ClassVar[str] = ""  # what is lost while it fails, as in "there will be no node metrics"
 
     def __init__(self, settings: Settings, tools: Tools) -> None:

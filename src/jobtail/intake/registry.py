@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from msgspec import Struct
-
 from jobtail.intake.base import Collector
 from jobtail.intake.files.collector import FileCollector
 from jobtail.intake.managers import ManagerCollector
@@ -42,8 +40,3 @@ COLLECTORS: list[type[Collector[Any]]] = [
 
 def collectors_for(kind: str) -> list[type[Collector[Any]]]:
     return [collector for collector in COLLECTORS if kind in collector.kinds]
-
-
-def options_for(kind: str) -> list[type[Struct]]:
-    """The settings that collectors add to a source of this kind."""
-    return [collector.options for collector in collectors_for(kind) if collector.options]

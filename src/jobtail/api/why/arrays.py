@@ -13,7 +13,12 @@ from jobtail.api.why.running import say_stall
 from jobtail.api.why.waiting import say_wait
 from jobtail.model.findings import INEXACT_CAUSES
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, NOT_NODE_FAILURES, UNSUCCESSFUL_ENDS, WAITING_STATES
+from jobtail.model.states import (
+    END_STATES,
+    UNSUCCESSFUL_ENDS,
+    WAITING_STATES,
+    is_failure_on_node,
+)
 from jobtail.model.tasks import TaskSet
 from jobtail.words.causes import outcome
 from jobtail.words.labels import job_label, name_and_owner
@@ -193,9 +198,7 @@ def _shortened(tasks: str, room: int = _TASKS_SHOWN) -> str:
 def _say_common_node(
     view: View, explanation: Explanation, array: Submission, groups: list[TaskGroup]
 ) -> None:
-    failed = _by_node(
-        [g for g in groups if g.state in UNSUCCESSFUL_ENDS and g.cause not in NOT_NODE_FAILURES]
-    )
+    failed = _by_node([g for g in groups if is_failure_on_node(g.state, g.cause)])
     if len(failed) != 1 or _size(failed[0][1]) < _ENOUGH_TO_DOUBT_A_NODE:
         return
     node = failed[0][0]

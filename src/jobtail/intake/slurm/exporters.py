@@ -12,9 +12,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
-from jobtail.model.job_use import IDLE_CPUS
+from jobtail.model.job_use import IDLE_CPUS, QUERY_NAMES
 
-QUERY_NAMES: Final = ("cpu", "memory", "gpu", "gpu_memory")
 # The labels by which scrape configurations tell clusters apart.
 CLUSTER_LABELS: tuple[str, ...] = ("cluster", "slurm_cluster", "cluster_name", "ceems_id")
 

@@ -4,10 +4,8 @@ What it finds gets rows in the store and nothing else: no event, no notification
 """
 
 import structlog
-from msgspec import Struct
 
 from jobtail.config import SlurmSettings
-from jobtail.config.types import DurationOrZero
 from jobtail.intake.base import CollectorResult
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
@@ -22,21 +20,16 @@ READ_FROM = gauge("source_history_from_timestamp_seconds", "source", "How far ba
 log = structlog.get_logger()
 
 
-class HistoryOptions(Struct, frozen=True):
-    history: DurationOrZero = 0
-
-
 class HistoryCollector(WindowCollector):
     name = "history"
-    options = HistoryOptions
     without_it = "jobs that ended before jobtail first ran will be unknown"
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
-        return settings.interval if settings.accounting and settings.option(HistoryOptions).history else None
+        return settings.interval if settings.accounting and settings.history else None
 
     async def ask(self, round_: Gate[AccountingRound]) -> CollectorResult:
-        history = int(self.settings.option(HistoryOptions).history)
+        history = int(self.settings.history)
         earliest, until = await self.tools.gate.call(self._unread, history)
         while until > earliest:
             since = max(earliest, until - self.longest)  # the newest first, as people ask about that first

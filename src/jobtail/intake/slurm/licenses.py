@@ -1,9 +1,6 @@
 """Asks for the licences that Slurm counts."""
 
-from msgspec import Struct
-
 from jobtail.config import SlurmSettings
-from jobtail.config.types import Duration
 from jobtail.formats.slurm.resources import parse_licenses
 from jobtail.intake.base import ReadingCollector
 from jobtail.intake.slurm.clients import ask_and_read
@@ -17,21 +14,14 @@ RESERVED = gauge(
 )
 
 
-class LicenseOptions(Struct, frozen=True):
-    licenses: bool = True
-    licenses_interval: Duration | None = None
-
-
 class LicenseCollector(ReadingCollector[list[License]]):
     name = "licenses"
-    options = LicenseOptions
     reading_type = list[License]
     without_it = "there will be no licence metrics"
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
-        own = settings.option(LicenseOptions)
-        return (own.licenses_interval or 2 * settings.interval) if own.licenses else None
+        return (settings.licenses_interval or 2 * settings.interval) if settings.licenses else None
 
     async def fetch(self) -> list[License]:
         return await ask_and_read(self.tools, parse_licenses, "scontrol", "show", "licenses")

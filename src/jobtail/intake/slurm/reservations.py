@@ -1,9 +1,6 @@
 """Asks for the reservations, present and coming."""
 
-from msgspec import Struct
-
 from jobtail.config import SlurmSettings
-from jobtail.config.types import Duration
 from jobtail.formats.slurm.resources import parse_reservations
 from jobtail.intake.base import ReadingCollector
 from jobtail.intake.slurm.clients import ask_and_read
@@ -17,21 +14,14 @@ END = gauge("reservation_end_timestamp_seconds", "reservation", "When a reservat
 MAINTENANCE = gauge("reservation_maintenance", "reservation", "1 if it has the flag MAINT, else 0.")
 
 
-class ReservationOptions(Struct, frozen=True):
-    reservations: bool = True
-    reservations_interval: Duration | None = None
-
-
 class ReservationCollector(ReadingCollector[list[Reservation]]):
     name = "reservations"
-    options = ReservationOptions
     reading_type = list[Reservation]
     without_it = "there will be no reservation metrics"
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
-        own = settings.option(ReservationOptions)
-        return (own.reservations_interval or 4 * settings.interval) if own.reservations else None
+        return (settings.reservations_interval or 4 * settings.interval) if settings.reservations else None
 
     async def fetch(self) -> list[Reservation]:
         return await ask_and_read(self.tools, parse_reservations, "scontrol", "show", "reservations")

@@ -2,10 +2,7 @@
 
 import os
 
-from msgspec import Struct
-
 from jobtail.config import SlurmSettings
-from jobtail.config.types import Duration
 from jobtail.formats.slurm.sdiag import parse_sdiag
 from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools
 from jobtail.intake.pipeline import Pipeline
@@ -17,15 +14,9 @@ from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.tracker import Tracker
 
 
-class SchedulerOptions(Struct, frozen=True):
-    scheduler: bool = True
-    scheduler_interval: Duration | None = None
-
-
 class SdiagCollector(Collector[SlurmSettings]):
     name = "scheduler"
     kinds = SLURM_KINDS
-    options = SchedulerOptions
     without_it = "there will be no scheduler metrics"
 
     def __init__(self, settings: SlurmSettings, tools: Tools) -> None:
@@ -35,8 +26,7 @@ class SdiagCollector(Collector[SlurmSettings]):
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
-        own = settings.option(SchedulerOptions)
-        return (own.scheduler_interval or 2 * settings.interval) if own.scheduler else None
+        return (settings.scheduler_interval or 2 * settings.interval) if settings.scheduler else None
 
     async def collect(self) -> CollectorResult:
         stats = await ask_and_read(self.tools, _parse, "sdiag")

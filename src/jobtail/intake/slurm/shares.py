@@ -1,9 +1,6 @@
 """Asks sshare for fair shares. Accounts have metrics; users' own shares are kept for `jobtail why`."""
 
-from msgspec import Struct
-
 from jobtail.config import SlurmSettings
-from jobtail.config.types import Duration
 from jobtail.formats.slurm.resources import SHARE_COLUMNS, parse_shares
 from jobtail.intake.base import ReadingCollector, UnavailableError, log
 from jobtail.intake.slurm.clients import ask_and_read
@@ -21,22 +18,15 @@ _COMMAND = ("sshare", "--all", "--noheader", "--parsable2", f"--format={SHARE_CO
 _NO_FAIR_SHARE = "this site has no fair share, which needs PriorityType=priority/multifactor"
 
 
-class ShareOptions(Struct, frozen=True):
-    shares: bool = True
-    shares_interval: Duration | None = None
-
-
 class ShareCollector(ReadingCollector[list[Share]]):
     name = "shares"
-    options = ShareOptions
     reading_type = list[Share]
     without_it = "there will be no fair share metrics"
     _has_logged_privacy = False
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
-        own = settings.option(ShareOptions)
-        return (own.shares_interval or 10 * settings.interval) if own.shares else None
+        return (settings.shares_interval or 10 * settings.interval) if settings.shares else None
 
     async def fetch(self) -> list[Share]:
         try:

@@ -2,19 +2,17 @@
 
 import math
 from collections import defaultdict
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 
-from jobtail.config import SlurmSettings, readers, types
-from jobtail.config.notify_rule import Header, _headers
-from jobtail.config.types import Duration
+from jobtail.config import SlurmSettings
 from jobtail.formats.prometheus import parse_vector
 from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult
 from jobtail.intake.cluster_names import slurm_name
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm import exporters
-from jobtail.intake.slurm.exporters import EXPORTERS, QUERY_NAMES, Exporter
+from jobtail.intake.slurm.exporters import EXPORTERS, Exporter
 from jobtail.model.errors import SourceError
 from jobtail.model.job_use import GpuUse, Reading
 from jobtail.model.policy import Origin, StallLimits
@@ -29,30 +27,6 @@ Labels = TypeVar("Labels")
 _OVERLAP = 1.2  # so that a late round leaves no time unseen
 _TWO_SCRAPES = 2 * MINUTE  # at Prometheus's default; a rate needs two
 _SHORTEST_WINDOW = 5
-
-
-def _labels(value: object) -> tuple[tuple[str, str], ...]:
-    if not isinstance(value, dict) or not all(key.isidentifier() and key.isascii() for key in value):
-        raise ValueError('must be a table of labels, such as { cluster = "east" }')
-    return tuple((key, types.text(item)) for key, item in value.items())
-
-
-def _queries(value: object) -> tuple[tuple[str, str], ...]:
-    if not isinstance(value, dict):
-        raise ValueError(f"must be a table of PromQL, with any of the keys {', '.join(QUERY_NAMES)}")
-    return tuple((types.one_of(key, QUERY_NAMES), types.text(item)) for key, item in value.items())
-
-
-class UsageOptions(Struct, frozen=True):
-    usage: Annotated[str, readers.web_address] | None = None
-    usage_interval: Duration | None = None
-    usage_headers: Annotated[tuple[Header, ...], types.FromFolder(_headers)] = ()
-    usage_labels: Annotated[tuple[tuple[str, str], ...], _labels] = ()
-    usage_queries: Annotated[tuple[tuple[str, str], ...], _queries] = ()
-
-    def __post_init__(self) -> None:
-        if not self.usage and (self.usage_headers or self.usage_labels or self.usage_queries):
-            raise ValueError('usage: missing; add usage = "http://prometheus:9090"')
 
 
 class _OfJob(Struct, gc=False):
@@ -85,13 +59,15 @@ class _OfGpu(Struct, frozen=True, gc=False):
 class UsageCollector(Collector[SlurmSettings]):
     name = "usage"
     kinds = SLURM_KINDS
-    options = UsageOptions
     without_it = "only Slurm's own figures can show an idle job"
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
-        own = settings.option(UsageOptions)
-        return (own.usage_interval or max(limits.idle_interval(), settings.interval)) if own.usage else None
+        return (
+            (settings.usage_interval or max(limits.idle_interval(), settings.interval))
+            if settings.usage
+            else None
+        )
 
     @classmethod
     def forget(cls, tracker: Tracker, origin: Origin) -> None:
@@ -105,7 +81,7 @@ class UsageCollector(Collector[SlurmSettings]):
         recent = window = math.ceil(max(_OVERLAP * interval, min(_TWO_SCRAPES, limit / 2), _SHORTEST_WINDOW))
         if self.tools.follows_gap:  # a timer outlasts a short gap, so work that was done in it must be seen
             window = max(recent, math.ceil(min(limit, recent + limit / 2)))
-        own = dict(self.settings.option(UsageOptions).usage_queries)
+        own = dict(self.settings.usage_queries)
         found, others = await self._find_exporters(cluster)
         names = [exporter.name for exporter, _ in found] + ["usage_queries"] * bool(own)
         if others:
@@ -142,7 +118,7 @@ class UsageCollector(Collector[SlurmSettings]):
         self, cluster: str
     ) -> tuple[list[tuple[Exporter, dict[str, str]]], dict[str, str]]:
         """Each with the labels that select this cluster; and the labels of another cluster, if any."""
-        chosen = dict(self.settings.option(UsageOptions).usage_labels)
+        chosen = dict(self.settings.usage_labels)
         seen = await self._ask("exporters", exporters.discovery_query(chosen), dict[str, str])
         found: list[tuple[Exporter, dict[str, str]]] = []
         others: list[tuple[str, str]] = []
@@ -178,10 +154,11 @@ class UsageCollector(Collector[SlurmSettings]):
     async def _ask(self, name: str, query: str | None, labels: type[Labels]) -> list[tuple[Labels, float]]:
         if query is None:
             return []
-        own = self.settings.option(UsageOptions)
-        url = f"{own.usage or ''}".rstrip("/") + "/api/v1/query"
+        url = f"{self.settings.usage or ''}".rstrip("/") + "/api/v1/query"
         try:
-            headers = await self.tools.thread.run(lambda: {one.name: one.read() for one in own.usage_headers})
+            headers = await self.tools.thread.run(
+                lambda: {one.name: one.read() for one in self.settings.usage_headers}
+            )
             # With these statuses, the reply says what is wrong.
             reply = await self.tools.download("Prometheus", url, {"query": query}, headers, (400, 422))
             return await self.tools.thread.run(parse_vector, reply, labels)
