@@ -63,6 +63,7 @@ _SCRIPTS = {
     "scontrol": """case " $* " in
     *" show node "*) case " $* " in *" --details "*) say nodes ;; *) say nodes | grep -v 'Gres[UD]' ;; esac ;;
     *" show config "*) echo "PrivateData             = none" ;;
+    *" show partition "*) echo "No partitions in the system" ;;
     *" show licenses "*) say licenses ;;
     *" show reservations "*) say reservations ;;
     *) echo "invalid keyword" >&2; exit 1 ;;

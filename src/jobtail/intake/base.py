@@ -7,17 +7,17 @@ does not report its own health: the scheduler does those, in the same way for al
 """
 
 import asyncio
-import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from jobtail.config import FileSettings, SlurmSettings, SourceSettings
 from jobtail.intake.commands import Commands
+from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
 from jobtail.model.errors import SourceError
@@ -28,9 +28,6 @@ from jobtail.threads import SerialExecutor
 from jobtail.tracking.tables import Table
 from jobtail.tracking.tracker import Tracker
 
-if TYPE_CHECKING:
-    from jobtail.intake.files.watcher import Watcher
-
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -39,19 +36,6 @@ Settings = TypeVar("Settings", bound=SourceSettings)
 Reading = TypeVar("Reading")
 
 SLURM_KINDS = ("squeue", "scontrol")
-
-
-class _Log:
-    """The daemon's log. A command that runs collectors has none, and is spared loading structlog."""
-
-    def __getattr__(self, level: str) -> Any:
-        structlog = sys.modules.get("structlog")
-        if structlog and structlog.is_configured():
-            return getattr(structlog.get_logger(), level)
-        return lambda *_, **__: None
-
-
-log = _Log()
 
 
 class WallClock:
@@ -81,7 +65,7 @@ class Tools:
         name: str,
         settings: SourceSettings,
         gate: Gate[Pipeline],
-        watcher: "Watcher",
+        watcher: Watcher,
         wake: Callable[[str, bool], None],
         report_hang: Callable[[str], Awaitable[None]],
     ) -> None:

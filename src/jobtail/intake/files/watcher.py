@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from jobtail.intake.base import log
+from jobtail.intake.log import log
 
 # A folder's path and inode: a recreated folder needs a new watch.
 Folder = tuple[str, int]

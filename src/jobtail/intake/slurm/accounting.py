@@ -12,9 +12,10 @@ from collections.abc import Iterable
 
 from jobtail.config import SlurmSettings
 from jobtail.formats.slurm.accounting import SacctReply
-from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools, UnavailableError, log
+from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools, UnavailableError
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.gate import Gate
+from jobtail.intake.log import log
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.sacct import Sacct, TooMuchError
 from jobtail.intake.slurm.sweep import Sweep, sweep_states

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from jobtail.config import SlurmSettings
-from jobtail.intake.base import Tools, UnavailableError, log
+from jobtail.intake.base import Tools, UnavailableError
+from jobtail.intake.log import log
 from jobtail.model.errors import SourceError
 from jobtail.model.text import printable
 from jobtail.model.times import HOUR

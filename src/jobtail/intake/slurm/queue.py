@@ -28,9 +28,10 @@ from jobtail.formats.slurm.live_queue import (
     SqueueReader,
     has_joined_reasons,
 )
-from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools, log
+from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.gate import Gate
+from jobtail.intake.log import log
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.accounting import ACCOUNTING_PATIENCE
 from jobtail.intake.slurm.clients import UserSelection, other_cluster

@@ -2,7 +2,8 @@
 
 from jobtail.config import SlurmSettings
 from jobtail.formats.slurm.resources import SHARE_COLUMNS, parse_shares
-from jobtail.intake.base import ReadingCollector, UnavailableError, log
+from jobtail.intake.base import ReadingCollector, UnavailableError
+from jobtail.intake.log import log
 from jobtail.intake.slurm.clients import ask_and_read
 from jobtail.model.errors import SourceError
 from jobtail.model.metrics import Samples, gauge
