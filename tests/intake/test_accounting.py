@@ -90,6 +90,22 @@ async def test_the_ends_of_one_poll_cost_one_query_and_no_more_later(following, 
     assert [call[-1].partition("=")[0] for call in sacct_calls(scheduler)] == ["--endtime"]
 
 
+@pytest.mark.parametrize(
+    ("release", "told"),
+    [
+        ("22.05.8", [("127:0", "exit_status"), ("127:0", "exit_status"), ("11:0", "exit_status")]),
+        ("24.11.5", [("255:0", "exit_status"), ("127:0", "command_not_found"), ("139:0", "signal")]),
+    ],
+)
+async def test_an_exit_status_is_whole_where_sacct_can_give_it(following, scheduler, release, told):
+    scheduler.set(release=release)
+    source = following()
+    await source.poll(0)
+    scheduler.hold(accounts=[ended(n, 10 + n, code=f"{code}:0") for n, code in enumerate((255, 127, 139), 1)])
+    assert [(event["exit_code"], event["cause"]) for event in await source.poll(90)] == told
+    assert sum("--json" in call for call in sacct_calls(scheduler)) == (release != "22.05.8")
+
+
 async def test_only_what_ended_since_the_first_poll_is_news_and_only_once(following, scheduler):
     scheduler.hold(accounts=[ended(1, -HOUR), ended(2, 10), ended(3, 5 * HOUR)])
     source = following()

@@ -1,5 +1,6 @@
 """What the stand-ins for squeue, scontrol and sacct print. They obey the real ones' arguments."""
 
+import json
 import os
 import pickle
 import sys
@@ -83,9 +84,20 @@ def _is_named(job, ids):
     return not ids.isdisjoint((str(job.id), str(array_id), f"{array_id}_{tasks}"))
 
 
+def _as_json(job):
+    """As Slurm 24.11 prints it, with only the members that say which attempt had which status."""
+    status = {"set": True, "infinite": False, "number": int(job.code.partition(":")[0])}
+    return {
+        "job_id": job.id,
+        "state": {"current": [job.state.split()[0]]},
+        "time": {"submission": job.submit},
+        "exit_code": {"status": ["ERROR"], "return_code": status},
+    }
+
+
 def sacct(site, options):
     if "--version" in options:
-        return "slurm 22.05.8\n"
+        return f"slurm {site.get('release', '22.05.8')}\n"
     users, unknown = _users(site, options)
     if unknown:
         sys.exit(f"sacct: error: Invalid user id: {unknown[0]}")
@@ -106,6 +118,8 @@ def sacct(site, options):
         jobs = [job for job in jobs if job.state.split()[0] in states and since <= job.end <= until]
     if "--duplicates" not in options:
         jobs = list({job.id: job for job in jobs}.values())
+    if "--json" in options:
+        return json.dumps({"jobs": list(map(_as_json, jobs))})
     return "".join(
         job.account_rows(options["--format"], _mark(), "--allocations" not in options) for job in jobs
     )

@@ -26,6 +26,9 @@ JobID|JobName|User|State|ExitCode|Elapsed|Timelimit|NCPUS|NNodes|NodeList|NTasks
 104.batch|batch||COMPLETED|0:0|00:50:00||20|1|n1|1||10G
 105|git|ann|FAILED|0:0|00:00:02|01:00:00|1|1|n1||1G|
 105.batch|batch||FAILED|0:0|00:00:02||1|1|n1|1||1M
+106|refused|ann|FAILED|1:0|00:00:00|01:00:00|1|1|None assigned||1G|
+107|early|ann|COMPLETED|0:0|00:01:00|01:00:00|4|1|n1||1G|
+107.0|mpi||CANCELLED|0:9|00:00:02||4|1|n1|4||1M
 """
 
 
@@ -55,7 +58,7 @@ def ask(tmp_path_factory):
         (8, "exit_status", "exit code 1.", "129"),
         (10, None, "completed", "step"),
         (11, "step_failed", "first task that failed", "`kill`"),
-        (12, "step_failed", "its step 0", "`kill`"),
+        (12, None, "in the background, or a task of it failed", "`kill`"),
         (14, "time_limit", "that srun line", "--time"),
         (15, "time_limit", "idle nearly all the time", "--time"),
         (17, "time_limit", "before its own limit", "--time"),
@@ -64,6 +67,7 @@ def ask(tmp_path_factory):
         (102, "cancelled_by_other", "Try --mem-per-cpu=2G.", "--mem="),
         (103, None, "80 GB on each of 4 nodes", "--mem"),
         (104, None, "asks for less: --mem=15G.", "--time"),
+        (107, "step_failed", "its step 0", "background"),
         (105, "exit_status", "exit code 128", "Nothing that"),
     ],
 )
@@ -79,7 +83,7 @@ def test_a_refused_submission_is_no_failure(ask):
 
     assert (
         ids("jobs", "--since=2000-01-01", "--cause=rejected")
-        == {"1", "2"}
+        == {"1", "2", "106"}
         == ids("events", "--cause=rejected")
     )
     for failed in (ids("jobs", "--failed", "--since=2000-01-01"), ids("events", "--failed")):

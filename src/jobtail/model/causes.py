@@ -188,17 +188,19 @@ def _failed_step(job: Job, steps: Sequence[Step]) -> Finding:
     if found := _step_at_limit(job, steps):
         return found
     # What a step that still ran at the job's end leaves in the derived code is no sign of a failure.
-    harmless = {None, _CLEAN_EXIT, _TERMINATED}
+    harmless, doubt = {None, _CLEAN_EXIT, _TERMINATED}, None
     for step in _srun_steps(steps):
         if _ended_with_job(job, step):
             harmless.add(step.exit_code)
+            if step.tasks != 1 and job.derived_exit_code != _CLEAN_EXIT:
+                doubt = f"its step {step.name} was stopped: it ran in the background, or a task of it failed"
         elif step.exit_code not in (None, _CLEAN_EXIT):
             return Finding("step_failed", f"its step {step.name} ended with exit code {step.exit_code}")
         elif step.state == "FAILED":
             return Finding("step_failed", f"its step {step.name} ended as FAILED")
     if job.derived_exit_code not in harmless:
         return Finding("step_failed", f"one of its steps ended with exit code {job.derived_exit_code}")
-    return NO_CAUSE
+    return Finding(None, doubt)
 
 
 def _srun_steps(steps: Sequence[Step]) -> list[Step]:
@@ -208,11 +210,11 @@ def _srun_steps(steps: Sequence[Step]) -> list[Step]:
 def _ended_with_job(job: Job, step: Step) -> bool:
     """Slurm cancels a step in the background (`srun helper &`) when the script ends.
 
-    Accounting's derived code is that of the job's end, so it leaves such a step out.
+    A step of several tasks looks the same if one of them failed in the script's last second.
     """
     is_earlier = step.end_time and job.end_time and step.end_time < job.end_time - 1
-    is_left_out = job.derived_exit_code in (None, _CLEAN_EXIT)
-    return step.state == "CANCELLED" and not is_earlier and (is_left_out or step.tasks == 1)
+    is_plain = step.exit_code == _TERMINATED or step.tasks == 1 or job.derived_exit_code == _CLEAN_EXIT
+    return step.state == "CANCELLED" and not is_earlier and is_plain
 
 
 def _spell_signal(number: int) -> str:

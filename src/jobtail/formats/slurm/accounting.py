@@ -101,6 +101,8 @@ def parse_sacct(reply: bytes, secret: str, names: dict[str, str]) -> SacctReply:
 def take_whole_exit_codes(reply: bytes, jobs: list[Job]) -> None:
     """Complete these attempts' exit statuses from the reply of `sacct --json`."""
     document = json.loads(reply.decode(errors="replace"), strict=False)
+    if not isinstance(document, dict):
+        raise ValueError("sacct's JSON is not an object")
     rows = (
         attempt_from_json(fields, JsonTimes(Zone(UTC), None)).job for fields in document.get("jobs") or ()
     )
@@ -180,7 +182,7 @@ def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
     was_dropped = state == "CANCELLED" and not canceller and job.node_list is None
     if was_dropped and reason.startswith("Dependency"):
         job.reason = "DependencyNeverSatisfied"
-    if job.start_time and job.node_list is None:  # a row that has lost its start has no node either
+    if job.node_list is None:
         mark_refusal(job)
     return AccountingRow(job)
 

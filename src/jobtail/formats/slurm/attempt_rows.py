@@ -59,8 +59,12 @@ def _is_another_job(earlier: AccountingRow, later: AccountingRow, has_all_column
 
 
 def mark_refusal(job: Job) -> None:
-    """For a row that says that no node was assigned. Accounting drops the reason of a refused submission."""
-    if job.state == "FAILED" and job.exit_code in ("1:0", "0:1") and not job.run_time_seconds:
+    """For a row that says that no node was assigned. Accounting drops the reason of a refused submission.
+
+    A row that has lost its start has no node either, but its end comes later than its submission.
+    """
+    is_at_once = not (job.submit_time and job.end_time) or job.end_time - job.submit_time <= 1
+    if job.state == "FAILED" and job.exit_code in ("1:0", "0:1") and is_at_once and not job.run_time_seconds:
         job.reason = "BadConstraints"
 
 

@@ -239,7 +239,7 @@ def attempt_from_json(fields: Fields, times: JsonTimes) -> AccountingRow:
         ),
         array_throttle=_throttle(members(fields, "array")),
     )
-    if get("nodes") == "None assigned" and job.start_time:
+    if get("nodes") == "None assigned":
         mark_refusal(job)
     steps = filter(None, map(_step, _objects(get("steps"))))
     return AccountingRow(job, list(steps), is_stub=job.partition is None and job.name == "allocation")

@@ -176,7 +176,7 @@ def attempt_from_row(row: Row, times: Times, now: int | None) -> AccountingRow:
         cpu_seconds_used=_cpu_seconds(get("cpu_time")),
         canceller_may_be_owner=bool(canceller and canceller != "0" and not get("uid")),
     )
-    if get("node_list") == "None assigned" and (job.start_time or "start" not in row.whole):
+    if get("node_list") == "None assigned":
         mark_refusal(job)
     return AccountingRow(
         job, [], is_stub=get("partition") == "" and get("name", "allocation") == "allocation"
