@@ -14,6 +14,7 @@ from jobtail.job_logs import explaining, finding
 from jobtail.model.errors import RequestError
 from jobtail.model.viewer import Viewer
 from jobtail.store import StoreReader
+from jobtail.words.workflows import in_own_terms
 from tests.support.commands import json_lines
 from tests.support.questions import view_of
 from tests.support.slurm import T0
@@ -208,3 +209,31 @@ def test_a_run_is_answered_for_its_owner_and_hidden_from_others(records, add, tm
         assert subject.run.failed_steps == {"align": ["7"]}
         with pytest.raises(RequestError):
             ask(view_of(reader, Viewer("bob")), WhyRequest(name=run[:8]))
+
+
+def test_an_arrays_advice_on_time_stands_only_for_tasks_that_needed_it(add, why):
+    for array, text in ((7, NO_TORCH), (8, WORK)):
+        add(
+            array,
+            text + TIME_LIMIT,
+            "TIMEOUT",
+            "1",
+            f"{array}_%a.out",
+            time_limit_seconds=60,
+            name=str(array),
+        )
+        add(array, NO_ROOM, "FAILED", "2", f"{array}_%a.out", name=str(array))
+    assert "--time" not in why(7).stdout and "--time" in why(8).stdout
+    assert "Read the end" not in why(7).stdout + why(8).stdout
+
+
+@pytest.mark.parametrize(
+    ("advice", "reworded"),
+    [
+        ("Too little. Try --mem-per-cpu=2G.", "Too little. Try 2GB of memory for each CPU."),
+        ("Try --time=1-02:30:00.", "Try runtime=1590 in the rule's resources."),
+        ("The node may be at fault. To keep off it, submit with --exclude=n1.", "The node may be at fault."),
+    ],
+)
+def test_a_workflows_advice_has_no_option_of_sbatch(advice, reworded):
+    assert in_own_terms(advice, "Snakemake") == reworded

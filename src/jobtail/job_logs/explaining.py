@@ -114,7 +114,8 @@ class LogReader:
         shown = words.phrase(found, self._may_quote)
         link = ": " if job.state != "COMPLETED" and _is_inexact(job) else ", but its log shows that "
         answer = explanation.lines[0]
-        _drop_guesses(explanation)
+        explanation.lines[1:] = [line for line in explanation.lines[1:] if line not in explanation.guesses]
+        explanation.advice = [line for line in explanation.advice if line not in explanation.guesses]
         if job.state in END_STATES:
             explanation.lines[0] = f"{answer.removesuffix('.')}{link}{shown}."
         else:
@@ -139,8 +140,9 @@ class LogReader:
         news = [group for group in groups if is_news(group[0])]
         if not news:
             return Findings(groups[0][0] if groups else None, None, list(map(_as_group, groups)))
-        if all(is_news(log) for log in logs if log.job and log.job.cause in INEXACT_CAUSES):
-            _drop_guesses(explanation)
+        for cause, guesses in explanation.guesses_by_cause.items():
+            if {is_news(log) for log in logs if log.job and log.job.cause == cause} == {True}:
+                explanation.advice = [line for line in explanation.advice if line not in guesses]
         lines, advice = [], []
         for group in news[:_GROUPS_SHOWN]:
             job, found = _job_and_line(group[0])
@@ -200,11 +202,6 @@ def quote(log: JobLog, whose: str = "Its log") -> str:
 
 def _is_inexact(job: Job) -> bool:
     return job.cause is None or job.cause in INEXACT_CAUSES
-
-
-def _drop_guesses(explanation: Explanation) -> None:
-    explanation.lines[1:] = [line for line in explanation.lines[1:] if line not in explanation.guesses]
-    explanation.advice = [line for line in explanation.advice if line not in explanation.guesses]
 
 
 def _job_and_line(log: JobLog) -> tuple[Job, DecisiveLine]:

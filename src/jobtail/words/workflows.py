@@ -33,14 +33,14 @@ _TERMS: Final[dict[Tool, _Terms]] = {
 _MEMORY = re.compile(r"--mem=(\d+)([MGT])")
 _MEMORY_PER_CPU = re.compile(r"--mem-per-cpu=(\d+)([MGT])")
 _TIME = re.compile(r"--time=(?:(\d+)-)?(\d+):(\d+):\d+")
-_OPTION_IN_BRACKETS = re.compile(r" \(--[^)]*\)")
+_OPTION_AS_HINT = re.compile(r" \(--[^)]*\)| with --time(?=\.)")
 _SBATCH = re.compile(r"sbatch|(?<![\w-])--(?!help|json)[a-z]|set -e")
 
 
 def in_own_terms(advice: str, tool: Tool) -> str:
     """With the tool's settings for memory and time. A sentence with another option of sbatch is left out."""
     terms = _TERMS[tool]
-    advice = _MEMORY_PER_CPU.sub(r"\1\2B of memory for each CPU", _OPTION_IN_BRACKETS.sub("", advice))
+    advice = _MEMORY_PER_CPU.sub(r"\1\2B of memory for each CPU", _OPTION_AS_HINT.sub("", advice))
     advice = _MEMORY.sub(
         lambda size: terms.memory.format(int(size[1]) * 1024 ** "MGT".index(size[2])), advice
     )

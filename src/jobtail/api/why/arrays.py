@@ -11,7 +11,6 @@ from jobtail.api.why.explanation import Explanation, TaskFailures
 from jobtail.api.why.reruns import say_reruns
 from jobtail.api.why.running import say_stall
 from jobtail.api.why.waiting import say_wait
-from jobtail.model.findings import INEXACT_CAUSES
 from jobtail.model.records import Job
 from jobtail.model.states import (
     END_STATES,
@@ -141,8 +140,7 @@ def _say_failures(view: View, explanation: Explanation, array: Submission, group
             _advise_for(
                 explanation, failure.tasks, own.advice, is_alone=len(kinds) == 1 and not _any_waits(groups)
             )
-            if job.cause in INEXACT_CAUSES:
-                explanation.guesses += explanation.advice[before:]
+            explanation.guesses_by_cause.setdefault(job.cause or "", []).extend(explanation.advice[before:])
         if explanation.log_of is None and job.node_list:
             explanation.log_of = job
     if rest := explanation.failures[_GROUPS_SHOWN:]:

@@ -27,6 +27,7 @@ class Explanation(Struct):
     failed_parts: int = 0  # how many there are in all that started and failed
     overwritten: list[str] = field(default_factory=list)  # ids of those jobs whose log another job wrote too
     guesses: list[str] = field(default_factory=list)  # lines and advice to drop if a log names the cause
+    guesses_by_cause: dict[str, list[str]] = field(default_factory=dict)  # the same, for `parts`
     # Where the exit status has two readings, the line that settles it for each finding. "" is for any other.
     readings: dict[str, str] = field(default_factory=dict)
 

@@ -13,7 +13,6 @@ from jobtail.api.why.ended import advise_on_end
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.logs import MOST_PARTS
 from jobtail.model.filter import Filter
-from jobtail.model.findings import INEXACT_CAUSES
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS, WAITING_STATES
 from jobtail.model.times import HOUR
@@ -45,8 +44,10 @@ class RunRow(Struct):
 def find_run(view: View, typed: str, cluster: str | None) -> StoredJob | None:
     """A job of the newest run that goes by this name: its id or the start of it, or its folder or the end."""
     typed = typed.rstrip("/")
+    if not typed or (typed.isdecimal() and len(typed) < _SHORTEST_PREFIX):  # a job's id is not worth a scan
+        return None
     named = matching(Filter(cluster=cluster)).also(_MENTIONS, *[typed] * 4)
-    for where in own_first(view, named, typed) if typed else ():
+    for where in own_first(view, named, typed):
         for stored in view.jobs(
             f"{where.sql} ORDER BY +present_until DESC LIMIT {_CANDIDATES}", where.values
         ):
@@ -143,8 +144,7 @@ def _say_failure(view: View, explanation: Explanation, step: WorkflowStep, kind:
     advise_on_end(view, own, kind[0])
     if advice := in_own_terms(" ".join(own.advice), step.tool):
         explanation.advise(advice := f"For step {step.name}: {advice}")
-        if job.cause in INEXACT_CAUSES:
-            explanation.guesses.append(advice)
+        explanation.guesses_by_cause.setdefault(job.cause or "", []).append(advice)
 
 
 def say_step(explanation: Explanation, job: Job, has_failed: bool) -> None:
@@ -153,5 +153,6 @@ def say_step(explanation: Explanation, job: Job, has_failed: bool) -> None:
         return
     explanation.say(f"It is step {step.name} of a {step.tool} run: `jobtail why {run_argument(step)}`.")
     explanation.advice = list(filter(None, (in_own_terms(line, step.tool) for line in explanation.advice)))
-    explanation.guesses += [in_own_terms(line, step.tool) for line in explanation.guesses]
+    for guesses in (explanation.guesses, *explanation.guesses_by_cause.values()):
+        guesses += [in_own_terms(line, step.tool) for line in guesses]
     explanation.advise(rerun_advice(step.tool) if has_failed else None)
