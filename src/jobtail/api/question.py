@@ -82,10 +82,10 @@ def ask(view: View, request: Request[A]) -> A:
         try:
             found: A = function(view, request)
         except (NotFoundError, RequestError) as error:
-            # What is not found may have been deleted.
-            sought = request.topics() if isinstance(error, NotFoundError) else ()
+            # What is not found may have been deleted. A question that knows better has said so itself.
+            sought = request.topics() if isinstance(error, NotFoundError) and not error.notices else ()
             reach: Reach = {kept: 0 for kept in sought if kept != "nodes"}
-            error.notices = error.notices or _freshness(view, request, reach).notices
+            error.notices = (*_freshness(view, request, reach).notices, *error.notices)
             raise
         found.freshness = _freshness(view, request, request.reach(view, found))
         return found
