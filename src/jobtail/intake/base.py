@@ -189,8 +189,8 @@ class ReadingCollector(Collector[SlurmSettings], Generic[Reading]):
     async def fetch(self) -> Reading: ...
 
     @classmethod
-    @abstractmethod
-    def fill_reading(cls, page: Samples, cluster: str, reading: Reading) -> None: ...
+    def fill_reading(cls, page: Samples, cluster: str, reading: Reading) -> None:
+        """Add its gauges, if it has any."""
 
     @classmethod
     def readings(cls, tracker: Tracker, cluster: str) -> Table[Reading]:

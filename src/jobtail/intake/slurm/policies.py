@@ -6,7 +6,6 @@ from jobtail.config import SlurmSettings
 from jobtail.formats.slurm.resources import parse_policies
 from jobtail.intake.base import ReadingCollector, UnavailableError
 from jobtail.intake.slurm.clients import ask, ask_and_read
-from jobtail.model.metrics import Samples
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Policies
 
@@ -26,7 +25,3 @@ class PolicyCollector(ReadingCollector[Policies]):
             return await ask_and_read(self.tools, parse, "scontrol", "--all", "show", "partition")
         except UnavailableError:  # PrivateData may hide the partitions, and never the rest
             return parse(b"No partitions in the system")
-
-    @classmethod
-    def fill_reading(cls, page: Samples, cluster: str, reading: Policies) -> None:
-        """It has no metrics."""

@@ -9,7 +9,6 @@ from jobtail.formats.slurm.resources import PRIORITY_COLUMNS, parse_priorities
 from jobtail.intake.base import CollectorResult, ReadingCollector
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.clients import ask_and_read
-from jobtail.model.metrics import Samples
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import WaitingJob
 
@@ -23,7 +22,7 @@ class PriorityCollector(ReadingCollector[Lines]):
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
-        return 4 * settings.interval
+        return (settings.priorities_interval or 4 * settings.interval) if settings.priorities else None
 
     async def collect(self) -> CollectorResult:
         if await self.tools.gate.call(self._has_line):
@@ -40,7 +39,3 @@ class PriorityCollector(ReadingCollector[Lines]):
         return await ask_and_read(
             self.tools, parse_priorities, "squeue", *options, f"--Format={PRIORITY_COLUMNS}"
         )
-
-    @classmethod
-    def fill_reading(cls, page: Samples, cluster: str, reading: Lines) -> None:
-        """It has no metrics."""

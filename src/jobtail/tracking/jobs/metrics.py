@@ -27,7 +27,7 @@ from jobtail.model.metrics import (
 )
 from jobtail.model.policy import MetricSettings
 from jobtail.model.records import Job
-from jobtail.model.states import ATTEMPT_ENDS, END_STATES
+from jobtail.model.states import ATTEMPT_ENDS, END_STATES, REJECTED
 from jobtail.model.times import DAY
 from jobtail.tracking.jobs.index import UNKNOWN, JobIndex, Totals, home_partition
 from jobtail.tracking.unit_of_work import UnitOfWork
@@ -75,7 +75,7 @@ class JobCounters:
             counters.add(GPU_SECONDS, (cluster, state, partition), 0)
         for state in sorted(END_STATES):
             counters.observe(RUN, (cluster, state, partition), 0, times=0)
-        for cause in (*CAUSES, _CLEAN, _UNKNOWN_CAUSE):
+        for cause in sorted({*CAUSES, _CLEAN, _UNKNOWN_CAUSE} - {REJECTED}):
             counters.add(ATTEMPT_ENDS_TOTAL, (cluster, cause, partition), 0)
         for state, codes in _COMMON_EXITS.items():
             for code in codes.split():
