@@ -6,6 +6,7 @@ It prints the daemon's CPU time for each owner, which should not grow with their
 take meanwhile, beside those of the same daemon once it is idle.
 """
 
+import os
 import statistics
 import sys
 import tempfile
@@ -25,6 +26,8 @@ path = "*.txt"
 [[notify]]
 apprise = "mailto://127.0.0.1:{port}?from=jobtail@mail.test&to={{user}}@mail.test"
 """
+# Apprise loads the system's certificates for every mail, which would take most of the time that is measured.
+NO_AUTHORITIES = {"SSL_CERT_FILE": os.devnull}
 
 
 class Inboxes(Counter):
@@ -50,7 +53,10 @@ def run(owners: int) -> None:
         inboxes, hostname="127.0.0.1", port=port, server_hostname="mail.test", ready_timeout=60
     )
     server.start()
-    with tempfile.TemporaryDirectory() as name, RunningDaemon(Path(name), CONFIG.format(port=port)) as daemon:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        RunningDaemon(Path(name), CONFIG.format(port=port), environment=NO_AUTHORITIES) as daemon,
+    ):
         daemon.wait_until_idle()
         now, before, busy = int(time.time()), daemon.cpu_seconds(), []
         failed = J(1, "FAILED", "1:0", submit=now - 60, start=now - 30, end=now)
