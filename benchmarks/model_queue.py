@@ -177,6 +177,8 @@ class Queue:
                     "tres-alloc": self._tres(job),
                     "tres-per-job": "N/A",
                     "tres-per-node": "N/A",
+                    "MinMemory": "4G",
+                    "mem-per-tres": "N/A",
                     "Reason": job.reason,
                     "Account": f"group{job.user % 40:02}",
                     "Name": job.name,

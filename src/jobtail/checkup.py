@@ -11,7 +11,8 @@ from typing import Literal
 import structlog
 from msgspec import Struct
 
-from jobtail.config import Config, FileSettings, SourceSettings
+from jobtail.config import Config, FileSettings, SlurmSettings, SourceSettings
+from jobtail.intake.cluster_names import ClusterNameCollector
 from jobtail.intake.files.collector import QUIET_SECONDS, FileCollector
 from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
@@ -113,6 +114,11 @@ async def _check_source(
         await main.collect_all(deadline=0)
     if main.error:
         return [Finding("FAIL", subject, str(main.error))]
+    if isinstance(settings, SlurmSettings) and any(runner.collector.name == "usage" for runner in others):
+        # The cluster's name picks its series in Prometheus.
+        await Runner(
+            ClusterNameCollector, settings, 0, gate, Watcher(), lambda name, is_due: None
+        ).collect_once()
     await asyncio.gather(*(runner.collect_all(deadline=0) for runner in others))
     await gate.call(Pipeline.commit)
     said |= await gate.call(lambda pipeline: dict(privacy_table(pipeline.tracker).live))

@@ -32,7 +32,12 @@ _STALLS: Final = {
         "it keeps going back into the queue",
         "`scontrol hold {id}` stops the loop while you look at how its attempts ended.",
     ),
-    "no_progress": Stall("it uses no CPU time, and reads and writes next to nothing", _LOOK),
+    "no_progress": Stall("it uses next to no CPU time", _LOOK),
+    "idle_gpus": Stall(
+        "it holds GPUs, and uses none of them",
+        "Read its log, and check that the program finds its GPUs. If it has hung or does not need them, "
+        "`scancel {id}` frees them.",
+    ),
     "no_io": Stall("it reads and writes nothing", _LOOK),
     "no_output": Stall("its log does not grow", _LOOK),
     # Of managers.
@@ -52,5 +57,14 @@ _STALLS: Final = {
 }
 
 
-def stall_words(reason: str) -> Stall:
+_END_SESSION = "If you have finished with it, leave its shell or run `scancel {id}`, so that others can run."
+_OF_SESSIONS: Final = {
+    "no_progress": Stall("it is an interactive session in which nothing runs", _END_SESSION),
+    "idle_gpus": Stall("it is an interactive session that holds GPUs, and uses none of them", _END_SESSION),
+}
+
+
+def stall_words(reason: str, is_interactive: bool | None = None) -> Stall:
+    if is_interactive and reason in _OF_SESSIONS:
+        return _OF_SESSIONS[reason]
     return _STALLS.get(reason) or Stall(reason.replace("_", " "))

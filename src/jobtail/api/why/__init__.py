@@ -156,7 +156,7 @@ def _explain_one(view: View, stored: StoredJob) -> Explanation:
     job = stored.entry.job
     explanation = (explain_wait if stored.state in WAITING_STATES else explain_running)(view, stored)
     if stored.stall and stored.stalled_since and stored.stall != "dependency_never_satisfied":
-        say_stall(view, explanation, job, stored.stall, stored.stalled_since)
+        say_stall(view, explanation, job, stored.stall, stored.stalled_since, timers=stored.entry.timers)
         explanation.log_of = job if job.node_list or job.restarts else None
     say_earlier_attempts(view, explanation, stored, has_ended=False)
     return explanation

@@ -1,15 +1,19 @@
 """How far a job has run, that it is stalled, or that it has gone with no known end."""
 
+from collections.abc import Sequence
+
 from jobtail.api.view import View
 from jobtail.api.why.cluster import policies_of
 from jobtail.api.why.ended import say_earlier_attempts
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.resources import INCLUDES_CACHE
+from jobtail.model.job_use import IDLE_STALLS, idle_evidence
 from jobtail.model.records import Job
+from jobtail.model.tracked import StallTimer
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.labels import command_id, job_label, job_title
 from jobtail.words.stalls import WHEN_SUSPENDED, stall_words
-from jobtail.words.units import size, span, when
+from jobtail.words.units import amount, hours, size, span, when
 
 _DOING = {
     "RUNNING": "is running",
@@ -52,10 +56,24 @@ def _say_progress(explanation: Explanation, job: Job, state: str, now: int) -> N
 
 
 def say_stall(
-    view: View, explanation: Explanation, job: Job, reason: str, since: int, subject: str = "It"
+    view: View,
+    explanation: Explanation,
+    job: Job,
+    reason: str,
+    since: int,
+    subject: str = "It",
+    timers: Sequence[StallTimer] = (),
 ) -> None:
-    stall, start = stall_words(reason), when(since, view.now).removeprefix("on ")
+    start = when(since, view.now).removeprefix("on ")
+    idle = [timer for name in IDLE_STALLS for timer in timers if timer.reason == name and timer.announced]
+    # Of two such stalls, the one about its GPUs has the more useful advice.
+    stall = stall_words(idle[0].reason if idle and reason in IDLE_STALLS else reason, job.is_interactive)
     explanation.say(f"{subject} has been stalled since {start}: {stall.meaning}.")
+    for timer in idle:
+        explanation.say(f"The evidence: {idle_evidence(job, timer, timer.seen_at or view.now)}.")
+    if idle and job.gpus:
+        held = hours(job.gpus * (view.now - idle[0].since))
+        explanation.say(f"It has held {amount(job.gpus, 'GPU')} all that time, which is {held} GPU-hours.")
     explanation.advise(stall.advice and stall.advice.format(id=command_id(job)))
 
 

@@ -85,12 +85,13 @@ class UsageCollector(Collector[SlurmSettings]):
         found, others = await self._find_exporters(cluster)
         names = [exporter.name for exporter, _ in found] + ["usage_queries"] * bool(own)
         if others:
-            self.caution = (
+            doubt = (
                 f"Prometheus has jobs of the cluster {quoted(min(others.values()))}, not {quoted(cluster)}; "
                 f"if they are one, add usage_labels = {{ {exporters.matchers(others)} }}"
             )
             if not names:
-                raise SourceError(self.caution)
+                raise SourceError(doubt)
+            self.caution = doubt
         queries = exporters.queries(found, own, recent, window)
         taken = Round(await self._read(queries), interval, recent, window, "gpu" in queries)
         coverage = await self.tools.gate.call(self._apply, taken)

@@ -238,8 +238,6 @@ class UseTracker:
             if old:
                 self._end(entry, old, snapshot)
             return
-        if old and old.announced and old.witness == witness:
-            return
         since = max(now - (seconds or 0), job.start_time or 0, job.suspend_time or 0)
         if old:
             unseen = 0 if seconds is None or old.announced else max(0, now - old.seen_at - seconds)
