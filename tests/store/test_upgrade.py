@@ -146,10 +146,9 @@ def test_a_reader_sees_what_the_release_saw_and_changes_nothing(state, events):
     with closing(StoreReader.open(state)) as reader:
         before = json.loads((RELEASED / "version-1-busy.status.json").read_text())
         status = json.loads(jobtail("status", "--json", "--state-dir", state).stdout)
-        for old, new in zip(before.pop("sources"), status["sources"], strict=True):
-            assert old.items() <= new.items()
-        for old, new in zip(before.pop("managers"), status["managers"], strict=True):
-            assert old.items() <= new.items()
+        for rows in ("sources", "managers", "stalls"):  # these have gained fields
+            for old, new in zip(before.pop(rows), status[rows], strict=True):
+                assert old.items() <= new.items()
         assert {key: status[key] for key in before} == before
         found = ask(view_of(reader), HistoryRequest(Filter(cluster="north"), job=JobId("1")))
         assert [history.events[0]["name"] for _, history in found.jobs] == ["work", "second"]

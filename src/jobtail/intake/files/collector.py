@@ -59,7 +59,7 @@ class _Open(Struct):
 
 
 class Tail:
-    """Where a source has got to in each of its files. A cursor is committed with the events that it gave."""
+    """A source's cursor in each of its files. A cursor is committed with the events that it gave."""
 
     def __init__(self, pipeline: Pipeline, origin: Origin, zones: tuple[Zone | None, Zone]) -> None:
         self._pipeline, self._origin, self._zones = pipeline, origin, zones
@@ -134,7 +134,7 @@ class Tail:
                 bookmark=Bookmark(0, 0, carried) if carried else None,
             )
         elif cursor.concluded and not cursor.rotated:
-            # It grows beside the file that seemed to follow it, so each speaks for its own jobs.
+            # It still grows although a later file has begun, so the two are separate series.
             cursor = structs.replace(cursor, series=shown, concluded=False)
         self._save(path, cursor)
         while len(self._open) >= _OPEN_FEEDS:
