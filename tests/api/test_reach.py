@@ -50,6 +50,7 @@ def deleted(text):
         ("jobs --until 2d", "jobs"),
         ("jobs 1", "jobs"),
         ("why 1", "jobs"),
+        ("why an-old-name", "jobs"),
         ("why 3", ""),
         ("report --since 2d", ""),
         ("report --since 30d", "jobs"),

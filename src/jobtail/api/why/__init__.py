@@ -14,6 +14,7 @@ from jobtail.api.job_rows import JobRow, row_of
 from jobtail.api.managers import ManagerRow, all_runs
 from jobtail.api.notices import Topic
 from jobtail.api.question import Answer, Request
+from jobtail.api.reach import Reach, retention_notices
 from jobtail.api.stored_jobs import NamedJob, find_newest, find_part, find_task, no_such_job
 from jobtail.api.view import View
 from jobtail.api.why.arrays import explain_array, task_groups
@@ -60,6 +61,9 @@ class WhyRequest(Request[Why], frozen=True, kw_only=True):
     def topics(self) -> tuple[Topic, ...]:
         return ("jobs",) if self.name is None or self.name[:1].isdecimal() else ("jobs", "managers")
 
+    def reach(self, view: View, found: Why) -> Reach:
+        return {} if found.subjects else {"jobs": 0}
+
 
 def answer(view: View, request: WhyRequest) -> Why:
     """An id comes first, then a project, then a job's name. Those two can be all digits too."""
@@ -76,9 +80,11 @@ def answer(view: View, request: WhyRequest) -> Why:
     except ValueError as error:
         if subjects := by_name():
             return Why(subjects)
-        raise RequestError(
+        unknown = RequestError(
             f"{error}. No job of that name is known{_suggest_project(view, name, cluster)}"
-        ) from None
+        )
+        unknown.notices = tuple(retention_notices(view, cluster, {"jobs": 0}))
+        raise unknown from None
     if subjects := _jobs(view, find_newest(view, job, cluster), with_rows) or by_name():
         return Why(subjects)
     raise no_such_job(view, job, cluster)
