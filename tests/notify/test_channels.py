@@ -9,6 +9,7 @@ import pytest
 
 from jobtail.config import NotifyRule
 from jobtail.config.notify_rule import Header
+from jobtail.model.errors import ConfigError
 from jobtail.notify import summary
 from jobtail.notify.channels import DeliveryError, open_channels
 from jobtail.notify.message import Message
@@ -68,6 +69,22 @@ async def test_a_redirect_is_not_followed(server, key):
 async def test_an_odd_owner_never_reaches_an_address(server, owner):
     assert (await refusal(webhook=server.url + "/{user}", owner=owner)).is_lasting
     assert not server.requests
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"ann\n", "line 1: write a user and one address"),
+        (b"ann o'neil@lab.test\n", "line 1: an address can have only"),
+        (b"ann a@lab.test&bcc=eve@lab.test\n", "line 1: an address can have only"),
+        (b"ann a@lab.test\n\nann b@lab.test\n", "line 3: 'ann' already has another address"),
+        ("ann a@lab.test".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_wrong_file_of_addresses_is_refused_at_load(tmp_path, content, complaint):
+    (tmp_path / "people").write_bytes(content)
+    with pytest.raises(ConfigError, match=complaint):
+        open_channels(NotifyRule("rule", "https://hooks.test/{user}", address_file=tmp_path / "people"))
 
 
 @pytest.mark.parametrize(("status", "is_lasting"), [(1, False), (os.EX_NOUSER, True)])

@@ -8,7 +8,9 @@ from jobtail.config.notify_rule import USER
 
 # Nothing that means something in an address, a list of addresses or a header.
 _SAFE_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
-_LINE = re.compile(r'"?([^\s,;:="]+)"?[\s,;:=]+["<]?(\w[\w.+\'-]*(?:@[\w.-]+)?)[">]?')
+_LINE = re.compile(r'"?([^\s,;:="]+)"?[\s,;:=]+["<]?([^\s,;"<>]+)[">]?')
+# Apprise would drop the start of any other, and mail o'neil's jobs to neil.
+_SAFE_ADDRESS = re.compile(r"\w[\w+-]*(?:\.[\w+-]+)*(?:@[\w.-]+)?", re.ASCII)
 _WITH_DOMAIN = re.compile(r"\{user\}(?:(?:@|%40)[\w.-]+)?")
 
 
@@ -41,6 +43,11 @@ class AddressBook:
             if not (match := _LINE.fullmatch(entry)):
                 raise ValueError(
                     f"{self._path}, line {number}: write a user and one address, as in: ann a.lee@example.org"
+                )
+            if not _SAFE_ADDRESS.fullmatch(match[2]):
+                raise ValueError(
+                    f"{self._path}, line {number}: an address can have only ASCII letters, digits "
+                    "and . _ + - around its @; use an alias"
                 )
             if addresses.setdefault(match[1], match[2]) != match[2]:
                 raise ValueError(f"{self._path}, line {number}: {match[1]!r} already has another address")
