@@ -105,7 +105,11 @@ def test_the_kernel_names_only_an_open_clients_user(family, host):
     def uid(connection):
         return peer_of(connection).uid
 
-    with socket.create_server((host, 0), family=family) as server:
+    try:
+        server = socket.create_server((host, 0), family=family)
+    except OSError:
+        pytest.skip(f"this machine has no {host}")
+    with server:
         with socket.create_connection(server.getsockname()[:2]) as client:
             accepted, _ = server.accept()
             client.shutdown(socket.SHUT_WR)
