@@ -77,7 +77,7 @@ def test_no_workers_names_the_owner_s_worker_jobs_alone(bench, ask):
         bench.poll_catalog(minute, listing(status(minute, tasks_waiting=40)))
     told = ask("why", "demo").output
     assert "has been stalled for 59m" in told
-    assert "Jobs 11 and 12 wait (Priority)" in told and "Job 13 ended as FAILED" in told
+    assert "Jobs 11 and 12 wait (Priority)" in told and "Job 13 failed with exit code 127" in told
     assert "Job 14" not in told and "Job 15" not in told
 
 

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from jobtail.api.question import A, Request, ask, name_of
 from jobtail.api.sql import Where
-from jobtail.api.stored_jobs import is_known, no_such_job, resolve
+from jobtail.api.stored_jobs import HAS_FAILED, is_known, no_such_job, resolve
 from jobtail.api.view import View
 from jobtail.api.why.choice import newest_named, own_jobs
 from jobtail.api.why.runs import find_run
@@ -209,7 +209,7 @@ class SlurmClient:
         self._poll(self._me)
         now, user = int(time.time()), self._viewer.user or ""
         if name is None:
-            failed = Where().among("state", UNSUCCESSFUL_ENDS)
+            failed = Where().also(HAS_FAILED)
             self._find_latest(now, user, failed, "end_time", state=",".join(sorted(UNSUCCESSFUL_ENDS)))
             chosen, _ = own_jobs(self._view(), None)
         else:

@@ -17,7 +17,7 @@ from jobtail.model.events.managers import TASK_CAUSES
 from jobtail.model.filter import Filter
 from jobtail.model.node_states import STATE_WORDS as NODE_STATES
 from jobtail.model.policy import StallLimits
-from jobtail.model.states import REJECTED, SLURM_STATES
+from jobtail.model.states import SLURM_STATES
 from jobtail.model.text import suggest
 from jobtail.model.times import DAY, HOUR, MINUTE
 
@@ -212,10 +212,7 @@ class NotifyRule(Struct, frozen=True):
         return [self.webhook or shlex.join(self.command)]
 
     def filter(self) -> Filter:
-        wanted = {key: tuple(sorted(getattr(self, key))) for key in _FILTER_KEYS}
-        if "FAILED" in self.states and not self.causes:  # a refused submission has that state too
-            wanted["except_causes"] += (REJECTED,)
-        return Filter(**wanted)  # type: ignore[arg-type]
+        return Filter(**{key: tuple(sorted(getattr(self, key))) for key in _FILTER_KEYS})  # type: ignore[arg-type]
 
     def limits(self, is_for_each_owner: bool) -> tuple[Rate, ...]:
         """How many messages one recipient may get. By default only people are spared, not programs."""

@@ -8,7 +8,7 @@ from msgspec import Struct, field, structs
 from jobtail.config.notify_rule import NotifyRule, Rate
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter
-from jobtail.model.states import END_STATES
+from jobtail.model.states import END_STATES, REJECTED
 from jobtail.model.subscriptions import Level
 from jobtail.model.times import unix_time
 from jobtail.words.events import is_trouble
@@ -60,6 +60,8 @@ class Selection(Struct, frozen=True):
     def wants(self, event: StoredEvent, now: float, level: Level | None = None) -> bool:
         """`level` is the recipient's subscription, if they have chosen one."""
         wanted = self.wanted
+        if event.get("cause") == REJECTED and REJECTED not in wanted.causes:  # sbatch has told its owner
+            return False
         if level in ("all", "daily") and (
             is_end(event) or event["kind"] in ("manager_exited", "manager_gone")
         ):

@@ -141,7 +141,9 @@ def _sign_of_a_hang(view: View, stored: StoredJob) -> str | None:
         if last["kind"] == "job_stalled" and last.get("state") == "RUNNING" and reason not in _NO_HANGS:
             since = when(unix_time(last["since"]), view.now).removeprefix("on ")
             return f"It was stalled from {since} until its end: {stall_words(reason).meaning}."
-    if job.cpu_seconds_used is not None and job.cpu_seconds_used < (job.run_time_seconds or 0) * _IDLE:
+    if job.cpu_seconds_used is None or (job.gpu_efficiency or 0) > _IDLE:
+        return None
+    if job.cpu_seconds_used < (job.run_time_seconds or 0) * _IDLE:
         return "It was idle nearly all the time."
     return None
 

@@ -137,7 +137,7 @@ def same_end(known: Job, job: Job, is_accounted: bool) -> Job:
     merged.exit_may_be_cut = (first if first.exit_code else second).exit_may_be_cut
     if not second.exit_may_be_cut:
         complete_exit_code(merged, second.exit_code)
-    if known.cause not in (None, "exit_status") and is_unchanged:
+    if (known.cause or is_accounted) and known.cause != "exit_status" and is_unchanged:
         # The cause may rest on steps, which are not kept.
         merged.cause, merged.evidence = known.cause, known.evidence
     else:
