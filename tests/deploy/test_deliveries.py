@@ -87,7 +87,17 @@ def health_check(job):
         yield [], "IDLE+DRAIN", reason
 
 
+def bad_node(job):
+    jobs = [job.but(id=1 + number, user=USERS[number % 5], name=f"j{number}") for number in range(150)]
+    yield jobs[50:], "MIXED"
+    good = ended([one.but(node="node02") for one in jobs[:20]], "COMPLETED")
+    yield good + ended(jobs[50:80], "FAILED", "1:0") + jobs[80:], "MIXED"
+    yield ended(jobs[80:], "FAILED", "1:0"), "MIXED"
+    yield [], "IDLE+DRAIN", "no mount"
+
+
 INCIDENTS = [
+    bad_node,
     health_check,
     cancelled_array,
     broken_array,
@@ -191,6 +201,12 @@ def test_a_drain_says_why_and_by_whom_and_a_new_reason_is_no_new_alert(outcome):
     assert (alert["labels"]["reason"], alert["labels"]["reason_by"]) == ("NHC: no /scratch", "root")
     said = "Reason, by root: NHC: no /scratch. Run: jobtail nodes 'node01'"
     assert alert["annotations"]["description"] == said
+
+
+def test_a_bad_node_is_one_critical_page(outcome):
+    pages = messages(outcome.posts, "bad_node")["operators"]
+    alerts = [alert["labels"] for page in pages for alert in page]
+    assert [one["alertname"] for one in alerts if one["severity"] == "critical"] == ["NodeSuspect"]
 
 
 def test_an_outage_is_one_page_and_loses_no_end(outcome):
