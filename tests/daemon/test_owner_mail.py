@@ -21,7 +21,7 @@ from tests.support.in_process import InProcessDaemon
 from tests.support.mail_server import MailServer
 from tests.support.process import RunningDaemon
 from tests.support.scheduler import Scheduler
-from tests.support.slurm import T0, J, dump, node
+from tests.support.slurm import T0, J, dump
 
 
 @pytest.fixture
@@ -155,21 +155,30 @@ def test_a_message_has_the_listed_address_a_link_the_way_to_the_log_and_the_foot
     assert text.rstrip().endswith("\nAsk help@mail.test, or see https://help.test")
 
 
-def test_a_message_shows_nothing_that_its_owner_may_not_see(tmp_path, mail, socket):
-    scheduler = Scheduler(tmp_path / "bin")
-    now = int(time.time())
-    job = J(1, submit=now - 90, start=now - 60, user="bob", name="PRIVATE")
-    waiting = job.but(id=2, user="ann", name="own", state="PENDING", dependency="afterok:1(failed)")
-    lost = job.but(id=3, user="ann", name="own", state="NODE_FAIL", end=now)
-    scheduler.set(nodes=node("node01", "DOWN", "PRIVATE"))
-    scheduler.hold(
-        job.but(state="FAILED", code="77:0", end=now), waiting.but(reason="DependencyNeverSatisfied"), lost
+@pytest.mark.parametrize("private", ["none", "nodes"])
+def test_a_message_shows_nothing_that_its_owner_may_not_see(tmp_path, mail, socket, private):
+    """One of Ann's jobs waits for Bob's, and another has failed on a suspect node."""
+    now, scheduler = int(time.time()), Scheduler(tmp_path / "bin")
+    job = J(1, "FAILED", "77:0", submit=now - 90, start=now - 60, end=now, user="bob", name="PRIVATE")
+    own = job.but(id=3, user="ann", name="own", code="1:0")
+    waiting = own.but(
+        id=2, state="PENDING", reason="DependencyNeverSatisfied", dependency="afterok:1(failed)"
     )
-    sources = '[[source]]\nkind = "squeue"\naccounting = false\n'
-    with RunningDaemon(tmp_path, site(mail, socket, sources=sources), scheduler.path):
+    others = [job.but(id=10 + n, user=f"bob{n % 4}", name=f"PRIVATE{n}") for n in range(32)]
+    good = [one.but(state="COMPLETED", code="0:0", node="node02") for one in others[12:]]
+    scheduler.set(private=private)
+    sources = '[[source]]\nkind = "squeue"\naccounting = false\ninterval = "200ms"\n'
+    with RunningDaemon(
+        tmp_path, site(mail, socket, 'users = ["ann"]', sources=sources), scheduler.path
+    ) as daemon:
+        until(
+            lambda: daemon.total('jobtail_source_query_up{cluster="default",source="squeue",query="privacy"')
+        )
+        scheduler.hold(job, own, waiting.but(end=None), *others[:12], *good)
         until(lambda: "job 2" in (text := "".join(map(body, mail.to("ann@mail.test")))) and "job 3" in text)
     text = "".join(map(body, mail.to("ann@mail.test")))
     assert [word for word in ("PRIVATE", "bob", "77") if word in text] == [], text
+    assert ("node01 is suspect" in text) == (private == "none"), text
 
 
 def test_an_interactive_jobs_error_exit_is_not_mailed(tmp_path, mail, socket):

@@ -59,7 +59,8 @@ def squeue(site, options):
 
 def scontrol(site, options):
     if "config" in options:
-        return f"ClusterName             = {site.get('cluster', 'default')}\nPrivateData             = none\n"
+        cluster, private = site.get("cluster", "default"), site.get("private", "none")
+        return f"ClusterName             = {cluster}\nPrivateData             = {private}\n"
     if "partition" in options:
         return "No partitions in the system\n"
     if "node" in options:
