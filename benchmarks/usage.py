@@ -1,6 +1,6 @@
 """What the usage collector adds to the daemon's CPU time, at the default intervals.
 
-python -m benchmarks.usage [--running 20000] [--gpus 4000] [--rounds 3] 2>events.log
+python -m benchmarks.usage [--running 20000] [--gpus 4000] [--rounds 2] 2>events.log
 
 A real Prometheus holds each running job's series, as cgroup_exporter and dcgm-exporter give them, and one job
 in 50 is idle. The daemon polls a queue in which a third of the jobs run, and 2,000 nodes. It has no
@@ -107,7 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--running", type=int, default=20_000)
     parser.add_argument("--gpus", type=int, default=4000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     logs.configure(readable=False)
     with tempfile.TemporaryDirectory() as folder:

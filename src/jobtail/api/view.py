@@ -23,7 +23,7 @@ from jobtail.model.changes import TOTALS_SPACE
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import NODE_KINDS, Filter
 from jobtail.model.hostlist import hosts
-from jobtail.model.job_use import JobUse, use_group, use_space
+from jobtail.model.job_use import JobUse, UseGroup, find_use, use_group, use_space
 from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.managers import RUN_SPACE, Run
 from jobtail.model.records import WaitingJob
@@ -178,9 +178,7 @@ class View:
     def job_use(self, stored: StoredJob) -> JobUse | None:
         """What a running attempt used when it was last measured, and in the hours before."""
         job = stored.entry.job
-        group = self.recall(use_space(stored.cluster), use_group(job.job_id), dict[str, JobUse]) or {}
-        use = group.get(job.job_id)
-        return use if use and use.is_of(job) else None
+        return find_use(self.recall(use_space(stored.cluster), use_group(job.job_id), UseGroup), job)
 
     def _visible_state(self, space: str, key: str, row: Any) -> Any:
         """As much of a row as the viewer may see, or None."""

@@ -2,7 +2,7 @@
 
 from typing import Generic, TypeVar
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, Struct, field, json
 
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import LARGEST_NUMBER
@@ -11,9 +11,14 @@ from jobtail.model.text import clip, printable
 Labels = TypeVar("Labels")
 
 
+class _Sample(Struct, array_like=True, gc=False):
+    time: float
+    value: float
+
+
 class _Series(Struct, Generic[Labels], gc=False):
     metric: Labels
-    value: tuple[float, float]
+    sample: _Sample = field(name="value")
 
 
 class _Data(Struct, Generic[Labels]):
@@ -40,4 +45,8 @@ def parse_vector(reply: bytes, labels: type[Labels]) -> list[tuple[Labels, float
     warnings = [warning for warning in read.warnings if not warning.startswith("PromQL info")]
     if warnings or read.is_partial:
         raise SourceError(clip(printable(": ".join(["the reply is partial", *warnings[:1]])), 200))
-    return [(each.metric, each.value[1]) for each in read.data.result if 0 <= each.value[1] < LARGEST_NUMBER]
+    return [
+        (each.metric, value)
+        for each in read.data.result
+        if 0 <= (value := each.sample.value) < LARGEST_NUMBER
+    ]

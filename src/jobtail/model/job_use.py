@@ -15,7 +15,7 @@ QUERY_NAMES = ("cpu", "memory", "gpu", "gpu_memory")  # what is asked of Prometh
 IDLE_CPUS = 0.005  # on each node; a process that only waits still wakes now and then
 IDLE_GPU = 0.0005  # the profiling counters of an unused GPU are not quite 0
 IDLE_LOAD = 0.05
-HISTORY_POINTS = 72
+HISTORY_POINTS = 48
 MIG_PROFILE = re.compile(r"\dg\.\d+gb")  # in the type of a GPU, as in "1g.5gb"
 
 # What each witness of each stall has seen.
@@ -27,7 +27,8 @@ _EVIDENCE: Final = {
     ("no_progress", "load"): "the load of {nodes} has been near zero for {long}",
 }
 
-_UNKNOWN = 255
+_UNKNOWN = b"\xff"
+_PERCENTS = [bytes([percent]) for percent in range(101)]
 
 
 class GpuUse(Struct, array_like=True, frozen=True, gc=False):
@@ -86,29 +87,35 @@ class JobUse(Struct, array_like=True, gc=False):
     saw_all_gpus: bool = False
     were_gpus_idle: bool | None = None  # when that was last known
 
-    def is_of(self, job: Job) -> bool:
-        return self.start_time == job.start_time and self.restarts == job.restarts
+    @property
+    def gpu_efficiency(self) -> float | None:
+        return (
+            round(self.gpu_seconds_used / self.gpu_seconds_measured, 3) if self.gpu_seconds_measured else None
+        )
 
     def add_point(self, job: Job, now: int, step: float, gpu: float | None) -> None:
         """Put the current figures into the history."""
-        cpus, memory = self.cpus, self.memory_bytes
         point = (
-            round(100 * min(1, cpus / job.cpus)) if cpus is not None and job.cpus else _UNKNOWN,
-            round(100 * min(1, memory / job.memory_bytes)) if memory and job.memory_bytes else _UNKNOWN,
-            _UNKNOWN if gpu is None else round(100 * gpu),
+            _percent(self.cpus, job.cpus) + _percent(self.memory_bytes, job.memory_bytes) + _percent(gpu, 1)
         )
         if step != self.step:
             self.history, self.step = b"", step
-        elif (missed := round((now - self.measured_at) / step) - 1) > 0:
-            self.history += bytes([_UNKNOWN]) * 3 * min(missed, HISTORY_POINTS)
-        self.history, self.measured_at = self.history[3 - 3 * HISTORY_POINTS :] + bytes(point), now
+        elif (steps := (now - self.measured_at) / step) > 1.5:
+            self.history += _UNKNOWN * 3 * min(round(steps) - 1, HISTORY_POINTS)
+        self.history, self.measured_at = self.history[3 - 3 * HISTORY_POINTS :] + point, now
 
     def points(self) -> Iterator[UsePoint]:
         """Oldest first."""
-        shares = [None if percent == _UNKNOWN else percent / 100 for percent in self.history]
+        shares = [None if percent > 100 else percent / 100 for percent in self.history]
         for at in range(0, len(shares), 3):
             age = ((len(shares) - at) // 3 - 1) * self.step
             yield UsePoint(round(self.measured_at - age), *shares[at : at + 3])
+
+
+def _percent(used: float | None, held: int | None) -> bytes:
+    if used is None or not held:
+        return _UNKNOWN
+    return _PERCENTS[int(100 * used / held + 0.5) if used < held else 100]
 
 
 # Every job changes in each round, and a row for each would be slow to write. So a row holds many, by job id.
@@ -122,6 +129,12 @@ def use_space(cluster: str) -> str:
 def use_group(job_id: str) -> str:
     """The key of the row that holds a job."""
     return job_id[-2:]
+
+
+def find_use(group: UseGroup | None, job: Job) -> JobUse | None:
+    """Of the job's present attempt."""
+    use = group.get(job.job_id) if group else None
+    return use if use and use.start_time == job.start_time and use.restarts == job.restarts else None
 
 
 def idle_evidence(job: Job, timer: StallTimer, now: int) -> str | None:

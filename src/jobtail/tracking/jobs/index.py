@@ -7,12 +7,14 @@ totals are adjusted one job at a time, so that they too cost only as much as has
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
 from sys import intern
 from typing import Any
 
 from msgspec import Struct
 
+from jobtail.model.states import stage
 from jobtail.model.times import MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.queued_jobs import PACKED_ABOVE
@@ -161,6 +163,7 @@ class JobIndex:
         self.last_queues = work.table(f"roll/{cluster}", QueueSnapshot)
         self.listings: dict[str, Listing] = {}
         self.with_gauges: dict[str, TrackedJob] = {}  # watched for a stall, or with a usage block
+        self._started: set[str] = set()  # the keys of the jobs that run, or are paused
         self.array_entries: dict[str, int] = {}  # how many live entries each array has
         self.emptied_arrays: set[str] = set()
         self._due_soon: dict[str, int] = {}  # by key
@@ -191,6 +194,10 @@ class JobIndex:
         if listing is None:
             listing = self.listings[lister] = Listing()
         return listing
+
+    def started(self) -> Iterator[TrackedJob]:
+        """In the order of their keys, and only to read."""
+        return filter(None, map(self.entries.live.peek, sorted(self._started)))
 
     def known_until(self, entry: TrackedJob) -> int:
         """The latest time at which the entry was known to be right. A skipped record confirms it too."""
@@ -225,6 +232,7 @@ class JobIndex:
         if entry.listers:
             self.totals.add(entry, -1)
             self.with_gauges.pop(entry.key, None)
+            self._started.discard(entry.key)
             self._due_soon.pop(entry.key, None)
             if array := entry.job.array:
                 self.array_entries[array.job_id] -= 1
@@ -247,6 +255,8 @@ class JobIndex:
             self._due_soon[entry.key] = entry.due
         if entry.timers or job.usage:
             self.with_gauges[entry.key] = entry
+        if stage(job.state) == 1:
+            self._started.add(entry.key)
         if job.array:
             self.array_entries[job.array.job_id] = self.array_entries.get(job.array.job_id, 0) + 1
 

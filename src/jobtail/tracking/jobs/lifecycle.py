@@ -18,6 +18,7 @@ from msgspec import structs
 
 from jobtail.model.attempts import Accounting, AccountingRow, Attempt, JobRows
 from jobtail.model.causes import find_cause, has_succeeded
+from jobtail.model.job_use import UseGroup, find_use, use_group, use_space
 from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, REJECTED, REVOKED
 from jobtail.model.tracked import NEVER, OpenEnd, StallTimer, TrackedJob
@@ -58,6 +59,7 @@ class Lifecycle:
     def __init__(self, cluster: str, work: UnitOfWork, events: JobEvents, listener: AttemptListener) -> None:
         self._cluster, self._work, self._listener = cluster, work, listener
         self._events, self._counters = events, events.counters
+        self._uses = work.table(use_space(cluster), UseGroup)
 
     def take_record(self, entry: TrackedJob, job: Job, snapshot: Snapshot) -> bool:
         """Take a record from a queue that is in no phase. Did the state, the phase or the attempt change?"""
@@ -168,8 +170,11 @@ class Lifecycle:
 
     def _gpu_efficiency(self, entry: TrackedJob, number: int) -> float | None:
         """As measured while the attempt ran. Neither the queue nor accounting has it."""
-        if number >= entry.attempt_number:
-            return entry.job.gpu_efficiency if number == entry.attempt_number else None
+        if number > entry.attempt_number:
+            return None
+        if number == entry.attempt_number:
+            use = find_use(self._uses.live.get(use_group(entry.job.job_id)), entry.job)
+            return use.gpu_efficiency if use else entry.job.gpu_efficiency
         stored = self._work.attempts_of(self._cluster, entry.key, entry.incarnation)
         return next((attempt.job.gpu_efficiency for attempt in stored if attempt.number == number), None)
 

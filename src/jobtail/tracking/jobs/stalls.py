@@ -225,7 +225,7 @@ class JobWatcher:
     def running(self, source: str, user: str | None = None) -> list[str]:
         """The keys of the jobs worth measuring."""
         listers = {name for name in self._index.listings if source_of(name) == source}
-        entries = (e for e in self._index.entries.live.peek_all() if e.state == "RUNNING" and not e.phase)
+        entries = (e for e in self._index.started() if e.state == "RUNNING" and not e.phase)
         return [e.key for e in entries if user in (None, e.job.user) and not listers.isdisjoint(e.listers)]
 
     def measure(self, reason: str, readings: Mapping[str, tuple[int, ...]], snapshot: Snapshot) -> None:

@@ -21,12 +21,12 @@ from jobtail.model.job_use import (
     Progress,
     Reading,
     UseGroup,
+    find_use,
     use_group,
     use_space,
 )
 from jobtail.model.metrics import Samples, gauge
 from jobtail.model.records import Job, Node
-from jobtail.model.states import stage
 from jobtail.model.stored import TrackedNode
 from jobtail.model.tracked import StallTimer, TrackedJob
 from jobtail.tracking.jobs.index import home_partition
@@ -40,7 +40,7 @@ KEPT_WAITING = gauge(
 )
 
 _WORKING_LOAD = 0.25  # a node's own daemons can raise the load a little
-_EFFICIENCY_STEP = 0.005  # a smaller change is not worth a write of the job
+_EFFICIENCY_STEP = 0.05  # a smaller change is not worth a write of a running job's row
 
 
 class Round(Struct):
@@ -63,11 +63,11 @@ class Coverage(Struct):
     gpus_measured: int = 0
     ambiguous: int = 0  # with more series than they can have
 
-    def add(self, job: Job, reading: Reading, use: JobUse) -> None:
+    def add(self, job: Job, nodes: int, reading: Reading) -> None:
+        held, seen = job.gpus or 0, len(reading.gpus)
         self.measured += 1
-        self.gpus_measured += bool(job.gpus and use.saw_all_gpus)
-        has_more_nodes = reading.nodes is not None and reading.nodes > 1 and reading.nodes > _node_count(job)
-        self.ambiguous += has_more_nodes or 0 < (job.gpus or 0) < len(reading.gpus)
+        self.gpus_measured += 0 < held <= seen
+        self.ambiguous += 0 < held < seen or (reading.nodes or 0) > nodes
 
 
 class UseTracker:
@@ -79,32 +79,31 @@ class UseTracker:
         self._groups = work.table(use_space(cluster), UseGroup)
 
     def _use_of(self, job: Job) -> JobUse | None:
-        use = self._groups.live.get(use_group(job.job_id), {}).get(job.job_id)
-        return use if use and use.is_of(job) else None
+        return find_use(self._groups.live.get(use_group(job.job_id)), job)
 
     # Prometheus
 
     def take_round(self, taken: Round, snapshot: Snapshot) -> Coverage:
         coverage, now, readings = Coverage(), snapshot.time, taken.readings
         groups: defaultdict[str, UseGroup] = defaultdict(dict)
-        for entry in self._index.entries.live.peek_all():
+        for entry in self._index.started():
             job = entry.job
-            if stage(job.state) != 1:
-                continue
-            use = self._use_of(job)
+            group = use_group(job.job_id)
+            use = find_use(self._groups.live.get(group), job)
             if _is_running(entry):
                 coverage.running += 1
                 coverage.with_gpus += bool(job.gpus)
                 # A site's prolog may have written an array task's id as 12_3.
                 if reading := readings.get(job.job_id) or readings.get(entry.key):
                     use = use or JobUse(job.user, job.account, job.start_time, job.restarts)
-                    self._judge_reading(entry, use, reading, taken, snapshot)
-                    self._take_figures(entry, use, reading, taken, now)
-                    coverage.add(job, reading, use)
+                    nodes = len(_node_names(job))
+                    self._judge_reading(entry, nodes, use, reading, taken, snapshot)
+                    self._take_figures(entry, nodes, use, reading, taken, now)
+                    coverage.add(job, nodes, reading)
                 else:
                     coverage.overdue += now - (job.start_time or now) > taken.interval
             if use:
-                groups[use_group(job.job_id)][job.job_id] = use
+                groups[group][job.job_id] = use
         self._keep(groups)
         return coverage
 
@@ -114,9 +113,11 @@ class UseTracker:
         for name, group in groups.items():
             self._groups.put(name, group)
 
-    def _take_figures(self, entry: TrackedJob, use: JobUse, reading: Reading, taken: Round, now: int) -> None:
+    def _take_figures(
+        self, entry: TrackedJob, nodes: int, use: JobUse, reading: Reading, taken: Round, now: int
+    ) -> None:
         """Keep those that cover the whole job, and no more than it."""
-        job, nodes = entry.job, _node_count(entry.job)
+        job = entry.job
         is_whole, age = reading.nodes in (nodes, None), now - (job.start_time or 0)
         # A young job's means reach back before its start, where an earlier attempt may have run.
         is_young = age < taken.window
@@ -133,9 +134,9 @@ class UseTracker:
         use.add_point(job, now, taken.interval, gpu_use)
 
     def _judge_reading(
-        self, entry: TrackedJob, use: JobUse, reading: Reading, taken: Round, snapshot: Snapshot
+        self, entry: TrackedJob, nodes: int, use: JobUse, reading: Reading, taken: Round, snapshot: Snapshot
     ) -> None:
-        job, nodes = entry.job, _node_count(entry.job)
+        job = entry.job
         seconds = taken.recent if snapshot.time - use.measured_at <= taken.recent + 1 else 0
         cpu_seconds, gpu_seconds = seconds * use.saw_all_nodes, seconds * use.saw_all_gpus
         use.saw_all_nodes = reading.nodes is None or reading.nodes >= nodes
@@ -159,10 +160,10 @@ class UseTracker:
     def _add_gpu_time(self, entry: TrackedJob, use: JobUse, share: float, seconds: int) -> None:
         use.gpu_seconds_used += share * seconds
         use.gpu_seconds_measured += seconds
-        mean, stored = use.gpu_seconds_used / use.gpu_seconds_measured, entry.job.gpu_efficiency
+        mean, stored = use.gpu_efficiency or 0.0, entry.job.gpu_efficiency
         if stored is None or abs(mean - stored) >= _EFFICIENCY_STEP:
             entry = self._index.entries.live[entry.key]
-            entry.job.gpu_efficiency = round(mean, 3)
+            entry.job.gpu_efficiency = mean
             self._index.entries.put(entry.key, entry)
 
     def _is_left_to_prometheus(self, job: Job) -> bool:
@@ -204,7 +205,7 @@ class UseTracker:
         """A load near 0 shows all of a node's jobs idle. A high one says nothing of one among several."""
         quiet = {name for name, load in loads.items() if load <= IDLE_LOAD}
         watched = {key for key, entry in self._index.with_gauges.items() if _is_timed_by(entry, "load")}
-        for entry in self._index.entries.live.peek_all() if quiet or watched else ():
+        for entry in self._index.started() if quiet or watched else ():
             job = entry.job
             if not (_is_running(entry) and job.node_list):
                 continue
@@ -310,10 +311,6 @@ def _has_gpu_work(reading: Reading) -> bool:
     if reading.gpu_mean and reading.gpu_mean * (len(reading.gpus) or 1) > IDLE_GPU:
         return True
     return bool(reading.gpus) and any(gpu.use > IDLE_GPU for gpu in reading.gpus)
-
-
-def _node_count(job: Job) -> int:
-    return len(_node_names(job))
 
 
 def _node_names(job: Job) -> list[str]:
