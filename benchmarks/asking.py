@@ -16,16 +16,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import jobtail
 from benchmarks.big_store import CLUSTER, SOURCE, build_store
 from benchmarks.commands import JOBTAIL, say
 from benchmarks.model_queue import POLL_SECONDS, Queue
-from benchmarks.releases import NOW
-from benchmarks.speed import Rig
-from benchmarks.whole_cost import children
+from benchmarks.speed import STAND_IN
 from jobtail.cli import main as run_command
 from jobtail.store import StoreReader
 from tests.labs.slurm import SlurmLab
@@ -33,6 +30,7 @@ from tests.support import ROOT, until
 from tests.support.cluster import ONLY_JOBS
 from tests.support.process import RunningDaemon, cpu_seconds
 
+_ONLY_POLLS = '\ncase "$*" in *--states=all*) ;; *) exit ;; esac\n'  # other queries find nothing
 USERS, FIRST_UID = 200, 20_000
 POLLS = 11  # more than the five minutes for which the daemon holds an answer
 
@@ -95,31 +93,32 @@ def start_waiting(user: int, job_id: int) -> int:
     return pid
 
 
-def in_wait(queued: int) -> None:
+def in_wait(folder: Path, queued: int) -> None:
     """The daemon's time includes its page processes', and the start of every wait."""
-    queue = Queue(queued, int(time.time()) - 600)
-    with ExitStack() as stack:
-        rig = Rig("squeue", NOW, {}, stack)
-        pid = rig.daemon.process.pid
+    queue, asked = Queue(queued, int(time.time()) - POLL_SECONDS), folder / "asked"
+    os.mkfifo(folder / "go")
+    (folder / "squeue").write_text(STAND_IN.format(folder=folder).replace("\n", _ONLY_POLLS, 1))
+    (folder / "squeue").chmod(0o755)
+    config = f'[[source]]\nkind = "squeue"\naccounting = false\n{ONLY_JOBS}[stall]\nno_progress = false\n'
+    with RunningDaemon(folder, config, f"{folder}:{os.environ['PATH']}") as daemon:
+        pid = daemon.process.pid
 
         def used() -> float:
-            own = (
-                child
-                for child in children(pid)
-                if b"jobtail.web" in Path(f"/proc/{child}/cmdline").read_bytes()
-            )
-            return sum(map(cpu_seconds, (pid, *own)))
+            pages = subprocess.run(["pgrep", "-P", str(pid), "-f", "jobtail.web"], capture_output=True).stdout
+            return sum(map(cpu_seconds, (pid, *map(int, pages.split()))))
 
         def cpu_per_poll(polls: int, before: float) -> float:
+            """From the start of one poll to the start of another."""
             for _ in range(polls):
-                due = time.monotonic() + POLL_SECONDS
                 queue.advance()
-                rig.time_poll(queue)
-                time.sleep(max(0, due - time.monotonic()))
+                (folder / "reply").write_text("".join(queue.squeue(asked.read_text().split("\n")[1])))
+                asked.unlink()
+                (folder / "go").write_text("\n")
+                until(asked.exists, 600)
             return (used() - before) / polls
 
-        rig.time_poll(queue)
-        rig.daemon.wait_until_idle()
+        until(asked.exists)
+        cpu_per_poll(2, 0)
         alone = cpu_per_poll(4, used())
         jobs = {job.user: job.id for job in queue.jobs.values() if job.state == "RUNNING" and not job.array}
         run("root", "sdiag", "--reset")
@@ -186,7 +185,8 @@ def main() -> None:
                 build_store(store, arguments.ended, arguments.queued)
             through_the_socket(folder, store)
         if "wait" in arguments.parts:
-            in_wait(arguments.queued)
+            (folder / "wait").mkdir()
+            in_wait(folder / "wait", arguments.queued)
 
 
 if __name__ == "__main__":
