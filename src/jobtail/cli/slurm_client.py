@@ -94,7 +94,9 @@ class SlurmClient:
 
     def _check_answered(self) -> None:
         errors = self._lookup.errors
-        if errors["queue"] and ("sacct" not in errors or errors["sacct"]):
+        has_no_accounts = "sacct" not in errors or errors["sacct"]
+        # sacct lists nothing, with no error, for a cluster that does not exist.
+        if errors["queue"] and (has_no_accounts or "SLURM_CLUSTERS" in str(errors["queue"])):
             raise SourceError(f"Slurm cannot be asked: {errors['queue']}")
 
     def _no_such_job(self, job: JobId) -> NotFoundError:
