@@ -28,7 +28,7 @@ def site(tmp_path_factory):
     (folder / "south/array.txt").write_text(dump(5, J(1, name="southern"), J(3, "PENDING"), *tasks))
     with (
         WebServer() as webhook,
-        RunningDaemon(folder, settings(webhook.url), environment={"TZ": "EST5"}) as daemon,
+        RunningDaemon(folder, settings(webhook.url, 1), environment={"TZ": "EST5"}) as daemon,
     ):
         until(lambda: api(daemon, f"job=5000_{TASKS}")["events"])
         yield daemon
@@ -73,8 +73,8 @@ def test_the_jobs_of_one_id_get_a_timeline_each(site):
     assert site.get("/job/3?cluster=north")[0] == 404
 
 
-def test_a_date_with_no_zone_is_utc_whatever_the_daemons_zone(site):
-    assert story(api(site, "since=2026-09-24+14:13:50&until=2026-09-24+14:13:50")["events"]) == ["1 >RUNNING"]
+def test_a_time_with_no_zone_is_in_the_daemons_zone(site):
+    assert story(api(site, "since=2026-09-24+09:13:50&until=2026-09-24+09:13:50")["events"]) == ["1 >RUNNING"]
 
 
 def test_the_jobs_api_takes_filters_and_refuses_others(site):

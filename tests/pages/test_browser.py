@@ -14,7 +14,7 @@ from tests.support.process import RunningDaemon
 from tests.support.slurm import J
 
 PHONE = {"width": 390, "height": 844}
-LIVE = '[[source]]\nkind = "squeue"\nname = "live"\ncluster = "lab"\ninterval = "300ms"\n'
+LIVE = '[[source]]\nkind = "squeue"\nname = "live"\ncluster = "lab"\ninterval = "300ms"\nnodes = false\n'
 expect.set_options(timeout=60_000)
 
 
