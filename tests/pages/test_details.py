@@ -40,7 +40,8 @@ def test_a_job_leads_with_why(site):
 )
 def test_an_array_shows_all_its_failures(site, job, failures):
     page = Reading(site, f"/job/{job}")
-    assert f">--array={','.join(map(str, failures)).replace('1,2', '1-2')}</pre>" in page.html
+    throttle = "%20" if failures is THROTTLED_FAILURES else ""
+    assert f">--array={','.join(map(str, failures)).replace('1,2', '1-2')}{throttle}</pre>" in page.html
     assert f"{len(failures)} failed" in page.text
     assert "…" not in page.text
 

@@ -6,10 +6,13 @@ import pytest
 from click.testing import CliRunner
 
 from jobtail.cli.root import main
+from jobtail.model.filter import Filter
+from jobtail.notify.backlog import Selection
 from jobtail.store import Store
 from tests.support import CAPTURES
 from tests.support.commands import json_lines
 from tests.support.replaying import Bench
+from tests.support.slurm import T0, J
 
 REAL = CAPTURES / "slurm/22.05.8/ends/sacct.txt"
 # The lab has no cgroups, so these follow Slurm's source.
@@ -90,3 +93,14 @@ def test_a_refused_submission_is_no_failure(ask):
         assert "4" in failed and failed.isdisjoint({"1", "2"})
     causes = {row["cause"] for row in ask("report", "--by=cause", "--since=2000-01-01")}
     assert "exit_status" in causes and "rejected" not in causes
+
+
+def test_a_refusal_in_the_queue_moves_no_metric_and_is_sent_only_on_request():
+    bench = Bench()
+    bench.poll(0)
+    (event,) = bench.poll(1, J(1, "FAILED", "0:1", reason="BadConstraints", node="", start=T0, end=T0))
+    assert (event["cause"], event["signal"]) == ("rejected", None) and not bench.attempts()
+    failed = [line for line in bench.metrics().splitlines() if "FAILED" in line and line[0] != "#"]
+    assert all(line.endswith(" 0") for line in failed)
+    assert not Selection(Filter(states=("FAILED",)), False, 1e9, False).wants(event, T0, "all")
+    assert Selection(Filter(causes=("rejected",)), False, 1e9, False).wants(event, T0)

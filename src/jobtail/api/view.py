@@ -27,7 +27,7 @@ from jobtail.model.job_use import JobUse, UseGroup, find_use, use_group, use_spa
 from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.managers import RUN_SPACE, Run
 from jobtail.model.records import WaitingJob
-from jobtail.model.states import is_failure_on_node, waits_in_line
+from jobtail.model.states import REJECTED, is_failure_on_node, waits_in_line
 from jobtail.model.stored import SOURCE_SPACE, Health
 from jobtail.model.times import HOUR, MINUTE
 from jobtail.model.tracked import NEVER
@@ -131,8 +131,9 @@ class View:
         if self.viewer.sees_all_jobs:
             return self._store.space(TOTALS_SPACE, dict[str, int])
         totals: dict[str, dict[str, int]] = {}
-        query = "SELECT cluster, state, sum(task_count) FROM jobs WHERE present_until = ? GROUP BY 1, 2"
-        for cluster, state, count in self.rows(query, (NEVER,)):
+        listed = "FROM jobs WHERE present_until = ? AND cause IS NOT ?"
+        query = f"SELECT cluster, state, sum(task_count) {listed} GROUP BY 1, 2"
+        for cluster, state, count in self.rows(query, (NEVER, REJECTED)):
             totals.setdefault(cluster, {})[state] = count
         return totals
 

@@ -7,7 +7,7 @@ import click
 
 from jobtail.api.job_rows import JobRow
 from jobtail.cli.output import print_table
-from jobtail.model.states import UNSUCCESSFUL_ENDS, VANISHED, WAITING_STATES
+from jobtail.model.states import REJECTED, UNSUCCESSFUL_ENDS, VANISHED, WAITING_STATES
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, unix_time
 from jobtail.words.units import percent
@@ -92,7 +92,7 @@ def _why(row: JobRow) -> str | None:
         words.append(f"exit {row.exit_code}")
     if row.attempts > 1:
         words.append(f"attempt {row.attempts}")
-    if row.task_states and row.task_counts:
+    if row.task_states and row.task_counts and row.cause != REJECTED:
         # Which tasks went wrong matters most, so it comes first, where no cut reaches it.
         wrong = [state for state in row.task_states if state in UNSUCCESSFUL_ENDS or state == VANISHED]
         wrong.sort(key=lambda state: state in ("CANCELLED", VANISHED))

@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from jobtail.model.states import stage
+from jobtail.model.states import REJECTED, stage
 from jobtail.model.times import MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.queued_jobs import PACKED_ABOVE
@@ -65,6 +65,8 @@ class QueueTotals:
 
     def add(self, entry: TrackedJob, sign: int) -> None:
         job = entry.job
+        if job.cause == REJECTED:  # Slurm lists it for a while, as FAILED, but it never joined the queue
+            return
         state, jobs = entry.phase or job.state, sign * job.array.count if job.array else sign
         kind = (state, job.partition, job.user, job.account, job.reason, job.cpus, job.gpus, job.memory_bytes)
         self._tally[kind] = self._tally.get(kind, 0) + jobs
