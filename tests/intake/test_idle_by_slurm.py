@@ -1,5 +1,8 @@
 """Idle jobs where there is no Prometheus: from the load of their nodes, from sstat, and from accounting."""
 
+import time
+from functools import partial
+
 import pytest
 
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct, parse_sstat
@@ -9,6 +12,7 @@ from jobtail.model.policy import Origin
 from jobtail.tracking.snapshot import Snapshot
 from tests.support import of_kind, story
 from tests.support.cluster import node_record
+from tests.support.questions import view_of
 from tests.support.replaying import Bench
 from tests.support.slurm import T0, J
 
@@ -21,7 +25,7 @@ def look(bench, minute, jobs, nodes, sstat=""):
     records, use = fingerprinted("".join(nodes).encode()), bench.pipeline.tracker.cluster("default").use
     take_nodes(bench.pipeline, snapshot, records)
     use.take_loads(busy_loads(records.values()), False, snapshot)
-    use.take_sstat(parse_sstat(sstat.encode()), snapshot)
+    use.take_sstat(parse_sstat(sstat.encode()), 300, snapshot)
     bench.pipeline.commit()
     return [line for line in story(bench.events[before:]) if line[0].isdigit()]
 
@@ -70,6 +74,33 @@ def test_sstat_finds_a_gpu_that_was_never_used():
     assert of_kind(bench.events, "job_stalled")[0]["gpu_hours"] == 0.5
     used = "1.batch|cpu=01:00:00,gres/gpuutil=0||gres/gpuutil=5\n"
     assert look(bench, 40, jobs, nodes, used) == ["1 recovered idle_gpus"]
+
+
+def test_sstats_figures_are_kept_while_the_job_runs():
+    bench, nodes = Bench(), [loaded("node01", 2)]
+    for minute in (0, 5):
+        look(bench, minute, [J(1)], nodes, f"1.batch|cpu=00:{2 * minute:02}:30,mem=2G||")
+    view = view_of(bench.store)
+    (stored,) = view.jobs("1")
+    assert list(view.job_use(stored).points()) == [(T0, 0.25, 0.25, None), (T0 + 300, 0.5, 0.25, None)]
+    bench.poll(6, J(1, "COMPLETED", end=T0 + 330))
+    bench.pipeline.tracker.cluster("default").use.drop_ended_sstat_figures()
+    bench.pipeline.commit()
+    assert view.job_use(stored) is None
+
+
+@pytest.mark.parametrize(("timeout", "stalls"), [(300, 1), (3600, 0)])
+async def test_the_load_is_used_where_slurm_refreshes_it_often(stepping, scheduler, timeout, stalls):
+    scheduler.hold(J(1))
+    scheduler.set(nodes=loaded("node01", 1), config=f"SlurmdTimeout           = {timeout} sec\n")
+    source, now = stepping('kind = "squeue"\naccounting = false', no_progress=600), time.time()
+    await source.step()
+    scheduler.set(nodes=loaded("node01", 0))
+    told = []
+    for passed in (300, 900):
+        source.pipeline.clock = partial(float, now + passed)
+        told += await source.step(30)
+    assert len(of_kind(told, "job_stalled", reason="no_progress")) == stalls
 
 
 def test_sstat_is_believed_over_the_load():

@@ -27,6 +27,21 @@ async def test_a_refusal_from_sstat_is_no_stall(measuring, scheduler):
     assert story([*await source.step(), *await source.step(300)])[2:] == ["2 stalled no_progress"]
 
 
+@pytest.mark.parametrize(("user", "asked"), [("slurm", "1,2"), ("alice", "1")])
+async def test_only_slurm_user_asks_for_other_users_jobs(
+    measuring, scheduler, monkeypatch, tmp_path, user, asked
+):
+    monkeypatch.setattr("getpass.getuser", lambda: user)
+    monkeypatch.setattr("os.geteuid", lambda: 65534)
+    scheduler.set(config="SlurmUser               = slurm(64030)\n")
+    scheduler.hold(ONE, TWO.but(user="bob"))
+    scheduler.script("sstat", f'for word; do :; done; echo "${{word#--jobs=}}" >{tmp_path}/asked')
+    source = measuring()
+    await source.step()
+    await source.step(300)
+    assert (tmp_path / "asked").read_text().strip() == asked
+
+
 async def test_output_that_stops_growing(measuring, scheduler, tmp_path):
     output = tmp_path / "1.out"
     output.write_text("step 1\n")

@@ -8,8 +8,12 @@ from structlog.testing import capture_logs
 from jobtail.api.jobs import JobsRequest
 from jobtail.api.question import ask
 from jobtail.intake import base
+from jobtail.intake.slurm.usage import UsageCollector
 from jobtail.model.filter import Filter
+from jobtail.model.job_use import Progress
+from jobtail.model.policy import Origin
 from jobtail.model.viewer import Viewer
+from jobtail.tracking.snapshot import Snapshot
 from jobtail.words.events import change
 from tests.support import of_kind, samples, story
 from tests.support.exporters import FAMILIES, GIB, OnNode
@@ -145,6 +149,27 @@ async def test_an_outage_and_a_restart_neither_start_nor_end_a_stall(site, url):
     cluster.bench.restart()
     cluster.point_at(url)
     assert await cluster.until(115, *jobs) == ["80: 2 recovered no_progress", "110: 7 stalled no_progress"]
+
+
+async def test_turning_it_off_drops_its_stalls_with_no_event(site):
+    cluster = site()
+    await cluster.until(35, job(SLEEPS))
+    UsageCollector.forget(cluster.bench.pipeline.tracker, Origin("live"))
+    assert cluster.bench.poll(36, job(SLEEPS)) == []
+    assert "job_id=" not in cluster.bench.metrics()
+    assert cluster.use(SLEEPS) is None
+
+
+async def test_a_resting_cpu_is_no_stall_to_slurms_figures_while_the_gpus_work(site):
+    cluster, use = site(), job(LOSES_GPUS)
+    await cluster.until(5, use)
+    for minute in range(10, 60, 5):
+        cluster.bench.poll(minute, use)
+        snapshot = Snapshot(Origin("live"), "live", cluster.bench.now)
+        tracker = cluster.bench.pipeline.tracker.cluster("default").use
+        tracker.take_loads({"node01": 0}, False, snapshot)
+        tracker.take_sstat({str(LOSES_GPUS): Progress(cpu_seconds=5)}, 300, snapshot)
+    assert of_kind(cluster.bench.events, "job_stalled") == []
 
 
 async def test_a_new_attempt_has_its_own_timer(site):

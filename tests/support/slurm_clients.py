@@ -60,7 +60,9 @@ def squeue(site, options):
 def scontrol(site, options):
     if "config" in options:
         cluster, private = site.get("cluster", "default"), site.get("private", "none")
-        return f"ClusterName             = {cluster}\nPrivateData             = {private}\n"
+        return f"ClusterName             = {cluster}\nPrivateData             = {private}\n" + site.get(
+            "config", ""
+        )
     if "partition" in options:
         return "No partitions in the system\n"
     if "node" in options:

@@ -86,6 +86,7 @@ class JobUse(Struct, array_like=True, gc=False):
     saw_all_nodes: bool = False  # in the last round
     saw_all_gpus: bool = False
     were_gpus_idle: bool | None = None  # when that was last known
+    cpu_seconds: int | None = None  # so far, if the figures are sstat's and not Prometheus's
 
     @property
     def gpu_efficiency(self) -> float | None:

@@ -103,7 +103,8 @@ def parse_policies(config: bytes, reply: bytes) -> Policies:
         and values.release(settings.get("SLURM_VERSION", "")) >= first
         and "no_file_cache" not in settings.get("JobAcctGatherParams", "").lower()
     )
-    return Policies(partitions, includes_cache, "jobs" in settings.get("PrivateData", ""))
+    node_timeout = values.count(settings.get("SlurmdTimeout", "").partition(" ")[0]) or 0
+    return Policies(partitions, includes_cache, "jobs" in settings.get("PrivateData", ""), node_timeout)
 
 
 def parse_priorities(reply: bytes) -> dict[str, list[WaitingJob]]:

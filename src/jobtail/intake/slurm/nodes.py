@@ -6,13 +6,17 @@ from jobtail.formats.slurm.node_text import busy_loads, fingerprinted, parse_liv
 from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.clients import ask_and_read
+from jobtail.intake.slurm.policies import PolicyCollector
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin, StallLimits
+from jobtail.model.times import MINUTE
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.tracker import Tracker
 
 # --all shows hidden partitions, and --details the GPUs in use where the site does not account for them.
 _COMMAND = ("scontrol", "--all", "--details", "show", "node")
+
+_SLOWEST_LOAD = 10 * MINUTE  # if it is refreshed less often, it may date from before a job began
 
 
 class NodeCollector(Collector[SlurmSettings]):
@@ -37,6 +41,9 @@ class NodeCollector(Collector[SlurmSettings]):
     def _take_loads(self, pipeline: Pipeline, snapshot: Snapshot, records: dict[int, bytes]) -> None:
         """Slurm refreshes a node's load only every few minutes."""
         tracker, follows_gap = pipeline.tracker, self.tools.follows_gap
+        policies = PolicyCollector.readings(tracker, self.origin.cluster).live.get(self.origin.name)
+        if policies and policies.node_timeout_seconds > _SLOWEST_LOAD:
+            return
         is_due = follows_gap or abs(snapshot.time - self._loads_taken_at) >= tracker.limits.idle_interval()
         if is_due and tracker.limits.no_progress is not None and not tracker.health.of(self.origin).failures:
             self._loads_taken_at = snapshot.time

@@ -88,7 +88,9 @@ class ProgressCollector(Collector[SlurmSettings]):
         return Snapshot(self.origin, self.origin.name, pipeline.tick())
 
     def _next_jobs(self, pipeline: Pipeline, last_key: str) -> tuple[StallLimits, dict[str, Job]]:
-        jobs = pipeline.tracker.cluster(self.origin.cluster).jobs
+        cluster = pipeline.tracker.cluster(self.origin.cluster)
+        cluster.use.drop_ended_sstat_figures()
+        jobs = cluster.jobs
         user, privacy = getpass.getuser(), privacy_table(pipeline.tracker).live.get(self.origin.name)
         # Slurm refuses everyone else another user's job, its operators too.
         sees_all = (
@@ -109,11 +111,12 @@ class ProgressCollector(Collector[SlurmSettings]):
 
     def _record_progress(self, pipeline: Pipeline, measured: dict[str, Progress]) -> None:
         cluster = pipeline.tracker.cluster(self.origin.cluster)
-        cluster.use.take_sstat(measured, self._snapshot(pipeline))
         # A job that reads much fills its limit with cached files, and comes to no harm.
         policies = PolicyCollector.readings(pipeline.tracker, self.origin.cluster).live.get(self.origin.name)
         if policies is None or policies.memory_includes_cache:
-            return
+            measured = {key: used._replace(memory_bytes=0) for key, used in measured.items()}
+        interval = self.interval(self.settings, pipeline.tracker.limits) or 1
+        cluster.use.take_sstat(measured, interval, self._snapshot(pipeline))
         cluster.jobs.watcher.measure_memory(
             {key: used.memory_bytes for key, used in measured.items()}, self._snapshot(pipeline)
         )

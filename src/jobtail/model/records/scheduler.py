@@ -74,6 +74,7 @@ class Policies(Struct, array_like=True, frozen=True):
     partitions: dict[str, Partition] = {}
     memory_includes_cache: bool = False  # a job that reads much then seems to fill its memory
     hides_jobs: bool = False  # from all but their owners and operators
+    node_timeout_seconds: int = 0  # SlurmdTimeout, which is also how often a node's load is refreshed
 
 
 class WaitingJob(Struct, array_like=True, frozen=True, gc=False):

@@ -131,6 +131,7 @@ class UseTracker:
             if gpu_use is None or is_young:
                 gpu_use = sum(gpu.use for gpu in use.gpus) / len(use.gpus)
             self._add_gpu_time(entry, use, gpu_use, max(1, min(now - use.measured_at, age, taken.window)))
+        use.cpu_seconds = None
         use.add_point(job, now, taken.interval, gpu_use)
 
     def _judge_reading(
@@ -173,7 +174,7 @@ class UseTracker:
 
     # sstat
 
-    def take_sstat(self, measured: Mapping[str, Progress], snapshot: Snapshot) -> None:
+    def take_sstat(self, measured: Mapping[str, Progress], interval: float, snapshot: Snapshot) -> None:
         """By entry key. A GPU may work between two samples, so only its peak can show it idle."""
         for key, progress in measured.items():
             entry = self._index.entries.live.get(key)
@@ -181,6 +182,8 @@ class UseTracker:
                 continue
             job, counters = entry.job, (progress.cpu_seconds, progress.bytes_moved)
             use = self._use_of(job)
+            if use is None or use.cpu_seconds is not None:
+                self._keep_sstat_figures(job, use, progress, interval, snapshot.time)
             is_unseen = use is None or use.were_gpus_idle is None
             if job.gpus and is_unseen and progress.gpu_peak is not None and not self._may_have_mig(job):
                 self._judge(entry, "idle_gpus", not progress.gpu_peak, "sstat", None, snapshot)
@@ -190,6 +193,29 @@ class UseTracker:
                 self._judge(entry, "no_progress", False, "sstat", None, snapshot)
             elif any(counters):
                 self._watcher.measure("no_progress", {key: counters}, snapshot)
+
+    def _keep_sstat_figures(
+        self, job: Job, use: JobUse | None, progress: Progress, interval: float, now: int
+    ) -> None:
+        use = use or JobUse(job.user, job.account, job.start_time, job.restarts, job.start_time or now)
+        # The sum falls when a step ends.
+        used, seconds = progress.cpu_seconds - (use.cpu_seconds or 0), now - use.measured_at
+        use.cpus = used / seconds if used >= 0 and seconds > 0 else None
+        use.cpu_seconds, use.memory_bytes = progress.cpu_seconds, progress.memory_bytes or None
+        use.add_point(job, now, interval, None)
+        name = use_group(job.job_id)
+        self._groups.put(name, self._groups.live.get(name, {}) | {job.job_id: use})
+
+    def drop_ended_sstat_figures(self) -> None:
+        """A round of Prometheus drops its own."""
+        groups = self._groups.live.values()
+        ended = {job_id for group in groups for job_id, use in group.items() if use.cpu_seconds is not None}
+        if ended:
+            ended -= {entry.job.job_id for entry in self._index.started()}
+        for name in set(map(use_group, ended)):
+            self._groups.put(
+                name, {key: use for key, use in self._groups.live[name].items() if key not in ended}
+            )
 
     def _may_have_mig(self, job: Job) -> bool:
         """Slurm gives 0 as the use of a MIG instance."""
@@ -214,8 +240,8 @@ class UseTracker:
                 if (timer is None or timer.witness == "load") and not self._is_left_to_prometheus(job):
                     self._judge(entry, "no_progress", True, "load", 0 if follows_gap else None, snapshot)
             elif timer and entry.key in watched:
-                highest = max(loads.get(name, 0) for name in names)
-                if highest > (_WORKING_LOAD if timer.announced else IDLE_LOAD):
+                is_working = any(loads.get(name, 0) > _WORKING_LOAD for name in names)
+                if is_working or not timer.announced:
                     is_alone = sum(node.cpus_allocated or 0 for node in self._nodes_of(job)) <= (
                         job.cpus or 0
                     )
