@@ -236,4 +236,6 @@ def _say_stalls(view: View, explanation: Explanation, array: Submission, groups:
         example = find_part(view, array, kind[0].key)
         job, others = example.entry.job, _size(kind) - example.entry.count
         subject = f"Job {job_label(job)}" + (f", like {amount(others, 'other')}," if others > 0 else "")
-        say_stall(view, explanation, job, stall, example.stalled_since or view.now, subject)
+        say_stall(
+            view, explanation, job, stall, example.stalled_since or view.now, subject, example.entry.timers
+        )
