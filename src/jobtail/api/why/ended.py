@@ -63,6 +63,8 @@ def explain_end(view: View, stored: StoredJob) -> Explanation:
     say_earlier_attempts(view, explanation, stored, has_ended=True)
     certain = len(explanation.advice)
     advise_on_end(view, explanation, stored)
+    if may_have_lacked_memory(view, stored):  # that advice has a figure, which a log's has not
+        certain = len(explanation.advice)
     explanation.guesses += filter(None, (meaning, *explanation.advice[certain:]))
     say_node_trouble(view, explanation, stored.cluster, job)
     return explanation
