@@ -134,6 +134,6 @@ def test_a_site_with_private_nodes_and_no_accounting(tmp_path):
             shows(daemon, "source_query_off", [1], query=query)
         for query in ("scheduler", "licenses", "reservations"):
             shows(daemon, "source_query_up", [1], query=query)
-        assert "PrivateData" in jobtail("nodes", "--state-dir", daemon.state_dir).stdout
+        assert "PrivateData" in jobtail("nodes", "--state-dir", daemon.state_dir).stderr
     assert daemon.log().count("PrivateData") == 2
     assert "query_failed" not in daemon.log()
