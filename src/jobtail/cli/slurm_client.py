@@ -238,7 +238,7 @@ class SlurmClient:
         from jobtail.intake.slurm.nodes import NodeCollector
         from jobtail.intake.slurm.policies import PolicyCollector
 
-        if any(job.state != "RUNNING" for job in jobs):
+        if jobs:
             self._lookup.collect(PolicyCollector)
         if any(job.cause == "out_of_memory" or FOR_NODES.match(job.reason or "") for job in jobs):
             self._lookup.collect(NodeCollector)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from jobtail.api.why.explanation import Explanation
 from jobtail.job_logs.files import MOST_BYTES, Log, as_shown, line_number
 from jobtail.job_logs.finding import JobLog, examine_file, examine_job
+from jobtail.job_logs.silence import say_silence
 from jobtail.model.errors import JobtailError
 from jobtail.model.findings import INEXACT_CAUSES, SLURM_ENDINGS, DecisiveLine, Finding
 from jobtail.model.log_paths import log_paths
@@ -70,6 +71,8 @@ class LogReader:
         (only,) = logs
         if not _is_worth_showing(only):
             return Findings()
+        if explanation.running and only.latest:
+            say_silence(explanation, explanation.running.job, only.latest, is_news(only))
         return Findings(only, self._add_one(explanation, only))
 
     def _examine(self, jobs: list[Job], overwritten: list[str]) -> list[JobLog]:

@@ -30,6 +30,7 @@ class JobLog(Struct):
     log: Log | None = None  # None if its path is not known
     found: DecisiveLine | None = None
     line_number: int | None = None
+    latest: Log | None = None  # of a running job's logs, the one that it wrote to last
 
 
 def examine_file(path: str) -> JobLog:
@@ -95,6 +96,11 @@ def _decide(job: Job, logs: list[Log]) -> JobLog:
     else:
         stream, found = classify_streams(written[0].lines, written[1].lines, has_failed)
         log = written[stream]
+    if job.state == "RUNNING":
+        latest = max(written, key=lambda log: log.modified_at)
+        if found and found.finding not in SLURM_ENDINGS:  # that is the end of a step or an earlier attempt
+            return JobLog(job, log, found, latest=latest)
+        return JobLog(job, latest, latest=latest)
     # A step that was still running when the script ended is cancelled, and srun complains of it.
     if (
         found

@@ -58,6 +58,19 @@ class Progress(NamedTuple):
     gpu_peak: int | None = None
 
 
+class CurrentUse(Struct):
+    """What a running job uses at the time of a question. A figure that is old, or missing, is None."""
+
+    cpus: float | None = None  # how many are busy
+    cpus_are_rough: bool = False  # good to about one CPU
+    cpu_seconds: int | None = None  # of its running steps
+    memory_bytes: int | None = None
+    includes_cache: bool = False
+    gpu: float | None = None  # the mean of its GPUs; 1 is full use
+    gpus: tuple[GpuUse, ...] = ()
+    sources: list[str] = []  # who measured it and when, in words
+
+
 class UsePoint(NamedTuple):
     """Each figure is a share of what the job holds, or None if it is not known."""
 

@@ -58,6 +58,19 @@ def span(seconds: float) -> str:
     return amount(days, "day") + (f" and {slurm_time(rest)}" if rest else "")
 
 
+def roughly(seconds: float) -> str:
+    """In one unit, as in "40 s" or "3 h"."""
+    units = ((DAY, "days"), (HOUR, "h"), (MINUTE, "min"))
+    unit, name = next(((unit, name) for unit, name in units if seconds >= 2 * unit), (1, "s"))
+    return f"{seconds / unit:,.0f} {name}"
+
+
+def every(seconds: float) -> str:
+    units = {"second": 1, "minute": MINUTE, "hour": HOUR}
+    near = (name for name, unit in units.items() if abs(seconds - unit) <= unit / 10)
+    return f"every {next(near, roughly(seconds))}"
+
+
 def time_option(seconds: float, most: int | None = None) -> str:
     """Rounded up to a figure that a person would choose, but not past `most`."""
     step = MINUTE if seconds <= 15 * MINUTE else 5 * MINUTE if seconds <= HOUR else 15 * MINUTE

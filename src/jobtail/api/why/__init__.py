@@ -33,6 +33,7 @@ from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS, WAITING_STATES
 from jobtail.model.text import clip, printable, suggest
 from jobtail.model.workflows import step_of
 from jobtail.store.job_rows import StoredJob
+from jobtail.words.use import NO_PROMETHEUS
 
 _COMPONENTS_SHOWN = 3
 
@@ -163,7 +164,9 @@ def _explain_one(view: View, stored: StoredJob) -> Explanation:
     explanation = (explain_wait if stored.state in WAITING_STATES else explain_running)(view, stored)
     if stored.stall and stored.stalled_since and stored.stall != "dependency_never_satisfied":
         say_stall(view, explanation, job, stored.stall, stored.stalled_since, timers=stored.entry.timers)
-        explanation.log_of = job if job.node_list or job.restarts else None
+        explanation.log_of = job if (job.node_list or job.restarts) and not job.is_interactive else None
+    if explanation.running and explanation.running.why_unknown != NO_PROMETHEUS:
+        explanation.say_use()
     say_earlier_attempts(view, explanation, stored, has_ended=False)
     return explanation
 

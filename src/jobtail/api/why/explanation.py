@@ -2,7 +2,9 @@
 
 from msgspec import Struct, field
 
+from jobtail.model.job_use import CurrentUse
 from jobtail.model.records import Job
+from jobtail.words.use import use_lines
 
 
 class TaskFailures(Struct):
@@ -16,12 +18,23 @@ class TaskFailures(Struct):
     nodes: dict[str, str]  # the tasks on each node list, most first; without those that never started
 
 
+class Running(Struct):
+    """How a job is doing. Its owner's command may measure what the store lacks."""
+
+    job: Job
+    use: CurrentUse
+    why_unknown: str
+    sstat_includes_cache: bool
+    said: list[str] = []  # the explanation's lines about its use
+
+
 class Explanation(Struct):
     lines: list[str]  # the first is the answer, and the rest are what is known about it
     advice: list[str] = field(default_factory=list)
     failures: list[TaskFailures] = field(default_factory=list)  # of an array, the largest first
     rerun: str | None = None  # for sbatch --array: the tasks that ended other than COMPLETED
     log_of: Job | None = None  # whose log is worth reading: the job, a failed task, or a failed dependency
+    running: Running | None = None
     # The rest is for whoever reads the logs, which is the asker.
     parts: list[Job] = field(default_factory=list)  # of an array or a run: some whose logs are worth reading
     failed_parts: int = 0  # how many there are in all that started and failed
@@ -33,6 +46,13 @@ class Explanation(Struct):
 
     def say(self, *lines: str | None) -> None:
         self.lines.extend(filter(None, lines))
+
+    def say_use(self) -> None:
+        """In place of what was said of it before."""
+        if running := self.running:
+            at = self.lines.index(running.said[0]) if running.said else len(self.lines)
+            lines = list(use_lines(running.job, running.use, running.why_unknown))
+            self.lines[at : at + len(running.said)] = running.said = lines
 
     def advise(self, *advice: str | None) -> None:
         self.advice.extend(line for line in advice if line and line not in self.advice)

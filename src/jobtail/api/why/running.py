@@ -1,20 +1,22 @@
-"""How far a job has run, that it is stalled, or that it has gone with no known end."""
+"""How far a job has run and what it uses, that it is stalled, or that it has gone with no known end."""
 
 from collections.abc import Sequence
 
 from jobtail.api.view import View
 from jobtail.api.why.cluster import policies_of
 from jobtail.api.why.ended import say_earlier_attempts
-from jobtail.api.why.explanation import Explanation
+from jobtail.api.why.explanation import Explanation, Running
 from jobtail.api.why.resources import INCLUDES_CACHE
-from jobtail.model.job_use import IDLE_STALLS, idle_evidence
+from jobtail.model.job_use import IDLE_STALLS, CurrentUse, idle_evidence
 from jobtail.model.records import Job
 from jobtail.model.tracked import StallTimer
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.labels import command_id, job_label, job_title
 from jobtail.words.stalls import WHEN_SUSPENDED, stall_words
-from jobtail.words.units import amount, hours, size, span, when
+from jobtail.words.units import amount, hours, roughly, size, span, when
+from jobtail.words.use import NO_PROMETHEUS
 
+_FRESH_ROUNDS, _LATE_SECONDS = 2, 5
 _DOING = {
     "RUNNING": "is running",
     "CONFIGURING": "is waiting for its nodes to start up",
@@ -33,7 +35,28 @@ def explain_running(view: View, stored: StoredJob) -> Explanation:
         used = size(job.usage.max_rss_bytes)
         explanation.say(f"It has used up to {used} of memory so far, and asked for {size(job.memory_bytes)}.")
         explanation.say(INCLUDES_CACHE if policies_of(view, stored.cluster).memory_includes_cache else None)
+    if stored.state == "RUNNING" and job.reason != "Prolog":
+        includes_cache = policies_of(view, stored.cluster).memory_includes_cache
+        explanation.running = Running(job, *_current_use(view, stored), bool(includes_cache))
+        explanation.log_of = None if job.is_interactive else job
     return explanation
+
+
+def _current_use(view: View, stored: StoredJob) -> tuple[CurrentUse, str]:
+    """With it comes the reason for any figure that it lacks."""
+    if not (use := view.job_use(stored)):
+        if any("usage" in source.queries for source in view.sources(stored.cluster).values()):
+            return CurrentUse(), "Prometheus has given no figures for it"
+        return CurrentUse(), NO_PROMETHEUS
+    age = max(0, view.now - use.measured_at)
+    if age > _FRESH_ROUNDS * use.step + _LATE_SECONDS:
+        return CurrentUse(), f"the last figures from Prometheus are {roughly(age)} old"
+    current = CurrentUse(use.cpus, memory_bytes=use.memory_bytes, gpus=use.gpus)
+    if use.gpus:
+        current.gpu = sum(gpu.use for gpu in use.gpus) / len(use.gpus)
+    if use.gpus or (use.cpus, use.memory_bytes) != (None, None):
+        current.sources.append(f"Prometheus {roughly(age)} ago")
+    return current, "Prometheus has no figures that cover the whole job"
 
 
 def _say_progress(explanation: Explanation, job: Job, state: str, now: int) -> None:

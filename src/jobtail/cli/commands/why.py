@@ -6,19 +6,21 @@ from itertools import starmap
 from typing import Any
 
 import click
-from msgspec import to_builtins
+from msgspec import structs, to_builtins
 
 from jobtail.api.client import Client
 from jobtail.api.why import Subject, WhyRequest
 from jobtail.cli import output
-from jobtail.cli.asking import complete_job, pass_client
+from jobtail.cli.asking import complete_job, own_name, pass_client
 from jobtail.cli.explanations import print_explanation, print_log
 from jobtail.cli.options import cluster_option, csv_option, json_option
 from jobtail.job_logs.explaining import Findings, LogReader, explain_file
 from jobtail.job_logs.finding import JobLog
 from jobtail.model.errors import NotFoundError, RequestError
 from jobtail.model.filter import Filter
+from jobtail.model.job_use import CurrentUse
 from jobtail.model.text import printable
+from jobtail.model.times import iso
 
 _LINES, _MOST_LINES = 10, 1_000
 
@@ -30,7 +32,7 @@ _LINES, _MOST_LINES = 10, 1_000
     type=click.IntRange(0, _MOST_LINES),
     default=_LINES,
     metavar="N",
-    help=f"Show the last N lines of a failed job's log; with 0, no log is read. Default: {_LINES}.",
+    help=f"Show the last N lines of the job's log; with 0, no log is read. Default: {_LINES}.",
 )
 @click.option(
     "--log", type=click.Path(), metavar="FILE", help="Read this log alone, with no store and no Slurm."
@@ -48,7 +50,7 @@ def command(
     cluster: str | None,
     client: Client,
 ) -> None:
-    """Say why a job ended, waits or is stalled, and what to do.
+    """Say why a job ended, waits or is stalled, or how it is running, and what to do.
 
     JOB is a job id, an array's id, or one task as 1234_7. A NAME stands for the newest job of that name, a
     RUN for one of Snakemake, Nextflow or submitit, and a PROJECT for a Work Queue manager. With none, this is
@@ -65,6 +67,10 @@ def command(
     answers: Iterator[tuple[Subject, Findings]]
     if log is None:
         subjects, complaints = _ask(client, names, Filter(cluster=cluster), for_programs)
+        if any(subject.explanation.running for subject in subjects):
+            from jobtail.cli.measuring import measure
+
+            measure([subject.explanation for subject in subjects], own_name())
         answers = (
             (subject, LogReader().add_findings(subject.explanation) if lines else Findings())
             for subject in subjects
@@ -120,6 +126,7 @@ def _fields(subject: Subject, findings: Findings) -> dict[str, Any]:
     fields |= {"explanation": " ".join(explanation.lines), "advice": " ".join(explanation.advice) or None}
     if subject.job:
         fields |= {"failures": to_builtins(explanation.failures), "rerun": explanation.rerun}
+        fields["use"] = explanation.running and _use_fields(explanation.running.use)
     if not subject.manager:
         shown = findings.shown or JobLog(None)
         fields |= {
@@ -127,7 +134,17 @@ def _fields(subject: Subject, findings: Findings) -> dict[str, Any]:
             "log_path": shown.log and printable(shown.log.path),
             "log_line": shown.found and shown.found.text,
             "log_line_number": shown.line_number,
+            "log_written_at": shown.latest and iso(int(shown.latest.modified_at)),
         }
     if subject.job or subject.run:
         fields["findings"] = to_builtins(findings.groups)
     return fields
+
+
+def _use_fields(use: CurrentUse) -> dict[str, Any]:
+    return {
+        "cpus": use.cpus and round(use.cpus, 2),
+        "memory_bytes": use.memory_bytes,
+        "gpu": use.gpu and round(use.gpu, 3),
+        "gpus": list(map(structs.asdict, use.gpus)),
+    }

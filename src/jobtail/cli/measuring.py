@@ -1,0 +1,72 @@
+"""Measures the caller's own running jobs with sstat, where no daemon has fresh figures.
+
+Slurm refuses sstat to other users, and logs each try on the node, so nobody else's job is tried.
+"""
+
+import subprocess
+import time
+from collections.abc import Collection
+
+from jobtail.api.why.explanation import Explanation, Running
+from jobtail.formats.slurm.accounting import SSTAT_FIELDS, parse_sstat
+from jobtail.model.hostlist import hosts
+from jobtail.model.job_use import Progress
+from jobtail.model.records import Job
+
+_PAUSE = 2  # sstat gives totals in whole seconds, so the present use takes two readings some time apart
+_TIMEOUT = 5
+_MOST_JOBS = 5  # each costs the controller up to three requests a reading
+
+
+def measure(explanations: Collection[Explanation], user: str | None) -> None:
+    """Changes the explanations."""
+    lacking = [one.running for one in explanations if one.running and one.running.use.cpus is None]
+    own = [running for running in lacking if running.job.user == user][:_MOST_JOBS]
+    first, began = _sstat([running.job for running in own]), time.monotonic()
+    unused = {job_id: used for job_id, used in first.items() if not used.cpu_seconds}
+    if working := [running.job for running in own if running.job.job_id in first.keys() - unused.keys()]:
+        time.sleep(_PAUSE)
+    second = unused | _sstat(working)
+    for running in lacking:
+        if running not in own:
+            running.why_unknown += ", and only its owner may ask sstat" * (running.job.user != user)
+        elif used := second.get(running.job.job_id):
+            _take(running, first.get(running.job.job_id, used), used, time.monotonic() - began)
+        else:
+            running.why_unknown += ", and sstat shows no running step"
+    for explanation in explanations:
+        explanation.say_use()
+
+
+def _take(running: Running, before: Progress, used: Progress, seconds: float) -> None:
+    job, use = running.job, running.use
+    if (gained := used.cpu_seconds - before.cpu_seconds) >= 0:  # or else a step has ended
+        use.cpus, use.cpus_are_rough = gained and gained / seconds, True
+    use.cpu_seconds = used.cpu_seconds
+    if use.memory_bytes is None:
+        use.memory_bytes, use.includes_cache = used.memory_bytes, running.sstat_includes_cache
+    # With no peak, it may be a MIG instance, for which Slurm always gives 0.
+    if use.gpu is None and job.gpus and used.gpu_peak and used.gpu_use is not None:
+        use.gpu = min(used.gpu_use / 100 / job.gpus, 1)
+    use.sources.append("sstat just now")
+
+
+def _sstat(jobs: Collection[Job]) -> dict[str, Progress]:
+    if not jobs:
+        return {}
+    nodes = {job.job_id: set(hosts(job.node_list or "")) for job in jobs}
+    options = ["--allsteps", "--noheader", "--parsable2", f"--format={SSTAT_FIELDS},Nodelist"]
+    try:
+        reply = subprocess.run(
+            ["sstat", *options, f"--jobs={','.join(nodes)}"], capture_output=True, timeout=_TIMEOUT
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+
+    def is_on_its_nodes(row: str) -> bool:
+        """The answer may be about another cluster, and sstat only knows this one's job of that id."""
+        return nodes.get(row.partition(".")[0], set()).issuperset(hosts(row.rpartition("|")[2]))
+
+    return parse_sstat(
+        "\n".join(filter(is_on_its_nodes, reply.decode(errors="replace").splitlines())).encode()
+    )
