@@ -53,7 +53,8 @@ def deleted(text):
         ("why an-old-name", "jobs"),
         ("why 3", ""),
         ("report --since 2d", ""),
-        ("report --since 30d", "jobs"),
+        ("report --since 30d", ""),
+        ("report --by name --since 30d", "jobs"),
         ("nodes --since 30d", "jobs"),
         ("events", "events"),
         ("events --since 2d", ""),
@@ -76,7 +77,7 @@ def test_commands(site, command, expected):
     [
         ("/jobs", ""),
         ("/jobs?since=2020-01-01", "jobs"),
-        ("/report?since=2020-01-01", "jobs"),
+        ("/report?by=name&since=2020-01-01", "jobs"),
         ("/nodes?since=2020-01-01", "jobs"),
         ("/?since=2020-01-01", "events jobs"),
         ("/events", "events"),
@@ -107,8 +108,8 @@ def test_a_mistyped_filter_of_events_is_named(site):
     assert "usr" in json.loads(site.get("/api/v1/events?usr=ann")[1])["notices"][-1]
 
 
-@pytest.mark.parametrize("name", ["jobs", "nodes", "report"])
+@pytest.mark.parametrize("name", ["jobs.csv?", "nodes.csv?", "report.csv?by=name&"])
 def test_a_download_has_it_in_a_header(site, name):
     with closing(HTTPConnection("127.0.0.1", site.port)) as connection:
-        connection.request("GET", f"/{name}.csv?since=2020-01-01")
+        connection.request("GET", f"/{name}since=2020-01-01")
         assert deleted(connection.getresponse().headers["Jobtail-Notices"]) == "jobs"

@@ -64,13 +64,13 @@ def test_nodes_share_an_attempts_time(report, ask):
 @pytest.mark.parametrize(
     ("options", "counts"),
     [
-        (("--since", iso(T0 - 2 * DAY), "--until", iso(T0 - 1)), {"ann": [1]}),
+        (("--since", iso(T0 - 2 * DAY), "--until", iso(T0 - 1)), {"ann": [1], "bob": [0]}),
         (("--since", iso(T0 - 2 * DAY + 1)), {"ann": [1], "bob": [51]}),
         (("--until", iso(T0 - 2 * DAY)), {"ann": [2]}),
         (("--failed", "--partition", "batch"), {"ann": [1], "bob": [50]}),
         (("--since", iso(T0 + 10)), {}),
         (("--since", iso(T0), "--until", iso(T0 + 8)), {"ann": [1], "bob": [50]}),
-        (("--since", iso(T0 - DAY), "--until", iso(T0 - 1)), {}),
+        (("--since", iso(T0 - DAY), "--until", iso(T0 - 1)), {"ann": [0], "bob": [0]}),
         (("--until", iso(T0 - 2 * DAY - 1)), {"ann": [1]}),
     ],
 )

@@ -139,7 +139,7 @@ def test_nodes_in_trouble_come_first(site):
 
 def test_the_report_has_the_commands_sums(site):
     page = Reading(site, "/report?by=cause&user=alice&failed=true&sort=-attempts")
-    assert [(row[0], row[4]) for row in page.rows("report")] == [
+    assert [(row[0], row[-5]) for row in page.rows("report")] == [
         ("out of time", "20"),
         ("exited with an error", "9"),
         ("command not found", "1"),

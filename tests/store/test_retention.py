@@ -50,7 +50,7 @@ def test_a_job_its_attempts_and_its_events_go_together(tmp_path):
         assert prune(store, T0 - DAY, 2**30) == (15_001, 1010)
         assert store.rows("SELECT count(*) FROM attempts") == [(1000,)]
         assert store.rows("SELECT min(number) FROM event_blocks") == [(15_001 // BLOCK,)]
-    assert store.path.stat().st_size < size / 4
+    assert store.path.stat().st_size < size / 3
 
 
 def five_days(store):
@@ -114,9 +114,9 @@ def test_a_job_of_several_parts_is_kept_or_forgotten_whole(store, kind, setting)
 
 def test_events_go_before_jobs_but_the_newest_stay(store):
     five_days(store)
-    first_event, jobs = prune(store, 0, store.size * 3 // 4)
+    first_event, jobs = prune(store, 0, store.size * 4 // 5)
     assert (first_event > 400, jobs) == (True, 1000)
-    first_event, jobs = prune(store, 0, store.size * 2 // 3)
+    first_event, jobs = prune(store, 0, store.size * 5 // 8)
     assert 800 < first_event < 950
     assert 400 < jobs < 1000
 
@@ -129,7 +129,7 @@ def test_the_newest_jobs_stay_in_whatever_order_they_were_read(store):
         ]
         left = [TrackedJob(job.job_id, job, job.state, at) for job in jobs]
         store.commit(Changes(T0 + 11 * DAY - day * MINUTE, [], [], [], [], [JobChanges("lab", retired=left)]))
-        prune(store, 0, 700_000)
+        prune(store, 0, 780_000)
     by_day = dict(store.rows("SELECT public_id / 1000, count(*) FROM jobs GROUP BY 1"))
     assert (by_day[9], by_day[8]) == (200, 200)
     assert list(by_day) == list(range(min(by_day), 10))

@@ -17,6 +17,7 @@ from jobtail.api.question import ask
 from jobtail.cli import main
 from jobtail.intake.pruning import FORGOTTEN
 from jobtail.model.filter import Filter, JobId
+from jobtail.model.states import ATTEMPT_ENDS
 from jobtail.store import Store, StoreReader
 from jobtail.store.schema import VERSION
 from tests.store.busy_day import CROWD, RELEASED, settings, write_captures
@@ -162,7 +163,9 @@ def test_a_reader_sees_what_the_release_saw_and_changes_nothing(state, events):
 @pytest.mark.parametrize("version", [2])
 def test_commands_give_the_answers_that_version_2_gave(state, version):
     for question, before in json.loads(released(version, "answers.json")).items():
-        run = CliRunner().invoke(main, [*question.split(), "--json", "--state-dir", str(state)])
+        # A report then had only the attempts that had ended.
+        ended = [f"--state={','.join(ATTEMPT_ENDS)}"] if question.startswith("report") else []
+        run = CliRunner().invoke(main, [*question.split(), *ended, "--json", "--state-dir", str(state)])
         rows = json_lines(run.stdout)
         assert len(rows) == len(before) > 0
         assert [{key: row[key] for key in old} for old, row in zip(before, rows, strict=True)] == before

@@ -1,151 +1,246 @@
-"""`report`: sums over the attempts that ended in a stretch of time.
+"""`report`: the time that was allocated inside a period, what became of it, and the attempts that ended.
 
-SQLite does the sums, a day at a time so that no read is long. Time is allocated time: an attempt's CPUs or
-GPUs times its run time, as sacct's CPUTimeRAW. An attempt on several nodes counts on each of them, and its
-time is shared equally between them.
+Time is allocated time: CPUs or GPUs times run time, as in sreport. A job that is still running counts up to
+the last poll. An attempt on several nodes counts on each of them, and they share its time equally.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from math import ceil
-from typing import Any, ClassVar, Final
+from collections.abc import Iterator, Mapping
+from itertools import islice, zip_longest
+from typing import Any, Final
 
-from msgspec import Struct, field, json, structs
+from msgspec import structs
 
+from jobtail.api import capacity
+from jobtail.api.accounts import account_parents, ancestors, with_subaccounts
+from jobtail.api.allocations import Allocations, Grouped, Sums
 from jobtail.api.question import Answer, Request
 from jobtail.api.reach import Reach
-from jobtail.api.sql import Where, matching, node_lists
 from jobtail.api.view import View
+from jobtail.model.calendar import UNITS, Period, divided
+from jobtail.model.changes import UNSUMMED_SPACE
 from jobtail.model.errors import RequestError
 from jobtail.model.filter import Filter
 from jobtail.model.hostlist import hosts
 from jobtail.model.ratios import ratio
-from jobtail.model.times import DAY, LATEST
+from jobtail.model.times import DAY, LATEST, MINUTE, iso, local_time
+from jobtail.model.waits import percentiles
+from jobtail.words.units import amount, hours
 
-GROUPINGS: Final = ("user", "account", "partition", "node", "cause")
+GROUPINGS: Final = ("user", "account", "partition", "qos", "name", "node", "cause", *UNITS)
 REPORT_FILTERS: Final = (
     *("cluster", "user", "account", "partition", "node", "name"),
     *("state", "cause", "failed", "since", "until"),
 )
 _PERCENTILES = (50, 90, 95, 99)
-_CPU = "task_count * cpus * run_time_seconds"
-_GPU = "task_count * gpus * run_time_seconds"
-# An attempt waits from when it may start. One that was cancelled as it waited has no node, and no wait.
-_WAIT = "CASE WHEN node_list IS NOT NULL THEN max(0, start_time - coalesce(eligible_time, submit_time)) END"
-_SUMS = f"""
-    sum(task_count), sum(task_count * NOT succeeded),
-    total({_CPU}), total({_GPU}),
-    total(CASE WHEN NOT succeeded THEN {_CPU} END), total(CASE WHEN NOT succeeded THEN {_GPU} END),
-    total(CASE WHEN {_CPU} THEN cpu_seconds_used END),
-    total(CASE WHEN cpu_seconds_used IS NOT NULL THEN {_CPU} END),
-    group_concat({_WAIT})
-"""
+_OF_NODES = ("cluster", "partitions", "nodes", "since", "until")  # the filters that narrow capacity
+_MOST_PERIODS = 5_000
+_COLUMNS = {"node": ("node_list", "cluster"), "partition": ("partition", "cluster")}
 
 
 class Report(Answer):
     fields: list[str]
-    rows: list[dict[str, Any]]  # most CPU time first
-    total: dict[str, Any]  # it counts each attempt once, and has no percentiles
-    first_end: int | None  # of all stored attempts in that time, which may begin later than was asked
-    since: int | None
-    until: int | None
+    rows: list[dict[str, Any]]  # in the order of time, or most CPU time first; an account before those in it
+    total: dict[str, Any]  # it counts each attempt once
+    since: int  # as asked, or else from the first that is on record
+    until: int
+    first: int  # where the record begins, or else `since`
+    notices: list[str]
+    is_from_sums: bool  # so retention has taken nothing from it
+
+    def depths(self) -> dict[str | None, int]:
+        """How many accounts stand above each one in the rows."""
+        depths: dict[str | None, int] = {}
+        for row in self.rows:
+            if row.get("parent"):
+                depths[row["account"]] = depths.get(row["parent"], 0) + 1
+        return depths
+
+    def as_csv(self) -> tuple[list[str], list[dict[str, Any]]]:
+        """A file is read far from the command that made it, so each of its rows has the period."""
+        period = {"since": iso(self.since), "until": iso(self.until)}
+        return [*self.fields, *period], [row | period for row in self.rows]
 
 
 class ReportRequest(Request[Report], frozen=True, kw_only=True):
     by: str = GROUPINGS[0]
     default_seconds: int | None = None  # the period, back from now, if the filter has no times
 
-    is_one_read: ClassVar[bool] = False
-
     def reach(self, view: View, found: Report) -> Reach:
-        return {"jobs": found.since or 0}
-
-
-class _Sums(Struct):
-    attempts: int = 0
-    unsuccessful: int = 0
-    # Allocated to CPUs and to GPUs; wasted of each; used, and allocated where the use is known.
-    seconds: list[float] = field(default_factory=lambda: [0.0] * 6)
-    waits: list[int] = field(default_factory=list)
-
-    def add(self, attempts: int, unsuccessful: int, seconds: list[float], waits: list[int]) -> None:
-        self.attempts += attempts
-        self.unsuccessful += unsuccessful
-        self.seconds = [a + b for a, b in zip(self.seconds, seconds, strict=True)]
-        self.waits += waits
-
-    def as_row(self) -> dict[str, Any]:
-        *allocated, used, measured = self.seconds
-        names = ("cpu_seconds", "gpu_seconds", "wasted_cpu_seconds", "wasted_gpu_seconds")
-        waits = sorted(self.waits)
-        return {
-            "attempts": self.attempts,
-            "unsuccessful": self.unsuccessful,
-            **{
-                name: int(s) if s.is_integer() else round(s, 3)
-                for name, s in zip(names, allocated, strict=True)
-            },
-            "cpu_efficiency": ratio(used, measured),
-            **{
-                f"wait_p{p}_seconds": waits[ceil(len(waits) * p / 100) - 1] if waits else None
-                for p in _PERCENTILES
-            },
-        }
+        is_limited = self.default_seconds and self.wanted.until is None
+        return {} if found.is_from_sums else {"jobs": self.wanted.since or (found.since if is_limited else 0)}
 
 
 def answer(view: View, request: ReportRequest) -> Report:
-    """Nodes and partitions belong to a cluster, so their rows name it."""
     wanted, by = request.wanted, request.by
     if request.default_seconds and wanted.since is None and wanted.until is None:
         wanted = structs.replace(wanted, since=view.now - request.default_seconds)
     if by not in GROUPINGS:
         raise RequestError(f"cannot report by {by!r}; use one of: {', '.join(GROUPINGS)}")
-    labels = [by, "cluster"] if by in ("node", "partition") else [by]
-    columns = ", ".join("node_list" if label == "node" else f'"{label}"' for label in labels)
-    where = matching(wanted).also("NOT succeeded") if wanted.failed else matching(wanted)
-    grouped: defaultdict[tuple[str | None, ...], _Sums] = defaultdict(_Sums)
-    total = _Sums()
-    for piece in _pieces(view, where, wanted):
-        if wanted.nodes:
-            piece = piece.among("node_list", node_lists(view, "attempts", piece, wanted.nodes))
-        query = f"SELECT {columns}, {_SUMS} FROM attempts WHERE {piece.sql} GROUP BY +{columns}"
-        for row in view.rows(query, piece.values):
-            attempts, unsuccessful, *seconds, waits = row[len(labels) :]
-            grouped[row[: len(labels)]].add(attempts, unsuccessful, seconds, json.decode(f"[{waits or ''}]"))
+    if not all(0 <= time <= LATEST for time in (wanted.since or 0, wanted.until or 0)):
+        raise RequestError("since and until must be between the years 1970 and 9999")
+    return view.read(lambda: _report(view, wanted, by))
+
+
+def _report(view: View, wanted: Filter, by: str) -> Report:
+    parents = account_parents(view, wanted.cluster) if wanted.accounts or by == "account" else {}
+    wanted = structs.replace(wanted, accounts=with_subaccounts(wanted.accounts, parents))
+    columns = ("cluster",) if by in UNITS else _COLUMNS.get(by, (by,))
+    allocations = Allocations(view, wanted, columns, may_use_sums=by != "hour")
+    nodes = capacity.Capacity(view, wanted)
+    asked = Period(wanted.since or 0, LATEST if wanted.until is None else wanted.until + 1)
+    whole = Period(allocations.edge(asked.since, is_start=True), allocations.edge(asked.before, False))
+    # An end in the last second counts. That second's time does so only where it completes a minute or a day.
+    stop = whole.before if whole.before % MINUTE == 0 else whole.before - 1
+    first = _first_time(view, allocations, nodes, whole.since)
+    recorded = Period(first, max(first, min(stop, view.now)))
+    periods = [whole]
+    if by in UNITS:
+        periods = _divided(view, allocations, Period(first, whole.before), by)
+    grouped, total = allocations.during(periods, stop), Sums()
     for sums in grouped.values():
-        total.add(sums.attempts, sums.unsuccessful, sums.seconds, [])
-    groups = _by_node(grouped, set(wanted.nodes)) if by == "node" else grouped
-    rows: list[dict[str, Any]] = [
-        dict(zip(labels, key, strict=True)) | sums.as_row() for key, sums in groups.items()
-    ]
-    rows.sort(key=lambda row: (-row["cpu_seconds"], -row["attempts"], row[by] or ""))
-    first_end = _next_end(view, wanted.since or 0)
-    return Report([*labels, *total.as_row()], rows, total.as_row(), first_end, wanted.since, wanted.until)
+        total.add(sums)
+    clipped = [Period(max(p.since, first), min(p.before, recorded.before), p.name) for p in periods]
+    available = nodes.during([period for period in clipped if period.since < period.before], by)
+
+    labels = [by, "cluster"] if by in _COLUMNS else [by, "parent"] if by == "account" else [by]
+    groups, rows = _regrouped(grouped, by, wanted, parents), []
+    has_own = by in UNITS or by in _COLUMNS
+    if has_own and wanted == Filter(**{name: getattr(wanted, name) for name in _OF_NODES}):
+        groups.update({key: Sums() for key in available if key and key not in groups})  # idle or down
+    for key, sums in groups.items():
+        own = key[:1] if by in UNITS else key[1:]
+        row = dict(zip(labels, own, strict=True)) | _figures(sums)
+        if key in available or any(row[name] for name in ("attempts", "cpu_seconds", "gpu_seconds")):
+            rows.append(row | _against(row, available.get(key if has_own else ()), has_own))
+    rows.sort(
+        key=lambda row: row[by] if by in UNITS else (-row["cpu_seconds"], -row["attempts"], row[by] or "")
+    )
+    totals = _figures(total)
+    totals |= _against(totals, available.get(()), is_own=True)
+    notices = list(_notices(view, wanted, allocations, total))
+    if whole != asked:
+        notices.append(
+            "Only daily sums are kept of that time, so this covers whole days of the daemon's zone: "
+            f"from {local_time(max(whole.since, first))[:-3]} until {local_time(recorded.before)[:-3]}."
+        )
+    if nodes.known_since and available and nodes.known_since - first > (recorded.before - first) / 20:
+        notices.append(
+            f"The nodes were first seen at {local_time(nodes.known_since)[:-3]}. Before then, capacity is "
+            "taken to have been the same, and downtime that had ended is not known."
+        )
+    since = whole.since if wanted.since is not None else first
+    rows = _in_tree_order(rows) if by == "account" else rows
+    return Report(
+        [*labels, *totals], rows, totals, since, min(stop, view.now), first, notices, allocations.uses_sums
+    )
 
 
-def _next_end(view: View, since: int) -> int | None:
-    moment: int | None = view.rows("SELECT min(ended_at) FROM attempts WHERE ended_at >= ?", (since,))[0][0]
-    return moment
+def _first_time(view: View, allocations: Allocations, nodes: capacity.Capacity, since: int) -> int:
+    """The start of the period, or of the record if that is later. Capacity before then would look unused."""
+    times = [allocations.first_time() or view.now, nodes.known_since or view.now]
+    if min(times) > since:
+        times.append(allocations.first_running() or view.now)
+    return max(since, min(times))
 
 
-def _pieces(view: View, where: Where, wanted: Filter) -> Iterator[Where]:
-    since, until = wanted.since or 0, LATEST if wanted.until is None else wanted.until
-    if wanted.users:  # they have an index of their own, which is not in the order of time
-        yield where.also("+ended_at BETWEEN ? AND ?", since, until)
-        return
-    while (start := _next_end(view, since)) is not None and start <= until:
-        since = start + DAY
-        yield where.also("ended_at BETWEEN ? AND ?", start, min(since - 1, until))
+def _divided(view: View, allocations: Allocations, whole: Period, unit: str) -> list[Period]:
+    """A capture's times may be later than now, so the last end on record is reached too."""
+    last = max(view.now, view.rows("SELECT max(ended_at) FROM attempts")[0][0] or 0)
+    within = Period(whole.since, min(whole.before, last + 1, LATEST - 40 * DAY))
+    periods = list(islice(divided(within, unit), _MOST_PERIODS + 1))
+    if len(periods) > _MOST_PERIODS:
+        raise RequestError(f"that is more than {_MOST_PERIODS:,} {unit}s; choose a shorter period with since")
+    edges = [allocations.edge(period.since, is_start=True) for period in periods] + [whole.before]
+    return [Period(edges[n], edges[n + 1], period.name) for n, period in enumerate(periods)]
 
 
-def _by_node(
-    by_list: dict[tuple[str | None, ...], _Sums], wanted: set[str]
-) -> dict[tuple[str | None, ...], _Sums]:
-    by_node: defaultdict[tuple[str | None, ...], _Sums] = defaultdict(_Sums)
-    for (node_list, cluster), sums in by_list.items():
-        nodes: list[str | None] = [*hosts(node_list or "")] or [None]
-        share = [seconds / len(nodes) for seconds in sums.seconds]
-        for node in nodes:
-            if not wanted or node in wanted:
-                by_node[node, cluster].add(sums.attempts, sums.unsuccessful, share, sums.waits)
-    return by_node
+def _regrouped(grouped: Grouped, by: str, wanted: Filter, parents: Mapping[str, str]) -> Grouped:
+    """An account has the sums of all the accounts below it too, as in sreport."""
+    if by not in ("node", "account", *UNITS):
+        return grouped
+    found: Grouped = defaultdict(Sums)
+    names = set(wanted.nodes)
+    for (period, label, *cluster), sums in grouped.items():
+        if by == "node":
+            nodes: list[str | None] = [*hosts(label or "")] or [None]
+            for node in (node for node in nodes if not names or node in names):
+                found[period, node, *cluster].add(sums, 1 / len(nodes))
+        elif by == "account":
+            line = [
+                name for name in ancestors(label, parents) if not wanted.accounts or name in wanted.accounts
+            ]
+            for account, parent in zip(line, [*line[1:], None], strict=True):
+                found[period, account, parent].add(sums)
+        else:
+            found[period,].add(sums)
+    return found
+
+
+def _in_tree_order(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    children = defaultdict(list)
+    for row in rows:
+        children[row["parent"]].append(row)
+    ordered, waiting = [], children.pop(None, [])[::-1]
+    while waiting:
+        ordered.append(waiting.pop())
+        waiting += children.pop(ordered[-1]["account"], [])[::-1]
+    return ordered
+
+
+def _figures(sums: Sums) -> dict[str, Any]:
+    """What went unused is None where no use was measured."""
+    of_all, failed, vanished = sums.of(), sums.of("unsuccessful"), sums.of("vanished")
+    measured = {name: _tidy(of_all[f"measured_{name}"]) for name in ("cpu", "gpu", "memory")}
+    unused = {name: of_all[f"measured_{name}"] - of_all[f"used_{name}"] for name in measured}
+    unused["cpu"] = of_all["unused_cpu"]  # one job's use above its share makes up for no other's
+    unused = {name: _tidy(max(0.0, seconds)) for name, seconds in unused.items() if measured[name]}
+    waits = percentiles(sums.waits, _PERCENTILES)
+    return {
+        "attempts": round(sums.of("completed")["ends"] + failed["ends"]),
+        "unsuccessful": round(failed["ends"]),
+        "cpu_seconds": _tidy(of_all["cpu"]),
+        "gpu_seconds": _tidy(of_all["gpu"]),
+        "wasted_cpu_seconds": _tidy(failed["cpu"]),
+        "wasted_gpu_seconds": _tidy(failed["gpu"]),
+        "cpu_efficiency": ratio(of_all["used_cpu"], measured["cpu"]),
+        **{f"wait_p{p}_seconds": wait for p, wait in zip(_PERCENTILES, waits, strict=True)},
+        "memory_byte_seconds": round(of_all["memory"]),
+        "unused_cpu_seconds": unused.get("cpu"),
+        "unused_gpu_seconds": unused.get("gpu"),
+        "unused_memory_byte_seconds": round(unused["memory"]) if "memory" in unused else None,
+        "gpu_efficiency": ratio(of_all["used_gpu"], measured["gpu"]),
+        "memory_efficiency": ratio(of_all["used_memory"], measured["memory"]),
+        "vanished": round(vanished["ends"]),
+        "vanished_cpu_seconds": _tidy(vanished["cpu"]),
+    }
+
+
+def _tidy(seconds: float) -> float:
+    return int(rounded) if (rounded := round(seconds, 3)) == int(rounded) else rounded
+
+
+def _against(row: dict[str, Any], seconds: list[int] | None, is_own: bool) -> dict[str, Any]:
+    """A user or an account has no capacity of its own, so its use is a share of the whole."""
+    known = dict(zip_longest(capacity.FIELDS, seconds or ()))
+    return {
+        **{
+            f"{n}_utilization": ratio(row[f"{n}_seconds"], known[f"{n}_capacity_seconds"])
+            for n in ("cpu", "gpu")
+        },
+        **(known if is_own else dict.fromkeys(known)),
+    }
+
+
+def _notices(view: View, wanted: Filter, allocations: Allocations, total: Sums) -> Iterator[str]:
+    vanished = total.of("vanished")
+    if vanished["cpu"] or vanished["gpu"] or vanished["ends"]:
+        jobs = amount(round(vanished["ends"]), "job") if vanished["ends"] else "Some jobs"
+        yield (
+            f"{jobs} vanished from the queue with no known end. The time in which they were seen to run, "
+            f"{hours(vanished['cpu'])} CPU hours, is counted, and none of it as wasted."
+        )
+    lost = view.horizon(UNSUMMED_SPACE, wanted.cluster)
+    if allocations.uses_sums and lost and (wanted.since or 0) <= lost[0]:
+        until = local_time(lost[0])[:-3]
+        yield f"Jobs up to {until} may be missing: they were deleted before daily sums were kept."

@@ -1,6 +1,6 @@
 """The store as one viewer sees it. Every question is answered from a View, and from nothing else.
 
-A question writes plain SQL over `jobs`, `attempts` and `events`. For a viewer who may not see everything,
+A question writes plain SQL over `jobs`, `attempts`, `sums` and `events`. For a viewer who may not see all,
 temporary SQL views of the same names stand in front of those tables and hold only the rows that the viewer
 may see. SQLite merges them into the query, so its indexes are still used, though `INDEXED BY` is not
 possible. An authorizer refuses every other way into the store. Tracking's state is not in columns, so
@@ -12,6 +12,7 @@ Whatever has no rule here is hidden, so a new table or space is private until it
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
+from datetime import date
 from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -126,6 +127,12 @@ class View:
     def attempts(self, where: str, parameters: Parameters = ()) -> list[Attempt]:
         return self._run(self._store.attempts, where, parameters)
 
+    def summed_days(self) -> tuple[int, dict[date, int]]:
+        """The time up to which ended attempts are in `sums`, and when each of its days began."""
+        days = self._store.rows("SELECT day, time FROM midnights ORDER BY day")
+        mark = self._store.rows("SELECT summed_until FROM writer")[0][0]
+        return mark, {date.fromisoformat(day): time for day, time in days}
+
     def queue_totals(self) -> dict[str, dict[str, int]]:
         """How many jobs each cluster's queue has in each state."""
         if self.viewer.sees_all_jobs:
@@ -184,13 +191,13 @@ class View:
     def _visible_state(self, space: str, key: str, row: Any) -> Any:
         """As much of a row as the viewer may see, or None."""
         viewer, (subject, _, cluster) = self.viewer, space.partition("/")
-        if subject in ("node", "suspect") and not viewer.sees_nodes:
+        if subject in ("node", "capacity", "suspect") and not viewer.sees_nodes:
             return None
         if subject == "reservations":
             return row if viewer.sees_reservations else None
         if subject == "policies":  # the answers tell only of the partition of a job that the viewer sees
             return row if viewer.sees_nodes else structs.replace(row, partitions={})
-        if viewer.sees_all_jobs or subject in ("sweep", "licenses", "node"):
+        if viewer.sees_all_jobs or subject in ("sweep", "licenses", "node", "capacity"):
             return row
         match subject:
             case "source":  # an error may quote a file's name, or a job's record
@@ -199,6 +206,8 @@ class View:
                 return structs.replace(row, evidence=structs.replace(row.evidence, failed_jobs=()))
             case "shares":
                 return [share for share in row if viewer.sees(share.user, share.account)]
+            case "accounts":
+                return {account: parent for account, parent in row.items() if parent in viewer.accounts}
             case "job_use":
                 return {job_id: use for job_id, use in row.items() if viewer.sees(use.user, use.account)}
             case "manager":
@@ -358,6 +367,7 @@ def _restrictions(viewer: Viewer) -> dict[str, str]:
     return {
         "jobs": f"SELECT * FROM main.jobs WHERE {jobs}",
         "attempts": f"SELECT * FROM main.attempts WHERE {jobs}",
+        "sums": f"SELECT * FROM main.sums WHERE {jobs}",
         "events": f"SELECT {_EVENT_COLUMNS}, {body} AS body FROM main.events WHERE {events}",
     }
 

@@ -15,6 +15,7 @@ Row: TypeAlias = tuple[str, str, bytearray, int, int]
 
 JOB_SPACE: Final = "job/"  # with a cluster's name, the space whose rows are in the jobs table
 EVENT_SPACE: Final = "event/"  # likewise for the events table; it has a horizon and no rows
+UNSUMMED_SPACE: Final = "unsummed/"  # its horizon is that of the jobs when daily sums began
 TOTALS_SPACE: Final = "totals"  # by cluster: how many jobs its queue has in each state
 
 

@@ -87,6 +87,22 @@ def node_space(cluster: str) -> str:
     return f"node/{cluster}"
 
 
+class NodeSpan(Struct, array_like=True, frozen=True, gc=False):
+    """What a node had to offer, from `since` until its next span. One that was removed has nothing."""
+
+    since: int
+    seen_at: int
+    cpus: int = 0
+    gpus: int = 0
+    partitions: tuple[str, ...] = ()
+    is_down: bool = False
+
+
+def capacity_space(cluster: str) -> str:
+    """By node, all its spans. Retention leaves them."""
+    return f"capacity/{cluster}"
+
+
 class Suspect(Struct, array_like=True):
     first_failure: int
     named_at: int

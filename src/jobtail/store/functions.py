@@ -8,6 +8,7 @@ from msgspec import json
 from jobtail.model.hostlist import hosts
 from jobtail.model.node_states import is_in_any_state
 from jobtail.model.tasks import TaskSet
+from jobtail.model.waits import merge_waits
 
 
 def add_functions(connection: sqlite3.Connection) -> None:
@@ -16,6 +17,7 @@ def add_functions(connection: sqlite3.Connection) -> None:
     connection.create_function("node_in_any_state", 2, _node_in_any_state)
     connection.create_function("has_task", 2, _has_task)
     connection.create_function("has_any_task", 3, _has_any_task)
+    connection.create_function("merge_waits", 2, merge_waits)
 
 
 def _on_node(node_list: str | None, name: str) -> bool:

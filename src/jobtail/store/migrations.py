@@ -216,6 +216,30 @@ def _add_gpu_efficiency(connection: sqlite3.Connection) -> None:
         connection.execute(f"ALTER TABLE {table} ADD COLUMN gpu_efficiency REAL")
 
 
+def _add_sums(connection: sqlite3.Connection) -> None:
+    """The daemon fills them as it opens the store. A command that reads an upgraded copy does without."""
+    _run(
+        connection,
+        """
+        CREATE TABLE sums (
+            block TEXT, user TEXT, cluster TEXT, account TEXT, partition TEXT, qos TEXT, state TEXT,
+            cause TEXT, outcome TEXT, ends REAL, cpu REAL, gpu REAL, memory REAL,
+            measured_cpu REAL, used_cpu REAL, unused_cpu REAL, measured_gpu REAL, used_gpu REAL,
+            measured_memory REAL, used_memory REAL, waits TEXT,
+            PRIMARY KEY (block, user, cluster, account, partition, qos, state, cause, outcome)
+        ) WITHOUT ROWID;
+        CREATE TABLE midnights (day TEXT PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
+        ALTER TABLE writer ADD COLUMN summed_until INTEGER NOT NULL DEFAULT 0;
+        CREATE INDEX long_attempts ON attempts (ended_at, start_time, run_time_seconds)
+        WHERE max(ended_at - coalesce(start_time, ended_at), coalesce(run_time_seconds, 0)) > 14400;
+        CREATE INDEX vanished_jobs ON jobs (present_until)
+        WHERE NOT in_queue AND state IN ('VANISHED', 'RUNNING');
+        INSERT INTO horizons (space, time) SELECT 'unsummed/' || substr(space, 5), time FROM horizons
+        WHERE space GLOB 'job/*'
+        """,
+    )
+
+
 def _to_version_3(connection: sqlite3.Connection) -> None:
     """Each change is a function of its own, which is called from here."""
     _add_retention_state(connection)
@@ -223,6 +247,7 @@ def _to_version_3(connection: sqlite3.Connection) -> None:
     _add_task_evidence(connection)
     _split_notification_rows(connection)
     _add_gpu_efficiency(connection)
+    _add_sums(connection)
 
 
 # Step N takes a store from version N to N + 1.

@@ -7,6 +7,8 @@ order they were recorded.
 A job goes whole: with all its attempts, and with all the other tasks or components of its submission. Nothing
 of it goes while any of it is queued, except for the old runs of a scrontab job, which never leaves the queue.
 
+What a job used stays in the daily sums, which are never deleted.
+
 A horizon is the latest time of which something has been deleted. Tracking does not take older records for
 news, and readers say when a question reaches past it.
 """
@@ -22,6 +24,7 @@ from jobtail.model.changes import EVENT_SPACE, JOB_SPACE
 from jobtail.model.limits import MIB
 from jobtail.model.times import DAY, MINUTE
 from jobtail.model.tracked import NEVER
+from jobtail.store import sums
 from jobtail.store.event_index import BLOCK
 
 Setting: TypeAlias = Literal["max_age", "max_size"]
@@ -134,7 +137,13 @@ class Step:
             self._jobs(of_jobs, before), self._cron_runs(before), self._retired_state(of_state, before)
         )
         horizons: dict[str, int] = {}
-        for candidate in _first_rows(candidates, rows):
+        taken = _first_rows(candidates, rows)
+        if jobs := [candidate for candidate in taken if candidate.table != "state"]:
+            sums.catch_up(self._connection, max(job.last_seen for job in jobs) + DAY)
+            sums.keep_vanished(
+                self._connection, [key for job in jobs if job.table == "jobs" for key in job.keys]
+            )
+        for candidate in taken:
             for statement in _DELETES[candidate.table]:
                 self._connection.executemany(statement, candidate.keys)
             horizons[candidate.space] = max(horizons.get(candidate.space, 0), candidate.last_seen)

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,7 +18,7 @@ from jobtail.model.errors import StoreError
 from jobtail.model.events import Event
 from jobtail.model.limits import MIB
 from jobtail.model.tracked import NEVER, TrackedJob
-from jobtail.store import job_rows, retention
+from jobtail.store import job_rows, retention, sums
 from jobtail.store.event_index import BLOCK, index_full_blocks
 from jobtail.store.functions import add_functions
 from jobtail.store.job_rows import OF_KEY, public_id
@@ -32,6 +33,7 @@ from jobtail.store.snapshots import temporary_database
 _CHECKED_AT_START = 4 * MIB
 _UPGRADE_ROOM = 2  # times the size of the store
 _LOCK_WAIT_SECONDS = 5
+_SUMMED_AT_ONCE = 5000  # attempts
 _WAL_PAGES = 6000  # 24 MiB
 _COUNT_COMMIT = "UPDATE writer SET commits = commits + 1"  # for the readers that take no lock
 _encode = json.Encoder().encode
@@ -46,6 +48,7 @@ class Store(StoreReader):
         self._horizons: dict[str, int] = self._read_horizons()
         self._clock = retention.TrustedClock(*self.rows("SELECT trusted_time, jumped_at FROM writer")[0])
         self._forgotten: retention.Forgotten = Counter()
+        self._unsummed = 0  # attempts written since the sums last caught up
         # These save a look-up for each job of a first poll.
         self._has_retired: dict[str, bool] = {}
         self._has_retired_jobs = bool(self.rows("SELECT 1 FROM jobs WHERE retired_at IS NOT NULL LIMIT 1"))
@@ -85,6 +88,7 @@ class Store(StoreReader):
             store = cls(connection, path, lock)
             with store._transaction():
                 index_full_blocks(connection, store.last_event_id())
+                sums.catch_up(connection, int(time.time()))
             undo.pop_all()
             return store
 
@@ -182,8 +186,7 @@ class Store(StoreReader):
                 job_rows.write_jobs(connection, jobs.cluster, jobs.retired, stamp)
                 job_rows.write_jobs(connection, jobs.cluster, jobs.queued, None)
                 self._has_retired_jobs |= bool(jobs.retired)
-            job_rows.delete_attempts(connection, changes.deleted_attempts)
-            job_rows.write_attempts(connection, changes.attempts, now)
+            self._write_attempts(connection, changes)
             connection.executemany(
                 "INSERT OR REPLACE INTO state VALUES (?, ?, ?, ?, ?)",
                 (
@@ -193,6 +196,15 @@ class Store(StoreReader):
             )
             connection.executemany("DELETE FROM state WHERE space = ? AND key = ?", changes.deleted)
         self._has_retired.update((row[0], True) for row in changes.rows if row[3])
+
+    def _write_attempts(self, connection: sqlite3.Connection, changes: Changes) -> None:
+        with sums.correcting(connection, [*changes.deleted_attempts, *changes.attempts]):
+            job_rows.delete_attempts(connection, changes.deleted_attempts)
+            job_rows.write_attempts(connection, changes.attempts, changes.recorded_at)
+        self._unsummed += len(changes.attempts)
+        if self._unsummed >= _SUMMED_AT_ONCE and self._lock:  # a scratch store is read only once
+            sums.catch_up(connection, changes.recorded_at)
+            self._unsummed = 0
 
     @property
     def size(self) -> int:

@@ -20,7 +20,7 @@ from jobtail.model.node_states import (
     summary_state,
 )
 from jobtail.model.records import GpuGroup, Node
-from jobtail.model.stored import TrackedNode, node_space
+from jobtail.model.stored import NodeSpan, TrackedNode, capacity_space, node_space
 from jobtail.model.times import DAY, MINUTE, iso
 from jobtail.tracking.capacity import Capacity
 from jobtail.tracking.snapshot import Snapshot
@@ -35,6 +35,7 @@ class NodeTracker:
     def __init__(self, cluster: str, work: UnitOfWork) -> None:
         self._cluster, self._work = cluster, work
         self.entries = work.table(node_space(cluster), TrackedNode)
+        self._spans = work.table(capacity_space(cluster), list[NodeSpan])
         self.suspects = SuspectTracker(cluster, work)
         self.capacity = Capacity()
         self.troubled: dict[str, TrackedNode] = {}  # unavailable, or with outages: all that can have a series
@@ -77,6 +78,7 @@ class NodeTracker:
             self._discount(self.entries.live[node.name])
         self.entries.put(node.name, entry)
         self._count(entry)
+        self._note_capacity(entry, earlier)
         if fingerprint is not None:
             self._fingerprints[fingerprint], self._fingerprint_of[node.name] = node.name, fingerprint
 
@@ -94,7 +96,25 @@ class NodeTracker:
         for name in sorted(self.entries.live.keys() - names):
             if (entry := self.entries.live[name]).source == source:
                 self._discount(entry)
-                self.entries.retire(name, entry, self._last_seen(entry))
+                self.entries.retire(name, entry, seen_at := self._last_seen(entry))
+                if spans := self._spans.live.get(name):
+                    self._spans.put(name, [*spans, NodeSpan(max(seen_at, spans[-1].since), seen_at)])
+
+    def _note_capacity(self, entry: TrackedNode, earlier: TrackedNode | None) -> None:
+        """A node that drains is in service until its last job ends, as in sreport."""
+        node, now = entry.node, entry.observed_at
+        if node.cpus is None or "FUTURE" in (words := state_words(node.state)):
+            return
+        is_down = summary_state(node.state) in UNAVAILABLE_STATES and "DRAINING" not in words
+        span = NodeSpan(now, now, node.cpus, node.gpus or 0, node.partitions or (), is_down)
+        spans = self._spans.live.get(node.name, [])
+        if spans and structs.astuple(spans[-1])[2:] == structs.astuple(span)[2:]:
+            return
+        if is_down and not (spans and earlier and summary_state(earlier.node.state) in UNAVAILABLE_STATES):
+            span = structs.replace(span, since=entry.since or now)
+            spans = spans or [structs.replace(span, is_down=False)]
+        since = max(span.since, spans[-1].since) if spans else span.since
+        self._spans.put(node.name, [*spans, structs.replace(span, since=since)])
 
     def _last_seen(self, entry: TrackedNode) -> int:
         return max(entry.observed_at, self._listed_at.get(entry.source, 0))

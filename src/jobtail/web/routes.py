@@ -38,7 +38,13 @@ _PAGES = {
     "/api/v1/events": "api_events",
 }
 # These read many rows. They have processes of their own, so that the others do not wait for them.
-_LARGE = {"/nodes": "nodes", "/report": "report", "/api/v1/jobs": "api_jobs", "/api/v1/nodes": "api_nodes"}
+_LARGE = {
+    "/nodes": "nodes",
+    "/report": "report",
+    "/api/v1/jobs": "api_jobs",
+    "/api/v1/nodes": "api_nodes",
+    "/api/v1/report": "api_report",
+}
 _DOWNLOADS = ("jobs", "nodes", "report")
 _OPEN_ROUTES = ("/healthz", "/readyz")
 _HEADERS = {

@@ -1,5 +1,6 @@
 """`jobtail report`: what was used, and what was wasted."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -11,7 +12,29 @@ from jobtail.cli.asking import chosen_filter, filter_options, pass_client
 from jobtail.cli.options import csv_option, json_option
 from jobtail.cli.output import print_table
 from jobtail.model.times import brief_duration, local_time
-from jobtail.words.units import hours, percent
+from jobtail.words.units import GIB, hours, percent
+
+_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "ATTEMPTS": ("attempts", "{:,}".format),
+    "UNSUCCESSFUL": ("unsuccessful", "{:,}".format),
+    "CPU HOURS": ("cpu_seconds", hours),
+    "OF CAPACITY": ("cpu_utilization", percent),
+    "DOWN": ("cpu_down_seconds", hours),
+    "WASTED": ("wasted_cpu_seconds", hours),
+    "UNUSED": ("unused_cpu_seconds", hours),
+    "GPU HOURS": ("gpu_seconds", hours),
+    "GPU WASTED": ("wasted_gpu_seconds", hours),
+    "GPU UNUSED": ("unused_gpu_seconds", hours),
+    "CPU USE": ("cpu_efficiency", percent),
+    "MEM USE": ("memory_efficiency", percent),
+    "WAIT P50": ("wait_p50_seconds", brief_duration),
+    "WAIT P90": ("wait_p90_seconds", brief_duration),
+}
+# In the order in which a narrow terminal loses them.
+_SPARE = (
+    *("WAIT P90", "MEM USE", "CPU USE", "GPU WASTED", "GPU UNUSED"),
+    *("DOWN", "OF CAPACITY", "UNUSED", "WAIT P50"),
+)
 
 
 @click.command()
@@ -23,57 +46,57 @@ from jobtail.words.units import hours, percent
 def command(by: str, as_json: bool, as_csv: bool, client: Client, **filters: Any) -> None:
     """Sum up use, waste and waiting.
 
-    The sums are over the attempts that ended between --since and --until, or over all that are stored.
-    Wasted time was allocated to attempts that did not complete.
+    It counts the time allocated between --since and --until, running jobs included, and the attempts that
+    ended then. Wasted time went to attempts that did not complete. Unused time was allocated and left idle.
 
     \b
-    jobtail report --by account --since 30d
-    jobtail report --by cause --me
+    jobtail report --by account --since 2026-01-01 --until 2026-03-31
+    jobtail report --by month --account physics --csv
+    jobtail report --by cause --me --since 30d
     """
     output.check_format(as_json, as_csv)
-    wanted = chosen_filter(filters)
-    found = client.ask(ReportRequest(wanted, by=by))
-    output.print_notices(found.freshness.notices, to_stderr=True)
+    found = client.ask(ReportRequest(chosen_filter(filters), by=by))
+    output.print_notices([*found.freshness.notices, *found.notices], to_stderr=True)
     if as_json:
         output.print_json(found.rows)
     elif as_csv:
-        output.print_csv(found.fields, found.rows)
+        output.print_csv(*found.as_csv())
     elif found.rows:
-        last = "now" if wanted.until is None else local_time(wanted.until)
-        click.echo(f"Attempts that ended from {local_time(found.first_end or 0)} until {last}.")
-        _print_report(by, found)
+        click.echo(f"From {local_time(found.since)} until {local_time(found.until)}.")
+        for sentence in _summary(found.total):
+            click.echo(sentence)
+        _print_rows(by, found)
     else:
         click.echo("No stored attempt matches.")
 
 
-def _print_report(by: str, found: Report) -> None:
-    has_clusters = len({row.get("cluster") for row in found.rows}) > 1
-    labels = [(row[by] or "(none)") + (f" ({row['cluster']})" if has_clusters else "") for row in found.rows]
-    rows = [*found.rows, found.total]
-    columns = {
-        by.upper(): [*labels, "total"],
-        "ATTEMPTS": [f"{row['attempts']:,}" for row in rows],
-        "UNSUCCESSFUL": [f"{row['unsuccessful']:,}" for row in rows],
-        "CPU HOURS": [hours(row["cpu_seconds"]) for row in rows],
-        "WASTED": [hours(row["wasted_cpu_seconds"]) for row in rows],
-        "GPU HOURS": [hours(row["gpu_seconds"]) for row in rows],
-        "GPU WASTED": [hours(row["wasted_gpu_seconds"]) for row in rows],
-        "CPU USE": [
-            None if row["cpu_efficiency"] is None else percent(row["cpu_efficiency"]) for row in rows
-        ],
-        "WAIT P50": [_wait(row.get("wait_p50_seconds")) for row in rows],
-        "WAIT P90": [_wait(row.get("wait_p90_seconds")) for row in rows],
-    }
-    if not found.total["gpu_seconds"]:
-        del columns["GPU HOURS"], columns["GPU WASTED"]
+def _summary(total: dict[str, Any]) -> Iterator[str]:
+    for name in ("cpu", "gpu"):
+        if capacity := total[f"{name}_capacity_seconds"]:
+            used, down = percent(total[f"{name}_utilization"]), total[f"{name}_down_seconds"]
+            yield (
+                f"Of {hours(capacity)} {name.upper()} hours, {used} were allocated, "
+                f"and {percent(down / capacity)} were lost to downtime."
+            )
+    if (unused := total["unused_memory_byte_seconds"]) is not None:
+        allocated = hours(total["memory_byte_seconds"] / GIB)
+        yield f"Of {allocated} GB hours of memory, {hours(unused / GIB)} are known to have gone unused."
+
+
+def _print_rows(by: str, found: Report) -> None:
+    has_clusters, depths = len({row.get("cluster") for row in found.rows}) > 1, found.depths()
+    unnamed = "(completed or running)" if by == "cause" else "(none)"
+    labels = [
+        "  " * depths.get(row[by], 0)
+        + (row[by] or unnamed)
+        + (f" ({row['cluster']})" if has_clusters else "")
+        for row in found.rows
+    ]
+    columns: dict[str, list[str | None]] = {by.upper(): [*labels, "total"]}
+    for heading, (field, spell) in _COLUMNS.items():
+        values = [row[field] for row in (*found.rows, found.total)]
+        is_known = any(value is not None for value in values[:-1])
+        if is_known and (found.total["gpu_seconds"] or "GPU" not in heading):
+            columns[heading] = [None if value is None else spell(value) for value in values]
     headings = list(columns)
-    print_table(
-        headings,
-        list(zip(*columns.values(), strict=True)),
-        numbers=headings[1:],
-        spare=("WAIT P90", "WAIT P50", "GPU WASTED", "CPU USE"),
-    )
-
-
-def _wait(seconds: int | None) -> str | None:
-    return None if seconds is None else brief_duration(seconds)
+    print_table(headings, list(zip(*columns.values(), strict=True)), numbers=headings[1:], spare=_SPARE)

@@ -239,6 +239,16 @@ def attempt_without_row(entry: TrackedJob, now: Job, number: int) -> Job:
     return job
 
 
+def as_last_seen(job: Job, seen_at: int) -> Job:
+    """A running job's record is not stored again as its run time grows, so this brings that up to date."""
+    if job.state != "RUNNING" or job.captured_at is None or job.run_time_seconds is None:
+        return job
+    later = max(0, seen_at - job.captured_at)
+    return structs.replace(
+        job, captured_at=job.captured_at + later, run_time_seconds=job.run_time_seconds + later
+    )
+
+
 def adds_nothing(known: Job, job: Job) -> bool:
     """Is this the known record again, but for the time that has passed?"""
     if job.state != known.state or job.restarts != known.restarts:

@@ -23,7 +23,7 @@ from jobtail.tracking.jobs.entries import EntryFinder, is_followed, key_of
 from jobtail.tracking.jobs.events import JobEvents
 from jobtail.tracking.jobs.index import JobIndex, QueueSnapshot
 from jobtail.tracking.jobs.lifecycle import AttemptListener, Lifecycle
-from jobtail.tracking.jobs.merging import adds_nothing
+from jobtail.tracking.jobs.merging import adds_nothing, as_last_seen
 from jobtail.tracking.jobs.metrics import add_queue
 from jobtail.tracking.jobs.order import Verdict, first_attempt, judge
 from jobtail.tracking.jobs.stalls import JobWatcher
@@ -211,6 +211,8 @@ class Departures:
             if entry.state in _DONE_HERE or self._is_listed_elsewhere(entry, snapshot):
                 self._release(entry, snapshot.time, snapshot.lister)
             elif is_whole:
+                if not entry.missing_since:
+                    entry.job = as_last_seen(entry.job, index.known_until(entry))
                 entry.missing_since = entry.missing_since or snapshot.time
                 index.forget_fingerprints(entry)
                 index.entries.put(entry.key, entry)

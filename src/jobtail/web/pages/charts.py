@@ -1,15 +1,20 @@
-"""The geometry of the pages' pictures: a manager's counts over time, and an array's tasks."""
+"""The pages' pictures: a manager's counts over time, a report's trend, and an array's tasks."""
 
 from collections.abc import Mapping, Sequence
-from itertools import count
+from itertools import count, islice
 
 from msgspec import Struct
 
+from jobtail.api.report import Report
+from jobtail.model.calendar import Period, divided
 from jobtail.model.managers import Counts
 from jobtail.model.tasks import TaskSet
+from jobtail.model.times import HOUR
 from jobtail.web.pages.words import TONES, tone
 
 _MOST_CELLS = 1000
+_MOST_BARS = 400
+_LEAST_SHARE_DRAWN = 0.1  # of capacity; under it, the bars would be too low to compare
 
 
 class Line(Struct):
@@ -38,8 +43,7 @@ def chart(title: str, counts: Sequence[Counts], fields: Sequence[str]) -> Chart 
     }
     if not (highest := {name: max(value for _, value in own) for name, own in known.items() if own}):
         return None
-    round_tops = (step * 10**power for power in count() for step in (1, 2, 3, 4, 5, 6, 8))
-    top = next(top for top in round_tops if top >= max(highest.values()))
+    top = _round_top(max(highest.values()))
     start, end = counts[0].time, counts[-1].time
     lines = []
     for name in highest:
@@ -51,6 +55,46 @@ def chart(title: str, counts: Sequence[Counts], fields: Sequence[str]) -> Chart 
             level = y
         lines.append(Line(name, " ".join(steps), known[name][-1][1], highest[name]))
     return Chart(title, lines, top, start, end)
+
+
+def _round_top(highest: float) -> int:
+    return next(
+        top for n in count() for step in (1, 2, 3, 4, 5, 6, 8) if (top := step * int(10**n)) >= highest
+    )
+
+
+class Bar(Struct):
+    """Its amounts are in hours."""
+
+    period: Period
+    allocated: float
+    wasted: float
+    capacity: float
+    down: float
+
+
+class Trend(Struct):
+    resource: str
+    unit: str
+    bars: list[Bar]
+    top: int
+    has_capacity: bool
+
+
+def trend(report: Report, unit: str, resource: str) -> Trend | None:
+    """A bar for each hour, day or month of a report by that unit. None if there is nothing to compare."""
+    rows = {row[unit]: row for row in report.rows}
+    names = (f"{resource}_seconds", f"wasted_{resource}_seconds")
+    fields = (*names, f"{resource}_capacity_seconds", f"{resource}_down_seconds")
+    bars = []
+    for period in islice(divided(Period(report.since, report.until), unit), _MOST_BARS + 1):
+        row = rows.pop(period.name, {})
+        bars.append(Bar(period, *((row.get(field) or 0) / HOUR for field in fields)))
+    if not 1 < len(bars) <= _MOST_BARS or not (highest := max(bar.allocated for bar in bars)):
+        return None
+    capacity = max(bar.capacity for bar in bars)
+    has_capacity = 0 < _LEAST_SHARE_DRAWN * capacity <= highest
+    return Trend(resource, unit, bars, _round_top(max(highest, capacity * has_capacity)), has_capacity)
 
 
 class Cell(Struct):

@@ -21,13 +21,14 @@ from jobtail.api.profiles import ProfilesRequest
 from jobtail.api.recent_events import EventPage, RecentEventsRequest
 from jobtail.api.report import GROUPINGS, REPORT_FILTERS, ReportRequest
 from jobtail.api.stalls import StallsRequest
+from jobtail.model.calendar import UNITS
 from jobtail.model.errors import NotFoundError
 from jobtail.model.filter import EVENT_FILTERS, JOB_FILTERS, Filter, read_job_id
 from jobtail.model.node_states import summary_state
 from jobtail.model.policy import StallLimits
 from jobtail.model.times import DAY
 from jobtail.web.pages.address import Form
-from jobtail.web.pages.charts import chart
+from jobtail.web.pages.charts import chart, trend
 from jobtail.web.pages.page import ROWS_PER_PAGE, Context, Page, Rows, Values
 
 _OVERVIEW_ROWS, _OVERVIEW_EVENTS = 5, 30
@@ -43,7 +44,13 @@ _NODE_SORTS: dict[str, Callable[[NodeRow], tuple[int, ...]]] = {
 }
 _REPORT_SORTS = (
     *("-cpu_seconds", "-attempts", "-unsuccessful"),
-    *("-wasted_cpu_seconds", "-gpu_seconds", "-wait_p50_seconds"),
+    *(
+        "-wasted_cpu_seconds",
+        "-unused_cpu_seconds",
+        "-gpu_seconds",
+        "-unused_gpu_seconds",
+        "-wait_p50_seconds",
+    ),
 )
 _CHARTS = {
     "Tasks in the queue": ("waiting", "running"),
@@ -143,10 +150,24 @@ def report_request(page: Context) -> ReportRequest:
 
 
 def _report(page: Context) -> Values:
-    request, sort = report_request(page), page.address.get("sort") or _REPORT_SORTS[0]
+    """Unless they are sorted, days stay in their order and accounts under their parents."""
+    request, sort = report_request(page), page.address.get("sort") or ""
     sums = page.ask(request)
-    rows = page.page_of(sorted(sums.rows, key=lambda row: -(row[sort[1:]] or 0)))
-    return {"rows": rows, "sums": sums, "by": request.by, "sort": sort, "groupings": GROUPINGS}
+    page.notices += sums.notices
+    length = sums.until - sums.since
+    unit = "hour" if length <= 2 * DAY else "day" if length <= 100 * DAY else "month"
+    unit = request.by if request.by in UNITS else unit
+    over_time = sums if unit == request.by else page.ask(structs.replace(request, by=unit))
+    rows = sorted(sums.rows, key=lambda row: -(row[sort[1:]] or 0)) if sort else sums.rows
+    return {
+        "rows": page.page_of(rows),
+        "sums": sums,
+        "by": request.by,
+        "sort": sort,
+        "groupings": GROUPINGS,
+        "depths": {} if sort else sums.depths(),
+        "trends": [drawn for name in ("cpu", "gpu") if (drawn := trend(over_time, unit, name))],
+    }
 
 
 def _managers(page: Context) -> Values:

@@ -14,6 +14,7 @@ from jobtail.api.events import EventsRequest
 from jobtail.api.job_rows import JobRow
 from jobtail.api.jobs import JobsRequest, stream_jobs
 from jobtail.api.nodes import NodeRow, read_nodes_request
+from jobtail.api.report import GROUPINGS, REPORT_FILTERS, ReportRequest
 from jobtail.model.errors import RequestError
 from jobtail.model.filter import EVENT_FILTERS, JOB_FILTERS, read_filter, read_flag
 from jobtail.model.limits import EVENTS_PER_PAGE
@@ -99,6 +100,18 @@ def nodes_json(client: Client, pairs: Pairs) -> dict[str, object]:
     }
 
 
+def report_json(client: Client, pairs: Pairs) -> dict[str, object]:
+    wanted = read_filter((pair for pair in pairs if pair[0] != "by"), time.time(), (*REPORT_FILTERS, "by"))
+    found = client.ask(ReportRequest(wanted, by=dict(pairs).get("by") or GROUPINGS[0]))
+    return {
+        "rows": found.rows,
+        "total": found.total,
+        "since": iso(found.since),
+        "until": iso(found.until),
+        "notices": [*found.freshness.notices, *found.notices],
+    }
+
+
 def _jobs_csv(client: StoreClient, page: Context, file: TextIO) -> None:
     def write(rows: Iterable[JobRow]) -> None:
         file.seek(0)  # it may be called again
@@ -116,10 +129,16 @@ def _nodes_csv(client: Client, page: Context, file: TextIO) -> None:
 
 def _report_csv(client: Client, page: Context, file: TextIO) -> None:
     sums = page.ask(report_request(page))
-    write_csv(file, sums.fields, sums.rows)
+    page.notices += sums.notices
+    write_csv(file, *sums.as_csv())
 
 
-JSON_ROUTES: Final = {"api_events": events_json, "api_jobs": jobs_json, "api_nodes": nodes_json}
+JSON_ROUTES: Final = {
+    "api_report": report_json,
+    "api_events": events_json,
+    "api_jobs": jobs_json,
+    "api_nodes": nodes_json,
+}
 DOWNLOADS: Final[dict[str, Callable[[StoreClient, Context, TextIO], None]]] = {
     "jobs": _jobs_csv,
     "nodes": _nodes_csv,
