@@ -12,7 +12,8 @@ from jobtail.api.wait import Progress, WaitRequest
 from jobtail.model.events import Event, JobEvent
 from jobtail.web.page_process import PageResponse
 
-_LONGEST_HOLD = 300
+_LONGEST_HOLD = 1800
+_HOLD_OF_DEPENDENT = 300  # only one chain of its dependencies is watched
 _LONGEST_OVER_TCP = 50  # a proxy gives up after a minute
 _HOLD_OF_UNSEEN = 2  # its events must not end the hold, as the job may be hidden from whoever asks
 
@@ -47,6 +48,9 @@ class Waiters:
             from_json(question, WaitRequest).hold_seconds,
             _LONGEST_OVER_TCP if is_over_tcp else _LONGEST_HOLD,
             _LONGEST_HOLD if all(job.statuses for job in jobs) else _HOLD_OF_UNSEEN,
+            _HOLD_OF_DEPENDENT
+            if any(len(job.watched) > len(job.statuses) for job in jobs)
+            else _LONGEST_HOLD,
         )
         if seconds and all(job.is_open for job in jobs):
             self._held[woken := asyncio.Event()] = [job_id for job in jobs for job_id in job.watched]

@@ -22,7 +22,7 @@ from jobtail.model.times import parse_duration
 # As timeout(1) has them.
 _TIMED_OUT, _CANNOT_TELL, _INTERRUPTED = 124, 125, 130
 _PAUSE_SECONDS = 0.2
-_LONGEST_HOLD = 600
+_LONGEST_HOLD = 1800
 _PAUSE_PER_SECOND_OF_WORK = 20  # so that a wait for a huge array takes 5% of a core at most
 
 
