@@ -210,7 +210,8 @@ def test_causes_and_efficiency_agree_with_sacct_live_and_as_history(lab, tmp_pat
     # A job that is dropped within seconds of its submission can reach accounting without its reason.
     if "Dependency" not in lab.run("sacct", "-nP", "-j", jobs[-3], "-o", "Reason"):
         causes[-3] = "cancelled"
-    # sacct prints 255 as 127, and 137 as 9.
+    # This sacct prints 255 as 127, and 137 as 9, so such a status names no cause of its own.
+    causes = ["exit_status" if c in ("command_not_found", "not_executable") else c for c in causes]
     assert [past[job_id][0].cause for job_id in jobs[3:]] == causes[3:]
     assert (past[worker][0].cpu_seconds_used, past[worker][0].max_rss_bytes) == (
         measured.cpu_seconds_used,
