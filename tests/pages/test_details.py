@@ -27,7 +27,7 @@ def test_a_job_leads_with_why(site):
     assert places == sorted(places)
     assert [row[:3] for row in page.rows()] == [["1", "REQUEUED", "node01"], ["2", "OUT_OF_MEMORY", "n007"]]
     assert "12% 7m30s of 1h00m" in page.text
-    assert 'aria-label="202: RUNNING, then PENDING, then RUNNING, then OUT_OF_MEMORY"' in page.html
+    assert "202: PENDING, then RUNNING, then PENDING, then RUNNING, then OUT_OF_MEMORY" in page.html
 
 
 @pytest.mark.parametrize(

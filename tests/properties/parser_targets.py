@@ -33,7 +33,7 @@ JOBS = (J(1), J(2, "PENDING", array=(2, "1-9:2%3")), J(3, "CANCELLED", "0:15", e
 def _show(bench):
     bench.pipeline.commit()
     assert all(wording.headline(event).isprintable() for event in bench.events)
-    timeline.of_events([event for event in bench.events if "job_id" in event], T0)
+    timeline.of_job([], None, [event for event in bench.events if "job_id" in event], T0)
     series = [line.rpartition(" ")[0] for line in bench.metrics().split("\n") if line.startswith("jobtail")]
     assert len(series) == len(set(series))
     bench.restart()  # what was stored must load

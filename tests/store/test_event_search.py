@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from benchmarks.big_store import BIG_ARRAY_FAILURES, big_array_id, build_store
-from jobtail.api.jobs import job_condition
+from jobtail.api.job_selection import select_jobs
 from jobtail.model.filter import Filter, JobId, read_job_id
 from jobtail.model.times import unix_time
 from jobtail.model.tracked import NEVER
@@ -81,7 +81,7 @@ def test_events_by_time_agree_with_a_plain_sorting(folders):
 
 def test_failed_jobs_are_found_through_their_index(folders):
     reader = StoreReader.open(folders[FEW])
-    where = job_condition(view_of(reader), Filter(failed=True))
+    where = select_jobs(view_of(reader), Filter(failed=True)).where
     assert "jobs_by_failure" in str(
         reader.rows(f"EXPLAIN QUERY PLAN SELECT * FROM jobs WHERE {where.sql}", where.values)
     )

@@ -86,7 +86,7 @@ def answer(view: View, request: JobRequest) -> JobsOfId:
 
 def _details(view: View, named: NamedJob, namesakes: list[NamedJob], before: int | None) -> JobDetails:
     submission, row = named.submission, row_of(view, named)
-    label = str(JobId(submission.public_id, named.tasks))
+    label = str(JobId(submission.public_id, named.tasks, row.het_job_id))
     if row.task_states:
         events, older = _own_events(view, named, namesakes, _EVENTS_OF_AN_ARRAY, before)
         events.sort(key=lambda event: event["time"])
@@ -99,13 +99,10 @@ def _details(view: View, named: NamedJob, namesakes: list[NamedJob], before: int
         view, named, namesakes, _EVENTS_OF_A_JOB, before, own_ids if named.tasks else ()
     )
     seen_at = min(stored.present_until, queues_seen_at(view).get(submission.cluster, 0))
-    line = timeline.of_events(events, 0 if before else seen_at)
-    if not line.stretches:  # a job that was read from accounting's history has no events
-        line = timeline.of_row(row, seen_at)
-    explanation = explain_job(view, named)
-    return JobDetails(
-        submission, label, events, older, row, explanation, record, attempts[-_ATTEMPTS_SHOWN:], line
-    )
+    attempts = attempts[-_ATTEMPTS_SHOWN:]
+    is_recorded = attempts and attempts[-1][0] >= stored.entry.attempt_number
+    line = timeline.of_job([job for _, job in attempts], None if is_recorded else record, events, seen_at)
+    return JobDetails(submission, label, events, older, row, explain_job(view, named), record, attempts, line)
 
 
 def _own_events(

@@ -11,24 +11,25 @@ from typing import Final, NamedTuple, TypeVar
 
 from msgspec import Struct, structs
 
-from jobtail.api.sql import Where
+from jobtail.api.sql import Where, quoted_states
 from jobtail.api.stored_jobs import (
     NamedJob,
     Submission,
     find_part,
     queues_seen_at,
-    task_lists,
     task_set,
     with_tasks,
 )
 from jobtail.api.view import View
+from jobtail.model.attempts import Attempt
+from jobtail.model.filter import spell_job_id
 from jobtail.model.ratios import ratio
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, VANISHED, WAITING_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.model.times import iso
 from jobtail.model.workflows import step_of
-from jobtail.store.job_rows import StoredJob
+from jobtail.store.job_rows import StoredJob, public_id
 
 _Value = TypeVar("_Value")
 _Number = TypeVar("_Number", int, float)
@@ -37,10 +38,16 @@ _Number = TypeVar("_Number", int, float)
 RUNNING_FROM: Final = (
     "CASE WHEN state = 'RUNNING' AND in_queue THEN coalesce(captured_at - run_time_seconds, start_time) END"
 )
+# An array runs while any task runs, waits while any waits, and has completed only if all have.
+STATE_RANK: Final = (
+    f"CASE WHEN {{0}} = 'COMPLETED' THEN 3 WHEN {{0}} IN ({quoted_states({*END_STATES, VANISHED})}) THEN 2 "
+    f"ELSE {{0}} IN ({quoted_states(WAITING_STATES)}) END"
+)
 # In an array's row, these are known only where its tasks agree: all of them, or those in its own state.
 _OF_ALL_TASKS = ("name", "account", "partition", "qos", "cpus", "gpus", "memory_bytes", "time_limit_seconds")
 _OF_ITS_STATE = ("reason", "exit_code", "cause", "evidence", "node_list")
 _LARGEST = ("run_time_seconds", "restarts", "max_rss_bytes")
+_WAITS = f"state IN ({quoted_states(WAITING_STATES)})"
 _MIXED = b""
 _SHARED = "CASE WHEN min({0}) < max({0}) THEN x'' ELSE min({0}) END"
 # How the tasks in one state are folded into each field of a Job.
@@ -93,12 +100,18 @@ class JobRow(Struct, gc=False):
     task_states: dict[str, str] | None = None  # lists that `sbatch --array` takes
     task_counts: dict[str, int] | None = None
 
+    @property
+    def label(self) -> str:
+        """Its id as squeue prints it, which for a part of a heterogeneous job is not its own."""
+        return spell_job_id(self.job_id, leader=self.het_job_id)
+
 
 class _Fold(NamedTuple):
     """The tasks of an array that are in one state."""
 
     job: Job
     tasks: str
+    rank: int
     in_queue: bool
     stall: str | None
     running_from: int | None
@@ -115,18 +128,22 @@ def row_of(view: View, named: NamedJob) -> JobRow:
         where = with_tasks(where, {submission.public_id: tasks})
         return next(task_rows(view.jobs(where.sql, where.values), tasks, seen_at))
     if view.rows(f"SELECT 1 FROM jobs WHERE {where.sql} AND tasks NOT NULL LIMIT 1", where.values):
-        return array_row(view, submission, tasks, None, seen_at)
+        return array_row(view, submission, tasks, seen_at)
     return job_row(view.jobs(where.sql, where.values)[0], seen_at)
 
 
-def job_row(stored: StoredJob, seen_at: Mapping[str, int]) -> JobRow:
+def job_row(stored: StoredJob | Attempt, seen_at: Mapping[str, int]) -> JobRow:
     """`seen_at` is from `queues_seen_at`."""
-    job, cluster = stored.entry.job, stored.cluster
-    row = _row(cluster, stored.entry.public_id, job, stored.state, stored.in_queue, stored.stall)
+    job, cluster = _job_of(stored), stored.cluster
+    if isinstance(stored, Attempt):
+        row = _row(cluster, public_id(stored.key), job, job.state, is_attempt=True)
+        row.attempts = stored.number
+    else:
+        row = _row(cluster, stored.entry.public_id, job, stored.state, stored.in_queue, stored.stall)
     _add_workflow(row, job)
     if job.cpu_seconds_used is not None:
         row.cpu_efficiency = ratio(job.cpu_seconds_used, (job.cpus or 0) * (job.run_time_seconds or 0))
-    if stored.state == "RUNNING" and stored.in_queue:
+    if row.state == "RUNNING" and row.followed:
         since = job.start_time
         if job.captured_at is not None and job.run_time_seconds is not None:
             since = job.captured_at - job.run_time_seconds
@@ -134,8 +151,21 @@ def job_row(stored: StoredJob, seen_at: Mapping[str, int]) -> JobRow:
     return row
 
 
-def _row(cluster: str, job_id: str, job: Job, state: str, in_queue: bool, stall: str | None) -> JobRow:
-    is_waiting, has_ended = state in WAITING_STATES, state in END_STATES
+def _job_of(stored: StoredJob | Attempt) -> Job:
+    return stored.job if isinstance(stored, Attempt) else stored.entry.job
+
+
+def _row(
+    cluster: str,
+    job_id: str,
+    job: Job,
+    state: str,
+    in_queue: bool = False,
+    stall: str | None = None,
+    is_attempt: bool = False,
+) -> JobRow:
+    has_ended = is_attempt or state in END_STATES  # an attempt that was REQUEUED has ended too
+    is_waiting = state in WAITING_STATES and not has_ended
     is_over = has_ended or state == VANISHED
     # While a job waits, Slurm's start is a forecast; until it ends, so is Slurm's end.
     return JobRow(
@@ -184,10 +214,10 @@ def _run_time(job: Job, running_from: int | None, seen_at: int) -> int | None:
 
 
 def task_rows(
-    parts: Sequence[StoredJob], only: TaskSet | None, seen_at: Mapping[str, int]
+    parts: Sequence[StoredJob | Attempt], only: TaskSet | None, seen_at: Mapping[str, int]
 ) -> Iterator[JobRow]:
     """A row for each task of one array, in their order."""
-    lists = [array.tasks if (array := part.entry.job.array) else "" for part in parts]
+    lists = [array.tasks if (array := _job_of(part).array) else "" for part in parts]
     singles = sorted((int(tasks), at) for at, tasks in enumerate(lists) if tasks.isdecimal())
     ranges = [
         zip(task_set(tasks, only), repeat(at)) for at, tasks in enumerate(lists) if not tasks.isdecimal()
@@ -199,22 +229,15 @@ def task_rows(
         yield structs.replace(row, job_id=f"{row.job_id}_{task}")
 
 
-def array_row(
-    view: View, array: Submission, only: TaskSet | None, tests: Where | None, seen_at: Mapping[str, int]
-) -> JobRow:
-    """It describes the parts that pass the tests, except that `task_states` always covers them all."""
-    every_task = with_tasks(array.where(), {array.public_id: only})
-    folds = _fold(view, every_task.unindexed(tests) if tests else every_task)
+def array_row(view: View, array: Submission, only: TaskSet | None, seen_at: Mapping[str, int]) -> JobRow:
+    where = with_tasks(array.where(), {array.public_id: only})
+    folds = _fold(view, where)
     for fold in folds:
         fold.job.run_time_seconds = _run_time(fold.job, fold.running_from, seen_at.get(array.cluster, 0))
-    lists = task_lists(view, every_task)[array] if tests else {fold.job.state: fold.tasks for fold in folds}
-    tasks = {state: own for state, listed in lists.items() if (own := task_set(listed, only))}
-
-    def order(state: str) -> tuple[int, int, str]:
-        return _rank(state), -len(tasks.get(state, ())), state
-
-    # The tasks in the array's own state speak for it: they give its reason, exit code and cause.
-    leading, jobs = min(folds, key=lambda fold: order(fold.job.state)), [fold.job for fold in folds]
+    tasks = {fold.job.state: task_set(fold.tasks, only) for fold in folds}
+    folds.sort(key=lambda fold: (fold.rank, -len(tasks[fold.job.state]), fold.job.state))
+    # The tasks in the array's own state speak for it: they give its nodes, exit code and cause.
+    leading, jobs = folds[0], [fold.job for fold in folds]
     stall = next((fold.stall for fold in folds if fold.stall), None)
     whole = _joined(leading.job, jobs)
     row = _row(array.cluster, array.public_id, whole, whole.state, bool(leading.in_queue), stall)
@@ -223,19 +246,37 @@ def array_row(
     measured = sum(fold.tasks_with_gpu_efficiency for fold in folds)
     row.gpu_efficiency = ratio(sum(fold.gpu_efficiency_sum for fold in folds), measured)
     row.submit_time = _first(job.submit_time for job in jobs)
-    row.start_time = _first(job.start_time for job in jobs if job.state not in WAITING_STATES)
+    row.start_time = _utc(_first_start(view, where, row.attempts > 1))
+    if any(job.state in WAITING_STATES for job in jobs):
+        row.reason = _commonest_reason(view, where)
     row.expected_start_time = _first(job.start_time for job in jobs if job.state in WAITING_STATES)
     if whole.state in END_STATES or whole.state == VANISHED:
         row.end_time = _utc(max(_known(j.end_time for j in jobs if j.state in END_STATES), default=None))
-    row.task_states = {state: str(tasks[state]) for state in sorted(tasks, key=order)}
+    row.task_states = {job.state: str(tasks[job.state]) for job in jobs if tasks[job.state]}
     row.task_counts = {state: len(tasks[state]) for state in row.task_states}
     return row
+
+
+def _first_start(view: View, where: Where, has_requeues: bool) -> int | None:
+    """A task that was cancelled as it waited has a start time too, and one that ran again has a new one."""
+    ran = f"{where.sql} AND (node_list NOT NULL OR run_time_seconds)"
+    queries = [f"SELECT min(start_time) FROM jobs WHERE {ran} AND NOT {_WAITS}"]
+    queries += [f"SELECT min(start_time) FROM attempts WHERE {ran}"] * has_requeues
+    return min(_known(view.rows(query, where.values)[0][0] for query in queries), default=None)
+
+
+def _commonest_reason(view: View, where: Where) -> str | None:
+    """Of the tasks that wait."""
+    query = f"SELECT reason FROM jobs WHERE {where.sql} AND {_WAITS} AND reason != 'None' GROUP BY 1"
+    found = view.rows(f"{query} ORDER BY sum(task_count) DESC LIMIT 1", where.values)
+    return found[0][0] if found else None
 
 
 def _fold(view: View, where: Where) -> list[_Fold]:
     fields = ", ".join(fold.format(f'"{name}"') for name, fold in _FOLDS.items())
     select = f"""
-        SELECT {fields}, group_concat(tasks), max(in_queue), min(stall), min({RUNNING_FROM}),
+        SELECT {fields}, group_concat(tasks), {STATE_RANK.format("state")},
+            max(in_queue), min(stall), min({RUNNING_FROM}),
             sum(CASE WHEN cpu_seconds_used IS NOT NULL THEN cpus * run_time_seconds END),
             total(gpu_efficiency), count(gpu_efficiency)
         FROM jobs WHERE {where.sql} AND tasks NOT NULL"""
@@ -264,13 +305,6 @@ def _utc(seconds: int | None) -> str | None:
 
 def _first(times: Iterable[int | None]) -> str | None:
     return _utc(min(filter(None, times), default=None))
-
-
-def _rank(state: str) -> int:
-    """An array runs while any task runs, waits while any waits, and has completed only if all have."""
-    if state in END_STATES or state == VANISHED:
-        return 3 if state == "COMPLETED" else 2
-    return 1 if state in WAITING_STATES else 0
 
 
 def _shared(values: Iterable[_Value | None]) -> _Value | None:

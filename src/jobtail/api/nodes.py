@@ -7,16 +7,20 @@ is asked about. So a replay of job captures alone has nodes too, whose state is 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, Final
+from typing import Any, Final
 
 from msgspec import Struct, structs
 
-from jobtail.api import report
+from jobtail.api.job_selection import ended_attempts
 from jobtail.api.notices import Topic
+from jobtail.api.past import node_events_around
 from jobtail.api.question import Answer, Request
 from jobtail.api.reach import Reach
 from jobtail.api.view import View
+from jobtail.model.changes import EVENT_SPACE
+from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter, read_filter, read_flag
+from jobtail.model.hostlist import hosts
 from jobtail.model.node_states import (
     STATE_WORDS,
     UNAVAILABLE_STATES,
@@ -25,6 +29,7 @@ from jobtail.model.node_states import (
     state_words,
     summary_state,
 )
+from jobtail.model.records import Node
 from jobtail.model.stored import (
     EVIDENCE_SECONDS,
     OUTAGES_OF_FLAPPING,
@@ -34,7 +39,7 @@ from jobtail.model.stored import (
     suspect_space,
 )
 from jobtail.model.text import quoted, suggest
-from jobtail.model.times import iso
+from jobtail.model.times import iso, local_time, unix_time
 
 NODE_FLAGS: Final = ("unavailable", "suspect", "flapping")
 NODE_FILTERS: Final = (
@@ -44,8 +49,10 @@ NODE_FILTERS: Final = (
     "user",
     "account",
     "state",
+    "summary",
     "since",
     "until",
+    "at",
     *NODE_FLAGS,
 )
 
@@ -86,19 +93,19 @@ class NodeList(Answer):
 class NodesRequest(Request[NodeList], frozen=True, kw_only=True):
     """Users, accounts and times choose the attempts that are counted. The rest choose the nodes.
 
-    With no `since`, attempts count for as long as they do towards suspicion, back from the latest.
+    With no `since`, attempts count for as long as they do towards suspicion, back from the latest or `at`.
     """
 
     states: frozenset[str] = frozenset()
+    summaries: frozenset[str] = frozenset()  # the one state that a node is counted under
     flags: tuple[str, ...] = ()  # of NODE_FLAGS
-
-    is_one_read: ClassVar[bool] = False
 
     def topics(self) -> tuple[Topic, ...]:
         return ("jobs", "nodes")
 
     def reach(self, view: View, found: NodeList) -> Reach:
-        return {"jobs": found.attempts_since or 0}
+        jobs, at = found.attempts_since or 0, self.wanted.at
+        return {"jobs": jobs} if at is None else {"jobs": jobs, "events": at}
 
 
 _EVIDENCE = (
@@ -114,10 +121,12 @@ _EVIDENCE = (
 def read_nodes_request(pairs: Iterable[tuple[str, str]], now: float) -> NodesRequest:
     """As `read_filter`, but a state is a node's, such as DRAIN."""
     pairs = list(pairs)
-    wanted = read_filter((pair for pair in pairs if pair[0] not in ("state", *NODE_FLAGS)), now, NODE_FILTERS)
-    flags = tuple(name for name, text in pairs if name in NODE_FLAGS and read_flag(name, text))
+    own = ("state", "summary", *NODE_FLAGS)
     return NodesRequest(
-        wanted, states=read_states(text for name, text in pairs if name == "state"), flags=flags
+        read_filter((pair for pair in pairs if pair[0] not in own), now, NODE_FILTERS),
+        states=read_states(text for name, text in pairs if name == "state"),
+        summaries=frozenset(text.strip().upper() for name, text in pairs if name == "summary") - {""},
+        flags=tuple(name for name, text in pairs if name in NODE_FLAGS and read_flag(name, text)),
     )
 
 
@@ -131,39 +140,99 @@ def read_states(texts: Iterable[str]) -> frozenset[str]:
 
 def answer(view: View, request: NodesRequest) -> NodeList:
     wanted = request.wanted
-    counted = structs.replace(wanted, partitions=(), since=_first_counted(view, wanted))
-    rows = {(row.cluster, row.name): row for row in view.read(lambda: list(_described(view, wanted)))}
-    for sums in report.answer(view, report.ReportRequest(counted, by="node")).rows:
-        if sums["node"] is not None:
-            key = (sums["cluster"], sums["node"])
-            row = rows.setdefault(key, NodeRow(*key))
-            row.attempts, row.unsuccessful = sums["attempts"], sums["unsuccessful"]
+    until = wanted.until or wanted.at
+    counted = structs.replace(wanted, partitions=(), since=_first_counted(view, wanted), until=until)
+    clusters = view.clusters() if wanted.cluster is None else [wanted.cluster]
+    rows = {(row.cluster, row.name): row for name in clusters for row in _described(view, name, wanted.at)}
+    notices = [*_notices(view, wanted.cluster), *_unknown_then(rows.values(), wanted.at)]
+    where = ended_attempts(view, counted)
+    sums = "cluster, node_list, sum(task_count), sum(task_count * NOT succeeded)"
+    query = f"SELECT {sums} FROM attempts WHERE {where.sql} GROUP BY +node_list, cluster"
+    for cluster, node_list, attempts, unsuccessful in view.rows(query, where.values):
+        for name in hosts(node_list or ""):
+            row = rows.get((cluster, name)) or rows.setdefault((cluster, name), NodeRow(cluster, name))
+            row.attempts += attempts
+            row.unsuccessful += unsuccessful
     names = set(wanted.nodes)
     chosen = [row for row in rows.values() if (not names or row.name in names) and _matches(row, request)]
     chosen.sort(key=lambda row: (row.cluster, _in_counting_order(row.name)))
     unknown = sorted(names - {name for _, name in rows}, key=_in_counting_order)
     example = min((name for _, name in rows), default=None)
-    return NodeList(chosen, counted.since, example, unknown, list(_notices(view, wanted.cluster)))
+    return NodeList(chosen, counted.since, example, unknown, notices)
 
 
 def _first_counted(view: View, wanted: Filter) -> int | None:
     if wanted.since is not None:
         return wanted.since
-    latest = wanted.until or view.rows("SELECT max(ended_at) FROM attempts")[0][0]
+    latest = wanted.until or wanted.at or view.rows("SELECT max(ended_at) FROM attempts")[0][0]
     return None if latest is None else max(0, latest - EVIDENCE_SECONDS)
 
 
-def _described(view: View, wanted: Filter) -> Iterator[NodeRow]:
-    for cluster in view.clusters() if wanted.cluster is None else [wanted.cluster]:
-        entries = view.space(node_space(cluster), TrackedNode)
+def _described(view: View, cluster: str, at: int | None) -> Iterable[NodeRow]:
+    entries = view.space(node_space(cluster), TrackedNode)
+    if at is None:
         rows = {name: _row(cluster, entry, view.now) for name, entry in entries.items()}
-        for name, suspect in view.space(suspect_space(cluster), Suspect).items():
-            if suspect.cleared_at is None:
-                row = rows.setdefault(name, NodeRow(cluster, name))
-                row.suspect, row.suspect_since = True, iso(suspect.named_at)
-                row.evidence = {field: getattr(suspect.evidence, field) for field in _EVIDENCE}
-                row.evidence["failed_jobs"] = list(suspect.evidence.failed_jobs)
-        yield from rows.values()
+        suspects = view.space(suspect_space(cluster), Suspect).values()
+        evidence = [
+            structs.asdict(one.evidence) | {"time": iso(one.named_at)}
+            for one in suspects
+            if one.cleared_at is None
+        ]
+    else:
+        before = node_events_around(view, cluster, at, is_after=False)
+        rows = _rows_at(view, cluster, entries, before, at)
+        evidence = [event for event in before if event["kind"] == "node_suspect"]
+    for event in evidence:
+        row = rows.setdefault(event["name"], NodeRow(cluster, event["name"]))
+        row.suspect, row.suspect_since = True, event["time"]
+        row.evidence = {field: event[field] for field in _EVIDENCE}
+        row.evidence["failed_jobs"] = list(event.get("failed_jobs", ()))
+    return rows.values()
+
+
+def _rows_at(
+    view: View, cluster: str, entries: dict[str, TrackedNode], before: list[StoredEvent], at: int
+) -> dict[str, NodeRow]:
+    """A node's state is that of its last event. If that is deleted, it is the one that it next left."""
+    last = {event["name"]: event for event in before if event["kind"] == "node_state_changed"}
+    after = node_events_around(view, cluster, at, is_after=True) if entries.keys() - last.keys() else []
+    following = {event["name"]: event for event in after if event["kind"] == "node_state_changed"}
+    horizon = view.horizon(EVENT_SPACE, cluster)
+    has_all_since = horizon is not None and horizon[0] < at
+    rows = {}
+    for name in entries.keys() | last.keys():
+        entry, since = entries.get(name), None
+        node = Node(name, "")
+        if event := last.get(name):
+            node = Node(name, event["to"], event["reason"], reason_by=event.get("reason_by"))
+            since = unix_time(event["time"]) if event["from"] else None
+        elif has_all_since and name in following:
+            node.state = following[name]["from"] or ""
+        if entry and entry.since is not None and entry.since <= at and entry.since_is_known:
+            since = entry.since
+        if (
+            entry
+            and not node.state
+            and name not in last
+            and (has_all_since if name not in following else since)
+        ):
+            node = Node(name, entry.node.state, entry.node.reason, reason_by=entry.node.reason_by)
+        if entry:  # what it has installed is known only as it is now
+            for field in ("partitions", "cpus", "gpus", "memory_bytes"):
+                setattr(node, field, getattr(entry.node, field))
+        row = rows[name] = _row(cluster, TrackedNode(node, at, "", since), at)
+        row.outages = row.flapping = None
+        if not node.state:
+            row.state = row.flags = row.unavailable = None
+    return rows
+
+
+def _unknown_then(rows: Iterable[NodeRow], at: int | None) -> Iterator[str]:
+    if at is not None and any(row.state is None for row in rows):
+        yield (
+            f"Some nodes' states at {local_time(at)[:-3]} are not on record. "
+            "`sacctmgr show event` lists the outages that Slurm has kept."
+        )
 
 
 def _row(cluster: str, entry: TrackedNode, now: float) -> NodeRow:
@@ -202,6 +271,8 @@ def whole_state(row: NodeRow) -> str | None:
 
 def _matches(row: NodeRow, request: NodesRequest) -> bool:
     if request.states and request.states.isdisjoint(state_words(whole_state(row) or "")):
+        return False
+    if request.summaries and summary_state(whole_state(row) or "") not in request.summaries:
         return False
     if request.wanted.partitions and set(request.wanted.partitions).isdisjoint(row.partitions or ()):
         return False

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from jobtail.api.jobs import count_states
+from jobtail.api.job_selection import count_states, select_jobs
 from jobtail.api.nodes import count_nodes
 from jobtail.api.question import Answer, Request
 from jobtail.api.view import View
@@ -40,7 +40,7 @@ def _count_queue(view: View, wanted: Filter) -> dict[str, int]:
         for cluster, totals in view.queue_totals().items():
             counts.update(totals if wanted.cluster in (None, cluster) else ())
     else:
-        counts.update(count_states(view, wanted, only_queued=True))
+        counts.update(count_states(view, select_jobs(view, wanted, only_queued=True)))
     states = sorted(
         counts.keys() - END_STATES - {VANISHED}, key=lambda state: (-stage(state), -counts[state])
     )

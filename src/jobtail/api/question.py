@@ -30,7 +30,7 @@ class Freshness(Struct, frozen=True):
 
 
 class Answer(Struct, kw_only=True):
-    freshness: Freshness = Freshness()  # `ask` sets it
+    freshness: Freshness = Freshness()  # `ask` sets it, and keeps any notices that the question has put there
 
 
 Limit: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]  # a count, an offset or an id that SQLite can take
@@ -87,7 +87,7 @@ def ask(view: View, request: Request[A]) -> A:
             reach: Reach = {kept: 0 for kept in sought if kept != "nodes"}
             error.notices = (*_freshness(view, request, reach).notices, *error.notices)
             raise
-        found.freshness = _freshness(view, request, request.reach(view, found))
+        found.freshness = _freshness(view, request, request.reach(view, found), *found.freshness.notices)
         return found
 
     return view.read(answer) if request.is_one_read else answer()
@@ -99,9 +99,9 @@ def _check_cluster(view: View, cluster: str | None) -> None:
         raise RequestError(f"there is no cluster {quoted(cluster)}; {suggest(cluster, known)}")
 
 
-def _freshness(view: View, request: Request[Any], reach: Reach) -> Freshness:
+def _freshness(view: View, request: Request[Any], reach: Reach, *own: str) -> Freshness:
     wanted = request.wanted
-    told = (*notices(view, wanted, request.topics()), *retention_notices(view, wanted.cluster, reach))
+    told = (*notices(view, wanted, request.topics()), *retention_notices(view, wanted.cluster, reach), *own)
     return Freshness(view.now, view.written_at(), view.has_daemon(), told)
 
 

@@ -4,13 +4,13 @@ from collections import Counter
 
 from msgspec import Struct
 
-from jobtail.api.jobs import job_condition
+from jobtail.api.job_selection import select_jobs
 from jobtail.api.managers import all_runs, matches
 from jobtail.api.notices import Topic
 from jobtail.api.question import Answer, Limit, Request
 from jobtail.api.sql import Where
 from jobtail.api.view import View
-from jobtail.model.filter import Filter
+from jobtail.model.filter import Filter, spell_job_id
 from jobtail.model.tracked import NEVER
 from jobtail.store.job_rows import read_timers
 
@@ -63,15 +63,15 @@ def _job_stalls(view: View, wanted: Filter) -> list[Stall]:
     """In the order of their ids."""
     # The range makes SQLite take the index of stalled jobs.
     stalled = Where("stall IS NOT NULL AND stalled_since BETWEEN 0 AND ?", (NEVER,))
-    where = stalled.unindexed(job_condition(view, wanted))
-    query = (
-        f"SELECT public_id, cluster, incarnation, name, user, task_count, extra FROM jobs WHERE {where.sql}"
-    )
+    where = stalled.unindexed(select_jobs(view, wanted).where)
+    columns = "public_id, cluster, incarnation, het_job_id, name, user, task_count, extra"
+    rows = view.rows(f"SELECT {columns} FROM jobs WHERE {where.sql}", where.values)
     stalls: dict[tuple[int, str, int, str], Stall] = {}
-    for job_id, cluster, incarnation, name, user, count, extra in view.rows(query, where.values):
+    for job_id, cluster, incarnation, leader, name, user, count, extra in rows:
+        label = spell_job_id(str(job_id), leader=leader)
         for timer in read_timers(extra):
             if timer.announced:
-                new = Stall(timer.since, cluster, timer.reason, name, user, str(job_id), 0)
+                new = Stall(timer.since, cluster, timer.reason, name, user, label, 0)
                 stall = stalls.setdefault((job_id, cluster, incarnation, timer.reason), new)
                 stall.since, stall.count = min(stall.since, timer.since), stall.count + count
     return [stalls[key] for key in sorted(stalls)]

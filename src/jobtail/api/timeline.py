@@ -1,10 +1,13 @@
 """A job's life as stretches of time in each state."""
 
+from collections.abc import Iterator, Sequence
+
 from msgspec import Struct, field
 
 from jobtail.api.job_rows import JobRow
 from jobtail.model.events import StoredEvent
-from jobtail.model.states import END_STATES, VANISHED, WAITING_STATES
+from jobtail.model.records import Job
+from jobtail.model.states import END_STATES, VANISHED, WAITING_STATES, stage
 from jobtail.model.times import unix_time
 
 
@@ -43,38 +46,57 @@ def _is_end(state: str) -> bool:
     return state in END_STATES or state == VANISHED
 
 
-def of_events(events: list[StoredEvent], seen_at: int) -> Timeline:
-    """From the events of one job or task, oldest first. Nothing is known of it after `seen_at`."""
-    line, open_stalls = Timeline(), dict[str, Stretch]()
+def start_of(attempt: Job) -> int | None:
+    """One that was cancelled as it waited has a start time too."""
+    return attempt.start_time if attempt.node_list or attempt.run_time_seconds else None
+
+
+def of_job(ended: Sequence[Job], current: Job | None, events: list[StoredEvent], seen_at: int) -> Timeline:
+    """Of one job or task. Nothing is known of it after `seen_at`.
+
+    Its attempts give each wait, run and end, also those that no poll saw. Its events, oldest first, add
+    what no record keeps, such as a suspension or a stall.
+    """
+    changes = [change for attempt in ended for change in _recorded(attempt, start_of(attempt))]
+    if current:
+        changes += _recorded(current, None if current.state in WAITING_STATES else start_of(current))
+    changes += [(unix_time(event["time"]), state) for event in events if (state := _seen(event, changes))]
+    line = Timeline(stalls=_stalls(events, seen_at))
+    for at, state in sorted(changes, key=lambda change: change[0]):
+        line.enter(state, at, seen_at)
+    return line
+
+
+def _recorded(attempt: Job, start: int | None) -> Iterator[tuple[int, str]]:
+    end = attempt.end_time if attempt.state in END_STATES else None
+    changes = ((attempt.submit_time, "PENDING"), (start, "RUNNING"), (end, attempt.state))
+    return ((at, state) for at, state in changes if at)
+
+
+def _seen(event: StoredEvent, recorded: Sequence[tuple[int, str]]) -> str | None:
+    """The state that an event leads to, unless the records say the same. A capture may have no times."""
+    if event["kind"] != "job_state_changed":
+        return VANISHED if event["kind"] == "job_vanished" else None
+    state: str = event["to"]
+    is_resumed = event["from"] is not None and stage(event["from"]) == stage(state) != 2
+    return state if is_resumed or all(state != known for _, known in recorded) else None
+
+
+def _stalls(events: list[StoredEvent], seen_at: int) -> list[Stretch]:
+    stalls, open_stalls = [], dict[str, Stretch]()
     for event in events:
         kind, at = event["kind"], unix_time(event["time"])
         over: list[str] = []
-        if kind in ("job_state_changed", "job_vanished"):
-            state = event["to"] or VANISHED
-            if state in END_STATES:
-                _add_unseen_run(line, event, seen_at)
-            line.enter(state, at, seen_at)
-            over = list(open_stalls) if _is_end(state) else []
-        elif kind == "job_requeued":
-            _add_unseen_run(line, event, seen_at)
-            line.enter("PENDING", at, seen_at)
-            if event.get("state") == "RUNNING":  # it may have no change of state to show for that
-                line.enter("RUNNING", at, seen_at)
+        if kind == "job_vanished" or (kind == "job_state_changed" and _is_end(event["to"])):
+            over = list(open_stalls)
         elif kind == "job_stalled":
-            since = unix_time(event["since"])
-            open_stalls[event["reason"]] = Stretch(event["reason"], since, max(at, seen_at))
-            line.stalls.append(open_stalls[event["reason"]])
+            stalls.append(Stretch(event["reason"], unix_time(event["since"]), max(at, seen_at)))
+            open_stalls[event["reason"]] = stalls[-1]
         elif kind == "job_recovered" and event["reason"] in open_stalls:
             over = [event["reason"]]
         for stall in map(open_stalls.pop, over):
             stall.end = max(at, stall.start)
-    return line
-
-
-def _add_unseen_run(line: Timeline, end: StoredEvent, seen_at: int) -> None:
-    """An attempt may start and end between two polls."""
-    if end["run_time_seconds"] and (not line.stretches or line.stretches[-1].state in WAITING_STATES):
-        line.enter("RUNNING", unix_time(end["time"]) - end["run_time_seconds"], seen_at)
+    return stalls
 
 
 def of_row(row: JobRow, seen_at: int) -> Timeline:

@@ -14,7 +14,7 @@ from jobtail.api.job_ids import JobIdsRequest
 from jobtail.cli.command_client import CommandClient
 from jobtail.cli.options import config_option, state_option
 from jobtail.model.errors import JobtailError
-from jobtail.model.filter import EVENT_FILTERS, Filter, choices, read_filter
+from jobtail.model.filter import ALL_FILTERS, Filter, choices, read_filter
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 
@@ -35,6 +35,7 @@ _OPTIONS = {
         "An age (2h, now-7days), local time (2025-03-11T12:00, yesterday) or UTC (2025-03-11T12:00Z).",
     ),
     "until": ("TIME", "Written like --since. A date alone includes that day."),
+    "at": ("TIME", "As it was at this time. Written like --since."),
     "cluster": ("NAME", "Only this cluster."),
 }
 
@@ -86,7 +87,7 @@ def filter_options(names: Collection[str]) -> Callable[[_Command], _Command]:
 
 def chosen_filter(options: Mapping[str, Any]) -> Filter:
     try:
-        return read_filter(_pairs(options), time.time(), EVENT_FILTERS)
+        return read_filter(_pairs(options), time.time(), ALL_FILTERS)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
 

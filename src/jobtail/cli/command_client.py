@@ -143,6 +143,9 @@ class CommandClient:
             return cast(A, self._why_filled_in(store, cast(Any, request), found))
         if question == "jobs" and request.wanted.stalled and not self._daemon:  # stalls take watching
             return store.ask(request)
+        was_watched = request.wanted.at and request.wanted.at <= store.view().written_at()
+        if was_watched and not self._daemon and (question == "nodes" or not self._slurm.has_accounts):
+            return store.ask(request)
         if question == "jobs":
             return cast(A, _with_stored_jobs(cast(Any, request), found, cast(Any, store.ask(request))))
         if question == "report" and not (self._daemon or self._slurm.has_accounts):

@@ -44,7 +44,7 @@ def print_job(row: JobRow, now: float) -> None:
 
 def _columns(now: float) -> dict[str, Callable[[JobRow], object]]:
     return {
-        "JOB": lambda row: row.job_id,
+        "JOB": lambda row: row.label,
         "CLUSTER": lambda row: row.cluster,
         "NAME": lambda row: row.name,
         "USER": lambda row: row.user,
@@ -86,7 +86,7 @@ def _why(row: JobRow) -> str | None:
         words.append(f"{row.cause} {row.exit_code}")
     elif row.cause:
         words.append(row.cause)
-    elif row.state in WAITING_STATES and row.reason:
+    elif (row.state in WAITING_STATES or "PENDING" in (row.task_states or ())) and row.reason:
         words.append(row.reason)
     elif row.state in UNSUCCESSFUL_ENDS and row.exit_code not in (None, "0:0"):
         words.append(f"exit {row.exit_code}")

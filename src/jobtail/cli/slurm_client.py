@@ -79,7 +79,9 @@ class SlurmClient:
             elif question == "job_ids":
                 self._poll(self._me)
             else:
-                self._fill_list(question, request.wanted)
+                self._fill_list(
+                    "attempts" if getattr(request, "attempts", False) else question, request.wanted
+                )
             self._check_answered()
             answer: Any = self._answer(request)
             if question == "jobs":
@@ -263,7 +265,7 @@ class SlurmClient:
             self._lookup.collect(ShareCollector)
 
     def _fill_list(self, question: str, wanted: Filter) -> None:
-        """For `jobs`, `report` and `nodes`."""
+        """For `jobs`, its `attempts`, `report` and `nodes`."""
         if wanted.stalled:
             self._remarks.append(
                 "With no daemon, only the stalls that one look at the queue shows are known."
@@ -276,12 +278,17 @@ class SlurmClient:
             from jobtail.intake.slurm.nodes import NodeCollector
 
             self._lookup.collect(NodeCollector)
-        if wanted.stalled or (question == "jobs" and wanted.states and END_STATES.isdisjoint(wanted.states)):
+        is_queued = (
+            wanted.states and END_STATES.isdisjoint(wanted.states) and not (wanted.at or wanted.causes)
+        )
+        if wanted.stalled or (question == "jobs" and is_queued):
             return
         now = int(time.time())
-        until, since = min(wanted.until or now, now), wanted.since
-        if since is None:
-            is_recent = question == "jobs" and wanted.until is None
+        until, since = min(wanted.until or wanted.at or now, now), wanted.since
+        if question == "jobs" and wanted.at:
+            since, until = wanted.at, min(wanted.at + DAY, now)
+        elif since is None:
+            is_recent = question in ("jobs", "attempts") and wanted.until is None
             since = until - (DAY if is_recent else EVIDENCE_SECONDS if question == "nodes" else _USUAL_PERIOD)
             if not is_recent and question != "nodes":
                 days = _USUAL_PERIOD // DAY
@@ -290,9 +297,15 @@ class SlurmClient:
         partitions = () if question == "nodes" else wanted.partitions
         scope = Scope(frozenset(wanted.users), frozenset(wanted.accounts), frozenset(partitions))
         options = {"accounts": wanted.accounts, "partition": partitions, "nodelist": wanted.nodes}
-        if question == "jobs" and wanted.failed:
+        if question == "jobs" and wanted.failed and not wanted.causes:
             options["state"] = tuple(sorted(UNSUCCESSFUL_ENDS))
-        self._lookup.read_ends(since, until, scope, **{k: ",".join(v) for k, v in options.items() if v})
+        narrowed = {name: ",".join(values) for name, values in options.items() if values}
+        self._lookup.read_ends(since, until, scope, **narrowed)
+        if question == "jobs" and wanted.at and until < now:  # reading every end since then could take hours
+            self._lookup.read_ends(since, since + 1, scope, **narrowed, state="PD,R,S")
+            self._remarks.append(
+                "With no daemon, a job that was held then, and for over a day after, may be missing."
+            )
         if not self.has_accounts:
             self._remarks.clear()
         elif question == "jobs":  # an array's row speaks of all its tasks

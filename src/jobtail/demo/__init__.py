@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 import time
+from datetime import datetime, timedelta, timezone
 from importlib import resources
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from jobtail.model.policy import Origin
 _BEAT_SECONDS = 0.5
 _ASK_FIRST = 7112
 _PROJECT = "yolo-random-5m6-suser1"  # of the bundled status page
+_LAST_CAPTURE = datetime(2025, 3, 11, 14, 58, 34, tzinfo=timezone(timedelta(hours=2)))  # of the job page
 _SOURCES = ("job-page", "queue", "accounting", "work-queue", "profiles")
 
 
@@ -34,20 +36,36 @@ def _status_pages(now: int) -> list[str]:
     started = now - 11_000
     page = _bundled("status-page.txt").replace("1679014728", str(started))
     later = page
-    changes = {"time_polling": 60 * 10**6, "workers_removed": 2, "tasks_waiting": 2, "tasks_failed": 1}
+    changes = {"time_polling": 60 * 10**6, "workers_removed": 2, "tasks_waiting": 2}
     changes |= dict.fromkeys(
         ("workers", "workers_connected", "workers_busy", "tasks_running", "tasks_on_workers"), -2
     )
     for key, rise in changes.items():
-        before = re.search(rf"\| {key} \| (\d+) \|", later)
-        assert before is not None
-        later = later.replace(before[0], f"| {key} | {int(before[1]) + rise} |")
+        later = _raised(later, key, rise)
     return [page, later]
+
+
+def _raised(page: str, key: str, rise: int) -> str:
+    """Both the manager's own figure and its categories'."""
+    return re.sub(rf'(\| {key} \| |"{key}":)(\d+)', lambda found: f"{found[1]}{int(found[2]) + rise}", page)
+
+
+def _job_page(now: int) -> str:
+    """The bundled page, moved so that its last capture is of the present."""
+    shift = datetime.fromtimestamp(now, _LAST_CAPTURE.tzinfo) - _LAST_CAPTURE
+
+    def moved(found: re.Match[str]) -> str:
+        layout = "%a %b %d %H:%M:%S SAST %Y" if "SAST" in found[0] else "%Y-%m-%dT%H:%M:%S"
+        return (datetime.strptime(found[0], layout).replace(tzinfo=_LAST_CAPTURE.tzinfo) + shift).strftime(
+            layout
+        )
+
+    return re.sub(r"(?<=captured ).*|\d{4}-\d\d-\d\dT[\d:]{8}", moved, _bundled("job-page.txt"))
 
 
 def script(now: int, folder: Path) -> dict[str, list[str]]:
     """What is appended to each source's file, beat by beat."""
-    job_page, hour = _bundled("job-page.txt"), MadeUpHour(now, folder)
+    job_page, hour = _job_page(now), MadeUpHour(now, folder)
     dumps = hour.queue_dumps()
     return {
         "job-page": [dump for dump in re.split(r"(?=UCT HPC cluster)", job_page) if dump],

@@ -19,13 +19,14 @@ from jobtail.model.node_states import is_in_any_state
 from jobtail.model.states import JOB_STATES, STATE_CODES, is_failure
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import quoted, suggest
-from jobtail.model.times import parse_time, unix_time
+from jobtail.model.times import MINUTE, parse_time, unix_time
 
 JOB_FILTERS: Final = (
     *("job", "cluster", "user", "account", "partition", "node", "name"),
     *("state", "cause", "failed", "stalled", "since", "until"),
 )
 EVENT_FILTERS: Final = (*JOB_FILTERS, "kind")
+ALL_FILTERS: Final = (*EVENT_FILTERS, "at")
 
 NODE_KINDS: Final = ("node_state_changed", "node_suspect", "node_cleared")
 STALL_KINDS: Final = ("job_stalled", "manager_stalled")
@@ -79,6 +80,7 @@ class Filter(Struct, frozen=True, kw_only=True, omit_defaults=True):
     stalled: bool = False
     since: int | None = None
     until: int | None = None
+    at: int | None = None  # only for lists of jobs and of nodes: as they were at this time
     # Only events are chosen by these.
     reasons: tuple[str, ...] = ()
     except_causes: tuple[str, ...] = ()
@@ -161,8 +163,18 @@ def read_filter(pairs: Iterable[tuple[str, str]], now: float, known: Collection[
             raise ValueError(f"there are more than {MOST_VALUES:,} {field}; ask for fewer at a time")
     if "until" in single and single.get("since", 0) > single["until"]:
         raise ValueError("since is later than until; write the older one first, as in since 2d, until 1d")
+    if "at" in single:
+        _check_at(single["at"], now, [name for name, value in (single | lists).items() if value])
     single.update({field: tuple(dict.fromkeys(values)) for field, values in lists.items()})
     return Filter(**single)
+
+
+def _check_at(at: int, now: float, given: Collection[str]) -> None:
+    if at > now + MINUTE:  # the asker's clock may be a little ahead
+        raise ValueError("at is in the future; write an earlier time, such as 2h or 2025-03-11T12:00")
+    for name in ("since", "until", "cause", "failed", "stalled"):
+        if name in given or f"{name}s" in given:
+            raise ValueError(f"at shows one moment, so it does not go with {name}; use one of them")
 
 
 def read_job_id(text: str) -> JobId:

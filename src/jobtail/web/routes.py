@@ -39,6 +39,7 @@ _PAGES = {
 }
 # These read many rows. They have processes of their own, so that the others do not wait for them.
 _LARGE = {
+    "/node/{subject}": "node",
     "/nodes": "nodes",
     "/report": "report",
     "/api/v1/jobs": "api_jobs",

@@ -7,14 +7,15 @@ import click
 from msgspec import structs
 
 from jobtail.api.client import Client
+from jobtail.api.job_order import SORT_KEYS
 from jobtail.api.job_rows import JobRow
-from jobtail.api.jobs import SORT_KEYS, JobList, JobsRequest
+from jobtail.api.jobs import JobList, JobsRequest
 from jobtail.cli import output
 from jobtail.cli.asking import chosen_filter, complete_job, filter_options, pass_client
 from jobtail.cli.job_table import print_job, print_jobs
 from jobtail.cli.options import csv_option, json_option
 from jobtail.cli.output import terminal_width
-from jobtail.model.filter import JOB_FILTERS, Filter
+from jobtail.model.filter import JOB_FILTERS
 from jobtail.model.text import printable
 
 _ROWS_ON_A_TERMINAL = 1_000
@@ -22,8 +23,9 @@ _ROWS_ON_A_TERMINAL = 1_000
 
 @click.command()
 @click.argument("job", nargs=-1, metavar="[JOB]...", shell_complete=complete_job)
-@filter_options(set(JOB_FILTERS) - {"job"})
+@filter_options({*JOB_FILTERS, "at"} - {"job"})
 @click.option("--tasks", is_flag=True, help="Give each task of an array a row.")
+@click.option("--attempts", is_flag=True, help="Give each attempt that has ended a row, requeued ones too.")
 @click.option("--sort", metavar="FIELD", help=f"{', '.join(SORT_KEYS)}. A leading - reverses it.")
 @click.option("--limit", type=click.IntRange(1, 2**31), metavar="N", help="Print only the first N rows.")
 @json_option
@@ -31,6 +33,7 @@ _ROWS_ON_A_TERMINAL = 1_000
 @pass_client
 def command(
     tasks: bool,
+    attempts: bool,
     sort: str | None,
     limit: int | None,
     as_json: bool,
@@ -45,14 +48,13 @@ def command(
 
     \b
     jobtail jobs --me --failed --since 7d
+    jobtail jobs --node gpu01 --at 2025-03-11T12:00
     jobtail jobs 1234 --tasks --csv
     """
     wanted, for_programs = chosen_filter(filters), output.is_for_programs(as_json, as_csv)
     on_terminal = not for_programs and terminal_width() is not None
-    if on_terminal and limit is None:
-        page = _screenfuls(client, wanted, tasks, sort)
-    else:
-        page = client.ask(JobsRequest(wanted, tasks=tasks, sort=sort or "job_id", limit=limit))
+    request = JobsRequest(wanted, tasks=tasks, attempts=attempts, sort=sort or "job_id", limit=limit)
+    page = _screenfuls(client, request, sort) if on_terminal and limit is None else client.ask(request)
     now = page.freshness.answered_at
     if as_json:
         output.print_json(page.rows)
@@ -63,7 +65,7 @@ def command(
     elif page.rows:
         print_jobs(page.rows, now)
     elif not page.unknown:
-        is_recent = not (wanted.jobs or wanted.since or wanted.until)
+        is_recent = not (wanted.jobs or wanted.since or wanted.until or wanted.at)
         hint = " That is the queue and the last day; look further back with --since 7d." if is_recent else ""
         click.echo(f"No job matches.{hint}")
     if page.more:
@@ -75,9 +77,9 @@ def command(
     sys.exit(1 if page.unknown else 0)
 
 
-def _screenfuls(client: Client, wanted: Filter, tasks: bool, sort: str | None) -> JobList:
+def _screenfuls(client: Client, request: JobsRequest, sort: str | None) -> JobList:
     """As many rows as anyone scrolls through. Unless sorted otherwise, they are the newest jobs'."""
-    page = client.ask(JobsRequest(wanted, tasks=tasks, sort=sort or "-job_id", limit=_ROWS_ON_A_TERMINAL))
+    page = client.ask(structs.replace(request, sort=sort or "-job_id", limit=_ROWS_ON_A_TERMINAL))
     if sort is None:
         page.rows.sort(key=lambda row: int(row.job_id.partition("_")[0]))
     return page

@@ -39,7 +39,7 @@ _NO_NODES = "No node is known. Add a Slurm source, or a capture of `scontrol sho
 )
 @click.option("--suspect", is_flag=True, help="Only those that seem to fail their jobs.")
 @click.option("--flapping", is_flag=True, help="Only those that keep going out of service.")
-@filter_options(("cluster", "node", "partition", "user", "account", "since", "until"))
+@filter_options(("cluster", "node", "partition", "user", "account", "since", "until", "at"))
 @json_option
 @csv_option
 @pass_client
@@ -57,7 +57,7 @@ def command(
     attempts; the remaining filters choose the nodes. A NODE is a name, or a list such as 'gpu[01-04]'.
 
     \b
-    jobtail nodes --unavailable
+    jobtail nodes --unavailable --at 12h
     jobtail nodes 'gpu[01-04]' --me --since 7d
     """
     flags = tuple(flag for flag in NODE_FLAGS if filters.pop(flag))
@@ -75,7 +75,7 @@ def command(
         output.print_csv(NodeRow.__struct_fields__, map(structs.asdict, found.rows))
     elif found.rows:
         _print_nodes(found.rows)
-        _print_summary(found, wanted.until)
+        _print_summary(found, wanted.until or wanted.at)
     elif not found.unknown:
         click.echo("No node matches." if found.example else _NO_NODES)
     if found.unknown:

@@ -5,30 +5,31 @@ is turned into the moment that it meant, so that every link shows the same perio
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Final, TypeAlias
 from urllib.parse import urlencode
 
 from msgspec import Struct, field
 
-from jobtail.model.filter import EVENT_FILTERS, Filter, read_filter, read_flag
+from jobtail.model.filter import ALL_FILTERS, Filter, read_filter, read_flag
 from jobtail.model.text import quoted, suggest
 from jobtail.model.times import iso, parse_time
 
 Pairs: TypeAlias = list[tuple[str, str]]
 
-FLAGS: Final = ("failed", "stalled", "tasks", "unavailable", "suspect", "flapping")
-TIMES: Final = ("since", "until")
+FLAGS: Final = ("failed", "stalled", "tasks", "attempts", "queued", "unavailable", "suspect", "flapping")
+TIMES: Final = ("since", "until", "at")
 PAGING: Final = ("page", "before", "after")
 _CARRIED = ("cluster", "user", "account", "partition")  # from one kind of page to another
 
 
-def read_common(pairs: Pairs, now: float) -> Filter:
+def read_common(pairs: Pairs, now: float, known: Collection[str] = ALL_FILTERS) -> Filter:
     """`search` is a name's part, in either case."""
-    if {"search", "name"} <= {name for name, _ in pairs}:
+    pairs = [(name, text) for name, text in pairs if text.strip() or name != "search"]
+    if {"search", "name"} <= {name for name, text in pairs if text}:
         raise ValueError("search and name both choose by name; use one of them")
     named = (("name", _containing(text)) if name == "search" else (name, text) for name, text in pairs)
-    return read_filter(named, now, EVENT_FILTERS)
+    return read_filter(named, now, known)
 
 
 def _containing(text: str) -> str:
@@ -43,7 +44,9 @@ class Form(Struct, frozen=True):
     """What a page's address may hold."""
 
     filters: tuple[str, ...] = ()
-    options: Mapping[str, Sequence[str] | None] = {}  # each with its values, or None for a whole number
+    options: Mapping[
+        str, Sequence[str] | None
+    ] = {}  # each with its values, None for a whole number, or () for any
     read: Callable[[Pairs, float], object] = read_common  # raises ValueError for filters that it cannot use
     is_lenient: bool = False  # an unknown parameter has never been an error on this route
 
@@ -141,6 +144,6 @@ def _settled(name: str, typed: str, form: Form, now: int) -> str | None:
         choices = form.options[name]
         if choices is None and not re.fullmatch("[0-9]{1,15}", text):
             raise ValueError(f"{name} must be a whole number")
-        if choices is not None and text not in choices:
+        if choices and text not in choices:
             raise ValueError(f"{name} cannot be {quoted(text)}; {suggest(text, choices)}")
     return text

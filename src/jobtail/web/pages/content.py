@@ -11,10 +11,11 @@ from msgspec import structs
 from jobtail.api import timeline
 from jobtail.api.ends import EndsRequest
 from jobtail.api.job import JOBS_PER_PAGE, JobRequest
-from jobtail.api.jobs import SORT_KEYS, JobsRequest
+from jobtail.api.job_order import SORT_KEYS
+from jobtail.api.jobs import LIST_FLAGS, JobsRequest
 from jobtail.api.manager import ManagerRequest
 from jobtail.api.managers import MANAGER_FILTERS, ManagersRequest
-from jobtail.api.nodes import NODE_FILTERS, NODE_FLAGS, NodeRow, read_nodes_request, whole_state
+from jobtail.api.nodes import NODE_FILTERS, NODE_FLAGS, NodeRow, NodesRequest, read_nodes_request, whole_state
 from jobtail.api.notices import ALL_TOPICS
 from jobtail.api.overview import OverviewRequest
 from jobtail.api.profiles import ProfilesRequest
@@ -22,16 +23,20 @@ from jobtail.api.recent_events import EventPage, RecentEventsRequest
 from jobtail.api.report import GROUPINGS, REPORT_FILTERS, ReportRequest
 from jobtail.api.stalls import StallsRequest
 from jobtail.model.calendar import UNITS
-from jobtail.model.errors import NotFoundError
-from jobtail.model.filter import EVENT_FILTERS, JOB_FILTERS, Filter, read_job_id
-from jobtail.model.node_states import summary_state
+from jobtail.model.errors import NotFoundError, RequestError
+from jobtail.model.filter import EVENT_FILTERS, JOB_FILTERS, NODE_KINDS, Filter, read_job_id
+from jobtail.model.node_states import UNAVAILABLE_STATES, summary_state
 from jobtail.model.policy import StallLimits
+from jobtail.model.states import JOB_STATES, VANISHED, stage
+from jobtail.model.text import quoted
 from jobtail.model.times import DAY
 from jobtail.web.pages.address import Form
 from jobtail.web.pages.charts import chart, trend
 from jobtail.web.pages.page import ROWS_PER_PAGE, Context, Page, Rows, Values
 
 _OVERVIEW_ROWS, _OVERVIEW_EVENTS = 5, 30
+_NODE_ROWS = 20
+_ON_A_NODE = tuple(sorted(state for state in JOB_STATES - {VANISHED} if stage(state) == 1))
 # In "1_[1-100%20]", as pasted from squeue, the %20 is no escaped space.
 _THROTTLE = re.compile(r"%\d+(?=\]|%5[Dd])")
 _JOB_SORTS = (*SORT_KEYS, *(f"-{key}" for key in SORT_KEYS))
@@ -68,12 +73,12 @@ def _overview(page: Context) -> Values:
         return values
     jobs = page.ask(JobsRequest(wanted, sort="-job_id", limit=_OVERVIEW_ROWS))
     runs = page.ask(ManagersRequest(wanted)).rows
+    if not (wanted.failed or wanted.causes):  # these ask only about what has ended
+        values["counts"] = page.ask(OverviewRequest(wanted))
+        values["stalls"] = page.ask(StallsRequest(wanted, limit=_OVERVIEW_ROWS))
+    if not (wanted.jobs or wanted.stalled):
+        values["ends"] = page.ask(EndsRequest(wanted, failures=_OVERVIEW_ROWS))
     return values | {
-        "counts": page.ask(OverviewRequest(wanted)),
-        "stalls": page.ask(StallsRequest(wanted, limit=_OVERVIEW_ROWS)),
-        "ends": None
-        if wanted.jobs or wanted.stalled
-        else page.ask(EndsRequest(wanted, failures=_OVERVIEW_ROWS)),
         "latest": [
             (row, timeline.of_row(row, jobs.seen_at.get(row.cluster, 0) if row.followed else 0))
             for row in jobs.rows
@@ -93,20 +98,22 @@ def _events(page: Context) -> Values:
 
 
 def jobs_request(page: Context) -> JobsRequest:
-    return JobsRequest(
-        page.wanted, tasks=bool(page.address.get("tasks")), sort=page.address.get("sort") or "-job_id"
-    )
+    tasks, attempts, queued = (bool(page.address.get(flag)) for flag in LIST_FLAGS)
+    sort = page.address.get("sort") or ("-end_time" if attempts else "-job_id")
+    return JobsRequest(page.wanted, tasks=tasks, attempts=attempts, queued=queued, sort=sort)
 
 
 def _jobs(page: Context) -> Values:
-    # Users and ids have an index; any other count would read the whole queue.
-    with_counts = bool(page.wanted.users or page.wanted.jobs)
-    request = structs.replace(
-        jobs_request(page), limit=ROWS_PER_PAGE, offset=page.offset(), with_counts=with_counts
-    )
-    found = page.ask(request)
-    rows = Rows(found.rows, page.page_number, request.offset, found.more)
-    return {"jobs": rows, "sort": request.sort, "counts": found.counts}
+    """The count is a question of its own, so that the rows stay fresh when a slow count is kept."""
+    request, after = jobs_request(page), page.address.get("after")
+    offset = 0 if after else page.offset()
+    try:
+        found = page.ask(structs.replace(request, limit=ROWS_PER_PAGE, offset=offset, after=after))
+    except RequestError as error:
+        raise NotFoundError(str(error)) from None
+    counted = page.ask(structs.replace(request, sort="job_id", limit=0, with_counts=True))
+    rows = Rows(found.rows, page.page_number, page.offset(), found.more, counted.total, found.next_after)
+    return {"jobs": rows, "sort": request.sort, "counts": counted.counts}
 
 
 def _job(page: Context) -> Values:
@@ -142,6 +149,26 @@ def _nodes(page: Context) -> Values:
         "sort": sort,
         "by_state": dict(states.most_common()),
         "by_flag": {flag: sum(bool(getattr(row, flag)) for row in found.rows) for flag in NODE_FLAGS},
+    }
+
+
+def _node(page: Context) -> Values:
+    found = page.ask(NodesRequest(Filter(cluster=page.wanted.cluster, nodes=(page.subject,))))
+    if not found.rows:
+        raise NotFoundError(f"no node {quoted(page.subject)} is known")
+    row = found.rows[0]
+    own = Filter(cluster=row.cluster, nodes=(row.name,))
+    states = tuple(sorted(UNAVAILABLE_STATES)) if page.address.get("unavailable") else ()
+    running = JobsRequest(structs.replace(own, states=_ON_A_NODE), tasks=True, queued=True, with_counts=True)
+    ended = JobsRequest(structs.replace(own, since=found.attempts_since), attempts=True, sort="-end_time")
+    return {
+        "row": row,
+        "found": found,
+        "namesakes": [other.cluster for other in found.rows[1:]],
+        "events": _event_page(page, structs.replace(own, kinds=NODE_KINDS, states=states), _NODE_ROWS),
+        "running": page.ask(structs.replace(running, limit=_NODE_ROWS)),
+        "on_a_node": ",".join(_ON_A_NODE),
+        "ended": page.ask(structs.replace(ended, limit=_NODE_ROWS)),
     }
 
 
@@ -203,12 +230,13 @@ def _profile(page: Context) -> Values:
 
 _BY_NUMBER = {"page": None}
 _BY_EVENT = {"before": None, "after": None}
+_OF_JOB_LISTS = {"sort": _JOB_SORTS, **dict.fromkeys((*LIST_FLAGS, "after"), ()), **_BY_NUMBER}
 
 # By the name of the template. web/routes.py gives each its address.
 PAGES: Final = {
     "overview": Page(Form(("search", *EVENT_FILTERS), _BY_EVENT, is_lenient=True), _overview, ALL_TOPICS),
     "events": Page(Form(("search", *EVENT_FILTERS), _BY_EVENT), _events, ALL_TOPICS),
-    "jobs": Page(Form(("search", *JOB_FILTERS), {"sort": _JOB_SORTS, "tasks": (), **_BY_NUMBER}), _jobs),
+    "jobs": Page(Form(("search", *JOB_FILTERS, "at"), _OF_JOB_LISTS), _jobs),
     "job": Page(Form(("cluster",), {"before": None, "submitted": None, **_BY_NUMBER}, is_lenient=True), _job),
     "stalls": Page(
         Form(("search", *JOB_FILTERS), {"reason": StallLimits.__struct_fields__, **_BY_NUMBER}),
@@ -220,6 +248,7 @@ PAGES: Final = {
         _nodes,
         ("jobs", "nodes"),
     ),
+    "node": Page(Form(("cluster",), {"unavailable": (), **_BY_EVENT}), _node, ("jobs", "nodes")),
     "report": Page(
         Form(("search", *REPORT_FILTERS), {"by": GROUPINGS, "sort": _REPORT_SORTS, **_BY_NUMBER}), _report
     ),

@@ -12,7 +12,7 @@ from msgspec import structs
 from jobtail.api.client import Client, StoreClient
 from jobtail.api.events import EventsRequest
 from jobtail.api.job_rows import JobRow
-from jobtail.api.jobs import JobsRequest, stream_jobs
+from jobtail.api.jobs import LIST_FLAGS, JobsRequest, stream_jobs
 from jobtail.api.nodes import NodeRow, read_nodes_request
 from jobtail.api.report import GROUPINGS, REPORT_FILTERS, ReportRequest
 from jobtail.model.errors import RequestError
@@ -20,22 +20,28 @@ from jobtail.model.filter import EVENT_FILTERS, JOB_FILTERS, read_filter, read_f
 from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.text import quoted
 from jobtail.model.times import iso
-from jobtail.web.pages.address import Pairs
+from jobtail.web.pages.address import Pairs, read_common
 from jobtail.web.pages.content import jobs_request, report_request
-from jobtail.web.pages.page import Context
+from jobtail.web.pages.page import Context, searched_by_id
 from jobtail.words.csv_rows import write_csv
 
 JOBS_PER_PAGE = 1_000
 MOST_JOBS_PER_PAGE = 10_000
 MOST_CSV_ROWS = 250_000
-_PAGING = ("tasks", "sort", "limit", "offset")
+_PAGING = (*LIST_FLAGS, "sort", "limit", "offset", "after")
+_OF_JOBS = (*JOB_FILTERS, "search", "at", *_PAGING)
 
 
 def jobs_json(client: Client, pairs: Pairs) -> dict[str, object]:
     paging = {name: text for name, text in pairs if name in _PAGING}
+    tasks, attempts, queued = (read_flag(flag, paging.get(flag, "false")) for flag in LIST_FLAGS)
+    filters = searched_by_id(client, [pair for pair in pairs if pair[0] not in paging])
     request = JobsRequest(
-        read_filter((pair for pair in pairs if pair[0] not in paging), time.time(), (*JOB_FILTERS, *_PAGING)),
-        tasks=read_flag("tasks", paging.get("tasks", "false")),
+        read_common(filters, time.time(), _OF_JOBS),
+        tasks=tasks,
+        attempts=attempts,
+        queued=queued,
+        after=paging.get("after"),
         sort=paging.get("sort") or "job_id",
         limit=_number(paging, "limit", JOBS_PER_PAGE, range(1, MOST_JOBS_PER_PAGE + 1)),
         offset=_number(paging, "offset", 0, range(2**31)),
@@ -46,6 +52,7 @@ def jobs_json(client: Client, pairs: Pairs) -> dict[str, object]:
         "jobs": page.rows,
         "more": page.more,
         "next_offset": next_offset,
+        "next_after": page.next_after,
         "notices": page.freshness.notices,
     }
 

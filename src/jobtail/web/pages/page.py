@@ -7,12 +7,13 @@ from typing import Any, Final, Generic, TypeAlias, TypeVar
 from msgspec import Struct
 
 from jobtail.api.cache import Cache
-from jobtail.api.client import StoreClient
+from jobtail.api.client import Client, StoreClient
+from jobtail.api.jobs import JobsRequest
 from jobtail.api.notices import Topic
 from jobtail.api.question import A, Request
 from jobtail.model.errors import NotFoundError
-from jobtail.model.filter import Filter
-from jobtail.web.pages.address import Address, Form, read_common
+from jobtail.model.filter import Filter, read_job_id
+from jobtail.web.pages.address import Address, Form, Pairs, read_common
 
 T = TypeVar("T")
 Values: TypeAlias = dict[str, Any]  # what a template is given
@@ -28,6 +29,19 @@ class Rows(Struct, Generic[T]):
     offset: int
     has_more: bool
     total: int | None = None  # None where counting would cost more than listing
+    next_after: str | None = None  # where the next page begins, in a list that changes
+
+
+def searched_by_id(client: Client, pairs: Pairs) -> Pairs:
+    """A `search` for the id of a known job is one for that job."""
+
+    def is_known(text: str) -> bool:
+        try:
+            return not client.ask(JobsRequest(Filter(jobs=(read_job_id(text),)), limit=0)).unknown
+        except ValueError:
+            return False
+
+    return [("job" if name == "search" and is_known(text) else name, text) for name, text in pairs]
 
 
 class Context:
@@ -42,7 +56,13 @@ class Context:
 
     @cached_property
     def wanted(self) -> Filter:
-        return read_common(self.address.filters, self.now)
+        pairs = self.address.filters
+        if "job" in self.address.form.filters and (by_id := searched_by_id(self._client, pairs)) != pairs:
+            pairs, typed = by_id, self.address.get("search")
+            self.notices.append(
+                f"A job has the id {typed}. To look for that in names, use the name pattern *{typed}*."
+            )
+        return read_common(pairs, self.now)
 
     @property
     def page_number(self) -> int:

@@ -10,6 +10,7 @@ from jobtail import __version__
 from jobtail.api.nodes import whole_state
 from jobtail.api.sources import SourceList
 from jobtail.model.filter import choices
+from jobtail.model.log_paths import log_paths
 from jobtail.model.node_states import STATE_WORDS, summary_state
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, iso, local_time
@@ -48,6 +49,7 @@ _templates.filters.update(
         for function in (
             *(words.age, words.clock, words.node_tone, words.number),
             *(words.seconds_of, words.spaced, words.tone, words.when, words.with_commands),
+            *(log_paths, words.with_job_links),
             *(amount, event_label, hours, iso, local_time, percent, size, summary_state, whole_state),
         )
     },

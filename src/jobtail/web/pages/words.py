@@ -3,16 +3,24 @@
 import re
 import time
 from typing import Final
+from urllib.parse import quote
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from jobtail.model.node_states import FAULTY_STATES, USABLE_STATES
 from jobtail.model.states import UNSUCCESSFUL_ENDS, VANISHED, stage
 from jobtail.model.text import printable
 from jobtail.model.times import brief_duration, iso, local_time, unix_time
+from jobtail.web.pages.address import url
 
 TONES: Final = ("bad", "paused", "running", "waiting", "done")  # what most needs to be seen comes first
 _COMMAND = re.compile(r"`([^`]+)`|(?<!\S)(--[a-z-]+=[^\s$]*[^\s$.,])")
+_JOB_ID = re.compile(r"\d+(?:_\d+|_\[[\d,:-]+\]|\+\d+)?")
+# As in "job 12", "`jobtail why 12_3`" and "3 jobs (12, 13 and 14)".
+_JOBS_NAMED = re.compile(
+    rf"\b(?:[Jj]ob|[Aa]rray|jobtail why|jobtail jobs) {_JOB_ID.pattern}"
+    rf"|(?<=jobs \()(?:{_JOB_ID.pattern}(?:, | and (?!\d+ more)|(?=\))))+"
+)
 
 
 def tone(state: str) -> str:
@@ -61,6 +69,20 @@ def age(moment: int | str) -> Markup:
     return Markup('<span data-since="{}">{}</span>').format(
         seconds, brief_duration(max(0, time.time() - seconds))
     )
+
+
+def with_job_links(sentence: str, cluster: str | None, start: int = 0) -> Markup:
+    """Each job that is named from `start` on becomes a link to its page."""
+
+    def link(job: re.Match[str]) -> str:
+        address = url(f"/job/{quote(job[0])}", [("cluster", cluster)] if cluster else [])
+        return Markup('<a href="{}">{}</a>').format(address, job[0])
+
+    def linked(named: re.Match[str]) -> str:
+        return _JOB_ID.sub(link, named[0]) if named.start() >= start else named[0]
+
+    text = sentence if isinstance(sentence, Markup) else escape(printable(sentence))
+    return Markup(_JOBS_NAMED.sub(linked, text))
 
 
 def with_commands(sentence: str) -> Markup:

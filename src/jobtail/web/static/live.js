@@ -26,7 +26,8 @@ function countAges() {
   }
 }
 
-function showAnswering(isAnswering) {
+function showAnswering(isAnswering, trouble = "jobtail does not answer.") {
+  document.getElementById("trouble").textContent = trouble;
   document.getElementById("unanswered").hidden = isAnswering;
   document.body.classList.toggle("unanswered", !isAnswering);
 }
@@ -47,10 +48,12 @@ function replace(part, fresh) {
 
 async function renew() {
   askedAt = Date.now();
+  let trouble;
   try {
     // An address that holds a password cannot be fetched, but the browser sends the password anyway.
     const address = location.origin + location.pathname + location.search;
     const reply = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    if (reply.status === 401) trouble = "jobtail no longer accepts your password. Reload the page to sign in again.";
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     if (!page.body.dataset.now) throw new Error("not a page of jobtail's");
     clockAhead = Date.now() / 1000 - page.body.dataset.now;
@@ -61,7 +64,7 @@ async function renew() {
     }
     showAnswering(true);
   } catch {
-    showAnswering(false);
+    showAnswering(false, trouble);
   }
   dueAt = Date.now() + Math.max(RENEW_MS, Date.now() - askedAt);
   askedAt = null;

@@ -1,0 +1,105 @@
+"""The queue and the nodes as they were at an earlier time.
+
+A job's attempts say when it waited and where it ran, and its events say when it was suspended or held. The
+jobs of that time are put in a scratch store, where they are filtered, folded and sorted like any others.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from msgspec import structs
+
+from jobtail.api.job_selection import named_tasks
+from jobtail.api.sql import Where, matching
+from jobtail.api.stored_jobs import ONE_JOB, submission_of
+from jobtail.api.timeline import start_of
+from jobtail.api.view import View
+from jobtail.model.events import StoredEvent
+from jobtail.model.filter import NODE_KINDS, Filter
+from jobtail.model.records import Job
+from jobtail.model.states import END_STATES, WAITING_STATES, stage
+from jobtail.model.stored import SweepState, sweep_space
+from jobtail.model.times import iso, local_time, unix_time
+from jobtail.model.tracked import TrackedJob
+from jobtail.model.viewer import Viewer
+from jobtail.store import Store
+from jobtail.store.job_rows import StoredJob, write_jobs
+
+
+@contextmanager
+def queue_at(view: View, wanted: Filter, at: int) -> Iterator[View]:
+    """It holds only jobs that the viewer may see."""
+    lasting = Filter(cluster=wanted.cluster, users=wanted.users, accounts=wanted.accounts, names=wanted.names)
+    where = matching(lasting).also("present_until >= ? AND incarnation <= ?", at, at)
+    if wanted.jobs:
+        where = Where().among("public_id", list(named_tasks(view, wanted)[0])).unindexed(where)
+    entries = defaultdict(list)
+    for stored in view.jobs(where.sql, where.values):
+        if job := _job_at(view, stored, at):
+            entry = TrackedJob(stored.entry.key, job, job.state, at, incarnation=stored.entry.incarnation)
+            entries[stored.cluster].append(entry)
+    with closing(Store.scratch()) as store:
+        for cluster, own in entries.items():
+            _take_pauses(view, cluster, [entry.job for entry in own], at)
+            store.with_connection(lambda to: write_jobs(to, cluster, own, None, are_new=True))  # noqa: B023
+        yield View(store, Viewer.operator(), at)
+
+
+def _job_at(view: View, stored: StoredJob, at: int) -> Job | None:
+    """As waiting or running, without all that was learnt later. None if it had ended."""
+    job = stored.entry.job
+    start = None if job.state in WAITING_STATES else start_of(job)
+    where = f"{ONE_JOB} AND key = ? AND +ended_at > ? ORDER BY number LIMIT 1"
+    if job.restarts and (later := view.attempts(where, (*submission_of(stored), stored.entry.key, at))):
+        job = structs.replace(later[0].job, restarts=later[0].number - 1, array=job.array)
+        start = start_of(job)
+    elif job.state in END_STATES and (job.end_time or stored.entry.observed_at) <= at:
+        return None
+    start = start if start and start <= at else None
+    return structs.replace(
+        job,
+        state="RUNNING" if start else "PENDING",
+        start_time=start,
+        node_list=job.node_list if start else None,
+        run_time_seconds=at - start if start else 0,
+        **dict.fromkeys(("reason", "cause", "end_time", "captured_at")),
+        **dict.fromkeys(("cpu_seconds_used", "max_rss_bytes", "gpu_efficiency")),
+    )
+
+
+def _take_pauses(view: View, cluster: str, jobs: list[Job], at: int) -> None:
+    """Such states as SUSPENDED and SPECIAL_EXIT are only in the events."""
+    begun = {job.job_id: job for job in jobs if job.start_time or job.restarts}
+    where = Where().among("job_id", begun).also("+cluster = ? AND kind = 'job_state_changed'", cluster)
+    state = "json_extract(CAST(body AS TEXT), '$.to')"
+    query = f"SELECT job_id, time, {state}, max(id) FROM events WHERE {where.sql} AND time <= ? GROUP BY 1"
+    for job_id, time, latest, _ in view.rows(query, (*where.values, iso(at))):
+        job = begun[job_id]
+        if stage(latest) == stage(job.state) and unix_time(time) >= (job.start_time or job.submit_time or 0):
+            job.state = latest
+
+
+def unrecorded(view: View, wanted: Filter) -> tuple[str, ...]:
+    """A notice, if `at` is before the time that accounting has been read back to."""
+    clusters = [] if wanted.at is None else [wanted.cluster] if wanted.cluster else view.clusters()
+    sweeps = [
+        sweep for cluster in clusters for sweep in view.space(sweep_space(cluster), SweepState).values()
+    ]
+    begins = max((sweep.history_from for sweep in sweeps), default=0)
+    if wanted.at is None or wanted.at >= begins:
+        return ()
+    return (
+        f"The record begins at {local_time(begins)}. What had ended by then is missing here. "
+        "`history` on a Slurm source reads further back.",
+    )
+
+
+def node_events_around(view: View, cluster: str, at: int, is_after: bool) -> list[StoredEvent]:
+    """For each node, the nearest event on one side of a time: one of its state, and one of suspicion."""
+    nearest, side = ("min", ">") if is_after else ("max", "<=")
+    query = (
+        f"SELECT {nearest}(id) FROM events WHERE kind IN {NODE_KINDS} AND cluster = ? AND time {side} ? "
+        "GROUP BY json_extract(CAST(body AS TEXT), '$.name'), kind = 'node_state_changed'"
+    )
+    return view.events_where(f"id IN ({query})", (cluster, iso(at)))
