@@ -47,18 +47,15 @@ def hours(labels: str, resource: str, matcher: str = "", period: str = "$__range
     return f"{growth(labels, f'usage_{resource}_seconds_total', matcher, period)} / 3600"
 
 
-def cpu_efficiency(labels: str = "", period: str = "$__range") -> str:
-    used, measured = (f"usage_{name}_cpu_seconds_total" for name in ("used", "measured"))
+def efficiency(resource: str, labels: str = "", period: str = "$__range") -> str:
+    """Weighted by time, so that a week's job counts for more than a minute's."""
+    used, measured = (f"usage_{name}_{resource}_seconds_total" for name in ("used", "measured"))
     return share(growth(labels, used, period=period), growth(labels, measured, period=period))
 
 
-def memory_efficiency(labels: str = "", period: str = "$__range") -> str:
-    peak, measured = (f"usage_{name}_memory_bytes_total" for name in ("peak", "measured"))
-    return share(growth(labels, peak, period=period), growth(labels, measured, period=period))
-
-
-def idle_cpu_hours(labels: str = "") -> str:
-    return f"clamp_min({hours(labels, 'measured_cpu')} - {hours(labels, 'used_cpu')}, 0)"
+def idle_hours(resource: str, labels: str = "") -> str:
+    idle = f"clamp_min({hours(labels, f'measured_{resource}')} - {hours(labels, f'used_{resource}')}, 0)"
+    return f"{idle} / 2^30" if resource == "memory_byte" else idle
 
 
 # At the top of every dashboard.
@@ -249,25 +246,39 @@ OUTCOMES = [
     Panel("stack", "Requeues an hour", rate("partition", "job_requeues_total", per=3600), "{{partition}}"),
 ]
 
-_MEASURED = "Of the attempts whose use accounting has measured."
+_MEASURED = "Of the attempts whose use was measured, whether or not they completed. Memory is at its peak."
+_RESOURCES = (("cpu", "CPU", "CPU-hours"), ("memory_byte", "Memory", "GB-hours"), ("gpu", "GPU", "GPU-hours"))
 EFFICIENCY = [
     Panel("stat", "CPU-hours allocated", hours("", "cpu")),
-    Panel("stat", "CPU-hours left idle", idle_cpu_hours(), note=_MEASURED),
-    Panel("stat", "CPU efficiency", cpu_efficiency(), unit="percentunit", note=_MEASURED),
-    Panel("stat", "Memory efficiency", memory_efficiency(), unit="percentunit", note=_MEASURED),
-    Panel("table", "CPU-hours left idle by user", idle_cpu_hours("cluster, user"), "CPU-hours"),
+    *(Panel("stat", f"{unit} left idle", idle_hours(key), note=_MEASURED) for key, _, unit in _RESOURCES),
+    Panel("stat", "GPU-hours allocated", hours("", "gpu")),
+    *(
+        Panel("stat", f"{name} efficiency", efficiency(key), unit="percentunit", note=_MEASURED)
+        for key, name, _ in _RESOURCES
+    ),
+    *(
+        Panel("table", f"{unit} left idle by user", idle_hours(key, "cluster, user"), unit)
+        for key, _, unit in _RESOURCES
+    ),
     Panel(
         "table", "CPU-hours lost by user", f"{hours('cluster, user', 'cpu', UNSUCCESSFUL)} > 0", "CPU-hours"
     ),
     *(
-        Panel("table", f"{name} by {key}", query(f"cluster, {key}"), "Used", "percentunit", least_first=True)
-        for key in ("user", "account")
-        for name, query in (("CPU efficiency", cpu_efficiency), ("Memory efficiency", memory_efficiency))
+        Panel(
+            "table",
+            f"{name} efficiency by {label}",
+            efficiency(key, f"cluster, {label}"),
+            "Used",
+            "percentunit",
+            least_first=True,
+        )
+        for key, name, _ in _RESOURCES
+        for label in ("user", "account")
     ),
     Panel(
         "lines",
         "CPU efficiency in the day before",
-        cpu_efficiency("partition", "1d"),
+        efficiency("cpu", "partition", "1d"),
         "{{partition}}",
         "percentunit",
     ),

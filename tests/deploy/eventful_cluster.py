@@ -84,7 +84,7 @@ class EventfulCluster:
 
     def _end_jobs(self, turn, now):
         """Each user's jobs fail on the node `bad`, and complete elsewhere."""
-        job = J(1, submit=self._began - 90, start=self._began - 60, tres=_WITH_GPU)
+        job = J(1, submit=self._began - 630, start=self._began - 600, tres=_WITH_GPU, gpu_peak=0)
         waiting = job.but(state="PENDING")
         live = [
             job,

@@ -166,6 +166,7 @@ def shown(site, title, **chosen):
 def test_totals_agree_with_the_report(site, chosen):
     chosen = chosen | {"cluster": "lab"}
     options = [f"--state-dir={site.daemon.state_dir}", *(f"--{name}={one}" for name, one in chosen.items())]
+    options.append("--state=COMPLETED,FAILED")  # a counter has no job that still runs
     by_cause, by_user = (
         json_lines(jobtail("report", "--json", "--by", key, *options).stdout) for key in ("cause", "user")
     )
@@ -175,6 +176,9 @@ def test_totals_agree_with_the_report(site, chosen):
         ("CPU-hours allocated", "cpu_seconds", 3600),
         ("CPU-hours lost", "wasted_cpu_seconds", 3600),
         ("GPU-hours lost", "wasted_gpu_seconds", 3600),
+        ("CPU-hours left idle", "unused_cpu_seconds", 3600),
+        ("GPU-hours left idle", "unused_gpu_seconds", 3600),
+        ("GB-hours left idle", "unused_memory_byte_seconds", 3600 * 2**30),
     ):
         (series,) = shown(site, title, **chosen)
         assert float(series["value"][1]) * unit == pytest.approx(sum(row[field] for row in by_cause)), title

@@ -43,6 +43,8 @@ def test_they_agree_with_the_report(accounting_is_late):
         efficiency = total("used_cpu_seconds") / total("measured_cpu_seconds")
         assert efficiency == pytest.approx(row["cpu_efficiency"], abs=0.001)
         assert total("peak_memory_bytes") / total("measured_memory_bytes") == 0.25
+        idle_memory = total("measured_memory_byte_seconds") - total("used_memory_byte_seconds")
+        assert idle_memory == row["unused_memory_byte_seconds"] > 0
 
 
 def test_totals_stay_true_past_the_cap_and_idle_owners_make_room():

@@ -34,6 +34,7 @@ class J:
     is_batch: bool = True
     steps: tuple = ()  # each: name, state, exit code, TotalCPU, bytes of memory
     cluster: str = "lab"
+    gpu_peak: int | None = None  # of each step, in percent
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -151,6 +152,7 @@ class J:
             "JobName": self.name,
             "Comment": self.comment or "",
         }
+        gpu_use = "" if self.gpu_peak is None else f"gres/gpuutil={self.gpu_peak},"
         steps = [
             {
                 "JobIDRaw": f"{self.id}.{name}",
@@ -158,7 +160,7 @@ class J:
                 "State": state,
                 "ExitCode": code and _below_128(code),
                 "TotalCPU": cpu,
-                "TRESUsageInTot": f"cpu={cpu},mem={memory},vmem=9999999999" if memory else "",
+                "TRESUsageInTot": f"cpu={cpu},mem={memory},{gpu_use}vmem=9999999999" if memory else "",
                 "JobName": name,
             }
             for name, state, code, cpu, memory in (self.steps if with_steps else ())

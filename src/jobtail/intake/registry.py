@@ -6,6 +6,7 @@ from jobtail.intake.base import Collector
 from jobtail.intake.files.collector import FileCollector
 from jobtail.intake.managers import ManagerCollector
 from jobtail.intake.slurm.accounting import AccountingCollector
+from jobtail.intake.slurm.accounts import AccountTreeCollector
 from jobtail.intake.slurm.history import HistoryCollector
 from jobtail.intake.slurm.licenses import LicenseCollector
 from jobtail.intake.slurm.nodes import NodeCollector
@@ -27,6 +28,7 @@ COLLECTORS: list[type[Collector[Any]]] = [
     HistoryCollector,
     NodeCollector,
     PolicyCollector,
+    AccountTreeCollector,
     PriorityCollector,
     ProgressCollector,
     UsageCollector,

@@ -102,7 +102,7 @@ def summed(runs: str, labels: str, periods: Sequence[Period], stop: int = LATEST
     return f"""
         {as_table(periods)}
         SELECT position, {labels}, outcome, {", ".join(f"{sign} * total({a})" for a in AMOUNTS.values())},
-            group_concat(CASE WHEN ends THEN wait || ',' || ({sign} * ends) END)
+            group_concat(CASE WHEN ends THEN wait || ',{sign}' END)
         FROM (
             SELECT *, {inside} * ran / (ended - began) AS seconds, {inside} / (ended - began) AS part,
                 task_count * (ended < before) AS ends

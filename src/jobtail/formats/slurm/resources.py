@@ -1,4 +1,4 @@
-"""Live replies about fair share, licences, reservations, settings and priorities.
+"""Live replies about accounts, fair share, licences, reservations, settings and priorities.
 
 Only administrators write their text.
 """
@@ -83,9 +83,20 @@ def _reservation(record: str) -> Reservation:
     )
 
 
+def parse_accounts(reply: bytes) -> dict[str, str]:
+    """Each account's parent, from sacctmgr's rows of the two. The root is the whole, and is left out."""
+    rows = (line.split("|") for line in reply.decode(errors="replace").splitlines() if line.count("|") == 1)
+    return {account: parent for account, parent in rows if parent not in ("", "root")}
+
+
+def parse_settings(reply: bytes) -> dict[str, str]:
+    """The reply of `scontrol show config`: the first word of each value."""
+    return dict(re.findall(r"(?m)^(\w+) *= *(\S+)", reply.decode(errors="replace")))
+
+
 def parse_policies(config: bytes, reply: bytes) -> Policies:
     """The replies of `scontrol show config` and `scontrol show partition`."""
-    settings = dict(re.findall(r"(?m)^(\w+) *= *(\S+)", config.decode(errors="replace")))
+    settings = parse_settings(config)
     partitions = {}
     for record in _records(reply, "PartitionName=", "No partitions in"):
         get = dict(word.partition("=")[::2] for word in record.split()).get

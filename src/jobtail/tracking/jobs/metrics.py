@@ -9,6 +9,7 @@ all start at 0 either, and docs/metrics.md says how to take their growth.
 
 import json
 from collections import Counter, defaultdict
+from itertools import zip_longest
 
 from msgspec import Struct
 
@@ -145,11 +146,18 @@ BY_END = (
     counter("usage_cpu_seconds_total", _END, "CPU time that they were allocated."),
     counter("usage_gpu_seconds_total", _END, "GPU time that they were allocated."),
 )
+# In pairs: what was used, and what was allocated to the attempts of which that is known.
 BY_OWNER = (
     counter("usage_used_cpu_seconds_total", _OWNER, "CPU time that they used, where accounting knows it."),
     counter("usage_measured_cpu_seconds_total", _OWNER, "CPU time that those attempts were allocated."),
     counter("usage_peak_memory_bytes_total", _OWNER, "The sum of their peak memory, where that is known."),
     counter("usage_measured_memory_bytes_total", _OWNER, "The memory that those attempts were allocated."),
+    counter("usage_used_memory_byte_seconds_total", _OWNER, "Their peak memory times their run time."),
+    counter(
+        "usage_measured_memory_byte_seconds_total", _OWNER, "Their allocated memory times their run time."
+    ),
+    counter("usage_used_gpu_seconds_total", _OWNER, "GPU time that they used, where that was measured."),
+    counter("usage_measured_gpu_seconds_total", _OWNER, "GPU time that those attempts were allocated."),
 )
 # Newcomers lose their user when this many series are taken. The second limit is far above any site's
 # accounts and partitions: it is for made-up accounts, which Slurm takes where it enforces no associations.
@@ -237,11 +245,10 @@ class UsageCounters:
             for family, amount in zip(BY_END, amounts, strict=True):
                 if amount:
                     self._samples[family][series] = amount
-        used, measured, peak, memory = usage.use
-        pairs = (round(used, 3), measured), (peak, memory)
-        for (part, whole), families in zip(pairs, (BY_OWNER[:2], BY_OWNER[2:]), strict=True):
-            if whole:
-                self._samples[families[0]][owner], self._samples[families[1]][owner] = part, whole
+        for used in range(0, len(usage.use), 2):
+            if measured := usage.use[used + 1]:
+                self._samples[BY_OWNER[used]][owner] = round(usage.use[used], 3)
+                self._samples[BY_OWNER[used + 1]][owner] = measured
 
 
 def _amounts(job: Job) -> list[float]:
@@ -249,11 +256,14 @@ def _amounts(job: Job) -> list[float]:
     cpu, gpu = _allocated(job)
     used = (job.cpu_seconds_used, cpu) if cpu and job.cpu_seconds_used is not None else (0, 0)
     peak = (job.max_rss_bytes, job.memory_bytes) if job.max_rss_bytes and job.memory_bytes else (0, 0)
-    return [cpu, gpu, *used, *peak]
+    held = (min(peak) * (job.run_time_seconds or 0), peak[1] * (job.run_time_seconds or 0))
+    gpu_use = (0, 0) if job.gpu_efficiency is None else (gpu * job.gpu_efficiency, gpu)
+    return [cpu, gpu, *used, *peak, *held, *gpu_use]
 
 
 def _plus(sums: list[float], amounts: list[float]) -> list[float]:
-    return [float(total + amount) for total, amount in zip(sums, amounts, strict=True)]
+    """An older store has fewer sums."""
+    return [float(total + amount) for total, amount in zip_longest(sums, amounts, fillvalue=0)]
 
 
 _MOST_PARTITIONS = 500
