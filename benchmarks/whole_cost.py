@@ -29,7 +29,7 @@ LONG_RUNNING = 15  # jobs for sstat to measure
 CLIENT = """#!/bin/sh
 SLURM_CONF=/run/lab/etc/slurm.conf exec nsenter -t {lab} -m -u -n /usr/bin/{name} "$@"
 """
-CLIENTS = ("squeue", "scontrol", "sacct", "sstat", "sdiag", "sshare")
+CLIENTS = ("squeue", "scontrol", "sacct", "sacctmgr", "sstat", "sdiag", "sshare")
 SERVERS = {"slurmctld": "controller", "slurmdbd": "database", "mariadbd": "database"}
 
 
