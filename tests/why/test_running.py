@@ -7,6 +7,7 @@ import pytest
 
 from jobtail.model.job_use import GpuUse, JobUse, UseGroup, use_group, use_space
 from jobtail.model.times import HOUR, MINUTE
+from jobtail.model.tracked import StallTimer
 from tests.support.commands import json_lines
 
 GIB = 2**30
@@ -53,8 +54,8 @@ def test_its_use_stands_against_what_it_holds(running, why):
   It keeps 3.5 CPUs busy, and holds 4.
   It uses 2 GB of its 8 GB of memory.
   Its 2 GPUs are 45% busy on average.
-  GPU 0 of n1 is 90% busy, with 3 GB of its memory in use.
   GPU 1 of n1 is 0% busy.
+  GPU 0 of n1 is 90% busy, with 3 GB of GPU memory in use.
   Those figures are from Prometheus 3 min ago.
   Its log last grew 5 min ago""" in running(lambda _: "a\n", 300, 180, USED, gpus=2)
     (row,) = json_lines(why(7, "--json").stdout)
@@ -120,3 +121,26 @@ def test_the_end_of_an_earlier_attempt_is_no_finding(running):
 
 def test_a_session_has_no_log_to_miss(running):
     assert "log" not in running(is_interactive=True, stdout_path=None)
+
+
+def idle_timer(seen_ago=0):
+    now = int(time.time())
+    return StallTimer("idle_gpus", now - 2 * HOUR, True, (), "usage", now - seen_ago)
+
+
+def test_a_stall_that_has_outlasted_prometheus_claims_no_later_idleness(running):
+    told = running(age=HOUR, used=USED, gpus=2, timers=(idle_timer(HOUR),))
+    assert "That was last seen 60 min ago" in told and "until then, which is 2.00 GPU-hours" in told
+
+
+def test_a_finding_replaces_the_advice_to_read_the_log(running):
+    told = running(lambda _: CRASH, gpus=2, timers=(idle_timer(),))
+    assert "Read its log" not in told and "scancel 7" in told
+
+
+def test_a_job_that_waits_for_gpus_is_told_of_idle_ones(records):
+    for job_id, user, partition in ((1, "ann", "gpu"), (2, "bob", "gpu"), (3, "ann", "other")):
+        records.add(job_id, "RUNNING", user=user, partition=partition, gpus=2, timers=(idle_timer(),))
+    records.add(4, "RUNNING", partition="gpu", gpus=2)
+    records.add(5, "PENDING", partition="gpu", gpus=1, reason="Resources")
+    assert "2 stalled jobs there hold 4 GPUs idle." in records.why(5) and "`jobtail why 1`" in records.why(5)

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from jobtail.api.why.explanation import Explanation, Running
 from jobtail.formats.slurm.accounting import SSTAT_FIELDS, parse_sstat
 from jobtail.model.hostlist import hosts
-from jobtail.model.job_use import Progress
+from jobtail.model.job_use import CurrentUse, Progress
 from jobtail.model.records import Job
 
 _PAUSE = 2  # sstat gives totals in whole seconds, so the present use takes two readings some time apart
@@ -20,7 +20,7 @@ _MOST_JOBS = 5  # each costs the controller up to three requests a reading
 
 def measure(explanations: Collection[Explanation], user: str | None) -> None:
     """Changes the explanations."""
-    lacking = [one.running for one in explanations if one.running and one.running.use.cpus is None]
+    lacking = [one.running for one in explanations if one.running and _lacks_prometheus(one.running.use)]
     own = [running for running in lacking if running.job.user == user][:_MOST_JOBS]
     first, began = _sstat([running.job for running in own]), time.monotonic()
     unused = {job_id: used for job_id, used in first.items() if not used.cpu_seconds}
@@ -29,16 +29,24 @@ def measure(explanations: Collection[Explanation], user: str | None) -> None:
     second = unused | _sstat(working)
     for running in lacking:
         if running not in own:
-            running.why_unknown += ", and only its owner may ask sstat" * (running.job.user != user)
+            is_refused = running.job.user != user and not running.use.sources
+            running.why_unknown += ", and only its owner may ask sstat" * is_refused
         elif used := second.get(running.job.job_id):
             _take(running, first.get(running.job.job_id, used), used, time.monotonic() - began)
         else:
-            running.why_unknown += ", and sstat shows no running step"
+            running.why_unknown += ", and sstat has nothing on it now"
     for explanation in explanations:
         explanation.say_use()
 
 
+def _lacks_prometheus(use: CurrentUse) -> bool:
+    """What a daemon has from sstat is a mean over minutes, so it is worth measuring again."""
+    return use.cpus is None or use.cpu_seconds is not None
+
+
 def _take(running: Running, before: Progress, used: Progress, seconds: float) -> None:
+    if running.use.cpu_seconds is not None:
+        running.use = CurrentUse()
     job, use = running.job, running.use
     if (gained := used.cpu_seconds - before.cpu_seconds) >= 0:  # or else a step has ended
         use.cpus, use.cpus_are_rough = gained and gained / seconds, True

@@ -93,10 +93,13 @@ def summarise(
     array_tallies: dict[str, Counter[str]] = {key: Counter() for key in occasions}
     tally: Counter[str] = Counter()
     groups: dict[Hashable, _Group] = {}
+    jobs: set[Hashable] = set()  # enough of them to tell one from several
     count, digest = 0, sha256(json.encode([held for held, _ in batch.arrays if not held.span.count]))
     for event in events:
         count += 1
         digest.update(json.encode(event))
+        if len(jobs) < 2:
+            jobs.add((event["cluster"], event.get("job_id")))
         what = _outcome(event)
         tally[what] += event["count"]
         if "array_job_id" in event and array_key(event) in occasions and is_end(event):
@@ -122,6 +125,9 @@ def summarise(
     elif count == 1 and not batch.arrays:
         (only,) = next(iter(groups.values())).first
         title = f"{wording.subject(only)} {wording.change(only)}"
+    elif not batch.arrays and tally.keys() == {"job_stalled"} and len(jobs) == 1:
+        stalls = [group.first[0] for group in groups.values()]  # of one job
+        title = f"{wording.subject(stalls[0])} stalled: {', '.join(stall['reason'] for stall in stalls)}"
     if findings := ", ".join(map(finding_name, dict.fromkeys(writer.findings))):
         title = clip(title, _TITLE_COLUMNS * 2 // 3) + (": " if count == 1 else "; logs show: ") + findings
     title = clip(f"jobtail: {title or f'{len(batch.arrays)} arrays ended'}", _TITLE_COLUMNS)
@@ -240,7 +246,9 @@ class _Writer:
         # The list to rerun goes first, where a short message still has room for it.
         for line in (*why.lines, *sorted(why.advice, key=lambda line: "--array=" not in line)):
             self._say(line, indent="  ")
-        has_unread_log = any(one and one.cause and not _is_own(one) for one in (why.log_of, *why.parts))
+        has_unread_log = any(
+            one and (one.cause or why.running) and not _is_own(one) for one in (why.log_of, *why.parts)
+        )
         if has_unread_log and not self._has_pointed_to_log:
             self._has_pointed_to_log = True
             command = f"jobtail why {command_id(why.log_of) if why.log_of and not why.parts else job}"

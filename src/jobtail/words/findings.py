@@ -6,6 +6,7 @@ from jobtail.model.findings import DecisiveLine, Finding
 from jobtail.model.records import Job
 from jobtail.model.text import clip
 from jobtail.model.workflows import step_of
+from jobtail.words.labels import command_id
 from jobtail.words.units import size
 from jobtail.words.workflows import in_own_terms
 
@@ -193,6 +194,10 @@ def advice(found: DecisiveLine, job: Job | None, with_subject: bool = True) -> l
     ]
     if job and (step := step_of(job)):
         return [in_own_terms(line, step.tool) for line in lines]
+    if job and job.state == "RUNNING":
+        lines.append(
+            f"The job is still running. If that error stopped its work, `scancel {command_id(job)}` ends it."
+        )
     if job and job.state == "COMPLETED":
         lines.append(
             "Check its results. Put `set -e` at the top of the script, so that it stops at an error."

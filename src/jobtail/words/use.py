@@ -1,13 +1,14 @@
 """What a running job uses, against what it holds."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from jobtail.model.job_use import CurrentUse
 from jobtail.model.records import Job
 from jobtail.words.units import amount, listed, percent, roughly, size
 
 NO_PROMETHEUS = "jobtail has no Prometheus to ask"
-_GPUS_SHOWN = 8
+_GPU_LINES = 8
 
 
 def use_lines(job: Job, use: CurrentUse, why_unknown: str) -> Iterator[str]:
@@ -37,13 +38,18 @@ def _cpus(busy: float, is_rough: bool) -> str:
 
 
 def _gpu_lines(job: Job, use: CurrentUse) -> Iterator[str]:
-    if use.gpu is not None and len(use.gpus) != 1:
+    """A node's GPUs share a line if their figures read the same. The least busy come first."""
+    alike: dict[tuple[str, str], list[str]] = {}
+    for gpu in sorted(use.gpus, key=lambda gpu: (round(gpu.use, 2), gpu.host, len(gpu.index), gpu.index)):
+        memory = "" if gpu.memory_bytes is None else f", with {size(gpu.memory_bytes)} of GPU memory in use"
+        alike.setdefault((gpu.host, f"{percent(round(gpu.use, 3))} busy{memory}"), []).append(
+            gpu.index or "?"
+        )
+    if use.gpu is not None and len(alike) != 1:
         mean = "Its GPU is {} busy" if job.gpus == 1 else f"Its {job.gpus} GPUs are {{}} busy on average"
         yield f"{mean.format(percent(use.gpu))}."
-    shown = sorted(use.gpus, key=lambda gpu: gpu.use)[:_GPUS_SHOWN]
-    for gpu in sorted(shown, key=lambda gpu: (gpu.host, len(gpu.index), gpu.index)):
-        memory = "" if gpu.memory_bytes is None else f", with {size(gpu.memory_bytes)} of its memory in use"
-        name = " ".join(filter(None, ("GPU", gpu.index, gpu.host and f"of {gpu.host}")))
-        yield f"{name} is {percent(round(gpu.use, 3))} busy{memory}."
-    if len(use.gpus) > len(shown):
-        yield f"Those are the {len(shown)} least busy; `jobtail why --json` lists them all."
+    for (host, figures), indexes in islice(alike.items(), _GPU_LINES):
+        noun, verb = ("GPU", "is") if len(indexes) == 1 else ("GPUs", "are each")
+        yield f"{noun} {listed(indexes, 8)}{f' of {host}' * bool(host)} {verb} {figures}."
+    if len(alike) > _GPU_LINES:
+        yield "Those are the least busy; `jobtail why --json` lists them all."

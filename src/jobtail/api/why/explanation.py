@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from jobtail.model.job_use import CurrentUse
+from jobtail.model.job_use import CurrentUse, UsePoint
 from jobtail.model.records import Job
 from jobtail.words.use import use_lines
 
@@ -25,6 +25,8 @@ class Running(Struct):
     use: CurrentUse
     why_unknown: str
     sstat_includes_cache: bool
+    history: list[UsePoint] = []  # evenly spaced, the oldest first
+    is_stale: bool = False  # it was measured, but not lately
     said: list[str] = []  # the explanation's lines about its use
 
 

@@ -7,7 +7,7 @@ from jobtail.api.why.cluster import policies_of
 from jobtail.api.why.ended import say_earlier_attempts
 from jobtail.api.why.explanation import Explanation, Running
 from jobtail.api.why.resources import INCLUDES_CACHE
-from jobtail.model.job_use import IDLE_STALLS, CurrentUse, idle_evidence
+from jobtail.model.job_use import IDLE_STALLS, CurrentUse, JobUse, idle_evidence
 from jobtail.model.records import Job
 from jobtail.model.tracked import StallTimer
 from jobtail.store.job_rows import StoredJob
@@ -37,26 +37,33 @@ def explain_running(view: View, stored: StoredJob) -> Explanation:
         explanation.say(INCLUDES_CACHE if policies_of(view, stored.cluster).memory_includes_cache else None)
     if stored.state == "RUNNING" and job.reason != "Prolog":
         includes_cache = policies_of(view, stored.cluster).memory_includes_cache
-        explanation.running = Running(job, *_current_use(view, stored), bool(includes_cache))
+        use = view.job_use(stored)
+        history = list(use.points()) if use else []
+        explanation.running = Running(job, *_current_use(view, stored, use), bool(includes_cache), history)
+        explanation.running.is_stale = use is not None and _is_stale(use, view.now)
         explanation.log_of = None if job.is_interactive else job
     return explanation
 
 
-def _current_use(view: View, stored: StoredJob) -> tuple[CurrentUse, str]:
+def _is_stale(use: JobUse, now: int) -> bool:
+    return now - use.measured_at > _FRESH_ROUNDS * use.step + _LATE_SECONDS
+
+
+def _current_use(view: View, stored: StoredJob, use: JobUse | None) -> tuple[CurrentUse, str]:
     """With it comes the reason for any figure that it lacks."""
-    if not (use := view.job_use(stored)):
+    if use is None:
         if any("usage" in source.queries for source in view.sources(stored.cluster).values()):
             return CurrentUse(), "Prometheus has given no figures for it"
         return CurrentUse(), NO_PROMETHEUS
-    age = max(0, view.now - use.measured_at)
-    if age > _FRESH_ROUNDS * use.step + _LATE_SECONDS:
-        return CurrentUse(), f"the last figures from Prometheus are {roughly(age)} old"
-    current = CurrentUse(use.cpus, memory_bytes=use.memory_bytes, gpus=use.gpus)
+    age, source = max(0, view.now - use.measured_at), "Prometheus" if use.cpu_seconds is None else "sstat"
+    if _is_stale(use, view.now):
+        return CurrentUse(), f"the last figures from {source} are {roughly(age)} old"
+    current = CurrentUse(use.cpus, cpu_seconds=use.cpu_seconds, memory_bytes=use.memory_bytes, gpus=use.gpus)
     if use.gpus:
         current.gpu = sum(gpu.use for gpu in use.gpus) / len(use.gpus)
     if use.gpus or (use.cpus, use.memory_bytes) != (None, None):
-        current.sources.append(f"Prometheus {roughly(age)} ago")
-    return current, "Prometheus has no figures that cover the whole job"
+        current.sources.append(f"{source} {roughly(age)} ago")
+    return current, f"{source} has given no figures that cover the whole job"
 
 
 def _say_progress(explanation: Explanation, job: Job, state: str, now: int) -> None:
@@ -92,12 +99,24 @@ def say_stall(
     # Of two such stalls, the one about its GPUs has the more useful advice.
     stall = stall_words(idle[0].reason if idle and reason in IDLE_STALLS else reason, job.is_interactive)
     explanation.say(f"{subject} has been stalled since {start}: {stall.meaning}.")
-    for timer in idle:
-        explanation.say(f"The evidence: {idle_evidence(job, timer, timer.seen_at or view.now)}.")
-    if idle and job.gpus:
-        held = hours(job.gpus * (view.now - idle[0].since))
-        explanation.say(f"It has held {amount(job.gpus, 'GPU')} all that time, which is {held} GPU-hours.")
-    explanation.advise(stall.advice and stall.advice.format(id=command_id(job)))
+    if evidence := [idle_evidence(job, timer, timer.seen_at or view.now) for timer in idle]:
+        explanation.say(f"The evidence: {'; '.join(filter(None, evidence))}.")
+        # A stall outlasts its witness, and nothing is known of the time since.
+        seen_at = max(timer.seen_at or view.now for timer in idle)
+        is_old = bool(
+            explanation.running and explanation.running.is_stale and seen_at < view.now - _LATE_SECONDS
+        )
+        if is_old:
+            explanation.say(
+                f"That was last seen {roughly(view.now - seen_at)} ago. It may have recovered since."
+            )
+        if job.gpus:
+            held = hours(job.gpus * ((seen_at if is_old else view.now) - idle[0].since))
+            until = "until then" if is_old else "all that time"
+            explanation.say(f"It has held {amount(job.gpus, 'GPU')} {until}, which is {held} GPU-hours.")
+    if advice := stall.advice and stall.advice.format(id=command_id(job)):
+        explanation.advise(advice)
+        explanation.guesses += [advice] * bool(idle)
 
 
 def explain_unknown_end(view: View, stored: StoredJob) -> Explanation:

@@ -13,9 +13,11 @@ from jobtail.api.why.cluster import latest_reading, nodes_for, partition_of, pol
 from jobtail.api.why.dependencies import say_chain
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.resources import asks_for, say_if_too_large
+from jobtail.model.job_use import IDLE_STALLS
 from jobtail.model.node_states import UNAVAILABLE_STATES, summary_state
 from jobtail.model.records import Job, License, Node, Reservation, Share
 from jobtail.model.times import HOUR, MINUTE
+from jobtail.model.tracked import NEVER
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.labels import command_id, job_title
 from jobtail.words.reasons import reason_word, waiting_reason
@@ -73,6 +75,8 @@ def _say_contention(view: View, explanation: Explanation, stored: StoredJob) -> 
         say_if_too_large(view, explanation, stored)
     elif FOR_NODES.match(reason):
         say_capacity(explanation, job, nodes_for(view, stored))
+    if job.gpus and reason in ("Priority", "Resources"):
+        _say_idle_gpus(view, explanation, stored)
     # Slurm gives only the first obstacle, so licences may be short behind another reason.
     if job.licenses and reason in ("Licenses", "Resources", "Priority"):
         say_licenses(explanation, job, latest_reading(view, "licenses", cluster, list[License]) or ())
@@ -107,6 +111,28 @@ def _say_place(view: View, explanation: Explanation, stored: StoredJob) -> None:
             )
         elif ahead.is_by_priority:
             explanation.say(f"It is first in line in partition {partition}.")
+
+
+def _say_idle_gpus(view: View, explanation: Explanation, stored: StoredJob) -> None:
+    """Of the jobs that the viewer may see. Only the owner's own are named."""
+    job, partitions = stored.entry.job, (stored.entry.job.partition or "").split(",")
+    # The range makes SQLite take the index of stalled jobs.
+    where = "stall IS NOT NULL AND stalled_since BETWEEN 0 AND ? AND +cluster = ? AND +gpus > 0"
+    idle = [
+        other.entry.job
+        for other in view.jobs(f"{where} AND +state = 'RUNNING'", (NEVER, stored.cluster))
+        if other.entry.job.partition in partitions
+        if any(timer.announced and timer.reason in IDLE_STALLS for timer in other.entry.timers)
+    ]
+    if not idle:
+        return
+    gpus = amount(sum(other.gpus or 0 for other in idle), "GPU")
+    verb = "holds" if len(idle) == 1 else "hold"
+    explanation.say(f"{amount(len(idle), 'stalled job')} there {verb} {gpus} idle.")
+    if own := [command_id(other) for other in idle if other.user == job.user]:
+        explanation.advise(
+            f"Your own idle jobs hold GPUs that it may need: `jobtail why {' '.join(own[:5])}`."
+        )
 
 
 def say_capacity(explanation: Explanation, job: Job, nodes: list[Node]) -> None:

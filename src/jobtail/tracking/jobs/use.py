@@ -200,7 +200,8 @@ class UseTracker:
         use = use or JobUse(job.user, job.account, job.start_time, job.restarts, job.start_time or now)
         # The sum falls when a step ends.
         used, seconds = progress.cpu_seconds - (use.cpu_seconds or 0), now - use.measured_at
-        use.cpus = used / seconds if used >= 0 and seconds > 0 else None
+        is_old_mean = use.cpu_seconds is None and seconds > 2 * interval  # of its whole run
+        use.cpus = used / seconds if used >= 0 and seconds > 0 and not is_old_mean else None
         use.cpu_seconds, use.memory_bytes = progress.cpu_seconds, progress.memory_bytes or None
         use.add_point(job, now, interval, None)
         name = use_group(job.job_id)
