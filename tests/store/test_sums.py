@@ -21,7 +21,7 @@ from jobtail.model.records import Job
 from jobtail.model.times import DAY, HOUR, LATEST
 from jobtail.model.tracked import TrackedJob
 from jobtail.model.viewer import Viewer
-from jobtail.store import Store, writer
+from jobtail.store import Store, sums
 
 START = 1_739_000_000  # in February 2025. The clocks change on 9 March in New York, and on the 30th in Paris.
 NOW = START + 100 * DAY
@@ -86,7 +86,7 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path, zone, monkeypatch):
-    monkeypatch.setattr(writer, "_SUMMED_AT_ONCE", 30)
+    monkeypatch.setattr(sums, "_MOST_UNSUMMED", 30)
     with closing(Site(tmp_path)) as made:
         yield made
 
@@ -141,8 +141,7 @@ def test_days_and_months_add_up_and_outlive_their_jobs(site):
 
 
 def test_a_day_is_the_readers_own_while_attempts_are_kept_and_then_the_daemons(site, zone):
-    site.write(ended(1, START + 60 * DAY, 60 * DAY, cpus=1))
-    site.restart()
+    site.write(ended(1, START + 60 * DAY, 60 * DAY, cpus=1), *(ended(n, START, 0) for n in range(2, 40)))
 
     def odd_days():
         days = site.report("day").rows[1:-1]
@@ -178,6 +177,16 @@ def test_many_waits_are_kept_to_within_a_twentieth(site):
     for percent in (50, 90, 99):
         assert total[f"wait_p{percent}_seconds"] == pytest.approx(waits[ceil(5 * percent) - 1], rel=0.05)
     assert max(len(text) for (text,) in site.store.rows("SELECT waits FROM sums WHERE waits NOT NULL")) < 1500
+
+
+@pytest.mark.parametrize("others", [3, 40])
+def test_a_corrected_wait_replaces_the_old_one(site, others):
+    site.write(
+        *(ended(n, START, 1, 5000 + n) for n in range(others)),
+        *(ended(n, START, 1, user="bob") for n in range(100, 130)),
+    )
+    site.write(*(ended(n, START, 1, 70) for n in range(others)))
+    assert site.report(users=("ann",)).total["wait_p99_seconds"] == 70
 
 
 def test_what_went_unused_is_weighted_by_time(site):

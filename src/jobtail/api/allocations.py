@@ -173,4 +173,5 @@ class Allocations:
         for position, *row, waits in self._view.rows(query, values):
             *labels, outcome = row[: -len(AMOUNTS)]
             key = (periods[position].name, *(label or None for label in labels))
-            self._grouped[key].add(Sums({outcome: row[-len(AMOUNTS) :]}, read_waits(waits)))
+            self._grouped[key].add(Sums({outcome: row[-len(AMOUNTS) :]}))
+            add_waits(self._grouped[key].waits, read_waits(waits))

@@ -1,20 +1,22 @@
 """How long attempts waited, as a count for each length, so that the waits of days add up to a month's."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
-from math import ceil
+from functools import lru_cache
+from itertools import accumulate
 from typing import TypeAlias
 
 from msgspec import json
 
 Waits: TypeAlias = dict[int, int]
 
-_MOST_EXACT = 50
+_MOST_EXACT = 8
 
 
-def read_waits(text: str | None) -> Waits:
+def read_waits(text: str | None) -> Iterable[tuple[int, int]]:
     """From lengths and counts in turn, with commas between. A count below 0 takes attempts away."""
-    numbers, waits = iter(json.decode(f"[{text or ''}]")), Waits()
-    return add_waits(waits, zip(numbers, numbers, strict=True))
+    numbers = iter(json.decode(f"[{text or ''}]"))
+    return zip(numbers, numbers, strict=True)
 
 
 def add_waits(waits: Waits, more: Iterable[tuple[int, int]]) -> Waits:
@@ -24,20 +26,25 @@ def add_waits(waits: Waits, more: Iterable[tuple[int, int]]) -> Waits:
 
 
 def merge_waits(*texts: str | None) -> str | None:
-    """Where there are many lengths, each is rounded to two digits, which moves it by at most 5%."""
-    waits = read_waits(",".join(filter(None, texts)))
-    if len(waits) > _MOST_EXACT:
-        waits = add_waits({}, ((round(s, 2 - len(str(s))), count) for s, count in waits.items()))
+    """Where there are many lengths, they are rounded."""
+    waits = add_waits({}, read_waits(",".join(filter(None, texts))))
+    if len(waits) > _MOST_EXACT or min(waits.values(), default=0) < 0:  # what is taken away was rounded
+        waits = add_waits({}, zip(map(_rounded, waits), waits.values(), strict=True))
     return ",".join([f"{seconds},{count}" for seconds, count in waits.items() if count]) or None
 
 
+@lru_cache(maxsize=2**14)
+def _rounded(seconds: int) -> int:
+    """By at most 5%, to one of 35 round numbers for each power of ten."""
+    digits = str(seconds)
+    step: int = 10 ** max(0, len(digits) - 2) * (1 if digits < "2" else 2 if digits < "5" else 5)
+    return seconds if seconds < 20 else (seconds + step // 2) // step * step
+
+
 def percentiles(waits: Waits, percents: Iterable[int]) -> list[int | None]:
-    """By nearest rank. `percents` must rise."""
-    total, ordered = sum(waits.values()), iter(sorted(waits))
-    found: list[int | None] = []
-    passed, seconds = 0, None
-    for percent in percents:
-        while passed < ceil(total * percent / 100):
-            passed += waits[seconds := next(ordered)]
-        found.append(seconds)
-    return found
+    """By nearest rank."""
+    lengths = sorted(waits)
+    passed = [0, *accumulate(map(waits.__getitem__, lengths))]
+    return [
+        lengths[bisect_left(passed, passed[-1] * p / 100) - 1] if passed[-1] > 0 else None for p in percents
+    ]

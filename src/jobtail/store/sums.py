@@ -50,7 +50,7 @@ HAS_VANISHED: Final = "NOT in_queue AND state IN ('VANISHED', 'RUNNING')"
 
 BEGAN: Final = "min(coalesce(start_time, ended_at), ended_at - coalesce(run_time_seconds, 0))"
 _KEY = ("public_id", "cluster", "key", "incarnation")
-_AT_ONCE = 20_000  # attempts
+_MOST_UNSUMMED, _AT_ONCE = 5_000, 20_000  # attempts
 
 
 def attempt_runs(labels: str, where: str) -> str:
@@ -70,7 +70,7 @@ def unended_runs(labels: str, where: str, seen_at: str = "0") -> str:
     ended = f"""
         CASE WHEN NOT in_queue THEN coalesce(captured_at, present_until)
         WHEN state = 'SUSPENDED' THEN coalesce(captured_at, {seen_at})
-        ELSE max(coalesce(captured_at, 0), {seen_at}) END
+        ELSE max(coalesce(captured_at, start_time + run_time_seconds, 0), {seen_at}) END
     """
     began = f"coalesce(captured_at - run_time_seconds, start_time, {ended} - run_time_seconds)"
     same_attempt = " AND ".join(f"attempts.{name} = jobs.{name}" for name in _KEY)
@@ -131,6 +131,14 @@ def summed_until(connection: sqlite3.Connection) -> int:
     return mark
 
 
+def keep_up(connection: sqlite3.Connection, now: int, written: int = 0) -> None:
+    """After `written` attempts have been written."""
+    (unsummed,) = connection.execute("SELECT unsummed + ? FROM writer", (written,)).fetchone()
+    if unsummed >= _MOST_UNSUMMED:
+        catch_up(connection, now)
+    connection.execute("UPDATE writer SET unsummed = ?", (unsummed * (unsummed < _MOST_UNSUMMED),))
+
+
 def catch_up(connection: sqlite3.Connection, now: int) -> None:
     """Move the mark past the attempts that have ended. It stays behind a time that has yet to come."""
     query = (
@@ -184,7 +192,7 @@ def _add(connection: sqlite3.Connection, runs: str, values: Sequence[object], si
         (
             (block, *row, waits)
             for day, *row, every_wait in rows
-            for waits in [merge_waits(every_wait)]
+            for waits in [merge_waits(every_wait) if sign > 0 else every_wait]
             for block in blocks[day]
         ),
     )

@@ -33,7 +33,6 @@ from jobtail.store.snapshots import temporary_database
 _CHECKED_AT_START = 4 * MIB
 _UPGRADE_ROOM = 2  # times the size of the store
 _LOCK_WAIT_SECONDS = 5
-_SUMMED_AT_ONCE = 5000  # attempts
 _WAL_PAGES = 6000  # 24 MiB
 _COUNT_COMMIT = "UPDATE writer SET commits = commits + 1"  # for the readers that take no lock
 _encode = json.Encoder().encode
@@ -48,7 +47,6 @@ class Store(StoreReader):
         self._horizons: dict[str, int] = self._read_horizons()
         self._clock = retention.TrustedClock(*self.rows("SELECT trusted_time, jumped_at FROM writer")[0])
         self._forgotten: retention.Forgotten = Counter()
-        self._unsummed = 0  # attempts written since the sums last caught up
         # These save a look-up for each job of a first poll.
         self._has_retired: dict[str, bool] = {}
         self._has_retired_jobs = bool(self.rows("SELECT 1 FROM jobs WHERE retired_at IS NOT NULL LIMIT 1"))
@@ -88,7 +86,7 @@ class Store(StoreReader):
             store = cls(connection, path, lock)
             with store._transaction():
                 index_full_blocks(connection, store.last_event_id())
-                sums.catch_up(connection, int(time.time()))
+                sums.keep_up(connection, int(time.time()))
             undo.pop_all()
             return store
 
@@ -201,10 +199,8 @@ class Store(StoreReader):
         with sums.correcting(connection, [*changes.deleted_attempts, *changes.attempts]):
             job_rows.delete_attempts(connection, changes.deleted_attempts)
             job_rows.write_attempts(connection, changes.attempts, changes.recorded_at)
-        self._unsummed += len(changes.attempts)
-        if self._unsummed >= _SUMMED_AT_ONCE and self._lock:  # a scratch store is read only once
-            sums.catch_up(connection, changes.recorded_at)
-            self._unsummed = 0
+        if changes.attempts and self._lock:  # a scratch store is read only once
+            sums.keep_up(connection, changes.recorded_at, len(changes.attempts))
 
     @property
     def size(self) -> int:
