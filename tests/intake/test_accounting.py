@@ -247,7 +247,9 @@ async def test_a_cancelled_range_does_not_swallow_a_task_that_ended_in_a_later_w
 
 async def test_a_name_that_is_looked_up_too_late_changes_no_job(following, scheduler, monkeypatch):
     may_answer = threading.Event()
-    monkeypatch.setattr("pwd.getpwuid", lambda uid: may_answer.wait() and SimpleNamespace(pw_name="olga"))
+    monkeypatch.setattr(
+        "pwd.getpwuid", lambda uid: (uid != 2003 or may_answer.wait()) and SimpleNamespace(pw_name="olga")
+    )
     monkeypatch.setattr(sacct, "_NAME_LOOKUP_SECONDS", 0.05)
     scheduler.hold(RUNNING)
     source = following()
