@@ -27,6 +27,9 @@ proxy_header = "X-Remote-User"
 name = "slurm"
 kind = "squeue"
 interval = "0.5s"
+[[notify]]
+webhook = "http://127.0.0.1:9/{user}"
+kinds = ["task_exited"]
 """
 CAPTURES = '[[source]]\nname = "captures"\nkind = "file"\npath = "/run/lab/etc/*.txt"\n'
 BUFFERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -218,6 +221,12 @@ def test_munge_vouches_where_the_kernel_cannot(site):
     good = credential("--restrict-uid jobtail")
     faulty = (good, credential(""), credential("--restrict-uid jobtail", body="[]"), "nonsense")
     assert [is_accepted(made) for made in (good, *faulty)] == [True, False, False, False, False]
+
+
+def test_munge_names_a_subscriber_and_a_proxy_does_not(site):
+    assert "(daily)" in site.jobtail(f"subscribe daily --server http://127.0.0.1:{RELAY}", "alice")
+    assert site.get("/api/v1/subscription", "bob", "-ualice:a", '-d{"level": "off"}', port=PROXY)[0] == 403
+    assert ["(daily)" in site.jobtail("subscribe", user) for user in ("alice", "bob")] == [True, False]
 
 
 FLOOD = """
