@@ -59,7 +59,8 @@ class Report(Answer):
     def as_csv(self) -> tuple[list[str], list[dict[str, Any]]]:
         """A file is read far from the command that made it, so each of its rows has the period."""
         period = {"since": iso(self.since), "until": iso(self.until)}
-        return [*self.fields, *period], [row | period for row in self.rows]
+        fields = sorted(self.fields, key=lambda name: name == "parent")  # older columns keep their places
+        return [*fields, *period], [row | period for row in self.rows]
 
 
 class ReportRequest(Request[Report], frozen=True, kw_only=True):
