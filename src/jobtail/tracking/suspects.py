@@ -6,128 +6,25 @@ attempts did on other nodes at about that time. Each attempt adds the logarithm 
 so an unexpected failure adds much, an expected one nothing, and a success takes some away. docs/cluster.md
 has the details and the measured error rates.
 
-The samples (`History`) are stored a minute to a row, so that a poll rewrites only the last row or two.
-The lists by node and by user are rebuilt from those rows at each start.
-
 Nodes are judged (`SuspectTracker`) once the whole poll or dump is in, or the first few failures of a
 site-wide outage would look like one node's fault. A node is judged as it stood at the end of each minute
 with news, so a long history gives the verdicts that live polls would have.
 """
 
-from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import groupby, islice
 from math import exp, log
-from operator import attrgetter
-from sys import intern
-from zlib import crc32
 
 from msgspec import Struct, structs
 
 from jobtail.model.attempts import Attempt
 from jobtail.model.events import SuspectEvent
-from jobtail.model.hostlist import hosts
-from jobtail.model.states import is_failure_on_node
 from jobtail.model.stored import EVIDENCE_SECONDS, Suspect, suspect_space
-from jobtail.model.times import DAY, HOUR, MINUTE, iso
+from jobtail.model.times import DAY, HOUR, LATEST, MINUTE, iso
+from jobtail.tracking.samples import History, Sample, sample_of
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
-
-KEPT_SAMPLES = 200_000
-WIDEST_JOB = 16  # nodes; a wider attempt says next to nothing about any one of them
-
-
-end_time = attrgetter("time")
-
-
-class Sample(Struct, array_like=True, gc=False, eq=False):
-    """Stored by position: add a field at the end."""
-
-    time: int
-    user: str
-    nodes: tuple[str, ...]
-    script: int  # a checksum of the job's name
-    submitted: int
-    failed_job: str | None = None  # its id, if the attempt failed
-    lost_node: bool = False
-
-
-def sample_of(attempt: Attempt, time: int) -> Sample | None:
-    """None for an end that is no node's doing, such as a cancellation, or a limit of time or memory."""
-    job = attempt.job
-    has_failed = not attempt.succeeded and is_failure_on_node(job.state, job.cause)
-    if not (job.user and job.node_list and (has_failed or attempt.succeeded)):
-        return None
-    nodes = nodes_in(job.node_list)
-    if not 0 < len(nodes) <= WIDEST_JOB:
-        return None
-    script = crc32((job.name or "").encode(errors="replace"))
-    sample = Sample(time, job.user, nodes, script, attempt.incarnation or job.submit_time or 0)
-    if has_failed:
-        is_task = job.array is not None and job.array.count == 1
-        sample.failed_job = f"{job.array.job_id}_{job.array.tasks}" if job.array and is_task else job.job_id
-        sample.lost_node = job.state == "NODE_FAIL"
-    return sample
-
-
-@lru_cache(maxsize=32_768)
-def nodes_in(node_list: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(intern, islice(hosts(node_list), WIDEST_JOB + 1))))
-
-
-class History:
-    def __init__(self, cluster: str, work: UnitOfWork) -> None:
-        self._minutes = work.table(f"outcomes/{cluster}", list[Sample])
-        self.by_node: defaultdict[str, list[Sample]] = defaultdict(list)
-        self.by_user: defaultdict[str, list[Sample]] = defaultdict(list)
-        self.latest = self._size = self._oldest = 0
-        shared: dict[tuple[str, ...], tuple[str, ...]] = {}
-        for minute in sorted(self._minutes.live, key=int):
-            for sample in self._minutes.live[minute]:
-                sample.user = intern(sample.user)
-                sample.nodes = shared.setdefault(sample.nodes, sample.nodes)
-                self._index(sample)
-
-    def add(self, sample: Sample) -> None:
-        key = str(sample.time // MINUTE)
-        row = self._minutes.live.get(key, [])
-        row.append(sample)
-        self._minutes.put(key, row)
-        self._index(sample)
-
-    def _index(self, sample: Sample) -> None:
-        time = sample.time
-        self.latest, self._oldest = max(self.latest, time), min(self._oldest or time, time)
-        self._size += 1
-        for samples in (self.by_user[sample.user], *map(self.by_node.__getitem__, sample.nodes)):
-            if samples and samples[-1].time > time:
-                insort(samples, sample, key=end_time)
-            else:
-                samples.append(sample)
-
-    def in_minute(self, minute: int) -> list[Sample]:
-        return self._minutes.live.get(str(minute), [])
-
-    def expire(self) -> None:
-        """Let the oldest go, a tenth at a time, as it takes a pass over every list."""
-        if self._size <= KEPT_SAMPLES and self._oldest >= self.latest - EVIDENCE_SECONDS:
-            return
-        for minute in sorted(map(int, self._minutes.live)):
-            self._oldest = minute * MINUTE
-            if self._size <= 0.9 * KEPT_SAMPLES and self._oldest >= self.latest - 0.9 * EVIDENCE_SECONDS:
-                break
-            self._size -= len(self.in_minute(minute))
-            self._minutes.delete(str(minute))
-        else:
-            self._oldest += MINUTE
-        for lists in (self.by_node, self.by_user):
-            for name, samples in list(lists.items()):
-                del samples[: bisect_left(samples, self._oldest, key=end_time)]
-                if not samples:
-                    del lists[name]
-
 
 BROKEN = 0.9
 CONVINCING = log(1e6)
@@ -206,18 +103,16 @@ class Cusum:
 
     def _elsewhere(self, node: str, sample: Sample) -> list[Sample]:
         """The same user's attempts on other nodes that ended nearest in time, oldest first."""
-        own = self._history.by_user[sample.user]
-        middle = bisect_left(own, sample.time, key=end_time)
 
-        def nearest(places: range) -> Iterator[Sample]:
-            for other in map(own.__getitem__, places[:_LONGEST_SEARCH]):
+        def nearest(own: Iterator[Sample]) -> Iterator[Sample]:
+            for other in islice(own, _LONGEST_SEARCH):
                 if abs(other.time - sample.time) > _PERIOD:
                     return
                 if node not in other.nodes and other not in self.explained:
                     yield other
 
-        before = list(islice(nearest(range(middle - 1, -1, -1)), _COMPARED))
-        return [*reversed(before), *islice(nearest(range(middle, len(own))), _COMPARED)]
+        before, after = self._history.of_user(sample.user, sample.time)
+        return [*reversed(list(islice(nearest(before), _COMPARED))), *islice(nearest(after), _COMPARED)]
 
     def _site_risks(self, node: str, latest: Sequence[Sample]) -> dict[int, float]:
         return {minute: self._site_risk(node, minute) for minute in {each.time // MINUTE for each in latest}}
@@ -231,9 +126,8 @@ class Cusum:
             everywhere = self._tally(self._history.in_minute(minute))
             self._site[minute] = everywhere, sum(failures / ends for ends, failures in everywhere.values())
         everywhere, rates = self._site[minute]
-        users, on_node = len(everywhere), self._history.by_node[node]
-        first, last = (bisect_left(on_node, edge * MINUTE, key=end_time) for edge in (minute, minute + 1))
-        for user, (ends_here, failures_here) in self._tally(on_node[first:last]).items():
+        users, on_node = len(everywhere), self._history.on_node(node, minute * MINUTE, (minute + 1) * MINUTE)
+        for user, (ends_here, failures_here) in self._tally(on_node).items():
             ends, failures = everywhere[user]
             rates -= failures / ends
             if ends > ends_here:
@@ -328,9 +222,9 @@ class SuspectTracker:
         self._snapshot: Snapshot | None = None  # that of the attempts which wait to be judged
         # Minutes and nodes. A stop may have come between noting a node's last attempt and judging it.
         self._due = {
-            (samples[-1].time // MINUTE, node)
-            for node, samples in self._history.by_node.items()
-            if samples[-1].failed_job and samples[-1].time > self._history.latest - _WATCHED_FOR
+            (last.time // MINUTE, node)
+            for node, last in self._history.last_on_each_node()
+            if last.failed_job and last.time > self._history.latest - _WATCHED_FOR
         }
 
     def attempt_ended(self, attempt: Attempt, snapshot: Snapshot) -> None:
@@ -364,8 +258,8 @@ class SuspectTracker:
                 cusum = self._cusum()
                 later = {
                     (sample.time // MINUTE, node)
-                    for sample in self._history.by_node[node]
-                    if sample.time // MINUTE > minute and bool(sample.failed_job) != bool(self._suspect(node))
+                    for sample in self._history.on_node(node, (minute + 1) * MINUTE)
+                    if bool(sample.failed_job) != bool(self._suspect(node))
                 }
                 queue = sorted({*queue, *later}, reverse=True) if later else queue
         self._expire(snapshot)
@@ -378,34 +272,35 @@ class SuspectTracker:
         explained = {
             sample
             for node, suspect in self.table.live.items()
-            for sample in self._history.by_node.get(node, ())
-            if suspect.first_failure <= sample.time <= (suspect.cleared_at or sample.time)
+            for sample in self._history.on_node(
+                node, suspect.first_failure, (suspect.cleared_at or LATEST) + 1
+            )
         }
         return Cusum(self._history, explained)
 
-    def _latest(self, node: str, minute: int) -> list[Sample]:
+    def _latest(self, node: str, minute: int, most: int = LONGEST_RUN) -> list[Sample]:
         """The node's attempts up to the end of that minute, since the last verdict on it."""
-        samples, suspect = self._history.by_node.get(node, []), self.table.live.get(node)
-        end = bisect_left(samples, (minute + 1) * MINUTE, key=end_time)
-        latest = samples[max(0, end - LONGEST_RUN) : end]
+        suspect = self.table.live.get(node)
         verdict_at = (suspect.cleared_at or suspect.named_at) if suspect else 0
-        return latest[bisect_left(latest, verdict_at + 1, key=end_time) :]
+        return self._history.on_node(node, verdict_at + 1, (minute + 1) * MINUTE, most)
 
     def _try_to_name(self, node: str, minute: int, cusum: Cusum, snapshot: Snapshot) -> bool:
-        latest = self._latest(node, minute)
-        if sum(bool(sample.failed_job) for sample in latest[-_LAST_FEW:]) < _FEWEST_FAILURES:
+        if (
+            sum(bool(sample.failed_job) for sample in self._latest(node, minute, _LAST_FEW))
+            < _FEWEST_FAILURES
+        ):
             return False
-        latest = [sample for sample in latest if sample not in cusum.explained]
+        latest = [sample for sample in self._latest(node, minute) if sample not in cusum.explained]
         if not cusum.could_be_suspect(node, latest):
             return False
         if (run := cusum.evidence_against(node, latest)) is None:
-            is_last = latest[-1] is self._history.by_node[node][-1]
+            is_last = latest[-1:] == self._history.on_node(node, most=1)
             if is_last and latest[-1].time > self._history.latest - _WATCHED_FOR:
                 self._due.add((minute, node))
             return False
         event = self._event("node_suspect", node, run, snapshot)
         self._work.emit(event)
-        last_failure = max(sample.time for sample in self._history.by_node[node] if sample.failed_job)
+        last_failure = max(sample.time for sample in self._history.on_node(node) if sample.failed_job)
         self.table.put(node, Suspect(run.samples[0].time, run.samples[-1].time, last_failure, event))
         return True
 
@@ -429,7 +324,7 @@ class SuspectTracker:
             if suspect.cleared_at:
                 self.table.delete(node)
                 continue
-            since = [each for each in self._history.by_node.get(node, []) if each.time > suspect.last_failure]
+            since = self._history.on_node(node, suspect.last_failure + 1)
             event = self._event("node_cleared", node, Run(since, set(), 0), snapshot)
             event.time, event.since, event.reason = iso(now), iso(suspect.last_failure), "no_recent_failures"
             self._clear(event, now)

@@ -25,8 +25,8 @@ from jobtail.model.stored import Health, Suspect
 from jobtail.model.times import DAY, HOUR, MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.jobs.index import UNKNOWN, home_partition, normalise_reason
+from jobtail.tracking.samples import nodes_in
 from jobtail.tracking.snapshot import source_of
-from jobtail.tracking.suspects import nodes_in
 from jobtail.tracking.unit_of_work import UnitOfWork
 
 END_SHOWN_FOR = HOUR
