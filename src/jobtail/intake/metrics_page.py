@@ -11,16 +11,18 @@ class MetricsPage:
     def __init__(self, settings: MetricSettings) -> None:
         self.settings = settings
         self.body = b""
-        self._tracked = b""
+        self._tracked_size = 0  # of the part of the body that comes before the sources' health
         self._tracked_text, self._health_text = Exposition(), Exposition()
 
     def render(self, tracker: Tracker, only_health: bool = False) -> None:
+        text: bytes | memoryview = memoryview(self.body)[: self._tracked_size]
         if not only_health:
             tracked = Samples()
             tracker.fill(tracked, self.settings)
             for collector in COLLECTORS:
                 collector.fill(tracker, tracked)
-            self._tracked = self._tracked_text.write(tracked)
+            text = self._tracked_text.write(tracked)
+            self._tracked_size = len(text)
         health = Samples()
         tracker.health.fill(health)
-        self.body = self._tracked + self._health_text.write(health)
+        self.body = b"".join((text, self._health_text.write(health)))
