@@ -1,6 +1,7 @@
 """Commands with no daemon, and `run --once`, as ordinary users of a real Slurm that hides others' jobs."""
 
 import sys
+import time
 
 import pytest
 
@@ -96,6 +97,20 @@ def test_lists_hold_what_slurm_shows(alice, ids):
     assert sum(row["attempts"] for row in alice.rows("jobtail nodes --state idle")) == 4
     status, said = alice.run("jobtail why " + ids["bob's"])
     assert status == 1 and "secret" not in said
+
+
+def test_an_earlier_time_has_its_jobs_and_its_outages(lab, alice, ids):
+    job = lab.submit("sleep 600", "--nodelist=node02")
+    until(lambda: lab.state(job) == "RUNNING")
+    lab.run("scontrol", "update", "node=node02", "state=drain", "reason=bad fan", user="root")
+    then = int(time.time())
+    until(lambda: time.time() > then + 1)
+    lab.run("sh", "-c", f"scontrol requeuehold {job}; scontrol update node=node02 state=resume", user="root")
+    until(lambda: "REQUEUED" in lab.run("sacct", "-XDnj", job))
+    rows = alice.rows(f"jobtail jobs --node node02 --at {then}")
+    assert [(row["job_id"], row["state"]) for row in rows] == [(job, "RUNNING")]
+    rows = alice.rows(f"jobtail nodes --unavailable --at {then}")
+    assert [(row["name"], row["reason"]) for row in rows] == [("node02", "bad fan")]
 
 
 def test_the_line_that_init_gives_cron_tells_each_change_once(lab, alice, ids):

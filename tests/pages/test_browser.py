@@ -1,8 +1,11 @@
 """The pages in Chromium: layout, keyboard, colours, and what happens to a page that is left open."""
 
 import re
+import signal
 import time
+from base64 import b64encode
 
+import bcrypt
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
@@ -23,7 +26,15 @@ def addresses(site):
     profile = re.search(r"/profile/\w+", site.get("/profiles")[1])[0]
     manager = Reading(site, "/managers?search=img").link(MARKUP)
     lists = ("/", "/jobs?job=1,200,201,202,20000&since=x", "/stalls?user=alice", "/nodes?node=n[110-119]")
-    others = ("/report", "/managers?search=a", "/profiles", "/events?job=200", "/job/0")
+    others = (
+        "/report",
+        "/jobs?attempts=true&job=1_3,202",
+        "/managers?search=a",
+        "/profiles",
+        "/events?job=200",
+        "/job/0",
+        "/node/n119",
+    )
     return (*lists, *others, "/job/200", "/job/202", "/job/1", f"/manager/{LONG_PROJECT}", manager, profile)
 
 
@@ -93,6 +104,22 @@ def test_the_address_bar_holds_a_moment_and_the_form_keeps_it(tab):
 
 def pass_time(tab, seconds):
     tab.clock.fast_forward(seconds * 1000)
+
+
+def test_an_open_page_says_that_its_password_has_changed(open_tab, tmp_path):
+    def config(password):
+        hashed = bcrypt.hashpw(password.encode(), bcrypt.gensalt(4)).decode()
+        return f'[[source]]\nname = "none"\nkind = "file"\npath = "none"\n[web.basic_auth_users]\nann = "{hashed}"\n'
+
+    with RunningDaemon(tmp_path, config("old")) as daemon:
+        tab = open_tab(daemon, http_credentials={"username": "ann", "password": "old"})
+        tab.clock.install()
+        tab.goto("/jobs")
+        daemon.configure(config("new"))
+        daemon.process.send_signal(signal.SIGHUP)
+        until(lambda: daemon.get("/jobs", Authorization=f"Basic {b64encode(b'ann:new').decode()}")[0] == 200)
+        pass_time(tab, 11)
+        expect(tab.get_by_role("alert")).to_contain_text("no longer accepts your password")
 
 
 def test_an_open_page_follows_the_queue_and_says_when_it_cannot(open_tab, scheduler, tmp_path):

@@ -13,12 +13,10 @@ from msgspec import Struct, structs
 
 from jobtail.api.job_selection import ended_attempts
 from jobtail.api.notices import Topic
-from jobtail.api.past import node_events_around
+from jobtail.api.past import nodes_at
 from jobtail.api.question import Answer, Request
 from jobtail.api.reach import Reach
 from jobtail.api.view import View
-from jobtail.model.changes import EVENT_SPACE
-from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter, read_filter, read_flag
 from jobtail.model.hostlist import hosts
 from jobtail.model.node_states import (
@@ -29,7 +27,6 @@ from jobtail.model.node_states import (
     state_words,
     summary_state,
 )
-from jobtail.model.records import Node
 from jobtail.model.stored import (
     EVIDENCE_SECONDS,
     OUTAGES_OF_FLAPPING,
@@ -39,7 +36,7 @@ from jobtail.model.stored import (
     suspect_space,
 )
 from jobtail.model.text import quoted, suggest
-from jobtail.model.times import iso, local_time, unix_time
+from jobtail.model.times import iso, local_time
 
 NODE_FLAGS: Final = ("unavailable", "suspect", "flapping")
 NODE_FILTERS: Final = (
@@ -169,9 +166,8 @@ def _first_counted(view: View, wanted: Filter) -> int | None:
 
 
 def _described(view: View, cluster: str, at: int | None) -> Iterable[NodeRow]:
-    entries = view.space(node_space(cluster), TrackedNode)
     if at is None:
-        rows = {name: _row(cluster, entry, view.now) for name, entry in entries.items()}
+        entries = list(view.space(node_space(cluster), TrackedNode).values())
         suspects = view.space(suspect_space(cluster), Suspect).values()
         evidence = [
             structs.asdict(one.evidence) | {"time": iso(one.named_at)}
@@ -179,9 +175,8 @@ def _described(view: View, cluster: str, at: int | None) -> Iterable[NodeRow]:
             if one.cleared_at is None
         ]
     else:
-        before = node_events_around(view, cluster, at, is_after=False)
-        rows = _rows_at(view, cluster, entries, before, at)
-        evidence = [event for event in before if event["kind"] == "node_suspect"]
+        entries, evidence = nodes_at(view, cluster, at)
+    rows = {entry.node.name: _row(cluster, entry, view.now if at is None else None) for entry in entries}
     for event in evidence:
         row = rows.setdefault(event["name"], NodeRow(cluster, event["name"]))
         row.suspect, row.suspect_since = True, event["time"]
@@ -190,64 +185,25 @@ def _described(view: View, cluster: str, at: int | None) -> Iterable[NodeRow]:
     return rows.values()
 
 
-def _rows_at(
-    view: View, cluster: str, entries: dict[str, TrackedNode], before: list[StoredEvent], at: int
-) -> dict[str, NodeRow]:
-    """A node's state is that of its last event. If that is deleted, it is the one that it next left."""
-    last = {event["name"]: event for event in before if event["kind"] == "node_state_changed"}
-    after = node_events_around(view, cluster, at, is_after=True) if entries.keys() - last.keys() else []
-    following = {event["name"]: event for event in after if event["kind"] == "node_state_changed"}
-    horizon = view.horizon(EVENT_SPACE, cluster)
-    has_all_since = horizon is not None and horizon[0] < at
-    rows = {}
-    for name in entries.keys() | last.keys():
-        entry, since = entries.get(name), None
-        node = Node(name, "")
-        if event := last.get(name):
-            node = Node(name, event["to"], event["reason"], reason_by=event.get("reason_by"))
-            since = unix_time(event["time"]) if event["from"] else None
-        elif has_all_since and name in following:
-            node.state = following[name]["from"] or ""
-        if entry and entry.since is not None and entry.since <= at and entry.since_is_known:
-            since = entry.since
-        if (
-            entry
-            and not node.state
-            and name not in last
-            and (has_all_since if name not in following else since)
-        ):
-            node = Node(name, entry.node.state, entry.node.reason, reason_by=entry.node.reason_by)
-        if entry:  # what it has installed is known only as it is now
-            for field in ("partitions", "cpus", "gpus", "memory_bytes"):
-                setattr(node, field, getattr(entry.node, field))
-        row = rows[name] = _row(cluster, TrackedNode(node, at, "", since), at)
-        row.outages = row.flapping = None
-        if not node.state:
-            row.state = row.flags = row.unavailable = None
-    return rows
-
-
 def _unknown_then(rows: Iterable[NodeRow], at: int | None) -> Iterator[str]:
     if at is not None and any(row.state is None for row in rows):
-        yield (
-            f"Some nodes' states at {local_time(at)[:-3]} are not on record. "
-            "`sacctmgr show event` lists the outages that Slurm has kept."
-        )
+        yield f"Some nodes' states at {local_time(at)[:-3]} are not on record."
 
 
-def _row(cluster: str, entry: TrackedNode, now: float) -> NodeRow:
-    node, outages = entry.node, entry.outages_in_day(now)
+def _row(cluster: str, entry: TrackedNode, now: int | None) -> NodeRow:
+    """`now` is None for a node as it was earlier, whose outages are not known."""
+    node, outages = entry.node, None if now is None else entry.outages_in_day(now)
     return NodeRow(
         cluster,
         node.name,
-        state=base_state(node.state),
-        flags=state_flags(node.state),
+        state=base_state(node.state) or None,
+        flags=state_flags(node.state) if node.state else None,
         reason=node.reason,
         reason_by=node.reason_by,
         since=iso(entry.since) if entry.since is not None and entry.since_is_known else None,
-        unavailable=summary_state(node.state) in UNAVAILABLE_STATES,
+        unavailable=summary_state(node.state) in UNAVAILABLE_STATES if node.state else None,
         outages=outages,
-        flapping=outages >= OUTAGES_OF_FLAPPING,
+        flapping=None if outages is None else outages >= OUTAGES_OF_FLAPPING,
         partitions=node.partitions,
         cpus=node.cpus,
         cpus_allocated=node.cpus_allocated,

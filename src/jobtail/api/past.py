@@ -15,13 +15,14 @@ from jobtail.api.sql import Where, matching
 from jobtail.api.stored_jobs import ONE_JOB, submission_of
 from jobtail.api.timeline import start_of
 from jobtail.api.view import View
+from jobtail.model.changes import EVENT_SPACE
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import NODE_KINDS, Filter
-from jobtail.model.records import Job
+from jobtail.model.records import Job, Node
 from jobtail.model.states import END_STATES, WAITING_STATES, stage
-from jobtail.model.stored import SweepState, sweep_space
+from jobtail.model.stored import SweepState, TrackedNode, node_space, sweep_space
 from jobtail.model.times import iso, local_time, unix_time
-from jobtail.model.tracked import TrackedJob
+from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.model.viewer import Viewer
 from jobtail.store import Store
 from jobtail.store.job_rows import StoredJob, write_jobs
@@ -31,9 +32,12 @@ from jobtail.store.job_rows import StoredJob, write_jobs
 def queue_at(view: View, wanted: Filter, at: int) -> Iterator[View]:
     """It holds only jobs that the viewer may see."""
     lasting = Filter(cluster=wanted.cluster, users=wanted.users, accounts=wanted.accounts, names=wanted.names)
-    where = matching(lasting).also("present_until >= ? AND incarnation <= ?", at, at)
+    where = matching(lasting).also("present_until >= ?", at)
     if wanted.jobs:
         where = Where().among("public_id", list(named_tasks(view, wanted)[0])).unindexed(where)
+    # A job that was first seen after a requeue is older than its incarnation.
+    requeued = "SELECT public_id FROM attempts WHERE NOT succeeded AND ended_at > ? AND submit_time <= ?"
+    where = where.also(f"incarnation <= ? OR +public_id IN ({requeued})", at, at, at)
     entries = defaultdict(list)
     for stored in view.jobs(where.sql, where.values):
         if job := _job_at(view, stored, at):
@@ -47,7 +51,7 @@ def queue_at(view: View, wanted: Filter, at: int) -> Iterator[View]:
 
 
 def _job_at(view: View, stored: StoredJob, at: int) -> Job | None:
-    """As waiting or running, without all that was learnt later. None if it had ended."""
+    """As waiting or running, without all that was learnt later. None if it was not in the queue."""
     job = stored.entry.job
     start = None if job.state in WAITING_STATES else start_of(job)
     where = f"{ONE_JOB} AND key = ? AND +ended_at > ? ORDER BY number LIMIT 1"
@@ -55,6 +59,8 @@ def _job_at(view: View, stored: StoredJob, at: int) -> Job | None:
         job = structs.replace(later[0].job, restarts=later[0].number - 1, array=job.array)
         start = start_of(job)
     elif job.state in END_STATES and (job.end_time or stored.entry.observed_at) <= at:
+        return None
+    if min(job.submit_time or 0, stored.entry.incarnation) > at:
         return None
     start = start if start and start <= at else None
     return structs.replace(
@@ -95,7 +101,37 @@ def unrecorded(view: View, wanted: Filter) -> tuple[str, ...]:
     )
 
 
-def node_events_around(view: View, cluster: str, at: int, is_after: bool) -> list[StoredEvent]:
+def nodes_at(view: View, cluster: str, at: int) -> tuple[list[TrackedNode], list[StoredEvent]]:
+    """Each node, with an empty state where that is not known; and the events that named the suspect ones.
+
+    A node's state is that of its last event. Where that has been deleted, it is the state that it left next.
+    """
+    entries, before = view.space(node_space(cluster), TrackedNode), _node_events(view, cluster, at, False)
+    last = _state_changes(before)
+    horizon = view.horizon(EVENT_SPACE, cluster)
+    is_kept_since = horizon is not None and horizon[0] < at
+    following = _state_changes(_node_events(view, cluster, at, True)) if is_kept_since else {}
+    found = []
+    for name in entries.keys() | last.keys():
+        entry = entries.get(name) or TrackedNode(Node(name, ""), at, "")
+        since = entry.since if entry.since_is_known and (entry.since or NEVER) <= at else None
+        node = structs.replace(
+            entry.node, cpus_allocated=None, gpus_allocated=None, memory_allocated_bytes=None
+        )
+        if event := last.get(name):
+            node.state, node.reason, node.reason_by = event["to"], event["reason"], event.get("reason_by")
+            since = since or (event["from"] and unix_time(event["time"]))
+        elif not since and (name in following or not is_kept_since):
+            node.state, node.reason, node.reason_by = following.get(name, {}).get("from") or "", None, None
+        found.append(TrackedNode(node, at, entry.source, since))
+    return found, [event for event in before if event["kind"] == "node_suspect"]
+
+
+def _state_changes(events: list[StoredEvent]) -> dict[str, StoredEvent]:
+    return {event["name"]: event for event in events if event["kind"] == "node_state_changed"}
+
+
+def _node_events(view: View, cluster: str, at: int, is_after: bool) -> list[StoredEvent]:
     """For each node, the nearest event on one side of a time: one of its state, and one of suspicion."""
     nearest, side = ("min", ">") if is_after else ("max", "<=")
     query = (

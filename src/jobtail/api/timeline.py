@@ -1,6 +1,6 @@
 """A job's life as stretches of time in each state."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct, field
 
@@ -57,20 +57,20 @@ def of_job(ended: Sequence[Job], current: Job | None, events: list[StoredEvent],
     Its attempts give each wait, run and end, also those that no poll saw. Its events, oldest first, add
     what no record keeps, such as a suspension or a stall.
     """
-    changes = [change for attempt in ended for change in _recorded(attempt, start_of(attempt))]
-    if current:
-        changes += _recorded(current, None if current.state in WAITING_STATES else start_of(current))
+    changes: list[tuple[int, str]] = []
+    free_from = 0  # a requeued job may keep its first submit time
+    for attempt in (*ended, *filter(None, [current])):
+        start = None if attempt is current and attempt.state in WAITING_STATES else start_of(attempt)
+        end = attempt.end_time if attempt.state in END_STATES else None
+        submit = max(attempt.submit_time or 0, free_from)
+        recorded = ((submit, "PENDING"), (start, "RUNNING"), (end, attempt.state))
+        changes += [(at, state) for at, state in recorded if at]
+        free_from = end or (start or 0) + (attempt.run_time_seconds or 0)
     changes += [(unix_time(event["time"]), state) for event in events if (state := _seen(event, changes))]
     line = Timeline(stalls=_stalls(events, seen_at))
     for at, state in sorted(changes, key=lambda change: change[0]):
         line.enter(state, at, seen_at)
     return line
-
-
-def _recorded(attempt: Job, start: int | None) -> Iterator[tuple[int, str]]:
-    end = attempt.end_time if attempt.state in END_STATES else None
-    changes = ((attempt.submit_time, "PENDING"), (start, "RUNNING"), (end, attempt.state))
-    return ((at, state) for at, state in changes if at)
 
 
 def _seen(event: StoredEvent, recorded: Sequence[tuple[int, str]]) -> str | None:

@@ -127,7 +127,7 @@ class SlurmClient:
                 "Slurm's accounting does not answer, so the jobs that have left the queue are not known. "
                 f"The error: {error}."
             )
-        if error := errors.get("nodes"):
+        if error := errors.get("nodes") or errors.get("outages"):
             yield f"The nodes' states are not known. The error: {error}."
         yield from self._remarks
 
@@ -278,6 +278,11 @@ class SlurmClient:
             from jobtail.intake.slurm.nodes import NodeCollector
 
             self._lookup.collect(NodeCollector)
+            if wanted.at:
+                self._lookup.read_outages(wanted.at)
+                self._remarks.append(
+                    "With no daemon, a node's earlier state is known only if it was out of service."
+                )
         is_queued = (
             wanted.states and END_STATES.isdisjoint(wanted.states) and not (wanted.at or wanted.causes)
         )

@@ -30,6 +30,17 @@ _GRES_GPU = re.compile(r"gpu(?::(?!\d+$)([^:]*))?(?::(\d{1,7}))?", re.ASCII)
 _LOAD = re.compile(rb"(\S+)\s.*?CPUAlloc=[1-9].*?CPULoad=(\d+\.\d+)\s.*?State=(\S+)", re.DOTALL)
 _STALE = re.compile(rb"NOT_RESPONDING|DOWN|POWERING_UP|\*")
 _RECORD_START = b"\nNodeName="
+OUTAGE_COLUMNS = "nodename,start,end,state,user,reason"
+_OUTAGE = re.compile(r"^([^|\n]+)\|(\d+)\|(\w*)\|([^|\n]+)\|([^|(\n]*)[^|\n]*\|(.*)$", re.MULTILINE)
+
+
+def parse_outages(reply: bytes, at: int) -> list[Node]:
+    """The nodes that were out of service at a time, from the OUTAGE_COLUMNS of `sacctmgr show event`."""
+    return [
+        Node(name, state, reason or None, reason_by=user or None, reason_time=int(start))
+        for name, start, end, state, user, reason in _OUTAGE.findall(reply.decode(errors="replace"))
+        if int(start) <= at and (not end.isdecimal() or at < int(end))
+    ]
 
 
 def parse_node(text: str, now: int | None, zone: Zone | None = None) -> Node:

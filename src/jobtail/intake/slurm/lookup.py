@@ -5,23 +5,29 @@ A query that fails is only noted in `errors`, since the others may still give an
 """
 
 import asyncio
+import time
 from collections.abc import Collection
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import structs
 
 from jobtail.config import SlurmSettings
+from jobtail.formats.slurm.node_text import OUTAGE_COLUMNS, parse_outages
 from jobtail.intake.base import Collector, CollectorResult, Tools, UnavailableError
 from jobtail.intake.cluster_names import ClusterNameCollector, label_sources
 from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.accounting import AccountingRound, WindowCollector
+from jobtail.intake.slurm.clients import ask_and_read
 from jobtail.intake.slurm.queue import QueueCollector
 from jobtail.model.attempts import Question
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin, Scope, StallLimits
-from jobtail.model.times import DAY
+from jobtail.model.records import Node
+from jobtail.model.stored import TrackedNode
+from jobtail.model.times import DAY, MINUTE
 from jobtail.store import Store
 from jobtail.threads import SerialExecutor
 
@@ -52,6 +58,29 @@ class _Accounts(WindowCollector):
                 await round_.call(AccountingRound.unanswered, True)
             raise
         return CollectorResult()
+
+
+class _Outages(Collector[SlurmSettings]):
+    """Puts back the states of the nodes that were out of service at a time. Slurm keeps no others."""
+
+    name = "outages"
+    at = 0
+
+    async def collect(self) -> CollectorResult:
+        age, cluster = max(int(time.time()) - self.at, 0), self.origin.cluster
+        period = (f"start=now-{age + MINUTE}", f"end=now-{max(age - MINUTE, 0)}")
+        query = ("sacctmgr", "-nP", "show", "event", "event=node", f"clusters={cluster}", *period)
+        parse = partial(parse_outages, at=self.at)
+        outages = await ask_and_read(self.tools, parse, *query, f"format={OUTAGE_COLUMNS}")
+        await self.tools.gate.call(self._take, outages)
+        return CollectorResult()
+
+    def _take(self, pipeline: Pipeline, outages: list[Node]) -> None:
+        entries = pipeline.tracker.cluster(self.origin.cluster).nodes.entries
+        for then in outages:
+            node = entry.node if (entry := entries.get(then.name)) else then
+            node = structs.replace(node, state=then.state, reason=then.reason, reason_by=then.reason_by)
+            entries.put(node.name, TrackedNode(node, self.at, self.origin.name, then.reason_time))
 
 
 class Lookup:
@@ -96,6 +125,11 @@ class Lookup:
         accounts = self._new(_Accounts, scope)
         accounts.period, accounts.sacct.window_options = (since, until), options
         self._run(accounts)
+
+    def read_outages(self, at: int) -> None:
+        outages = self._new(_Outages)
+        outages.at = at
+        self._run(outages)
 
     def collect(self, collector: type[Collector[Any]]) -> None:
         """For one that asks the controller."""
