@@ -109,7 +109,8 @@ def pass_time(tab, seconds):
 def test_an_open_page_says_that_its_password_has_changed(open_tab, tmp_path):
     def config(password):
         hashed = bcrypt.hashpw(password.encode(), bcrypt.gensalt(4)).decode()
-        return f'[[source]]\nname = "none"\nkind = "file"\npath = "none"\n[web.basic_auth_users]\nann = "{hashed}"\n'
+        source = '[[source]]\nname = "none"\nkind = "file"\npath = "none"\n'
+        return f'{source}[web.basic_auth_users]\nann = "{hashed}"\n'
 
     with RunningDaemon(tmp_path, config("old")) as daemon:
         tab = open_tab(daemon, http_credentials={"username": "ann", "password": "old"})

@@ -1,13 +1,16 @@
+import re
 import shlex
 import subprocess
 import sys
 
 import pytest
 
+from jobtail.demo import script
 from jobtail.model.attempts import CAUSES
 from tests.support import until
 from tests.support.commands import jobtail, json_lines
 from tests.support.process import free_port
+from tests.support.slurm import T0
 
 
 @pytest.fixture(scope="module")
@@ -46,3 +49,11 @@ def test_it_has_something_of_each_cause_and_the_commands_that_it_prints_work(off
     assert "--array=2" in array
     assert manager.startswith("Manager yolo")
     assert "assemble-genome" in table
+
+
+def test_its_jobs_are_recent_and_its_manager_agrees_with_its_categories(offered, tmp_path):
+    recent = ("jobs", "94200", "--since", "1h", "--json", "--state-dir", offered[0][-1])
+    until(lambda: [row["state"] for row in json_lines(jobtail(*recent).stdout)] == ["CANCELLED"])
+    page = script(T0, tmp_path)["work-queue"][-1]
+    for key in ("tasks_waiting", "tasks_running", "tasks_failed"):
+        assert len(set(re.findall(rf'{key}(?: \| |":)(\d+)', page))) == 1, key
