@@ -13,8 +13,8 @@ SOURCE = ROOT / "src"
 # Each may import only those before it.
 LAYERS = (
     *("model", "threads", "filesystems", "locations", "systemd", "log_sink", "formats", "machine", "words"),
-    *("tracking", "store", "logs", "config", "metrics", "intake", "api", "job_logs", "web", "checkup"),
-    *("notify", "demo", "daemon", "cli"),
+    *("tracking", "store", "logs", "config", "metrics", "intake", "api", "job_logs", "web"),
+    *("notify", "checkup", "demo", "daemon", "cli"),
 )
 # These may import fewer still.
 ONLY = {
@@ -24,10 +24,11 @@ ONLY = {
     "store": ("model", "filesystems"),
     "api": ("model", "threads", "words", "store"),
 }
-# They copy a store, write one, or open one for a View. None of them queries it.
+# They look for a store, copy one, write one, or open one for a View. None of them queries it.
 OPEN_A_STORE = {
     "jobtail/cli/commands/backup.py",
     "jobtail/cli/commands/replay.py",
+    "jobtail/cli/starter.py",
     "jobtail/notify/reading.py",
 }
 IMPURE_MODULES = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from jobtail.config.starter import user_unit
+from jobtail.cli.starter import user_unit
 from jobtail.locations import SITE_SOCKET
 from tests.support import ROOT, require
 

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
+from jobtail.checkup.rules import try_rules
 from jobtail.config import load_config
 from jobtail.model.errors import ConfigError
 from jobtail.model.times import iso
-from jobtail.notify.backlog import Selection
-from jobtail.notify.check import try_rules
+from jobtail.notify.backlog import RuleFilter
 
 HOOK = 'webhook = "https://hooks.test/SECRET"\n'
 FAILURE = {
@@ -88,7 +88,7 @@ def test_a_mistake_is_refused_at_load(rule, keys, complaint):
     ],
 )
 def test_an_event_must_suit_every_filter(rule, keys, change, is_wanted):
-    assert Selection.of(rule(HOOK + keys)).wants(FAILURE | change, 1000) is is_wanted
+    assert RuleFilter.of(rule(HOOK + keys)).wants(FAILURE | change, 1000) is is_wanted
 
 
 COMPLETION = {"to": "COMPLETED", "cause": None}
@@ -110,7 +110,7 @@ COMPLETION = {"to": "COMPLETED", "cause": None}
     ],
 )
 def test_what_a_subscription_takes(rule, keys, level, change, is_wanted):
-    assert Selection.of(rule(HOOK + keys)).wants(FAILURE | change, 1000, level) is is_wanted
+    assert RuleFilter.of(rule(HOOK + keys)).wants(FAILURE | change, 1000, level) is is_wanted
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_what_a_subscription_takes(rule, keys, level, change, is_wanted):
     ],
 )
 def test_check_says_when_log_lines_can_add_nothing(tmp_path, monkeypatch, own, keys, note):
-    monkeypatch.setattr("jobtail.notify.check.daemon_user", lambda: own)
+    monkeypatch.setattr("jobtail.checkup.rules.daemon_user", lambda: own)
     source = f'[[source]]\nkind = "squeue"\n{keys}\n'
     (tmp_path / "config.toml").write_text(f"{source}[[notify]]\n{HOOK}log_lines = 5")
     _, *notes = asyncio.run(try_rules(load_config(tmp_path / "config.toml"), send=False))

@@ -14,7 +14,7 @@ from jobtail.machine import capture_zones
 from jobtail.model.filter import Filter
 from jobtail.model.policy import Origin
 from jobtail.model.viewer import Viewer
-from jobtail.notify.backlog import Cursor, Selection
+from jobtail.notify.backlog import Cursor, RuleFilter
 from jobtail.store import Store
 from jobtail.store.schema import FILE_NAME, VERSION
 from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, of_kind, samples, story
@@ -41,7 +41,7 @@ def fill(bench):
     tail, stat = tail_of(bench), Stat(1, len(JOB_PAGE), 0)
     tail.begin("/captures/page.txt", stat)
     tail.feed("/captures/page.txt", JOB_PAGE.encode(), stat)
-    cursor = Cursor(1, Selection(Filter(), True, 86_400, True), ["address"], True)
+    cursor = Cursor(1, RuleFilter(Filter(), True, 86_400, True), ["address"], True)
     bench.pipeline.tracker.work.table("outbox", Cursor).put("mail", cursor)
     bench.replay(*CAPTURES)
     bench.poll(0, *QUEUE, J(3, "FAILED", "1:0", end=T0))

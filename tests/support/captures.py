@@ -6,7 +6,7 @@ import json
 from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
 from jobtail.machine import capture_zones
-from jobtail.model.records import describe
+from jobtail.words.records import describe
 from tests.support import CAPTURES
 
 CASES = json.loads((CAPTURES / "cases.json").read_text("utf-8"))

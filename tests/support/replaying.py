@@ -11,9 +11,9 @@ from jobtail.intake.slurm.accounting import AccountingRound
 from jobtail.intake.slurm.queue import SlurmPoll
 from jobtail.machine import capture_zones
 from jobtail.model.policy import MetricSettings, Origin, Scope, StallLimits
-from jobtail.model.records import describe
 from jobtail.store import Store
 from jobtail.words.events import as_stored
+from jobtail.words.records import describe
 from tests.support.slurm import T0
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from jobtail.model.errors import JobtailError
-from jobtail.model.events.nodes import SuspectEvent
+from jobtail.model.events import SuspectEvent
 from jobtail.model.policy import Origin
 from jobtail.model.records import Job, Partition, Policies
 from jobtail.model.stored import Suspect, suspect_space

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from jobtail.cli.root import main
 from jobtail.model.filter import Filter
-from jobtail.notify.backlog import Selection
+from jobtail.notify.backlog import RuleFilter
 from jobtail.store import Store
 from tests.support import CAPTURES
 from tests.support.commands import json_lines
@@ -102,5 +102,5 @@ def test_a_refusal_in_the_queue_moves_no_metric_and_is_sent_only_on_request():
     assert (event["cause"], event["signal"]) == ("rejected", None) and not bench.attempts()
     failed = [line for line in bench.metrics().splitlines() if "FAILED" in line and line[0] != "#"]
     assert all(line.endswith(" 0") for line in failed)
-    assert not Selection(Filter(states=("FAILED",)), False, 1e9, False).wants(event, T0, "all")
-    assert Selection(Filter(causes=("rejected",)), False, 1e9, False).wants(event, T0)
+    assert not RuleFilter(Filter(states=("FAILED",)), False, 1e9, False).wants(event, T0, "all")
+    assert RuleFilter(Filter(causes=("rejected",)), False, 1e9, False).wants(event, T0)

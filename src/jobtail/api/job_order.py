@@ -51,7 +51,7 @@ SORT_KEYS: Final = {
 _IDS_TRIED_FOR_EACH = 100
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """A job, a folded array, or the tasks of an unfolded array that sort alike."""
 
     value: int | float | str | None
@@ -66,7 +66,7 @@ class Place(NamedTuple):
 
 
 class Listed(NamedTuple):
-    place: Place
+    place: Position
     is_array: bool
     keys: str | None  # of its parts, as JSON, unless it has all that were selected
 
@@ -76,7 +76,7 @@ class Cursor(Struct, array_like=True):
 
     event_id: Limit
     seen_at: Limit
-    place: Place | None = None
+    place: Position | None = None
     task: int = -1
 
     @classmethod
@@ -118,12 +118,12 @@ def in_order(
         tie = f"value IS ? AND (+public_id, cluster, incarnation, number) {beyond}= (?, ?, ?, ?)"
         test = f"(value IS NULL AND ? NOT NULL) OR value {beyond} ? OR ({tie})"
         onward = onward.also(test, place.value, place.value, *place)
-    order = ", ".join(f"{column} {direction} NULLS LAST" for column in Place._fields)
+    order = ", ".join(f"{column} {direction} NULLS LAST" for column in Position._fields)
     rows: list[Any] = view.rows(
         f"SELECT * FROM ({groups}) WHERE {onward.sql} ORDER BY {order} LIMIT ?",
         (*value.values, *where.values, *onward.values, most + 1 if most else -1),
     )
-    return [Listed(Place(*row[:5]), *row[5:]) for row in rows]
+    return [Listed(Position(*row[:5]), *row[5:]) for row in rows]
 
 
 def _source(table: str, cursor: Cursor) -> str:

@@ -12,7 +12,7 @@ from typing import Final
 
 from msgspec import structs
 
-from jobtail.api.job_order import Cursor, Listed, Place, in_order
+from jobtail.api.job_order import Cursor, Listed, Position, in_order
 from jobtail.api.job_rows import JobRow, array_row, job_row, task_rows
 from jobtail.api.job_selection import Selection, count_rows, count_states, select_attempts, select_jobs
 from jobtail.api.past import queue_at, unrecorded
@@ -126,13 +126,13 @@ def _task_of(row: JobRow) -> int:
 
 def _rows(
     view: View, selection: Selection, request: JobsRequest, cursor: Cursor, limit: int | None
-) -> Iterator[tuple[Place, JobRow]]:
+) -> Iterator[tuple[Position, JobRow]]:
     """The rows are made as they are taken."""
     offset, seen_at = request.offset, queues_seen_at(view)
     stop = limit and offset + limit
     listed = in_order(view, selection, request.sort, request.unfolds, cursor, stop)
 
-    def rows_of(batch: list[Listed]) -> Iterator[tuple[Place, JobRow]]:
+    def rows_of(batch: list[Listed]) -> Iterator[tuple[Position, JobRow]]:
         plain = _plain_jobs(view, selection, [one.place for one in batch if not one.is_array])
         for one in batch:
             job, is_begun = one.place.submission, one.place == cursor.place
@@ -154,7 +154,7 @@ def _rows(
 
 
 def _plain_jobs(
-    view: View, selection: Selection, places: list[Place]
+    view: View, selection: Selection, places: list[Position]
 ) -> dict[tuple[str, str, int, int], StoredJob | Attempt]:
     """By submission and number."""
     where = Where("tasks IS NULL").among("public_id", {str(place.public_id) for place in places})

@@ -106,7 +106,7 @@ def answer(view: View, request: ManagersRequest) -> ManagerList:
     runs = find_runs(view, request.name, wanted.cluster) if request.name else all_runs(view, wanted.cluster)
     chosen = [stored for stored in runs if matches(stored, wanted)]
     return ManagerList(
-        [row_of(stored, pace(view, stored) if request.with_pace else None) for stored in chosen]
+        [manager_row(stored, pace(view, stored) if request.with_pace else None) for stored in chosen]
     )
 
 
@@ -198,7 +198,7 @@ def _recent_span(points: list[Counts], last: Counts) -> tuple[int, int] | None:
     return span
 
 
-def row_of(stored: StoredRun, its_pace: Pace | None = None) -> ManagerRow:
+def manager_row(stored: StoredRun, its_pace: Pace | None = None) -> ManagerRow:
     run, manager, counts = stored.run, stored.run.manager, stored.run.counts
     return ManagerRow(
         cluster=stored.cluster,

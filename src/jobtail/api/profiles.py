@@ -16,7 +16,7 @@ from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Profile
-from jobtail.model.stored import RecordedRun, profile_space
+from jobtail.model.stored import RecordedProfile, profile_space
 from jobtail.model.times import DAY, unix_time
 from jobtail.model.tracked import NEVER
 from jobtail.store.job_rows import StoredJob
@@ -52,7 +52,7 @@ def answer(view: View, request: ProfilesRequest) -> Profiles:
         return Profiles(events)
     if (event := next((event for event in events if event["run"] == request.run), None)) is None:
         raise NotFoundError(f"no profile {request.run} is known; it may be too new, or too old")
-    run = view.recall(profile_space(event["cluster"]), request.run, RecordedRun)
+    run = view.recall(profile_space(event["cluster"]), request.run, RecordedProfile)
     return Profiles([event], run.profile, _find_jobs(view, event, run.profile)) if run else Profiles([event])
 
 

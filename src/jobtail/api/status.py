@@ -3,7 +3,7 @@
 Nothing here reads the whole queue: its totals are stored at each commit, and stalled jobs have an index.
 """
 
-from jobtail.api.managers import ManagerRow, all_runs, row_of
+from jobtail.api.managers import ManagerRow, all_runs, manager_row
 from jobtail.api.nodes import count_nodes
 from jobtail.api.notices import ALL_TOPICS, Topic
 from jobtail.api.question import Answer, Request
@@ -33,7 +33,7 @@ def answer(view: View, request: StatusRequest) -> Status:
     only = request.wanted.cluster
     sources, totals = source_rows(view, only), view.queue_totals()
     runs = [stored for stored in all_runs(view, only) if stored.is_followed and stored.run.status != "gone"]
-    status = Status(sources, find_stalls(view, Filter(cluster=only)), {}, {}, list(map(row_of, runs)))
+    status = Status(sources, find_stalls(view, Filter(cluster=only)), {}, {}, list(map(manager_row, runs)))
     for cluster in sorted({source.cluster for source in sources}):
         if jobs := totals.get(cluster):
             status.jobs[cluster] = dict(sorted(jobs.items(), key=lambda item: (stage(item[0]), item[0])))

@@ -12,8 +12,7 @@ from msgspec import Struct, field
 from jobtail.config import readers, types
 from jobtail.config.types import NOT_A_KEY, Duration, DurationOrZero, FilePath, FromFolder, Name, Names
 from jobtail.model.attempts import CAUSES
-from jobtail.model.events import KINDS
-from jobtail.model.events.managers import TASK_CAUSES
+from jobtail.model.events import KINDS, TASK_CAUSES
 from jobtail.model.filter import Filter
 from jobtail.model.node_states import STATE_WORDS as NODE_STATES
 from jobtail.model.policy import StallLimits

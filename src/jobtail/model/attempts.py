@@ -75,7 +75,7 @@ def differ(one: str | None, other: str | None) -> bool:
     return one is not None and other is not None and one != other
 
 
-class Question(Struct):
+class AccountingQuery(Struct):
     """The jobs that accounting is to be asked about."""
 
     jobs: set[str] = set()  # as sacct takes them: "12", or "12_7" for the task that has its array's id

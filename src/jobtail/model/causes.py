@@ -33,23 +33,23 @@ _BY_STATE = {
 _BY_EXIT_STATUS = {126: "not_executable", 127: "command_not_found"}
 
 
-class Finding(NamedTuple):
+class Cause(NamedTuple):
     cause: str | None = None
     evidence: str | None = None
 
 
-NO_CAUSE = Finding()
+NO_CAUSE = Cause()
 
 
-def find_cause(job: Job, steps: Sequence[Step] = ()) -> Finding:
+def find_cause(job: Job, steps: Sequence[Step] = ()) -> Cause:
     """The cause of an attempt's end, or of a wait that can never end."""
     if job.state == "TIMEOUT" and (found := _lack_of_memory(job, steps)):
         return found  # the other processes wait for the one that was killed
     if job.state in _BY_STATE:
-        return Finding(_BY_STATE[job.state], f"Slurm ended it as {job.state}")
+        return Cause(_BY_STATE[job.state], f"Slurm ended it as {job.state}")
     if job.state == "CANCELLED":
         found, before = _cancellation(job), _lack_of_memory(job, steps)
-        return Finding(found.cause, f"{found.evidence}{AFTER_LACK_OF_MEMORY}") if before else found
+        return Cause(found.cause, f"{found.evidence}{AFTER_LACK_OF_MEMORY}") if before else found
     if job.state == "REQUEUED":
         return _requeue(job, steps)
     if job.state == "FAILED":
@@ -97,65 +97,63 @@ def shell_signal(status: int) -> int | None:
     return status - _SHELL_SIGNAL_BASE if status - _SHELL_SIGNAL_BASE in _FATAL_SIGNALS else None
 
 
-def _dependency(job: Job) -> Finding:
-    return Finding(
-        "dependency_failed", f"its dependency {job.dependency or 'on another job'} can never be met"
-    )
+def _dependency(job: Job) -> Cause:
+    return Cause("dependency_failed", f"its dependency {job.dependency or 'on another job'} can never be met")
 
 
-def _cancellation(job: Job) -> Finding:
+def _cancellation(job: Job) -> Cause:
     if job.cancelled_by is None:
         if job.reason == "DependencyNeverSatisfied":
             return _dependency(job)
-        return Finding("cancelled", "Slurm ended it as CANCELLED, and does not say by whom")
+        return Cause("cancelled", "Slurm ended it as CANCELLED, and does not say by whom")
     who = "root" if job.cancelled_by == "0" else job.cancelled_by
     evidence = f"accounting says that {f'uid {who}' if who.isdecimal() else who} cancelled it"
     if job.user is None or job.canceller_may_be_owner:
-        return Finding("cancelled", evidence)
-    return Finding("cancelled_by_owner" if job.cancelled_by == job.user else "cancelled_by_other", evidence)
+        return Cause("cancelled", evidence)
+    return Cause("cancelled_by_owner" if job.cancelled_by == job.user else "cancelled_by_other", evidence)
 
 
-def _requeue(job: Job, steps: Sequence[Step]) -> Finding:
+def _requeue(job: Job, steps: Sequence[Step]) -> Cause:
     if is_launch_failure(job.reason):
-        return Finding("launch_failed", f"Slurm requeued it with the reason {job.reason}")
+        return Cause("launch_failed", f"Slurm requeued it with the reason {job.reason}")
     if job.is_cron and job.exit_code not in (None, _CLEAN_EXIT):
         return _failure(job, steps)
     was_interrupted = any(step.name == "batch" and step.state == "CANCELLED" for step in steps)
     if job.is_cron and not was_interrupted:
         return _failed_step(job, steps)
     if job.exit_code in (None, _CLEAN_EXIT):
-        return Finding("requeued", "accounting has the attempt as REQUEUED")
-    return Finding("requeued", f"it was requeued after it ended with exit code {job.exit_code}")
+        return Cause("requeued", "accounting has the attempt as REQUEUED")
+    return Cause("requeued", f"it was requeued after it ended with exit code {job.exit_code}")
 
 
-def _failure(job: Job, steps: Sequence[Step]) -> Finding:
+def _failure(job: Job, steps: Sequence[Step]) -> Cause:
     if job.reason == "BadConstraints" and not (job.node_list or job.run_time_seconds or steps):
-        return Finding(REJECTED, "Slurm ended it at once, and never gave it a node")
+        return Cause(REJECTED, "Slurm ended it at once, and never gave it a node")
     if found := _step_at_limit(job, steps):
         return found
     if job.exit_code is None:
         return NO_CAUSE
     status, signal = map(int, job.exit_code.split(":"))
     if signal == _CANNOT_OPEN_OUTPUT:
-        return Finding("launch_failed", "exit code 0:53 means that its output file could not be opened")
+        return Cause("launch_failed", "exit code 0:53 means that its output file could not be opened")
     if 0 < signal <= _HIGHEST_SIGNAL:
-        return Finding("signal", f"it was killed by {_spell_signal(signal)}")
+        return Cause("signal", f"it was killed by {_spell_signal(signal)}")
     if other_reading(job):
-        return Finding("exit_status", f"it exited with status {status} or {other_reading(job)}")
+        return Cause("exit_status", f"it exited with status {status} or {other_reading(job)}")
     if status in _BY_EXIT_STATUS:
-        return Finding(_BY_EXIT_STATUS[status], f"it exited with status {status}")
+        return Cause(_BY_EXIT_STATUS[status], f"it exited with status {status}")
     if killer := shell_signal(status):
-        return _stopped_tasks(job, steps, killer) or Finding(
+        return _stopped_tasks(job, steps, killer) or Cause(
             "signal", f"exit status {status} is how a shell says: killed by {_spell_signal(killer)}"
         )
     if job.reason == "JobLaunchFailure":
-        return Finding("launch_failed", "Slurm gives the reason JobLaunchFailure")
+        return Cause("launch_failed", "Slurm gives the reason JobLaunchFailure")
     if status:
-        return Finding("exit_status", f"it exited with status {status}")
+        return Cause("exit_status", f"it exited with status {status}")
     return _failed_step(job, steps)
 
 
-def _stopped_tasks(job: Job, steps: Sequence[Step], signal: int) -> Finding | None:
+def _stopped_tasks(job: Job, steps: Sequence[Step], signal: int) -> Cause | None:
     """When one task of a step fails, srun stops the others, and reports the signal that it sent."""
     code = f"0:{signal}"
     if steps:
@@ -165,26 +163,26 @@ def _stopped_tasks(job: Job, steps: Sequence[Step], signal: int) -> Finding | No
         which = "a step" if job.derived_exit_code == code == _TERMINATED else None
     if which is None or job.cpus == 1:
         return None
-    return Finding("step_failed", f"the tasks of {which} were stopped with {_spell_signal(signal)}")
+    return Cause("step_failed", f"the tasks of {which} were stopped with {_spell_signal(signal)}")
 
 
-def _lack_of_memory(job: Job, steps: Sequence[Step]) -> Finding | None:
+def _lack_of_memory(job: Job, steps: Sequence[Step]) -> Cause | None:
     for step in steps:
         if step.state == "OUT_OF_MEMORY" or step.exit_code == _OUT_OF_MEMORY:
-            return Finding("out_of_memory", f"its step {step.name} ran out of memory")
+            return Cause("out_of_memory", f"its step {step.name} ran out of memory")
     if _OUT_OF_MEMORY in (job.exit_code, job.derived_exit_code):
-        return Finding("out_of_memory", "exit code 0:125 is Slurm's mark for running out of memory")
+        return Cause("out_of_memory", "exit code 0:125 is Slurm's mark for running out of memory")
     return None
 
 
-def _step_at_limit(job: Job, steps: Sequence[Step]) -> Finding | None:
+def _step_at_limit(job: Job, steps: Sequence[Step]) -> Cause | None:
     for step in steps:
         if step.state in ("OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL"):
-            return Finding(_BY_STATE[step.state], f"Slurm ended its step {step.name} as {step.state}")
+            return Cause(_BY_STATE[step.state], f"Slurm ended its step {step.name} as {step.state}")
     return _lack_of_memory(job, steps)
 
 
-def _failed_step(job: Job, steps: Sequence[Step]) -> Finding:
+def _failed_step(job: Job, steps: Sequence[Step]) -> Cause:
     if found := _step_at_limit(job, steps):
         return found
     # What a step that still ran at the job's end leaves in the derived code is no sign of a failure.
@@ -195,12 +193,12 @@ def _failed_step(job: Job, steps: Sequence[Step]) -> Finding:
             if step.tasks != 1 and job.derived_exit_code != _CLEAN_EXIT:
                 doubt = f"its step {step.name} was stopped: it ran in the background, or a task of it failed"
         elif step.exit_code not in (None, _CLEAN_EXIT):
-            return Finding("step_failed", f"its step {step.name} ended with exit code {step.exit_code}")
+            return Cause("step_failed", f"its step {step.name} ended with exit code {step.exit_code}")
         elif step.state == "FAILED":
-            return Finding("step_failed", f"its step {step.name} ended as FAILED")
+            return Cause("step_failed", f"its step {step.name} ended as FAILED")
     if job.derived_exit_code not in harmless:
-        return Finding("step_failed", f"one of its steps ended with exit code {job.derived_exit_code}")
-    return Finding(None, doubt)
+        return Cause("step_failed", f"one of its steps ended with exit code {job.derived_exit_code}")
+    return Cause(None, doubt)
 
 
 def _srun_steps(steps: Sequence[Step]) -> list[Step]:

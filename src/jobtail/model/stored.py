@@ -115,7 +115,7 @@ def suspect_space(cluster: str) -> str:
     return f"suspect/{cluster}"
 
 
-class RecordedRun(Struct, array_like=True):
+class RecordedProfile(Struct, array_like=True):
     profile: Profile
     event_id: int
     change_ratio: float | None

@@ -44,7 +44,7 @@ def _is_unseen_trouble(event: StoredEvent) -> bool:
     return is_trouble(event) and not (event.get("interactive") and event.get("cause") in _SEEN_AT_ONCE)
 
 
-class Selection(Struct, frozen=True):
+class RuleFilter(Struct, frozen=True):
     """The part of a rule that chooses events."""
 
     wanted: Filter
@@ -73,11 +73,11 @@ class Selection(Struct, frozen=True):
 
 class Cursor(Struct):
     read_up_to: int  # each event up to this id is sent, unwanted, or in a backlog
-    selection: Selection
+    selection: RuleFilter
     addresses: list[str]  # their fingerprints; empty if they are not known
     is_named: bool
     # The selections that the rule had before, oldest first, each with the last event stored in its time.
-    former: list[tuple[int, Selection]] = []
+    former: list[tuple[int, RuleFilter]] = []
 
     def wants(self, event: StoredEvent, now: float, level: Level | None) -> bool:
         """It must suit every selection since it was stored, so that a wider filter brings nothing back."""
@@ -178,7 +178,7 @@ class Backlog(Struct):
         self.digest_at = 0
 
 
-class Progress(Struct):
+class RuleState(Struct):
     """A rule's rows together."""
 
     cursor: Cursor

@@ -23,8 +23,8 @@ from jobtail.notify.backlog import (
     SUBSCRIPTION_SPACE,
     Backlog,
     Cursor,
-    Progress,
-    Selection,
+    RuleFilter,
+    RuleState,
 )
 from jobtail.notify.channels import fingerprints, is_for_each_owner, open_channels
 from jobtail.notify.outbox import Audience, DeliveryMetrics, Outbox, SaveRows, as_row
@@ -129,9 +129,9 @@ class Notifier:
         await asyncio.gather(*(self._outboxes[rule].close() for rule in rules))
 
     def _hand_over(
-        self, stored: Mapping[str, Progress], rules: list[NotifyRule], present: int
-    ) -> dict[NotifyRule, Progress]:
-        unclaimed, inherited = dict(stored), dict[NotifyRule, Progress]()
+        self, stored: Mapping[str, RuleState], rules: list[NotifyRule], present: int
+    ) -> dict[NotifyRule, RuleState]:
+        unclaimed, inherited = dict(stored), dict[NotifyRule, RuleState]()
         likeness = [
             (rank, rule, name)
             for rule in rules
@@ -162,9 +162,9 @@ class Notifier:
                 self._metrics.drop(name, present - progress.done_up_to, "rule_changed", cause)
         return inherited
 
-    def _adapt(self, old: Progress | None, rule: NotifyRule, present: int) -> Progress:
+    def _adapt(self, old: RuleState | None, rule: NotifyRule, present: int) -> RuleState:
         """A new rule starts at the present. What waited for a replaced address goes to the new one."""
-        new = Progress(Cursor(present, Selection.of(rule), fingerprints(rule), rule.is_named))
+        new = RuleState(Cursor(present, RuleFilter.of(rule), fingerprints(rule), rule.is_named))
         if old is None:
             return new
         successors = _successors(old.cursor.addresses, new.cursor.addresses)
@@ -182,15 +182,15 @@ class Notifier:
         return new
 
 
-def _load(view: View) -> tuple[dict[str, Progress], int]:
+def _load(view: View) -> tuple[dict[str, RuleState], int]:
     """Each rule's rows, by its name, and the last event's id."""
-    stored = {name: Progress(cursor) for name, cursor in view.space(CURSOR_SPACE, Cursor).items()}
+    stored = {name: RuleState(cursor) for name, cursor in view.space(CURSOR_SPACE, Cursor).items()}
     for key, backlog in view.space(BACKLOG_SPACE, Backlog).items():
         stored[backlog.rule].backlogs[key] = backlog
     return stored, view.last_event_id()
 
 
-def _rows(rules: Mapping[str, Progress]) -> dict[tuple[str, str], Raw | None]:
+def _rows(rules: Mapping[str, RuleState]) -> dict[tuple[str, str], Raw | None]:
     rows = {(CURSOR_SPACE, name): as_row(progress.cursor) for name, progress in rules.items()}
     for progress in rules.values():
         rows |= {(BACKLOG_SPACE, key): as_row(backlog) for key, backlog in progress.backlogs.items()}
@@ -200,7 +200,7 @@ def _rows(rules: Mapping[str, Progress]) -> dict[tuple[str, str], Raw | None]:
 def _likeness(rule: NotifyRule, name: str, cursor: Cursor) -> int | None:
     """How surely a cursor that is stored under this name is the rule's. 1 is the surest."""
     same_name, addresses = name == rule.name, fingerprints(rule)
-    same_addresses, same_filters = cursor.addresses == addresses, cursor.selection == Selection.of(rule)
+    same_addresses, same_filters = cursor.addresses == addresses, cursor.selection == RuleFilter.of(rule)
     signs = (
         same_name and rule.is_named,
         same_name and same_addresses and same_filters,

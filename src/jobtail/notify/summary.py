@@ -75,14 +75,14 @@ class Summary(Struct):
 class _Group(Struct):
     first: list[StoredEvent]
     events: int = 0
-    tasks: "TaskFailures | None" = None  # if they are the failures of one manager's tasks
+    tasks: "_TaskSummary | None" = None  # if they are the failures of one manager's tasks
 
     def add(self, event: StoredEvent) -> None:
         self.events += 1
         if self.events <= _LINES_SHOWN:
             self.first.append(event)
         if event["kind"] in _TASK_OUTCOMES:
-            self.tasks = self.tasks or TaskFailures(event)
+            self.tasks = self.tasks or _TaskSummary(event)
             self.tasks.add(event)
 
 
@@ -289,7 +289,7 @@ def _manager_key(event: StoredEvent) -> Hashable:
     return event["kind"], event["cluster"], run
 
 
-class TaskFailures:
+class _TaskSummary:
     """Folds the failures of one manager's tasks into a few lines, however many there are."""
 
     def __init__(self, first: StoredEvent) -> None:

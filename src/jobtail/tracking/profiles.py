@@ -12,7 +12,7 @@ from jobtail.model.metrics import (
 )
 from jobtail.model.ratios import ratio
 from jobtail.model.records import Profile
-from jobtail.model.stored import RecordedRun, profile_space
+from jobtail.model.stored import RecordedProfile, profile_space
 from jobtail.model.times import iso
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
@@ -54,7 +54,7 @@ def _digest(*parts: object) -> str:
 class ProfileTracker:
     def __init__(self, cluster: str, work: UnitOfWork) -> None:
         self._cluster, self._work = cluster, work
-        self.runs = work.table(profile_space(cluster), RecordedRun)
+        self.runs = work.table(profile_space(cluster), RecordedProfile)
         # These rows are never retired. A profile has no date, so only its row shows that it was seen before.
         self._told = work.table(f"profile-id/{cluster}", bool)
         self._last_seconds = work.table(f"profile-command/{cluster}", float, preload=False)
@@ -100,7 +100,7 @@ class ProfileTracker:
         self._work.emit(event)
         self._told.put(run, True)
         self._last_seconds.retire(command, seconds, snapshot.time)
-        self.runs.put(run, RecordedRun(profile, event.id, event.change_ratio))
+        self.runs.put(run, RecordedProfile(profile, event.id, event.change_ratio))
         if len(self.runs.live) > RUNS_SHOWN:
             oldest = min(self.runs.live, key=lambda key: self.runs.live[key].event_id)
             self.runs.retire(oldest, self.runs.live[oldest], snapshot.time)  # its page still shows it
@@ -110,7 +110,7 @@ class ProfileTracker:
             _add_profile(page, (self._cluster, run), recorded)
 
 
-def _add_profile(page: Samples, labels: Labels, run: RecordedRun) -> None:
+def _add_profile(page: Samples, labels: Labels, run: RecordedProfile) -> None:
     profile = run.profile
     page.set(PROFILE_SECONDS, labels, wall_seconds(profile))
     page.set(PROFILE_PROCESSES, labels, len(profile.processes))

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 _LEAST_PAUSE = 0.25  # so that many waiters do not keep the loop awake
 
 
-class Rate:
+class RateLimiter:
     """A token bucket for each key, held as the time at which it will be full again."""
 
     def __init__(self, per_second: int, burst: int) -> None:

@@ -21,7 +21,7 @@ from jobtail.model.subscriptions import SUBSCRIBE_PATH, Choice, Level
 from jobtail.web.callers import Caller, Callers
 from jobtail.web.page_process import PagePool, PageRequest, PageResponse
 from jobtail.web.peers import is_own_or_root, peer_of
-from jobtail.web.rates import Rate
+from jobtail.web.rates import RateLimiter
 from jobtail.web.waiters import Waiters
 
 # Each names a page in pages/content.py, or a JSON route in pages/data.py.
@@ -90,7 +90,7 @@ class Site:
         self._for_questions = PagePool(state_dir, 3)
         self._waiters = waiters
         self._quiet_until: dict[str, float] = {}
-        self._requests = Rate(per_second=100, burst=100)
+        self._requests = RateLimiter(per_second=100, burst=100)
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guard], client_max_size=MIB)

@@ -14,7 +14,7 @@ from aiohttp import web
 from jobtail.model.errors import JobtailError
 from jobtail.model.limits import HTTP_CONNECTIONS, HTTP_LINE_BYTES
 from jobtail.web.peers import Peer, is_own_or_root, peer_of
-from jobtail.web.rates import Rate
+from jobtail.web.rates import RateLimiter
 from jobtail.web.routes import Site
 
 _HANDSHAKE_SECONDS = 5
@@ -28,7 +28,7 @@ class _Listener(socket.socket):
 
     def __init__(self, bound: socket.socket) -> None:
         super().__init__(fileno=os.dup(bound.fileno()))
-        self._rate = Rate(per_second=200, burst=1000)
+        self._rate = RateLimiter(per_second=200, burst=1000)
 
     def accept(self) -> tuple[socket.socket, Any]:
         for _ in range(_BACKLOG):

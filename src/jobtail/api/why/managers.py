@@ -64,7 +64,7 @@ def explain_run(
             explanation.advise(
                 "Add the manager's transaction log as a file source, to see each failure and its cause."
             )
-    return managers.row_of(stored, pace), explanation
+    return managers.manager_row(stored, pace), explanation
 
 
 def _title(run: Run) -> str:

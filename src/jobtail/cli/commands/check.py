@@ -22,15 +22,15 @@ def command(config: Path | None, send_test: bool, user: str | None) -> None:
 
     Nothing is stored, and without --send-test nothing is sent. The exit status is 1 if anything is wrong.
     """
-    from jobtail.checkup import check_all
-    from jobtail.notify.check import try_rules
+    from jobtail.checkup.rules import try_rules
+    from jobtail.checkup.sources import check_all
 
     if user and not send_test:
         raise click.UsageError("--user goes with --send-test")
     loaded = with_sources(settings(config), ())
-    findings = asyncio.run(check_all(loaded)) + asyncio.run(try_rules(loaded, send_test, user))
-    for finding in findings:
-        mark = {"ok": "green", "note": "yellow", "FAIL": "red"}[finding.grade]
-        grade = click.style(finding.grade.ljust(4), fg=mark)
-        click.echo(f"{grade}  {printable(finding.subject)}: {printable(finding.text)}")
-    sys.exit(1 if any(finding.grade == "FAIL" for finding in findings) else 0)
+    checks = asyncio.run(check_all(loaded)) + asyncio.run(try_rules(loaded, send_test, user))
+    for check in checks:
+        mark = {"ok": "green", "note": "yellow", "FAIL": "red"}[check.grade]
+        grade = click.style(check.grade.ljust(4), fg=mark)
+        click.echo(f"{grade}  {printable(check.subject)}: {printable(check.text)}")
+    sys.exit(1 if any(check.grade == "FAIL" for check in checks) else 0)

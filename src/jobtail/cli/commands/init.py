@@ -8,7 +8,7 @@ import click
 from jobtail.api.job_ids import JobIdsRequest
 from jobtail.api.remote import RemoteClient
 from jobtail.cli.options import configured_socket
-from jobtail.config.starter import cron_line, has_user_systemd, starter_config, user_unit
+from jobtail.cli.starter import cron_line, has_user_systemd, starter_config, user_unit
 from jobtail.locations import SYSTEM_CONFIG, user_config
 from jobtail.model.errors import JobtailError
 

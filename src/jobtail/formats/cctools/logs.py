@@ -29,7 +29,7 @@ from msgspec import Struct, structs
 
 from jobtail.formats.cctools.status import read_figures
 from jobtail.formats.items import Problem
-from jobtail.model.records.managers import Manager, TaskExit, Transaction
+from jobtail.model.records import Manager, TaskExit, Transaction
 
 _MANAGERS_PER_FILE = 64  # that write to it at the same time
 

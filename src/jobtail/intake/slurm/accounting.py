@@ -19,7 +19,7 @@ from jobtail.intake.log import log
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.sacct import Sacct, TooMuchError
 from jobtail.intake.slurm.sweep import Sweep, sweep_states
-from jobtail.model.attempts import JobRows, Question
+from jobtail.model.attempts import AccountingQuery, JobRows
 from jobtail.model.errors import SourceError
 from jobtail.model.metrics import Samples, gauge
 from jobtail.model.policy import Origin, StallLimits
@@ -76,7 +76,7 @@ class AccountingRound:
     def _snapshot(self) -> Snapshot:
         return Snapshot(self._origin, self._origin.name, self._pipeline.tick())
 
-    def open_question(self) -> Question:
+    def open_question(self) -> AccountingQuery:
         """The jobs that have left with no end, and those of whose end accounting has more to say."""
         missing = self._jobs.departures.missing(self._origin.name)
         self._asked = {(entry.job.job_id, entry.missing_since) for entry in missing}
@@ -87,7 +87,7 @@ class AccountingRound:
         question.arrays.update(entry.public_id for entry in after_outage if _is_unstarted_task(entry.job))
         return question
 
-    def sift(self, reply: SacctReply, is_of_arrays: bool) -> Question:
+    def sift(self, reply: SacctReply, is_of_arrays: bool) -> AccountingQuery:
         """Take rows that came without steps, and give the jobs that are worth asking about in full.
 
         Tasks that never started have no steps, so an array's own rows are kept for `take_shared`.
@@ -232,7 +232,7 @@ class WindowCollector(Collector[SlurmSettings]):
         rest = max(_REST_FOR_EACH_SECOND * (time.monotonic() - self._began), _LEAST_PAUSE)
         return min(rest, self.settings.interval)
 
-    async def answer(self, round_: Gate[AccountingRound], question: Question) -> None:
+    async def answer(self, round_: Gate[AccountingRound], question: AccountingQuery) -> None:
         async for reply in self.sacct.of_arrays(question):
             question.jobs |= (await round_.call(AccountingRound.sift, reply, True)).jobs
         async for reply in self.sacct.of_jobs(question):

@@ -22,7 +22,7 @@ from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.slurm.accounting import AccountingRound, WindowCollector
 from jobtail.intake.slurm.clients import ask_and_read
 from jobtail.intake.slurm.queue import QueueCollector
-from jobtail.model.attempts import Question
+from jobtail.model.attempts import AccountingQuery
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin, Scope, StallLimits
 from jobtail.model.records import Node
@@ -51,7 +51,7 @@ class _Accounts(WindowCollector):
             if window := await self.read(round_, (max(since, until - self.longest), until)):
                 until = window[0]
         try:
-            await self.answer(round_, Question(set(self.job_ids), set(self.array_ids)))
+            await self.answer(round_, AccountingQuery(set(self.job_ids), set(self.array_ids)))
             await self.settle(round_)
         except SourceError as error:
             if self.is_absent(error):

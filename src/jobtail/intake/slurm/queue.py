@@ -38,7 +38,7 @@ from jobtail.intake.slurm.clients import UserSelection, other_cluster
 from jobtail.intake.slurm.sacct import Sacct
 from jobtail.intake.slurm.sweep import Sweep, sweep_states
 from jobtail.machine import machine_zone
-from jobtail.model.attempts import Accounting, JobRows, Question
+from jobtail.model.attempts import Accounting, AccountingQuery, JobRows
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import JOBS_PER_SNAPSHOT, QUEUE_REPLY_BYTES
 from jobtail.model.policy import Origin
@@ -109,7 +109,7 @@ def _tasks(job: Job) -> TaskSet:
     return TaskSet.parse(job.array.tasks if job.array else "")
 
 
-def _patience(question: Question) -> float:
+def _patience(question: AccountingQuery) -> float:
     return min(_ACCOUNTING_SECONDS + _SECONDS_PER_END * len(question), _LONGEST_WAIT)
 
 
@@ -215,7 +215,7 @@ class SlurmPoll:
             for job in (*self._jobs.arrays.folded_tasks(row, self._snapshot), row):
                 self._add(job, None)
 
-    def accept(self, follows_gap: bool, clock_step: int, unfolded: Iterable[Job] = ()) -> Question:
+    def accept(self, follows_gap: bool, clock_step: int, unfolded: Iterable[Job] = ()) -> AccountingQuery:
         """Take the reply as the truth. Gives what accounting should be asked before any job changes."""
         now = self._snapshot.time = self._pipeline.tick()
         self._unfold(unfolded)
@@ -233,7 +233,7 @@ class SlurmPoll:
         for problem in self._problems:
             self._pipeline.reject(self._origin, self._reader.program, problem)
         if self._accounting is None:
-            return Question()
+            return AccountingQuery()
         self._accounting.news_since = sweep.state.news_since
         self._accounting.has_shown_ends = sweep.state.latest_end > 0
         questions, jobs = (
@@ -250,7 +250,7 @@ class SlurmPoll:
     def _sweep(self) -> Sweep:
         return Sweep(self._pipeline.tracker, self._origin, self.started)
 
-    def take_rows(self, reply: SacctReply) -> Question:
+    def take_rows(self, reply: SacctReply) -> AccountingQuery:
         """Gives the jobs whose cause has yet to reach accounting."""
         assert self._accounting is not None
         questions, rows = self._jobs.questions, self._accounting.rows
@@ -423,7 +423,7 @@ class QueueCollector(Collector[SlurmSettings]):
             raise SourceError("a record cannot be read")
         return jobs
 
-    async def _ask_for_causes(self, poll: Gate[SlurmPoll], question: Question) -> None:
+    async def _ask_for_causes(self, poll: Gate[SlurmPoll], question: AccountingQuery) -> None:
         """Ask until accounting has them all, or has had nothing new for a while."""
         pause, waited = _FIRST_PAUSE, 0.0
         try:

@@ -21,7 +21,7 @@ from jobtail.formats.slurm.values import release
 from jobtail.intake.base import Tools
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.slurm.clients import UserSelection, other_cluster
-from jobtail.model.attempts import Question
+from jobtail.model.attempts import AccountingQuery
 from jobtail.model.causes import other_reading
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import REPLY_BYTES
@@ -69,10 +69,12 @@ class Sacct:
                 return await self.ended_in(since, until)
             raise
 
-    def of_arrays(self, question: Question, timeout: float | None = None) -> AsyncIterator[SacctReply]:
+    def of_arrays(self, question: AccountingQuery, timeout: float | None = None) -> AsyncIterator[SacctReply]:
         return self._by_id(question.arrays, ["--allocations"], timeout)
 
-    async def of_jobs(self, question: Question, timeout: float | None = None) -> AsyncIterator[SacctReply]:
+    async def of_jobs(
+        self, question: AccountingQuery, timeout: float | None = None
+    ) -> AsyncIterator[SacctReply]:
         async for reply in self._by_id(question.jobs, [], timeout):
             await self._complete_exit_codes(reply, question, timeout)
             yield reply
@@ -128,7 +130,7 @@ class Sacct:
         return reply
 
     async def _complete_exit_codes(
-        self, reply: SacctReply, question: Question, timeout: float | None, *options: str
+        self, reply: SacctReply, question: AccountingQuery, timeout: float | None, *options: str
     ) -> None:
         """If this fails, the statuses keep their two readings."""
         jobs = [

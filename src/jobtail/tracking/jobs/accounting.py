@@ -15,7 +15,7 @@ from itertools import chain
 
 from msgspec import Struct, structs
 
-from jobtail.model.attempts import Accounting, JobRows, Question
+from jobtail.model.attempts import Accounting, AccountingQuery, JobRows
 from jobtail.model.causes import whole_exit_code
 from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, PHASES, REVOKED
@@ -62,8 +62,8 @@ class Questions:
         self._follow_ups: defaultdict[str, dict[str, FollowUp]] = defaultdict(dict)  # by lister and key
         self.latest_end = 0  # that a queue has shown, of a job that ran and so must get a row
 
-    def about(self, jobs: Iterable[Job]) -> Question:
-        question = Question()
+    def about(self, jobs: Iterable[Job]) -> AccountingQuery:
+        question = AccountingQuery()
         for job in jobs:
             if job.state in END_STATES and job.exit_code and not job.exit_may_be_cut:
                 question.known_exits.add(job.job_id)

@@ -1,6 +1,6 @@
 """Makes the events of managers, tasks and workers."""
 
-from jobtail.model.events.managers import ManagerEvent, TaskEvent, WorkerEvent
+from jobtail.model.events import ManagerEvent, TaskEvent, WorkerEvent
 from jobtail.model.managers import FailingWorker, LogSummary, Run
 from jobtail.model.times import MINUTE, iso
 from jobtail.tracking.snapshot import Snapshot

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from jobtail.model.events.managers import ManagerEvent
+from jobtail.model.events import ManagerEvent
 from jobtail.model.managers import Run
 from jobtail.model.policy import StallLimits
 from jobtail.model.times import MINUTE, iso

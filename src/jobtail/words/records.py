@@ -1,60 +1,28 @@
-"""What one snapshot says about one thing. None is unknown, never zero.
+"""Records as the flat objects that `jobtail parse` prints."""
 
-Records are stored by position: add a field at the end, with a default.
-"""
-
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec import structs
 
-from jobtail.model.records.jobs import ArrayPart, Job, Usage
-from jobtail.model.records.managers import MANAGER_FIGURES, Category, Factory, Manager, TaskExit, Transaction
-from jobtail.model.records.nodes import GpuGroup, Node
-from jobtail.model.records.profiles import Process, Profile
-from jobtail.model.records.scheduler import (
-    CallLoad,
-    License,
-    Partition,
-    Policies,
-    Reservation,
+from jobtail.model.records import (
+    MANAGER_FIGURES,
+    Job,
+    Manager,
+    Node,
+    Process,
+    Profile,
+    Record,
     SchedulerStats,
-    Share,
-    WaitingJob,
+    TaskExit,
+    Transaction,
+    Usage,
 )
 from jobtail.model.times import iso
 
-__all__ = [
-    "MANAGER_FIGURES",
-    "ArrayPart",
-    "CallLoad",
-    "Category",
-    "Factory",
-    "GpuGroup",
-    "Job",
-    "License",
-    "Manager",
-    "Node",
-    "Partition",
-    "Policies",
-    "Process",
-    "Profile",
-    "Record",
-    "Reservation",
-    "SchedulerStats",
-    "Share",
-    "TaskExit",
-    "Transaction",
-    "Usage",
-    "WaitingJob",
-    "describe",
-]
-
-Record: TypeAlias = Job | Node | Manager | Factory | TaskExit | Transaction | Profile | SchedulerStats
 _TYPE_NAMES: dict[type, str] = {TaskExit: "task_exit", SchedulerStats: "scheduler"}
 
 
 def describe(record: Record | Process) -> list[dict[str, Any]]:
-    """The flat objects that `jobtail parse` prints for a record."""
     if isinstance(record, Transaction):
         return []
     if isinstance(record, Profile):

@@ -1,11 +1,11 @@
-"""Tries each rule for `jobtail check`."""
+"""Checks each notification rule, and can send a test message through it."""
 
 import asyncio
 import getpass
 import socket
 import time
 
-from jobtail.checkup import Finding
+from jobtail.checkup import Check
 from jobtail.config import Config, ManagerSettings, NotifyRule
 from jobtail.config.notify_rule import USER
 from jobtail.model.errors import ConfigError
@@ -14,7 +14,7 @@ from jobtail.notify.message import Message
 from jobtail.notify.summary import daemon_user
 
 
-async def try_rules(config: Config, send: bool, user: str | None = None) -> list[Finding]:
+async def try_rules(config: Config, send: bool, user: str | None = None) -> list[Check]:
     """With `send`, each address gets one message. `user` stands for {user}; the default is the caller."""
     scopes = [
         source.origin.scope.users for source in config.sources if not isinstance(source, ManagerSettings)
@@ -22,12 +22,12 @@ async def try_rules(config: Config, send: bool, user: str | None = None) -> list
     followed = frozenset[str]().union(*scopes) if all(scopes) else None
     found = await asyncio.gather(*(_try_rule(rule, followed, send, user) for rule in config.notify))
     if send and not config.notify:
-        return [Finding("FAIL", "notify", "there is no [[notify]] rule to send through")]
-    return [finding for findings in found for finding in findings]
+        return [Check("FAIL", "notify", "there is no [[notify]] rule to send through")]
+    return [check for checks in found for check in checks]
 
 
 def _log_limit(rule: NotifyRule, followed: frozenset[str] | None) -> str | None:
-    """`followed` has the users whose jobs the sources take in, or is None for everyone."""
+    """Why `log_lines` will do less than it seems to, if so. `followed` is None if every user is followed."""
     own, users = daemon_user(), rule.users & followed if rule.users and followed else rule.users or followed
     if not rule.log_lines or (own and users == frozenset([own])):
         return None
@@ -45,15 +45,15 @@ def _log_limit(rule: NotifyRule, followed: frozenset[str] | None) -> str | None:
 
 async def _try_rule(
     rule: NotifyRule, followed: frozenset[str] | None, send: bool, user: str | None
-) -> list[Finding]:
+) -> list[Check]:
     subject = f'notify "{rule.name}"'
     try:
         channels = open_channels(rule)
     except ConfigError as error:
-        return [Finding("FAIL", subject, str(error).removeprefix(f"{subject}: "))]
-    notes = [Finding("note", subject, f"log_lines {limit}")] if (limit := _log_limit(rule, followed)) else []
+        return [Check("FAIL", subject, str(error).removeprefix(f"{subject}: "))]
+    notes = [Check("note", subject, f"log_lines {limit}")] if (limit := _log_limit(rule, followed)) else []
     if not send:
-        return [Finding("ok", subject, "valid, but not tried; --send-test sends a message"), *notes]
+        return [Check("ok", subject, "valid, but not tried; --send-test sends a message"), *notes]
     sendings = [
         _send(
             rule,
@@ -66,11 +66,11 @@ async def _try_rule(
     return [*await asyncio.gather(*sendings), *notes]
 
 
-async def _send(rule: NotifyRule, channel: Channel, owner: str | None, subject: str) -> Finding:
+async def _send(rule: NotifyRule, channel: Channel, owner: str | None, subject: str) -> Check:
     text = f'This is a test of the rule "{rule.name}", sent by jobtail check on {socket.gethostname()}.'
     text += rule.footer and f"\n\n{rule.footer}"
     try:
         await channel.send(Message(f"{rule.name}-test-{time.time_ns()}", "jobtail: test", text, []), owner)
     except DeliveryError as error:
-        return Finding("FAIL", subject, str(error))
-    return Finding("ok", subject, "a test message was accepted" + (f" for {owner}" if owner else ""))
+        return Check("FAIL", subject, str(error))
+    return Check("ok", subject, "a test message was accepted" + (f" for {owner}" if owner else ""))
