@@ -66,6 +66,7 @@ class Report(Answer):
 class ReportRequest(Request[Report], frozen=True, kw_only=True):
     by: str = GROUPINGS[0]
     default_seconds: int | None = None  # the period, back from now, if the filter has no times
+    is_all_on_record: bool = False  # the asker has just read the whole period from Slurm
 
     def reach(self, view: View, found: Report) -> Reach:
         is_limited = self.default_seconds and self.wanted.until is None
@@ -80,10 +81,10 @@ def answer(view: View, request: ReportRequest) -> Report:
         raise RequestError(f"cannot report by {by!r}; use one of: {', '.join(GROUPINGS)}")
     if not all(0 <= time <= LATEST for time in (wanted.since or 0, wanted.until or 0)):
         raise RequestError("since and until must be between the years 1970 and 9999")
-    return view.read(lambda: _report(view, wanted, by))
+    return view.read(lambda: _report(view, wanted, by, request.is_all_on_record))
 
 
-def _report(view: View, wanted: Filter, by: str) -> Report:
+def _report(view: View, wanted: Filter, by: str, is_all_on_record: bool) -> Report:
     parents = account_parents(view, wanted.cluster) if wanted.accounts or by == "account" else {}
     wanted = structs.replace(wanted, accounts=with_subaccounts(wanted.accounts, parents))
     columns = ("cluster",) if by in UNITS else _COLUMNS.get(by, (by,))
@@ -93,7 +94,7 @@ def _report(view: View, wanted: Filter, by: str) -> Report:
     whole = Period(allocations.edge(asked.since, is_start=True), allocations.edge(asked.before, False))
     # An end in the last second counts. That second's time does so only where it completes a minute or a day.
     stop = whole.before if whole.before % MINUTE == 0 else whole.before - 1
-    first = _first_time(view, allocations, nodes, whole.since)
+    first = whole.since if is_all_on_record else _first_time(view, allocations, nodes, whole.since)
     recorded = Period(first, max(first, min(stop, view.now)))
     periods = [whole]
     if by in UNITS:

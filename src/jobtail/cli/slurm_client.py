@@ -32,6 +32,7 @@ from jobtail.model.viewer import Viewer
 from jobtail.model.workflows import step_of
 
 if TYPE_CHECKING:
+    from jobtail.api.report import ReportRequest
     from jobtail.api.wait import Progress, WaitRequest
 
 _USUAL_PERIOD = 7 * DAY  # where a store would give all that it has
@@ -76,6 +77,8 @@ class SlurmClient:
                 return cast(A, self._wait(asked, goes_on_waiting))
             if question == "why":
                 self._fill_why(asked.name)
+            elif question == "report":
+                request = cast(Any, self._fill_report(asked))
             elif question == "job_ids":
                 self._poll(self._me)
             else:
@@ -264,8 +267,38 @@ class SlurmClient:
 
             self._lookup.collect(ShareCollector)
 
+    def _fill_report(self, request: "ReportRequest") -> "ReportRequest":
+        """Gives the request for the period that has been read."""
+        from jobtail.api.accounts import account_parents, with_subaccounts
+        from jobtail.intake.slurm.accounts import AccountTreeCollector
+        from jobtail.intake.slurm.nodes import NodeCollector
+
+        wanted = request.wanted
+        self._poll(wanted.users)
+        self._lookup.collect(NodeCollector)
+        if wanted.accounts or request.by == "account":
+            self._lookup.collect(AccountTreeCollector)
+        accounts = with_subaccounts(wanted.accounts, account_parents(self._view(), None))
+        now = int(time.time())
+        until = min(wanted.until or now, now)
+        since = until - _USUAL_PERIOD if wanted.since is None else wanted.since
+        scope = Scope(frozenset(wanted.users), frozenset(accounts), frozenset(wanted.partitions))
+        narrowed = _options(accounts=accounts, partition=wanted.partitions, nodelist=wanted.nodes)
+        self._lookup.read_ends(since, until, scope, **narrowed)
+        if until < now:  # those that ran on past the period, without every end since then
+            self._lookup.read_ends(until, until + 1, scope, **narrowed, state="R,S")
+        if wanted.since is None and self.has_accounts:
+            days = _USUAL_PERIOD // DAY
+            self._remarks.append(f"With no daemon, this covers {days} days. Choose others with --since.")
+        if error := self._lookup.errors.get(AccountTreeCollector.name):
+            self._remarks.append(
+                f"The tree of accounts is not known, so each has only its own jobs. The error: {error}."
+            )
+        wanted = structs.replace(wanted, since=since)
+        return structs.replace(request, wanted=wanted, is_all_on_record=self.has_accounts)
+
     def _fill_list(self, question: str, wanted: Filter) -> None:
-        """For `jobs`, its `attempts`, `report` and `nodes`."""
+        """For `jobs`, its `attempts`, and `nodes`."""
         if wanted.stalled:
             self._remarks.append(
                 "With no daemon, only the stalls that one look at the queue shows are known."
@@ -301,13 +334,12 @@ class SlurmClient:
         # For `nodes`, partitions choose the nodes and not the jobs.
         partitions = () if question == "nodes" else wanted.partitions
         scope = Scope(frozenset(wanted.users), frozenset(wanted.accounts), frozenset(partitions))
-        options = {"accounts": wanted.accounts, "partition": partitions, "nodelist": wanted.nodes}
+        narrowed = _options(accounts=wanted.accounts, partition=partitions, nodelist=wanted.nodes)
         if question == "jobs" and wanted.failed and not wanted.causes:
-            options["state"] = tuple(sorted(UNSUCCESSFUL_ENDS))
-        narrowed = {name: ",".join(values) for name, values in options.items() if values}
+            narrowed["state"] = ",".join(sorted(UNSUCCESSFUL_ENDS))
         self._lookup.read_ends(since, until, scope, **narrowed)
         if question == "jobs" and wanted.at and until < now:  # reading every end since then could take hours
-            self._lookup.read_ends(since, since + 1, scope, **narrowed, state="PD,R,S")
+            self._lookup.read_ends(since, since + 1, scope, **narrowed | {"state": "PD,R,S"})
             self._remarks.append(
                 "With no daemon, a job that was held then, and for over a day after, may be missing."
             )
@@ -351,6 +383,10 @@ def _owners(jobs: list[Job]) -> set[str]:
 
 def _dependencies(jobs: list[Job]) -> set[JobId]:
     return {JobId(number) for job in jobs for number in _DEPENDENCY.findall(job.dependency or "")}
+
+
+def _options(**lists: Collection[str]) -> dict[str, str]:
+    return {name: ",".join(values) for name, values in lists.items() if values}
 
 
 def _by_name(name: str) -> dict[str, str]:
