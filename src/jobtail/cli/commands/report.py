@@ -62,7 +62,8 @@ def command(by: str, as_json: bool, as_csv: bool, client: Client, **filters: Any
     elif as_csv:
         output.print_csv(*found.as_csv())
     elif found.rows:
-        click.echo(f"From {local_time(found.since)} until {local_time(found.until)}.")
+        begins = f" The record begins at {local_time(found.first)}." if found.first > found.since else ""
+        click.echo(f"From {local_time(found.since)} until {local_time(found.until)}.{begins}")
         for sentence in _summary(found.total):
             click.echo(sentence)
         _print_rows(by, found)
