@@ -83,7 +83,7 @@ def test_an_ordinary_users_daemon_names_every_users_idle_jobs(tmp_path):
         start(lab, "salloc --gres=gpu:1 -J shell sleep 600", "session")
         session = until(lambda: lab.run("squeue", "-h", "-tR", "-nshell", "-o%i").strip())
         hangs, works = (lab.submit("sleep 600", "-wnode01", user="bob") for _ in range(2))
-        lab.submit("true", "--gres=gpu:1", user="bob")
+        waits = lab.submit("true", "--gres=gpu:1", user="bob")
         until(lambda: lab.run("squeue", "-h", "-tR", "-o%i").count("\n") == 6)
         jobs |= {
             sleeps: ("dcgm", 0, (0,)),
@@ -109,10 +109,20 @@ def test_an_ordinary_users_daemon_names_every_users_idle_jobs(tmp_path):
         assert [stall["waiting_jobs"] for stall in stalls if stall["gpus"]] == [1] * 4
         assert [stall["job_id"] for stall in stalls if stall.get("interactive")] == [session]
         until(lambda: "an interactive session that holds GPUs" in written("messages"))
-        assert "Prometheus shows no use of its GPU" in jobtail(f"why {spins}", "alice")
+        told = jobtail(f"why {spins}", "alice")
+        assert "Prometheus shows no use of its GPU" in told and " is 0% busy" in told
+        assert "3 stalled jobs there hold 3 GPUs idle" in jobtail(f"why {waits}", "bob")
 
         jobs[spins] = ("princeton", 1, (0.5,))
         lab.run("scancel", on_gpu)
         until(lambda: "job_recovered" in written("jobtail.log") and "CANCELLED" in written("jobtail.log"))
         ended = json_lines(jobtail("jobs --json --sort -gpu_efficiency", "alice"))[0]
         assert (ended["job_id"], ended["state"], ended["gpu_efficiency"]) == (on_gpu, "CANCELLED", 0.6)
+
+        # With no daemon, the owner's command measures an array's task by itself.
+        array = lab.submit("echo begun; while :; do :; done", "--array=3", "--mem=1G", "-wnode02", user="bob")
+        lab.run("rm", "/run/jobtail/jobtail.sock", user="root")
+        told = until(lambda: " CPU busy" in (said := jobtail(f"why {array}_3", "bob")) and said, 60)
+        assert "of its 1 GB of memory" in told and "from sstat just now" in told and "| begun" in told
+        told = jobtail(f"why {array}_3", "alice")
+        assert "only its owner may ask sstat" in told and "is not yours to read" in told

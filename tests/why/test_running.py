@@ -1,5 +1,6 @@
 """How a running job is doing: its use against what it holds, and its log."""
 
+import getpass
 import os
 import time
 
@@ -130,6 +131,7 @@ def idle_timer(seen_ago=0):
 
 def test_a_stall_that_has_outlasted_prometheus_claims_no_later_idleness(running):
     told = running(age=HOUR, used=USED, gpus=2, timers=(idle_timer(HOUR),))
+    assert told.startswith("Job 7 (fit, ann) is running, but it is stalled.\n  It has been stalled since")
     assert "That was last seen 60 min ago" in told and "until then, which is 2.00 GPU-hours" in told
 
 
@@ -144,3 +146,22 @@ def test_a_job_that_waits_for_gpus_is_told_of_idle_ones(records):
     records.add(4, "RUNNING", partition="gpu", gpus=2)
     records.add(5, "PENDING", partition="gpu", gpus=1, reason="Resources")
     assert "2 stalled jobs there hold 4 GPUs idle." in records.why(5) and "`jobtail why 1`" in records.why(5)
+
+
+def test_gpus_that_prometheus_no_longer_sees_are_not_called_idle(running, why, records):
+    records.add(8, "PENDING", partition="gpu", gpus=1, reason="Resources")
+    running(age=HOUR, used=USED, gpus=2, partition="gpu", timers=(idle_timer(HOUR),))
+    assert "idle" not in why(8).stdout
+
+
+def test_sstat_measures_the_caller_s_job_on_its_own_nodes_alone(running, why, tmp_path, monkeypatch):
+    def answer(node):
+        sstat.write_text(f"#!/bin/sh\necho '7.batch|cpu=00:00:00,mem=1G|||{node}'\n")
+        sstat.chmod(0o755)
+
+    sstat = tmp_path / "sstat"
+    monkeypatch.setenv("PATH", str(tmp_path))
+    answer("n1")
+    assert "It keeps no CPU busy, and holds 4." in running(user=getpass.getuser())
+    answer("elsewhere")  # a job of the same id on this machine's cluster
+    assert "use of CPUs and memory is not known" in why(7).stdout

@@ -68,7 +68,7 @@ def _row(view: View, name: str, health: Health) -> SourceRow:
 def _notes(view: View, name: str, health: Health) -> Iterator[str]:
     failing = [
         f"{query} ({health.turned_off[query]})" if query in health.turned_off else query
-        for query, works in health.queries.items()
+        for query, works in sorted(health.queries.items(), key=lambda pair: pair[0] in health.turned_off)
         if not works
     ]
     if health.files == 0:

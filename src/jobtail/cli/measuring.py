@@ -49,7 +49,7 @@ def _take(running: Running, before: Progress, used: Progress, seconds: float) ->
         running.use = CurrentUse()
     job, use = running.job, running.use
     if (gained := used.cpu_seconds - before.cpu_seconds) >= 0:  # or else a step has ended
-        use.cpus, use.cpus_are_rough = gained and gained / seconds, True
+        use.cpus, use.cpus_are_rough = gained and gained / seconds, used.cpu_seconds > 0
     use.cpu_seconds = used.cpu_seconds
     if use.memory_bytes is None:
         use.memory_bytes, use.includes_cache = used.memory_bytes, running.sstat_includes_cache

@@ -27,6 +27,7 @@ _EVIDENCE: Final = {
     ("no_progress", "load"): "the load of {nodes} has been near zero for {long}",
 }
 
+_LATE_SECONDS = 5
 _UNKNOWN = b"\xff"
 _PERCENTS = [bytes([percent]) for percent in range(101)]
 
@@ -106,6 +107,10 @@ class JobUse(Struct, array_like=True, gc=False):
         return (
             round(self.gpu_seconds_used / self.gpu_seconds_measured, 3) if self.gpu_seconds_measured else None
         )
+
+    def is_stale(self, now: int, seen_at: int | None = None) -> bool:
+        """Whether two rounds have been missed since `seen_at`, or else since it was last measured."""
+        return now - (seen_at or self.measured_at) > 2 * self.step + _LATE_SECONDS
 
     def add_point(self, job: Job, now: int, step: float, gpu: float | None) -> None:
         """Put the current figures into the history."""

@@ -163,9 +163,14 @@ def _explain_one(view: View, stored: StoredJob) -> Explanation:
     job = stored.entry.job
     explanation = (explain_wait if stored.state in WAITING_STATES else explain_running)(view, stored)
     if stored.stall and stored.stalled_since and stored.stall != "dependency_never_satisfied":
-        say_stall(view, explanation, job, stored.stall, stored.stalled_since, timers=stored.entry.timers)
+        later: list[str] = []
+        if explanation.running:  # the stall is the answer, so it goes first
+            headline, *later = explanation.lines
+            explanation.lines = [f"{headline.removesuffix('.')}, but it is stalled."]
+        say_stall(view, explanation, stored)
+        explanation.say(*later)
         explanation.log_of = job if (job.node_list or job.restarts) and not job.is_interactive else None
-    if explanation.running and explanation.running.why_unknown != NO_PROMETHEUS:
+    if (running := explanation.running) and (running.use.sources or running.why_unknown != NO_PROMETHEUS):
         explanation.say_use()
     say_earlier_attempts(view, explanation, stored, has_ended=False)
     return explanation

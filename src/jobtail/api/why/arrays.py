@@ -96,6 +96,8 @@ def explain_array(view: View, array: Submission, groups: list[TaskGroup]) -> Exp
     rerun = str(say_reruns(view, explanation, array, job, failed))
     _say_waiting(view, explanation, array, groups)
     _say_stalls(view, explanation, array, groups)
+    if running := _tasks_of([group for group in groups if group.state == "RUNNING" and group.in_queue]):
+        explanation.say(f"`jobtail why {array.public_id}_{next(iter(running))}` says how one task is doing.")
     if rerun:
         explanation.rerun = rerun = rerun + _throttle(view, array, job)
         if len(rerun) > _LONGEST_RERUN:
@@ -232,10 +234,8 @@ def _say_stalls(view: View, explanation: Explanation, array: Submission, groups:
     for group in groups:
         if group.stall and group.stall != "dependency_never_satisfied":
             by_stall[group.stall].append(group)
-    for stall, kind in by_stall.items():
+    for kind in by_stall.values():
         example = find_part(view, array, kind[0].key)
         job, others = example.entry.job, _size(kind) - example.entry.count
         subject = f"Job {job_label(job)}" + (f", like {amount(others, 'other')}," if others > 0 else "")
-        say_stall(
-            view, explanation, job, stall, example.stalled_since or view.now, subject, example.entry.timers
-        )
+        say_stall(view, explanation, example, subject)

@@ -26,7 +26,6 @@ class Running(Struct):
     why_unknown: str
     sstat_includes_cache: bool
     history: list[UsePoint] = []  # evenly spaced, the oldest first
-    is_stale: bool = False  # it was measured, but not lately
     said: list[str] = []  # the explanation's lines about its use
 
 

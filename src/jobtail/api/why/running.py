@@ -1,6 +1,5 @@
 """How far a job has run and what it uses, that it is stalled, or that it has gone with no known end."""
 
-from collections.abc import Sequence
 
 from jobtail.api.view import View
 from jobtail.api.why.cluster import policies_of
@@ -9,14 +8,12 @@ from jobtail.api.why.explanation import Explanation, Running
 from jobtail.api.why.resources import INCLUDES_CACHE
 from jobtail.model.job_use import IDLE_STALLS, CurrentUse, JobUse, idle_evidence
 from jobtail.model.records import Job
-from jobtail.model.tracked import StallTimer
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.labels import command_id, job_label, job_title
 from jobtail.words.stalls import WHEN_SUSPENDED, stall_words
 from jobtail.words.units import amount, hours, roughly, size, span, when
 from jobtail.words.use import NO_PROMETHEUS
 
-_FRESH_ROUNDS, _LATE_SECONDS = 2, 5
 _DOING = {
     "RUNNING": "is running",
     "CONFIGURING": "is waiting for its nodes to start up",
@@ -40,30 +37,38 @@ def explain_running(view: View, stored: StoredJob) -> Explanation:
         use = view.job_use(stored)
         history = list(use.points()) if use else []
         explanation.running = Running(job, *_current_use(view, stored, use), bool(includes_cache), history)
-        explanation.running.is_stale = use is not None and _is_stale(use, view.now)
         explanation.log_of = None if job.is_interactive else job
     return explanation
 
 
-def _is_stale(use: JobUse, now: int) -> bool:
-    return now - use.measured_at > _FRESH_ROUNDS * use.step + _LATE_SECONDS
-
-
 def _current_use(view: View, stored: StoredJob, use: JobUse | None) -> tuple[CurrentUse, str]:
     """With it comes the reason for any figure that it lacks."""
-    if use is None:
-        if any("usage" in source.queries for source in view.sources(stored.cluster).values()):
-            return CurrentUse(), "Prometheus has given no figures for it"
-        return CurrentUse(), NO_PROMETHEUS
-    age, source = max(0, view.now - use.measured_at), "Prometheus" if use.cpu_seconds is None else "sstat"
-    if _is_stale(use, view.now):
-        return CurrentUse(), f"the last figures from {source} are {roughly(age)} old"
+    age, is_of_prometheus = max(0, view.now - use.measured_at) if use else 0, use and use.cpu_seconds is None
+    if use and is_of_prometheus and use.is_stale(view.now):
+        why_unknown = f"the last figures from Prometheus are {roughly(age)} old"
+    elif is_of_prometheus:
+        why_unknown = "Prometheus has no figures that cover the whole job"
+    elif any("usage" in source.queries for source in view.sources(stored.cluster).values()):
+        why_unknown = "Prometheus has given no figures for it"
+    else:
+        why_unknown = NO_PROMETHEUS
+    if use is None or use.is_stale(view.now):
+        return CurrentUse(), why_unknown
     current = CurrentUse(use.cpus, cpu_seconds=use.cpu_seconds, memory_bytes=use.memory_bytes, gpus=use.gpus)
     if use.gpus:
         current.gpu = sum(gpu.use for gpu in use.gpus) / len(use.gpus)
-    if use.gpus or (use.cpus, use.memory_bytes) != (None, None):
-        current.sources.append(f"{source} {roughly(age)} ago")
-    return current, f"{source} has given no figures that cover the whole job"
+    if current != CurrentUse():
+        current.sources.append(f"{'Prometheus' if is_of_prometheus else 'sstat'} {roughly(age)} ago")
+    return current, why_unknown
+
+
+def unseen_since(view: View, stored: StoredJob) -> int | None:
+    """A stall outlasts Prometheus. If that has fallen silent, this is when it last saw the job idle."""
+    idle = [timer for timer in stored.entry.timers if timer.announced and timer.reason in IDLE_STALLS]
+    if not idle or any(timer.witness != "usage" for timer in idle):
+        return None
+    use, seen_at = view.job_use(stored), max(timer.seen_at for timer in idle)
+    return seen_at if use and use.is_stale(view.now, seen_at) else None
 
 
 def _say_progress(explanation: Explanation, job: Job, state: str, now: int) -> None:
@@ -85,34 +90,22 @@ def _say_progress(explanation: Explanation, job: Job, state: str, now: int) -> N
         )
 
 
-def say_stall(
-    view: View,
-    explanation: Explanation,
-    job: Job,
-    reason: str,
-    since: int,
-    subject: str = "It",
-    timers: Sequence[StallTimer] = (),
-) -> None:
-    start = when(since, view.now).removeprefix("on ")
+def say_stall(view: View, explanation: Explanation, stored: StoredJob, subject: str = "It") -> None:
+    job, reason, timers = stored.entry.job, stored.stall or "", stored.entry.timers
+    start = when(stored.stalled_since or view.now, view.now).removeprefix("on ")
     idle = [timer for name in IDLE_STALLS for timer in timers if timer.reason == name and timer.announced]
     # Of two such stalls, the one about its GPUs has the more useful advice.
     stall = stall_words(idle[0].reason if idle and reason in IDLE_STALLS else reason, job.is_interactive)
     explanation.say(f"{subject} has been stalled since {start}: {stall.meaning}.")
     if evidence := [idle_evidence(job, timer, timer.seen_at or view.now) for timer in idle]:
         explanation.say(f"The evidence: {'; '.join(filter(None, evidence))}.")
-        # A stall outlasts its witness, and nothing is known of the time since.
-        seen_at = max(timer.seen_at or view.now for timer in idle)
-        is_old = bool(
-            explanation.running and explanation.running.is_stale and seen_at < view.now - _LATE_SECONDS
-        )
-        if is_old:
+        if seen_at := unseen_since(view, stored):
             explanation.say(
                 f"That was last seen {roughly(view.now - seen_at)} ago. It may have recovered since."
             )
         if job.gpus:
-            held = hours(job.gpus * ((seen_at if is_old else view.now) - idle[0].since))
-            until = "until then" if is_old else "all that time"
+            held = hours(job.gpus * ((seen_at or view.now) - idle[0].since))
+            until = "until then" if seen_at else "all that time"
             explanation.say(f"It has held {amount(job.gpus, 'GPU')} {until}, which is {held} GPU-hours.")
     if advice := stall.advice and stall.advice.format(id=command_id(job)):
         explanation.advise(advice)

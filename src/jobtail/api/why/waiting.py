@@ -13,6 +13,7 @@ from jobtail.api.why.cluster import latest_reading, nodes_for, partition_of, pol
 from jobtail.api.why.dependencies import say_chain
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.resources import asks_for, say_if_too_large
+from jobtail.api.why.running import unseen_since
 from jobtail.model.job_use import IDLE_STALLS
 from jobtail.model.node_states import UNAVAILABLE_STATES, summary_state
 from jobtail.model.records import Job, License, Node, Reservation, Share
@@ -123,6 +124,7 @@ def _say_idle_gpus(view: View, explanation: Explanation, stored: StoredJob) -> N
         for other in view.jobs(f"{where} AND +state = 'RUNNING'", (NEVER, stored.cluster))
         if other.entry.job.partition in partitions
         if any(timer.announced and timer.reason in IDLE_STALLS for timer in other.entry.timers)
+        if not unseen_since(view, other)
     ]
     if not idle:
         return
