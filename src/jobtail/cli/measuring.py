@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection
 
 from jobtail.api.why.explanation import Explanation, Running
+from jobtail.cli import asking
 from jobtail.formats.slurm.accounting import SSTAT_FIELDS, parse_sstat
 from jobtail.model.hostlist import hosts
 from jobtail.model.job_use import CurrentUse, Progress
@@ -18,8 +19,9 @@ _TIMEOUT = 5
 _MOST_JOBS = 5  # each costs the controller up to three requests a reading
 
 
-def measure(explanations: Collection[Explanation], user: str | None) -> None:
+def measure(explanations: Collection[Explanation]) -> None:
     """Changes the explanations."""
+    user = asking.own_name()
     lacking = [one.running for one in explanations if one.running and _lacks_prometheus(one.running.use)]
     own = [running for running in lacking if running.job.user == user][:_MOST_JOBS]
     first, began = _sstat([running.job for running in own]), time.monotonic()

@@ -1,6 +1,5 @@
 """How far a job has run and what it uses, that it is stalled, or that it has gone with no known end."""
 
-
 from jobtail.api.view import View
 from jobtail.api.why.cluster import policies_of
 from jobtail.api.why.ended import say_earlier_attempts

@@ -11,7 +11,7 @@ from msgspec import structs, to_builtins
 from jobtail.api.client import Client
 from jobtail.api.why import Subject, WhyRequest
 from jobtail.cli import output
-from jobtail.cli.asking import complete_job, own_name, pass_client
+from jobtail.cli.asking import complete_job, pass_client
 from jobtail.cli.explanations import print_explanation, print_log
 from jobtail.cli.options import cluster_option, csv_option, json_option
 from jobtail.job_logs.explaining import Findings, LogReader, explain_file
@@ -70,7 +70,7 @@ def command(
         if any(subject.explanation.running for subject in subjects):
             from jobtail.cli.measuring import measure
 
-            measure([subject.explanation for subject in subjects], own_name())
+            measure([subject.explanation for subject in subjects])
         answers = (
             (subject, LogReader().add_findings(subject.explanation) if lines else Findings())
             for subject in subjects
