@@ -108,7 +108,7 @@ def summed(runs: str, labels: str, periods: Sequence[Period], stop: int = LATEST
                 task_count * (ended < before) AS ends
             FROM ({runs} LIMIT -1 OFFSET 0) CROSS JOIN periods
             WHERE began < before AND ended >= since LIMIT -1 OFFSET 0
-        ) GROUP BY position, {labels}, outcome
+        ) GROUP BY {labels}, outcome, position
     """
 
 
@@ -162,7 +162,8 @@ def correcting(connection: sqlite3.Connection, attempts: Sequence[Attempt]) -> I
     runs, values = attempt_runs(", ".join(LABELS), where), (json.encode(keys).decode(), mark)
     _add(connection, runs, values, sign=-1)
     yield
-    _add(connection, runs, values)
+    if any((attempt.job.end_time or 0) < mark for attempt in attempts):
+        _add(connection, runs, values)
 
 
 def keep_vanished(connection: sqlite3.Connection, keys: Sequence[tuple[object, ...]]) -> None:
