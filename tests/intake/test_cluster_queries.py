@@ -57,6 +57,25 @@ async def test_each_query_has_its_own_interval(controller, stepping):
     assert [asked.count(query) for query in QUERIES] == [20, 10, 2, 1, 5]
 
 
+@pytest.mark.parametrize(("setting", "times"), [("", 2), ('reservations_interval = "1m"', 10)])
+async def test_a_query_that_finds_nothing_rests_unless_its_interval_is_set(
+    controller, stepping, setting, times
+):
+    controller.answer(
+        licenses="No licenses configured in Slurm.\n", reservations="No reservations in the system\n"
+    )
+    source, asked = stepping(SOURCE + setting), []
+    for _ in range(20):
+        await source.step(30)
+        asked += controller.asked()
+    assert (asked.count("licenses"), asked.count("reservations")) == (1, times)
+    controller.answer(licenses=(REAL / "licenses.txt").read_text())
+    for _ in range(3):
+        await source.step(30)
+    assert controller.asked().count("licenses") == 2
+    assert samples(source.metrics(), "jobtail_licenses", license="ansys", state="used") == [4]
+
+
 async def test_queries_that_are_turned_off_are_not_asked_and_leave_nothing(controller, stepping, tmp_path):
     source = stepping(SOURCE)
     await source.step()

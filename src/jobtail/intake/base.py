@@ -197,8 +197,13 @@ class ReadingCollector(Collector[SlurmSettings], Generic[Reading]):
         return tracker.work.table(f"{cls.name}/{cluster}", cls.reading_type)
 
     async def collect(self) -> CollectorResult:
-        await self.tools.gate.call(self.keep, await self.fetch())
-        return CollectorResult()
+        reading = await self.fetch()
+        await self.tools.gate.call(self.keep, reading)
+        return CollectorResult(again_in=None if reading else self.interval_while_empty())
+
+    def interval_while_empty(self) -> float | None:
+        """In place of the usual one, after a reply that lists nothing."""
+        return None
 
     def keep(self, pipeline: Pipeline, reading: Reading) -> None:
         readings = self.readings(pipeline.tracker, self.origin.cluster)

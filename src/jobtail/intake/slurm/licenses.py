@@ -23,6 +23,9 @@ class LicenseCollector(ReadingCollector[list[License]]):
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
         return (settings.licenses_interval or 2 * settings.interval) if settings.licenses else None
 
+    def interval_while_empty(self) -> float:
+        return self.settings.licenses_interval or 20 * self.settings.interval
+
     async def fetch(self) -> list[License]:
         return await ask_and_read(self.tools, parse_licenses, "scontrol", "show", "licenses")
 

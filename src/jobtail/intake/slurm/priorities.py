@@ -1,7 +1,8 @@
 """Asks in which order Slurm will consider the waiting jobs.
 
 Priorities move all the time, so a poll of the queue ignores them. This query costs the controller as much as
-that poll does. It is sent less often, and only while a job waits for nodes.
+that poll does. It is sent only while a job waits for nodes, and by default as often as Slurm itself works out
+priorities again: every five minutes.
 """
 
 from jobtail.config import SlurmSettings
@@ -22,7 +23,7 @@ class PriorityCollector(ReadingCollector[Lines]):
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
-        return (settings.priorities_interval or 4 * settings.interval) if settings.priorities else None
+        return (settings.priorities_interval or 10 * settings.interval) if settings.priorities else None
 
     async def collect(self) -> CollectorResult:
         if await self.tools.gate.call(self._has_line):

@@ -33,7 +33,7 @@ class PrivacyCollector(Collector[SlurmSettings]):
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
-        return max(4 * settings.interval, 2)
+        return max(10 * settings.interval, 2)
 
     async def collect(self) -> CollectorResult:
         config = await self._text("scontrol", "show", "config")

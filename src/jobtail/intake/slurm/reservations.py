@@ -23,6 +23,9 @@ class ReservationCollector(ReadingCollector[list[Reservation]]):
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
         return (settings.reservations_interval or 4 * settings.interval) if settings.reservations else None
 
+    def interval_while_empty(self) -> float:
+        return self.settings.reservations_interval or 10 * self.settings.interval
+
     async def fetch(self) -> list[Reservation]:
         return await ask_and_read(self.tools, parse_reservations, "scontrol", "show", "reservations")
 
