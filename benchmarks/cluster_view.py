@@ -118,10 +118,10 @@ async def measure(folder: Path, nodes: int, jobs: int, polls: int) -> None:
     scheduler.script("squeue", SQUEUE.format(placeholder=PLACEHOLDER, reply=folder / "queue"))
     os.environ["PATH"] = scheduler.path
     sides = plain, full = Side(folder / "plain", has_view=False), Side(folder / "full", has_view=True)
-    question = SlurmPoll(plain.pipeline, plain.runners[0].origin, "squeue", PLACEHOLDER).command()
+    reader = SlurmPoll(plain.pipeline, plain.runners[0].origin, "squeue", PLACEHOLDER).reader
     costs = []
     for poll in range(polls + 1):
-        (folder / "queue").write_text("".join(queue.squeue(question[1]["SQUEUE_FORMAT2"])))
+        (folder / "queue").write_text("".join(queue.squeue(reader.environment["SQUEUE_FORMAT2"])))
         controller.answer(nodes=node_reply(queue, nodes, poll), **controller_replies(queue.now, poll))
         gc.freeze()  # the model's own objects must not slow either side's garbage collection
         costs.append([await side.cpu_of_poll(poll) for side in sides])

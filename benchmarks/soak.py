@@ -41,8 +41,8 @@ def run(folder: Path, lifecycles: int, queue_size: int = 2000, kept: int = 2 * H
             while queue.ends < lifecycles * tenth // 10:
                 queue.advance(0.3)
                 poll = SlurmPoll(pipeline, origin, "squeue", f"{queue.now:x}", has_accounting=False)
-                poll.feed("".join(queue.squeue(poll.command()[1]["SQUEUE_FORMAT2"])).encode())
-                poll.finish()
+                reply = "".join(queue.squeue(poll.reader.environment["SQUEUE_FORMAT2"])).encode()
+                poll.finish(poll.reader.feed(reply))
                 poll.accept(False, 0)
                 while poll.apply_some():
                     pass

@@ -80,7 +80,9 @@ async def measure(folder: Path, running: int, gpus: int, rounds: int) -> None:
         gate = Gate(pipeline, SerialExecutor("tracking"))
         runners = [Runner(*one, gate, Watcher(), lambda name, is_due: None) for one in wanted]
         ask_at(runners[-1].collector.tools, pipeline.clock)
-        layout = SlurmPoll(pipeline, runners[0].origin, "squeue", PLACEHOLDER).command()[1]["SQUEUE_FORMAT2"]
+        layout = SlurmPoll(pipeline, runners[0].origin, "squeue", PLACEHOLDER).reader.environment[
+            "SQUEUE_FORMAT2"
+        ]
         for poll in range(polls - POLLS_PER_ROUND + 1):
             (folder / "queue").write_text("".join(queue.squeue(layout)))
             controller.answer(nodes=node_reply(queue, NODES, poll))

@@ -61,7 +61,7 @@ def slurm_replies(data):
     for program in ("scontrol", "squeue"):
         poll = SlurmPoll(bench.pipeline, LIVE, program, "s", has_accounting=accounts is not None)
         with suppress(SourceError, ForgedError):
-            poll.feed(data)
+            poll.stage(poll.reader.feed(data))
             poll.finish()
             if poll.accept(False, 0) and accounts:
                 poll.take_rows(accounts)

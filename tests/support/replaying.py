@@ -82,7 +82,7 @@ class Bench:
         self.pipeline.tracker.health.of(origin)
         has_accounting = accounts is not None or not answered
         poll = SlurmPoll(self.pipeline, origin, kind, secret, has_accounting=has_accounting)
-        command, environment = poll.command()
+        command, environment = poll.reader.arguments, poll.reader.environment
         if kind == "squeue":
             text = "".join(job.row(environment["SQUEUE_FORMAT2"], self.now) for job in jobs)
         else:
@@ -91,7 +91,7 @@ class Bench:
             )
         reply = (text or "No jobs in the system\n" * (kind != "squeue")).encode()
         for start in range(0, len(reply), chunk):
-            poll.feed(reply[start : start + chunk])
+            poll.stage(poll.reader.feed(reply[start : start + chunk]))
         poll.finish()
         if poll.accept(source not in self._polled, step) and accounts:
             poll.take_rows(accounts)

@@ -3,15 +3,16 @@
 import asyncio
 import fcntl
 import os
+import select
 import signal
 import subprocess
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
 from jobtail.model.errors import SourceError
-from jobtail.model.limits import CHUNK_BYTES, MIB, REPLY_BYTES
+from jobtail.model.limits import MIB, REPLY_BYTES
 from jobtail.model.text import printable
 from jobtail.threads import SerialExecutor
 
@@ -48,7 +49,12 @@ _CHANGE_THE_ANSWER = (
 # The machine's zone, as with no TZ. But then glibc would look at that file again for each time that is
 # printed, which takes a sixth of a large query's CPU.
 _ZONE = {"TZ": ":/etc/localtime"}
+# squeue holds the whole queue in memory. Huge pages spare it most of its page faults.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _STDERR_KEPT = 4096
+_BYTES_PER_MS = 65536  # the fastest that Slurm prints, and the size of a pipe that is not enlarged
+_READ_BYTES = 110_000  # little enough to stay in the processor's cache while it is parsed
+_SILENCE_MS = 100
 
 
 class CommandTimeoutError(SourceError):
@@ -66,22 +72,21 @@ class Commands:
         self, command: list[str], environment: Mapping[str, str], timeout: float | None = None
     ) -> bytes:
         chunks: list[bytes] = []
-
-        async def keep(chunk: bytes) -> None:
-            chunks.append(chunk)
-
-        await self.stream(command, environment, keep, REPLY_BYTES, timeout)
+        await self.stream(command, environment, chunks.append, REPLY_BYTES, timeout)
         return b"".join(chunks)
 
     async def stream(
         self,
         command: list[str],
         environment: Mapping[str, str],
-        take: Callable[[bytes], Awaitable[None]],
+        take: Callable[[bytes], object],
         limit: int,
         timeout: float | None = None,
     ) -> str:
-        """Hand the output to `take` as it comes. Gives the end of standard error."""
+        """Hand the output to `take` as it comes, on the collector's thread. Gives the end of standard error.
+
+        Waking the event loop for each chunk would cost more than reading it does.
+        """
         program, timeout = command[0], min(timeout or self._timeout, self._timeout)
         if self._child and self._child.poll() is None:
             raise SourceError(f"{program} was not started, as the last command cannot be killed")
@@ -89,7 +94,7 @@ class Commands:
         try:
             async with asyncio.timeout(timeout):
                 child = await self._thread.run(self._start, command, environment)
-            complaints = await self._follow(child, program, take, limit, deadline)
+            complaints = await self._thread.run(_follow, child, program, take, limit, deadline)
         except TimeoutError:
             raise CommandTimeoutError(f"{program} gave no answer in {timeout:g} s") from None
         except OSError as error:
@@ -116,48 +121,16 @@ class Commands:
                 *command,
             ]
         inherited = {key: os.environ[key] for key in _INHERITED if key in os.environ}
-        child = self._child = subprocess.Popen(
+        self._child = subprocess.Popen(
             command,
             bufsize=0,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=_ZONE | inherited | own,
+            env=_ZONE | _HUGE_PAGES | inherited | own,
             start_new_session=True,
         )
-        for pipe in filter(None, (child.stdout, child.stderr)):
-            os.set_blocking(pipe.fileno(), False)
-            with suppress(OSError, AttributeError):
-                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, MIB)
-        return child
-
-    @staticmethod
-    async def _follow(
-        child: subprocess.Popen[bytes],
-        program: str,
-        take: Callable[[bytes], Awaitable[None]],
-        limit: int,
-        deadline: float,
-    ) -> str:
-        """Slurm writes 4 kB at a time. Letting the pipe fill costs far less than waking for each write."""
-        complaints, size, nap = b"", 0, 0.002
-        while True:
-            has_exited = child.poll() is not None
-            chunk, complaint = _read(child.stdout), _read(child.stderr)
-            complaints = (complaints + complaint)[-_STDERR_KEPT:]
-            size += len(chunk) + len(complaint)
-            if size > limit:
-                raise SourceError(f"{program} printed over {limit // MIB} MiB")
-            if chunk:
-                waited_from = time.monotonic()
-                await take(chunk)
-                deadline += time.monotonic() - waited_from if has_exited else 0
-            elif has_exited and not complaint:
-                return complaints.decode(errors="replace")
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            nap = 0.004 if chunk else min(nap * 1.1, 0.05)
-            await asyncio.sleep(0 if has_exited or len(chunk) + len(complaint) >= CHUNK_BYTES // 4 else nap)
+        return self._child
 
     async def _end(self) -> None:
         if not (child := self._child):
@@ -165,13 +138,62 @@ class Commands:
         if child.poll() is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
-        for pipe in filter(None, (child.stdout, child.stderr)):
-            pipe.close()
+        for pipe in _open_pipes(child):
+            self._thread.submit(pipe.close)  # the thread may still be reading it
         for _ in range(50):
             if child.poll() is not None:
                 return
             await asyncio.sleep(0.01)
 
 
+def _follow(
+    child: subprocess.Popen[bytes], program: str, take: Callable[[bytes], object], limit: int, deadline: float
+) -> str:
+    """Slurm writes 4 kB at a time. Letting the pipe fill costs far less than waking for each write."""
+    complaints, size, filling_ms = b"", 0, 1
+    for pipe in _open_pipes(child):
+        os.set_blocking(pipe.fileno(), False)
+    with suppress(OSError, AttributeError):
+        filling_ms = fcntl.fcntl(_open_pipes(child)[0], fcntl.F_SETPIPE_SZ, MIB) // _BYTES_PER_MS
+    while True:
+        has_exited = child.poll() is not None
+        chunk, complaint = _read(child.stdout), _read(child.stderr)
+        complaints = (complaints + complaint)[-_STDERR_KEPT:]
+        size += len(chunk) + len(complaint)
+        if size > limit:
+            raise SourceError(f"{program} printed over {limit // MIB} MiB")
+        if chunk:
+            waited_from = time.monotonic()
+            take(chunk)
+            deadline += time.monotonic() - waited_from if has_exited else 0
+        elif has_exited and not complaint:
+            return complaints.decode(errors="replace")
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        if not has_exited and len(chunk) < _READ_BYTES:
+            _wait(child, *((select.POLLHUP, filling_ms) if chunk else (select.POLLIN, _SILENCE_MS)))
+
+
+def _wait(child: subprocess.Popen[bytes], event: int, milliseconds: int) -> None:
+    """For that event on a pipe, or for the exit once both are closed."""
+    if pipes := _open_pipes(child):
+        watch = select.poll()
+        for pipe in pipes:
+            watch.register(pipe, event)
+        watch.poll(milliseconds)
+    else:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(milliseconds / 1000)
+
+
+def _open_pipes(child: subprocess.Popen[bytes]) -> list[IO[bytes]]:
+    return [pipe for pipe in (child.stdout, child.stderr) if pipe and not pipe.closed]
+
+
 def _read(pipe: IO[bytes] | None) -> bytes:
-    return (pipe and pipe.read(CHUNK_BYTES)) or b""
+    """Whatever is waiting. A pipe is closed at its end."""
+    if not pipe or pipe.closed:
+        return b""
+    if (chunk := pipe.read(_READ_BYTES)) == b"":
+        pipe.close()
+    return chunk or b""

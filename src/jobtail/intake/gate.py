@@ -32,6 +32,12 @@ class Gate(Generic[Held]):
         """Run `function(held, ...)` on the tracking thread. Calls run one at a time, in order."""
         return await self.__thread.run(function, self.__held, *args, **kwargs)
 
+    def call_from_thread(
+        self, function: Callable[Concatenate[Held, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Like `call`, for a collector's own thread, which may block."""
+        return self.__thread.submit(function, self.__held, *args, **kwargs).result()
+
     async def create(
         self, factory: Callable[Concatenate[Held, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> "Gate[T]":

@@ -3,7 +3,8 @@
 A poll has three steps. The reply is read as it comes, and its changed records are staged. Accounting is
 asked how the attempts among them ended. Only then do jobs change, so a reply that is cut short changes none.
 
-QueueCollector runs the commands on the event loop. SlurmPoll is its half on the tracking thread.
+QueueCollector runs the commands on the event loop. SlurmPoll is its half on the tracking thread, which
+never sees a record that is as it was.
 """
 
 import asyncio
@@ -146,20 +147,14 @@ class SlurmPoll:
         # Not a method: a cycle would keep each poll's copy of the fingerprints until a rare full collection.
         changed = partial(self._jobs.unknown, snapshot=self._snapshot)
         # Without accounting, only scontrol's details say that a step failed.
-        self._reader: QueueReader = (
+        # The reader shares only this poll's copy of the fingerprints, so another thread may feed it.
+        self.reader: QueueReader = (
             ScontrolReader(secret, changed, machine_zone(), self.started, is_fresh, not has_accounting)
             if program == "scontrol"
             else SqueueReader(secret, changed, self.started, users)
         )
 
-    def command(self) -> tuple[list[str], dict[str, str]]:
-        """The command to run, and its environment."""
-        return [self._reader.program, *self._reader.arguments], dict(self._reader.environment)
-
-    def feed(self, chunk: bytes) -> None:
-        self._stage(self._reader.feed(chunk))
-
-    def _stage(self, items: Iterable[Sighting | Problem]) -> None:
+    def stage(self, items: Iterable[Sighting | Problem]) -> None:
         for item in items:
             if isinstance(item, Problem):
                 self._problems.append(item)
@@ -178,7 +173,7 @@ class SlurmPoll:
 
     def _hides_tasks(self, row: Job) -> bool:
         """Has squeue folded in a task with another reason, or one that has changed since the last poll?"""
-        if self._reader.program != "squeue" or not self._origin.scope.holds_job(row):
+        if self.reader.program != "squeue" or not self._origin.scope.holds_job(row):
             return False
         live = self._jobs.index.entries.live
         known = (live[key_of(task)].job for task in self._jobs.arrays.folded_tasks(row, self._snapshot))
@@ -190,17 +185,16 @@ class SlurmPoll:
         if job.restarts or job.state in END_STATES:
             self._ends_and_requeues.append(job)
 
-    def finish(self) -> Doubts:
+    def finish(self, unstaged: Iterable[Sighting | Problem] = ()) -> Doubts:
         """The command has succeeded. Raises if its reply cannot be trusted."""
-        self._stage(self._reader.finish())
+        self.stage(unstaged)
+        self.stage(self.reader.finish())
         for job, fingerprint in self._staged_last:
             self._add(job, fingerprint)
         has_skipped = len(self._awaited) < self._awaited_at_first
         if self._problems and not (self._changed or self._folded or self._snapshot.seen or has_skipped):
             raise SourceError(f"no record in the reply can be read: {self._problems[0].message}")
-        return Doubts(
-            set(self._folded), isinstance(self._reader, ScontrolReader) and self._reader.unmarked > 0
-        )
+        return Doubts(set(self._folded), isinstance(self.reader, ScontrolReader) and self.reader.unmarked > 0)
 
     def _unfold(self, records: Iterable[Job]) -> None:
         """Stage scontrol's records in place of the folded rows. A row that has none stands as it is."""
@@ -231,7 +225,7 @@ class SlurmPoll:
             sweep.state.resumed_at = now
             sweep.save()
         for problem in self._problems:
-            self._pipeline.reject(self._origin, self._reader.program, problem)
+            self._pipeline.reject(self._origin, self.reader.program, problem)
         if self._accounting is None:
             return AccountingQuery()
         self._accounting.news_since = sweep.state.news_since
@@ -372,12 +366,21 @@ class QueueCollector(Collector[SlurmSettings]):
             users=self._selection.users,
             has_accounting=self.settings.accounting,
         )
-        command, environment = await poll.call(SlurmPoll.command)
+        reader = await poll.call(lambda poll: poll.reader)
+        unstaged: list[Sighting | Problem] = []
+
+        def read(chunk: bytes) -> None:
+            unstaged.extend(reader.feed(chunk))
+            if len(unstaged) >= BATCH:
+                poll.call_from_thread(SlurmPoll.stage, unstaged)
+                unstaged.clear()
+
+        command = [program, *reader.arguments]
         if self.job_ids:
             command.append(f"--jobs={','.join(sorted(self.job_ids))}")
         try:
             complaints = await self.tools.commands.stream(
-                command, environment, lambda chunk: poll.call(SlurmPoll.feed, chunk), QUEUE_REPLY_BYTES
+                command, reader.environment, read, QUEUE_REPLY_BYTES
             )
         except SourceError as error:
             if self.job_ids and "Invalid job id" in str(error):  # its way to list nothing for one id
@@ -390,7 +393,7 @@ class QueueCollector(Collector[SlurmSettings]):
         for sign in _ERRORS_WITH_EXIT_0:
             if sign in complaints:
                 raise SourceError(f"{program} exited 0, but said: {sign}")
-        return poll, await poll.call(SlurmPoll.finish)
+        return poll, await poll.call(SlurmPoll.finish, unstaged)
 
     async def _read_arrays(self, array_ids: set[str]) -> list[Job]:
         """Their records as Slurm keeps them. `squeue -r` would print a row for each of a million tasks."""
@@ -411,12 +414,10 @@ class QueueCollector(Collector[SlurmSettings]):
     async def _show_jobs(self, selection: list[str], array_ids: set[str]) -> list[Job]:
         reader = ArrayReader(secrets.token_hex(8), array_ids, machine_zone(), int(time.time()))
         items: list[Sighting | Problem] = []
-
-        async def read(chunk: bytes) -> None:
-            await self.tools.thread.run(lambda: items.extend(reader.feed(chunk)))
-
         command = [reader.program, *reader.arguments, *selection]
-        await self.tools.commands.stream(command, reader.environment, read, QUEUE_REPLY_BYTES)
+        await self.tools.commands.stream(
+            command, reader.environment, lambda chunk: items.extend(reader.feed(chunk)), QUEUE_REPLY_BYTES
+        )
         items += reader.finish()
         jobs = [item.record for item in items if isinstance(item, Sighting) and isinstance(item.record, Job)]
         if len(jobs) < len(items):

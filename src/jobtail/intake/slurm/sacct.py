@@ -112,12 +112,10 @@ class Sacct:
         command = self._command("--noheader", "--parsable2", "--noconvert", f"--format={layout}", *selection)
         environment = _ENVIRONMENT | {"SLURM_TIME_FORMAT": f"%s@{secret}"}
         chunks: list[bytes] = []
-
-        async def keep(chunk: bytes) -> None:
-            chunks.append(chunk)
-
         try:
-            complaints = await self._commands.stream(command, environment, keep, REPLY_BYTES, timeout)
+            complaints = await self._commands.stream(
+                command, environment, chunks.append, REPLY_BYTES, timeout
+            )
             if complaint := _ERROR_WITH_EXIT_0.search(complaints):
                 raise SourceError(f"sacct exited 0, but said: {printable(complaint[0][-300:])}")
         except SourceError as error:
