@@ -31,7 +31,7 @@ from jobtail.web.waiters import Waiters, touched_jobs
 
 _HOUSEKEEPING_SECONDS = 10
 _STUCK_SECONDS = 120
-# The event loop needs the interpreter about ten times for one scrape, and waits this long each time.
+# A scrape needs the GIL about ten times, and waits up to this long for it each time.
 _SWITCH_SECONDS = 0.001
 log = structlog.get_logger()
 
@@ -77,13 +77,13 @@ class Daemon:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """What is not committed is read again at the next start."""
+        """Nothing is committed here. What was not yet committed is read again at the next start."""
         systemd.notify("STOPPING=1")
         self._stopping.set()
         await self._closing.aclose()
 
     async def _start(self) -> None:
-        """Each part is closed before those that it was built on."""
+        """The parts are closed in the reverse of this order."""
         config, closing = self.config, self._closing
         closing.callback(self._callers.close)
         thread = SerialExecutor("tracking")
@@ -101,7 +101,7 @@ class Daemon:
             self._runs_once,
         )
         self._scheduler = Scheduler(self.gate, self._crashed, self._runs_once)
-        # Side by side, so that a slow collector cannot use up the time in which a hung notifier is ended.
+        # They close at the same time, so that a slow collector leaves time to end a hung send.
         closing.push_async_callback(lambda: asyncio.gather(self._notifier.close(), self._scheduler.close()))
 
         if self._runs_once:
@@ -111,7 +111,7 @@ class Daemon:
         await self._apply(config)
         tasks = Tasks(self._crashed)
         closing.push_async_callback(tasks.cancel_all)
-        tasks.start("housekeeping", self._keep_house())
+        tasks.start("housekeeping", self._housekeeping())
 
     async def _serve(self, config: Config) -> None:
         readouts = Readouts(self.metrics, self._gzipped_metrics, self._why_unhealthy, self._why_unready)
@@ -122,7 +122,7 @@ class Daemon:
         await server.start()
         if config.listen:
             self.url = await server.listen(*config.listen)
-        # The usual socket is for the site's daemon, and any other does without it.
+        # The default socket is the site daemon's. A daemon that cannot have it runs without one.
         path = config.socket
         if path and (path != SITE_SOCKET or (os.access(path.parent, os.W_OK) and not is_listened_on(path))):
             await server.listen_on_socket(path)
@@ -131,33 +131,33 @@ class Daemon:
     def _listener(self) -> Listener:
         on_loop = asyncio.get_running_loop().call_soon_threadsafe
         return Listener(
-            on_metrics=lambda page: on_loop(self._take_metrics, page),
-            on_events=lambda events: on_loop(self._take_events, touched_jobs(events)),
-            on_privacy=lambda said: on_loop(self._take_privacy, said),
-            on_write=lambda error: on_loop(self._take_write_error, error),
+            on_metrics=lambda page: on_loop(self._on_metrics, page),
+            on_events=lambda events: on_loop(self._on_events, touched_jobs(events)),
+            on_privacy=lambda privacy: on_loop(self._on_privacy, privacy),
+            on_write=lambda error: on_loop(self._on_write, error),
         )
 
-    def _take_events(self, job_ids: frozenset[str] | None) -> None:
+    def _on_events(self, job_ids: frozenset[str] | None) -> None:
         self._notifier.wake()
         self._waiters.wake(job_ids)
 
-    def _take_metrics(self, page: bytes) -> None:
+    def _on_metrics(self, page: bytes) -> None:
         self._tracked_metrics = page
 
-    def _take_privacy(self, said: Mapping[str, SlurmPrivacy]) -> None:
-        self._privacy = said
-        self._callers.config, self._callers.visibility = self.config, self.config.visibility(said)
+    def _on_privacy(self, privacy: Mapping[str, SlurmPrivacy]) -> None:
+        self._privacy = privacy
+        self._callers.config, self._callers.visibility = self.config, self.config.visibility(privacy)
         self._notifier.audience.viewer_of = self._callers.visibility.viewer
 
-    def _take_write_error(self, error: str | None) -> None:
+    def _on_write(self, error: str | None) -> None:
         self._write_error = error
         self._self_metrics.store_writable.set(error is None)
-        self._note_progress()  # a restart would not help
+        self._note_progress()  # so that the watchdog does not restart it, which would not help
 
     async def run_once(self) -> None:
         await self._scheduler.collect_once()
         await self._notifier.deliver_due()
-        while await self._tidy():
+        while await self._prune():
             pass
 
     async def wait(self) -> None:
@@ -181,7 +181,7 @@ class Daemon:
         await self._notifier.apply(config.notify)  # first, as it may refuse, and must miss no event
         self.config, self._notifier.audience.url = config, config.url
         self._self_metrics.set_url(config.url)
-        self._take_privacy(self._privacy)
+        self._on_privacy(self._privacy)
         await self._scheduler.apply(config.sources, config.stall)
         await self._publisher.call(Publisher.set_metrics, config.metrics)
         self._waiters.wake()  # a job may no longer be followed
@@ -204,16 +204,16 @@ class Daemon:
                 log.info("reloaded", sources=len(config.sources))
             systemd.notify("READY=1")
 
-    async def _keep_house(self) -> None:
+    async def _housekeeping(self) -> None:
         """Each round goes through the tracking thread, so one that is stuck starves systemd's watchdog."""
         watchdog = systemd.watchdog_seconds()
         pause = min(_HOUSEKEEPING_SECONDS, watchdog / 4) if watchdog else _HOUSEKEEPING_SECONDS
         while True:
-            if not await self._tidy():
+            if not await self._prune():
                 await asyncio.sleep(pause)
 
-    async def _tidy(self) -> bool:
-        """Gives whether there is more to forget."""
+    async def _prune(self) -> bool:
+        """Gives whether there is more to delete."""
         has_more, size = await self._publisher.call(
             Publisher.tidy, self.config.max_age, self.config.max_size, self._notifier.done_up_to
         )
@@ -231,7 +231,7 @@ class Daemon:
         return f"the pipeline has been stuck for {idle:.0f} s" if idle > _STUCK_SECONDS else None
 
     def _why_unready(self) -> str | None:
-        """The causes name no path, as anyone may ask."""
+        """The reasons name no path, because anyone may ask."""
         if self._why_lost():
             return "the store is gone, or another jobtail has taken it over; see the daemon's log"
         if self._write_error:

@@ -1,4 +1,4 @@
-"""Work in the background: a thread that can hang without holding up the exit, and tasks by key."""
+"""Threads that may hang without holding up the exit, and a group of asyncio tasks."""
 
 import asyncio
 import queue
@@ -15,7 +15,7 @@ _SECONDS_TO_END = 2
 
 
 class SerialExecutor(Executor):
-    """Runs calls one at a time, in order. The standard pools are shared, and are joined at exit."""
+    """Runs calls one at a time, in order. ThreadPoolExecutor would wait for a hung call at exit."""
 
     def __init__(self, name: str) -> None:
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()

@@ -8,7 +8,7 @@ from email.utils import formatdate
 import pytest
 
 from jobtail.config import NotifyRule
-from jobtail.config.notify_rule import Header
+from jobtail.config.headers import Header
 from jobtail.model.errors import ConfigError
 from jobtail.notify import summary
 from jobtail.notify.channels import DeliveryError, open_channels

@@ -5,7 +5,9 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
+from typing import Any
 
 import structlog
 
@@ -48,7 +50,7 @@ def _check_access(config: Config, privacy_by_source: Mapping[str, SlurmPrivacy])
     for source in config.sources:
         if privacy := privacy_by_source.get(source.origin.name):
             user = privacy.asked_as
-            if user == "root":  # root checks on behalf of whoever has the store
+            if user == "root":  # the daemon will run as the store's owner, not as root
                 with suppress(OSError, KeyError):
                     user = config.state_dir.owner()
             if fault := privacy.why_blind(user, source.origin.scope):
@@ -56,9 +58,10 @@ def _check_access(config: Config, privacy_by_source: Mapping[str, SlurmPrivacy])
     visibility, access = config.visibility(privacy_by_source), config.access
     operators = ["root", "the daemon's user", *sorted(access.operators)]
     operators += [f"the group {group}" for group in sorted(access.operator_groups)]
-    operators += ["Slurm's operators"] * bool(privacy_by_source) + ["whoever has a password"] * bool(
-        config.web.users
-    )
+    if privacy_by_source:
+        operators.append("Slurm's operators")
+    if config.web.users:
+        operators.append("whoever has a password")
     hidden = " and ".join(sorted(visibility.private & {"nodes", "reservations"}))
     if visibility.why_own:
         yield Check("ok", "access", f"each user sees only their own jobs, because {visibility.why_own}")
@@ -101,21 +104,20 @@ async def _check_source(
         on_commit=lambda changes, _: kinds.update(event.kind.partition("_")[0] for event in changes.events),
         on_problem=lambda _, place, problem: problems.append(f"{place}: {problem.message}"),
     )
-    main, *others = (
-        Runner(*assigned, gate, Watcher(), lambda name, is_due: None)
-        for assigned in assignments(settings, config.stall)
-    )
+
+    def runner_of(collector: type[Any], source: SourceSettings, interval: float) -> Runner:
+        return Runner(collector, source, interval, gate, Watcher(), lambda name, is_due: None)
+
+    main, *others = starmap(runner_of, assignments(settings, config.stall))
     await main.collect_all(deadline=0)
     if isinstance(main.collector, FileCollector) and not main.error:
-        await asyncio.sleep(QUIET_SECONDS)  # only quiet shows that a file's last table is whole
+        await asyncio.sleep(QUIET_SECONDS)  # a file's last table counts as whole only after a quiet time
         await main.collect_all(deadline=0)
     if main.error:
         return [Check("FAIL", subject, str(main.error))]
     if isinstance(settings, SlurmSettings) and any(runner.collector.name == "usage" for runner in others):
         # The cluster's name picks its series in Prometheus.
-        await Runner(
-            ClusterNameCollector, settings, 0, gate, Watcher(), lambda name, is_due: None
-        ).collect_once()
+        await runner_of(ClusterNameCollector, settings, 0).collect_once()
     await asyncio.gather(*(runner.collect_all(deadline=0) for runner in others))
     await gate.call(Pipeline.commit)
     privacy_by_source |= await gate.call(lambda pipeline: dict(privacy_table(pipeline.tracker).live))

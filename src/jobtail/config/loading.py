@@ -1,4 +1,4 @@
-"""From a TOML file to checked settings. Structs declare the keys; this gives each its table."""
+"""Loads a TOML file into checked settings. The structs in settings.py declare the keys."""
 
 import tomllib
 from pathlib import Path
@@ -50,7 +50,7 @@ class _ManagerScope(Struct):
 
 
 class _UnusedZone(Struct):
-    """Accepted, as a capture's table may be turned into a live one. A live source asks for Unix times."""
+    """Ignored, as a live source asks for Unix times. A file source may have been edited into a live one."""
 
     timezone: Zone | None = None
 

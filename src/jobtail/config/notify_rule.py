@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from msgspec import Struct, field
 
 from jobtail.config import readers, types
+from jobtail.config.headers import Headers
 from jobtail.config.types import NOT_A_KEY, Duration, DurationOrZero, FilePath, FromFolder, Name, Names
 from jobtail.model.attempts import CAUSES
 from jobtail.model.events import KINDS, TASK_CAUSES
@@ -29,8 +30,7 @@ _USER_IN_MAIL_HOST = re.compile(
 )
 _USER_IN_LOGIN = re.compile(r"\w+://[^/?#]*\{user\}")
 _PLACEHOLDER = re.compile(r"\{\s*(?:user|owner)\w*\s*\}", re.IGNORECASE)
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_HEADER_BYTES = 8192
+
 _MOST_LOG_LINES = 100
 _FOOTER_CHARACTERS = 1000
 _FILTER_KEYS = (
@@ -48,47 +48,6 @@ class Rate(NamedTuple):
 
 
 _MAIL_TO_AN_OWNER = (Rate(3, 10 * MINUTE), Rate(6, HOUR))
-
-
-class Header(Struct, frozen=True):
-    name: str
-    text: str  # the value, or what goes before the file's
-    file: Path | None = None
-
-    def __repr__(self) -> str:
-        return f"Header({self.name!r})"
-
-    def read(self) -> str:
-        """Raises ValueError with the fix."""
-        if self.file is None:
-            return self.text
-        try:
-            with self.file.open(encoding="utf-8-sig") as file:
-                content = file.read(_HEADER_BYTES + 1)
-        except OSError as error:
-            raise ValueError(f"{self.name}: cannot read {self.file}: {error.strerror}") from None
-        except UnicodeDecodeError:
-            raise ValueError(f"{self.name}: {self.file} is not UTF-8; save it as UTF-8") from None
-        if not (secret := content.strip()) or not secret.isprintable() or len(content) > _HEADER_BYTES:
-            raise ValueError(
-                f"{self.name}: {self.file} must hold one line, of up to {_HEADER_BYTES} characters"
-            )
-        return self.text + secret
-
-
-def read_headers(value: object, folder: Path) -> tuple[Header, ...]:
-    if not isinstance(value, dict) or not all(map(_HEADER_NAME.fullmatch, value)):
-        raise ValueError('must be a table of names and values, such as { Authorization = "Bearer ..." }')
-    return tuple(_header(name, item, folder) for name, item in value.items())
-
-
-def _header(name: str, value: object, folder: Path) -> Header:
-    text, file = value, None
-    if isinstance(value, dict) and "file" in value and value.keys() <= {"file", "prefix"}:
-        text, file = value.get("prefix", ""), types.path(value["file"], folder)
-    if not isinstance(text, str) or not text.isprintable():
-        raise ValueError(f'{name}: must be one line of text, or {{ file = "token.txt", prefix = "Bearer " }}')
-    return Header(name, text, file)
 
 
 def _command(value: object, folder: Path) -> tuple[str, ...]:
@@ -137,7 +96,7 @@ def _max_messages(value: object) -> tuple[Rate, ...]:
     return tuple(rates)
 
 
-# A filter's word that no event can hold is refused, as the rule would never fire.
+# A value that no event can have is refused, because the rule would never fire.
 
 
 def _kinds(value: object) -> frozenset[str]:
@@ -187,7 +146,7 @@ class NotifyRule(Struct, frozen=True):
     fold: DurationOrZero = 5
     max_age: Duration = DAY
     command: Annotated[tuple[str, ...], FromFolder(_command)] = ()
-    headers: Annotated[tuple[Header, ...], FromFolder(read_headers)] = ()
+    headers: Headers = ()
     causes: Annotated[frozenset[str], _causes] = frozenset()
     except_causes: Annotated[frozenset[str], _causes] = frozenset()
     names: Names = frozenset()  # globs
@@ -205,7 +164,7 @@ class NotifyRule(Struct, frozen=True):
         return f"NotifyRule({self.name!r})"
 
     def addresses(self) -> list[str]:
-        """Apprise may be given several. A command's is its words."""
+        """Apprise may have several. For a command, it is the command line."""
         if self.apprise:
             return list(dict.fromkeys(_BETWEEN_ADDRESSES.split(self.apprise)))
         return [self.webhook or shlex.join(self.command)]
@@ -214,7 +173,7 @@ class NotifyRule(Struct, frozen=True):
         return Filter(**{key: tuple(sorted(getattr(self, key))) for key in _FILTER_KEYS})  # type: ignore[arg-type]
 
     def limits(self, is_for_each_owner: bool) -> tuple[Rate, ...]:
-        """How many messages one recipient may get. By default only people are spared, not programs."""
+        """How many messages one recipient may get. By default, only mail to a job's owner is limited."""
         if self.max_messages is not None:
             return self.max_messages
         return _MAIL_TO_AN_OWNER if self.apprise and is_for_each_owner else ()

@@ -91,7 +91,7 @@ def web_address(value: object) -> str:
 
 
 def pages_address(value: object) -> str:
-    """A page's path is put after it, and everyone who gets a message sees it."""
+    """Links add a page's path to it. It must hold no secret, because every message shows it."""
     address = web_address(value).rstrip("/")
     if re.search(r"[\s?#@]", address):
         raise ValueError(
@@ -107,7 +107,7 @@ def password_hash(value: object) -> str:
 
 
 def listed_names(value: object) -> frozenset[str]:
-    """Names that cannot hold a comma, so that "a, b" is a slip."""
+    """For names that cannot hold a comma, where "a, b" must be a mistake for ["a", "b"]."""
     for name in names(value):
         if "," in name:
             raise ValueError(f'{name!r} is not one name; list each in its own quotes: ["a", "b"]')

@@ -7,7 +7,8 @@ from typing import Annotated, Literal, TypeAlias
 from msgspec import Struct, field
 
 from jobtail.config import readers, types
-from jobtail.config.notify_rule import Header, NotifyRule, read_headers
+from jobtail.config.headers import Headers
+from jobtail.config.notify_rule import NotifyRule
 from jobtail.config.types import NOT_A_KEY, Duration, DurationOrZero, Example, FilePath, FromFolder, Size
 from jobtail.locations import SITE_SOCKET, default_state_dir
 from jobtail.model.limits import MIB
@@ -61,7 +62,7 @@ class SlurmSettings(Struct, frozen=True):
     shares_interval: Duration | None = None
     usage: Annotated[str, readers.web_address] | None = None
     usage_interval: Duration | None = None
-    usage_headers: Annotated[tuple[Header, ...], FromFolder(read_headers)] = ()
+    usage_headers: Headers = ()
     usage_labels: Annotated[tuple[tuple[str, str], ...], readers.labels] = ()
     usage_queries: Annotated[tuple[tuple[str, str], ...], readers.usage_queries] = ()
     names_cluster: NamesCluster = True
@@ -122,9 +123,9 @@ class Config(Struct, frozen=True):
         """Whether only this machine can reach the daemon."""
         return not self.listen or self.listen[0] in ("localhost", "::1") or self.listen[0].startswith("127.")
 
-    def visibility(self, said: Mapping[str, SlurmPrivacy]) -> Visibility:
-        """`said` is what each Slurm source has answered, by its name."""
-        slurm = [said.get(one.origin.name) for one in self.sources if isinstance(one, SlurmSettings)]
+    def visibility(self, privacy: Mapping[str, SlurmPrivacy]) -> Visibility:
+        """`privacy` has the rules that each Slurm source has reported so far, by the source's name."""
+        slurm = [privacy.get(one.origin.name) for one in self.sources if isinstance(one, SlurmSettings)]
         reads_own_data = any(
             isinstance(one, FileSettings) or (isinstance(one, ManagerSettings) and one.manager)
             for one in self.sources

@@ -1,4 +1,4 @@
-"""Reads a TOML table into Structs, so that every complaint names the key and the mend.
+"""Reads a TOML table into Structs, so that every complaint names the key and the fix.
 
 A Struct's fields are the keys. Each value first goes through the reading function of its field's type, if
 it has one (see types.py), and then through `msgspec.convert`, which holds it to the type.
@@ -20,7 +20,7 @@ from jobtail.model.text import suggest
 
 S = TypeVar("S", bound=Struct)
 
-_MENDS: dict[object, str] = {
+_FIXES: dict[object, str] = {
     bool: "must be true or false, with no quotes",
     int: "must be a whole number above 0, with no quotes",
 }
@@ -129,4 +129,4 @@ class Table:
         try:
             return msgspec.convert(value, wanted)
         except msgspec.ValidationError as error:
-            raise ValueError(str(error) if notes else _MENDS.get(first, str(error))) from None
+            raise ValueError(str(error) if notes else _FIXES.get(first, str(error))) from None

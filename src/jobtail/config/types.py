@@ -1,7 +1,8 @@
 """The types that a setting's field may have.
 
-A setting is declared once, as a field of a Struct. Where people write a value otherwise than it is held,
-as "30s" for 30.0, the type is `Annotated` with a function that reads it, or raises ValueError with the mend.
+A setting is declared once, as a field of a Struct. Some values are written differently from how they are
+held, such as "30s" for 30.0. Their type is `Annotated` with a function that reads them, or raises ValueError
+with the fix.
 A plain `bool`, `int` (above zero), `str`, `frozenset[str]` or `Literal` needs no such function.
 """
 
@@ -101,6 +102,6 @@ def path(value: object, folder: Path) -> Path:
 Duration: TypeAlias = Annotated[float, duration]  # seconds, above zero, written "30s"
 DurationOrZero: TypeAlias = Annotated[float, duration_or_zero]
 FilePath: TypeAlias = Annotated[Path, FromFolder(path)]
-Name: TypeAlias = Annotated[str, name]  # fit to be a label's value
+Name: TypeAlias = Annotated[str, name]  # safe as a metric's label
 Names: TypeAlias = Annotated[frozenset[str], names]
 Size: TypeAlias = Annotated[int, size]  # bytes, written "500MB"

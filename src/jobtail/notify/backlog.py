@@ -17,13 +17,13 @@ CURSOR_SPACE: Final = "outbox"  # by the rule's name
 BACKLOG_SPACE: Final = "outbox/backlog"  # by `Backlog.key`
 SUBSCRIPTION_SPACE: Final = "outbox/subscription"  # by user
 
-# An interactive job's owner has seen these ends at the terminal.
+# The owner of an interactive job has already seen these ends at the terminal.
 _SEEN_AT_ONCE = (
     *("exit_status", "command_not_found", "not_executable", "signal", "step_failed"),
     *("cancelled", "cancelled_by_owner"),
 )
 
-# Why a message tells of an array.
+# Why an array is reported now: it has ended, all its first tasks have failed, or it has run for long.
 Occasion: TypeAlias = Literal["ended", "failing", "running"]
 
 
@@ -60,7 +60,7 @@ class RuleFilter(Struct, frozen=True):
     def wants(self, event: StoredEvent, now: float, level: Level | None = None) -> bool:
         """`level` is the recipient's subscription, if they have chosen one."""
         wanted = self.wanted
-        if event.get("cause") == REJECTED and REJECTED not in wanted.causes:  # sbatch has told its owner
+        if event.get("cause") == REJECTED and REJECTED not in wanted.causes:  # sbatch has already said so
             return False
         if level in ("all", "daily") and (
             is_end(event) or event["kind"] in ("manager_exited", "manager_gone")
@@ -76,11 +76,11 @@ class Cursor(Struct):
     selection: RuleFilter
     addresses: list[str]  # their fingerprints; empty if they are not known
     is_named: bool
-    # The selections that the rule had before, oldest first, each with the last event stored in its time.
+    # The rule's earlier filters, oldest first. Each comes with the id of the last event that it applied to.
     former: list[tuple[int, RuleFilter]] = []
 
     def wants(self, event: StoredEvent, now: float, level: Level | None) -> bool:
-        """It must suit every selection since it was stored, so that a wider filter brings nothing back."""
+        """An event must pass every filter since it was stored, so a widened rule sends no old events."""
         return self.selection.wants(event, now, level) and all(
             old.wants(event, now, level) for until, old in self.former if event["id"] <= until
         )
@@ -92,12 +92,12 @@ class Cursor(Struct):
 
 
 class Span(Struct):
-    """Where a recipient's events lie: above `after`, up to `until`, among events that are not theirs."""
+    """A range of event ids, above `after` and up to `until`, that holds a recipient's events among others."""
 
     after: int = 0
     until: int = 0
-    count: int = 0  # if fewer are found there later, some were lost
-    noted_at: float = 0  # the first of them
+    count: int = 0  # of the recipient's events; if fewer are found later, some were lost
+    noted_at: float = 0  # when the first of them was noted
 
     def add(self, event_id: int, now: float) -> None:
         if not self.count:
@@ -107,26 +107,26 @@ class Span(Struct):
 
 
 class HeldArray(Struct):
-    """The ends of an array's tasks, which wait for the end of the array."""
+    """The ends of an array's tasks, held back so that they go in one message when the array ends."""
 
     cluster: str
     job_id: str
     span: Span
-    had_word: bool = False  # something has been sent, so there will be no early word
+    was_reported: bool = False  # so it gets no early warning
 
 
 class Batch(Struct):
-    """What one message tells. It is fixed before the first attempt, so that a repeat is the same message."""
+    """The events of one message. It is fixed before the first attempt, so a retry sends the same message."""
 
-    label: str  # the rule's name then, which opens the message's id
+    label: str  # the rule's name when it was formed; the message's id starts with it
     formed_at: float
     span: Span
     arrays: list[tuple[HeldArray, Occasion]]
     left: int  # events not yet sent or given up
-    sent_up_to: int = 0  # by the parts so far
+    sent_up_to: int = 0  # the last event's id in the parts that are done
     part: int = 1  # the next part
     title: str = ""
-    id_suffix: str | None = None  # a digest of its events, as a restored store gives their ids to others
+    id_suffix: str | None = None  # a hash of its events, because a restored store reuses event ids
     part_bytes: int | None = None  # set once the receiver has found a part too large
     is_digest: bool = False
 
@@ -170,7 +170,7 @@ class Backlog(Struct):
         for key, (held, occasion) in zip(occasions, arrays, strict=True):
             if occasion != "ended":
                 rest = Span(held.span.until, noted_at=now)
-                self.arrays[key] = structs.replace(held, span=rest, had_word=True)
+                self.arrays[key] = structs.replace(held, span=rest, was_reported=True)
         if arrays or self.waiting.count:
             count = self.waiting.count + sum(held.span.count for held, _ in arrays)
             self.batch, self.waiting = Batch(self.rule, now, self.waiting, arrays, count), Span()
@@ -179,7 +179,7 @@ class Backlog(Struct):
 
 
 class RuleState(Struct):
-    """A rule's rows together."""
+    """All that is stored for one rule."""
 
     cursor: Cursor
     backlogs: dict[str, Backlog] = {}  # by their keys

@@ -23,7 +23,8 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from msgspec import json
 
-from jobtail.config.notify_rule import USER, Header, NotifyRule
+from jobtail.config.headers import Header
+from jobtail.config.notify_rule import USER, NotifyRule
 from jobtail.model.errors import ConfigError
 from jobtail.model.text import clip, printable
 from jobtail.notify.addresses import AddressBook, with_owner
@@ -34,7 +35,7 @@ TIMEOUT_SECONDS = 20
 
 
 class DeliveryError(Exception):
-    """Its text is the reason, fit to be logged."""
+    """Its text holds no secret, so it may be logged."""
 
     def __init__(
         self,
@@ -65,7 +66,7 @@ def _listed(book: AddressBook) -> dict[str, str]:
 
 
 def _address_for(address: str, owner: str | None, book: AddressBook | None) -> str:
-    """It may read the book's file."""
+    """Fills in {user}. It may block, as it reads the address book's file."""
     if USER not in address:
         return address
     if filled := owner and with_owner(address, owner, _listed(book).get(owner) if book else None):
@@ -102,7 +103,7 @@ def open_channels(rule: NotifyRule) -> dict[str, Channel]:
 
 
 def fingerprints(rule: NotifyRule) -> list[str]:
-    """What the store knows each address by."""
+    """Addresses may be secret, so the store holds only these hashes of them."""
     return [
         USER * (USER in address) + sha256(address.encode()).hexdigest()[:16] for address in rule.addresses()
     ]
@@ -198,7 +199,7 @@ def _seconds(retry_after: str) -> float | None:
 
 # Commands
 
-# How sendmail and its like say that trying again is no use.
+# The exit statuses by which sendmail says that a retry will not help.
 _LASTING_EXITS = (os.EX_USAGE, os.EX_DATAERR, os.EX_NOUSER, os.EX_NOHOST)
 _FOR_THE_DAEMON_ONLY = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 _ERROR_BYTES_KEPT = 4096
@@ -216,7 +217,7 @@ class _Command(asyncio.SubprocessProtocol):
         self._transport = transport
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._transport.close()  # no sooner, or a child that it left would die of its next write
+        self._transport.close()  # closing sooner would kill a child of the program at its next write
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self.errors = (self.errors + data)[-_ERROR_BYTES_KEPT:]
@@ -278,7 +279,9 @@ class CommandChannel:
         return process.get_returncode(), clip(printable(last_line), 200)
 
 
-# Apprise answers only yes or no, and says why in its log. So its log is caught while it sends, and the
+# Apprise
+#
+# It answers only yes or no, and says why in its log. So its log is caught while it sends, and the
 # reason is taken from there, with the address's secrets struck out.
 
 _LONGEST_SEND = 3 * TIMEOUT_SECONDS  # Apprise has its own, shorter limit for each step
@@ -290,14 +293,14 @@ _PUBLIC_KEYS = ("to", "from", "cc", "bcc", "smtp", "mode", "format", "verify")
 _complaints: ContextVar[list[str]] = ContextVar("complaints")
 
 
-class _Listener(logging.Handler):
+class _ComplaintHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Other debugging lines hold whole addresses and messages.
         if record.levelno >= logging.WARNING or str(record.msg).startswith("Socket Exception"):
             _complaints.get([]).append(record.getMessage().removeprefix("Socket Exception: "))
 
 
-_LISTENER = _Listener()
+_COMPLAINT_HANDLER = _ComplaintHandler()
 
 
 class AppriseChannel:
@@ -313,7 +316,7 @@ class AppriseChannel:
         logger = logging.getLogger("apprise")
         logger.setLevel(logging.DEBUG)
         logger.propagate = False
-        logger.addHandler(_LISTENER)
+        logger.addHandler(_COMPLAINT_HANDLER)
         self._address, self._book = address, book
         self._open(address.replace(USER, "someone"))
 

@@ -34,7 +34,7 @@ def next_digest(now: float) -> float:
 
 
 def unused(view: View) -> list[str]:
-    """Of the viewer's own attempts that ended in the last day. Use is told only where it was measured."""
+    """What the viewer's attempts of the last day held and left unused, as far as that was measured."""
     period = (view.viewer.user, view.now - DAY, view.now)
     ((cpu, measured, used, gpu, gpu_measured, gpu_used, memory, peak),) = view.rows(_TOTALS, period)
     if not cpu:

@@ -65,7 +65,7 @@ def _bounded(event: StoredEvent) -> StoredEvent:
 
 
 class Parts:
-    """`next` gives the part after those that the batch has done with. It reads the store."""
+    """Cuts a batch into messages. `next` gives the first part that is not yet sent, and reads the store."""
 
     def __init__(self, batch: Batch, events: Iterator[StoredEvent], summary: str, footer: str) -> None:
         self._batch, self._events, self._summary = batch, events, summary
@@ -87,7 +87,7 @@ class Parts:
             count += 1
         events = self._ahead[:count]
         text = self._summary if batch.part == 1 else part_text(events)
-        # The footer is never cut, and is left out only where it would crowd out the news.
+        # The footer is never cut. It is left out if it would take over half of the room.
         footer = self._footer if 2 * len(json.encode(self._footer)) < text_bytes and batch.part == 1 else ""
         return Message(
             self._id(events),
@@ -101,6 +101,6 @@ class Parts:
     def _id(self, events: list[StoredEvent]) -> str:
         if events:
             return f"{self._batch.label}-{events[0]['id']}-{events[-1]['id']}{self._batch.id_suffix}"
-        # An array that has had its early word can end with no more failures.
+        # An array that had an early warning can end with no new event to report.
         after = max((held.span.after for held, _ in self._batch.arrays), default=0)
         return f"{self._batch.label}-{after}-end{self._batch.id_suffix}"

@@ -1,4 +1,4 @@
-"""All the rules at work, and which stored cursor is whose when the configuration has changed.
+"""Runs an outbox for each rule, and matches stored state to rules when the configuration changes.
 
 A cursor is stored under its rule's name. An unnamed rule's name is only its position, which shifts when a
 rule above it comes or goes. So such a rule is known by its addresses and its filters instead.
@@ -35,7 +35,7 @@ log = structlog.get_logger()
 
 
 class Notifier:
-    """All that the daemon knows of notifications. With `runs_once`, only `deliver_due` sends anything."""
+    """The daemon's one handle on notifications. With `runs_once`, only `deliver_due` sends anything."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Notifier:
     @property
     def done_up_to(self) -> int | None:
         """Events after this id are yet to be delivered. None if there is no rule."""
-        return min((outbox.progress.done_up_to for outbox in self._outboxes.values()), default=None)
+        return min((outbox.state.done_up_to for outbox in self._outboxes.values()), default=None)
 
     def wake(self) -> None:
         """Call it on the event loop, whenever events have been committed."""
@@ -97,24 +97,24 @@ class Notifier:
         await self._stop(removed)
         reader = Reader("notify", self._state_dir)
         try:
-            stored, present = await reader.call(_load)
+            stored, last_id = await reader.call(_load)
             self.audience.subscriptions = await reader.call(View.space, SUBSCRIPTION_SPACE, Subscription)
         finally:
             await reader.close()
         for rule in self._outboxes.keys() - removed:
             del stored[rule.name]
         rows: dict[tuple[str, str], Raw | None] = dict.fromkeys(_rows(stored))
-        inherited = self._hand_over(stored, list(added), present)
-        progress = {rule.name: self._adapt(inherited.get(rule), rule, present) for rule in added}
-        if rows := rows | _rows(progress):
+        inherited = self._match_to_rules(stored, list(added), last_id)
+        states = {rule.name: self._adapt(inherited.get(rule), rule, last_id) for rule in added}
+        if rows := rows | _rows(states):
             await self._save_rows(rows)
-        for rule in removed:  # only now, so that what a changed rule has yet to send is never pruned
+        for rule in removed:  # only now, or retention could delete what a changed rule has yet to send
             del self._outboxes[rule]
         for rule, channels in added.items():
             self._metrics.start_at_zero(rule.name)
             reader = Reader(f"notify {rule.name}", self._state_dir)
             outbox = Outbox(
-                rule, channels, progress[rule.name], reader, self._save_rows, self._metrics, self.audience
+                rule, channels, states[rule.name], reader, self._save_rows, self._metrics, self.audience
             )
             self._outboxes[rule] = outbox
             if not self._runs_once:
@@ -128,43 +128,44 @@ class Notifier:
         await self._tasks.cancel(rules)
         await asyncio.gather(*(self._outboxes[rule].close() for rule in rules))
 
-    def _hand_over(
-        self, stored: Mapping[str, RuleState], rules: list[NotifyRule], present: int
+    def _match_to_rules(
+        self, stored: Mapping[str, RuleState], rules: list[NotifyRule], last_id: int
     ) -> dict[NotifyRule, RuleState]:
+        """Each rule takes the stored state that matches it best. What nobody takes is counted as dropped."""
         unclaimed, inherited = dict(stored), dict[NotifyRule, RuleState]()
-        likeness = [
+        matches = [
             (rank, rule, name)
             for rule in rules
-            for name, progress in stored.items()
-            if (rank := _likeness(rule, name, progress.cursor))
+            for name, state in stored.items()
+            if (rank := _match_rank(rule, name, state.cursor))
         ]
-        for _, rule, name in sorted(likeness, key=lambda match: match[0]):
+        for _, rule, name in sorted(matches, key=lambda match: match[0]):
             if rule not in inherited and name in unclaimed:
                 inherited[rule] = unclaimed.pop(name)
 
-        # A cursor with no addresses says nothing of its rule but the name.
-        names = [name for name, progress in unclaimed.items() if not progress.cursor.addresses]
-        heirs = [rule for rule in rules if rule not in inherited]
-        if names and heirs:
+        # A cursor from an older store has no addresses, so it can be matched only by its position.
+        names = [name for name, state in unclaimed.items() if not state.cursor.addresses]
+        unmatched_rules = [rule for rule in rules if rule not in inherited]
+        if names and unmatched_rules:
             in_order = [unclaimed.pop(name) for name in sorted(names, key=lambda name: (len(name), name))]
-            has_order = len(names) == 1 or not any(progress.cursor.is_named for progress in in_order)
-            if len(heirs) != len(names) or not has_order:  # a repeat is better than a loss
-                earliest = min(in_order, key=lambda progress: progress.done_up_to)
-                in_order = [deepcopy(earliest) for _ in heirs]
+            has_order = len(names) == 1 or not any(state.cursor.is_named for state in in_order)
+            if len(unmatched_rules) != len(names) or not has_order:  # a repeat is better than a loss
+                earliest = min(in_order, key=lambda state: state.done_up_to)
+                in_order = [deepcopy(earliest) for _ in unmatched_rules]
                 log.warning("notification_rules_unmatched", effect="each rule is sent what any had waiting")
-            inherited.update(zip(heirs, in_order, strict=True))
+            inherited.update(zip(unmatched_rules, in_order, strict=True))
 
-        for name, progress in unclaimed.items():
-            left = sum(backlog.events_left() for backlog in progress.backlogs.values())
+        for name, state in unclaimed.items():
+            left = sum(backlog.events_left() for backlog in state.backlogs.values())
             self._metrics.drop(name, left, "rule_changed", "the rule was removed")
-            if not progress.cursor.addresses:
+            if not state.cursor.addresses:
                 cause = "the rule was removed before it had read them, and may have wanted some"
-                self._metrics.drop(name, present - progress.done_up_to, "rule_changed", cause)
+                self._metrics.drop(name, last_id - state.done_up_to, "rule_changed", cause)
         return inherited
 
-    def _adapt(self, old: RuleState | None, rule: NotifyRule, present: int) -> RuleState:
-        """A new rule starts at the present. What waited for a replaced address goes to the new one."""
-        new = RuleState(Cursor(present, RuleFilter.of(rule), fingerprints(rule), rule.is_named))
+    def _adapt(self, old: RuleState | None, rule: NotifyRule, last_id: int) -> RuleState:
+        """A new rule starts with the next event. What waited for a replaced address goes to the new one."""
+        new = RuleState(Cursor(last_id, RuleFilter.of(rule), fingerprints(rule), rule.is_named))
         if old is None:
             return new
         successors = _successors(old.cursor.addresses, new.cursor.addresses)
@@ -177,7 +178,7 @@ class Notifier:
                 new.backlogs[moved.key] = moved
         new.cursor.read_up_to, former = old.cursor.read_up_to, old.cursor.former
         if old.cursor.selection != new.cursor.selection:
-            former = [*former, (present, old.cursor.selection)]
+            former = [*former, (last_id, old.cursor.selection)]
         new.cursor.former = [(until, selection) for until, selection in former if until > new.done_up_to]
         return new
 
@@ -191,13 +192,13 @@ def _load(view: View) -> tuple[dict[str, RuleState], int]:
 
 
 def _rows(rules: Mapping[str, RuleState]) -> dict[tuple[str, str], Raw | None]:
-    rows = {(CURSOR_SPACE, name): as_row(progress.cursor) for name, progress in rules.items()}
-    for progress in rules.values():
-        rows |= {(BACKLOG_SPACE, key): as_row(backlog) for key, backlog in progress.backlogs.items()}
+    rows = {(CURSOR_SPACE, name): as_row(state.cursor) for name, state in rules.items()}
+    for state in rules.values():
+        rows |= {(BACKLOG_SPACE, key): as_row(backlog) for key, backlog in state.backlogs.items()}
     return rows
 
 
-def _likeness(rule: NotifyRule, name: str, cursor: Cursor) -> int | None:
+def _match_rank(rule: NotifyRule, name: str, cursor: Cursor) -> int | None:
     """How surely a cursor that is stored under this name is the rule's. 1 is the surest."""
     same_name, addresses = name == rule.name, fingerprints(rule)
     same_addresses, same_filters = cursor.addresses == addresses, cursor.selection == RuleFilter.of(rule)
@@ -212,7 +213,10 @@ def _likeness(rule: NotifyRule, name: str, cursor: Cursor) -> int | None:
 
 
 def _successors(old: list[str], new: list[str]) -> dict[str, list[str]]:
-    """Where each address's backlogs go. The empty address stands for all that are not for each owner."""
+    """The new addresses that take over each old address's backlogs.
+
+    An older store has the empty address, which stands for every address without {user}.
+    """
     successors = {address: [address] for address in new}
     successors[""] = [address for address in new if not is_for_each_owner(address)]
     added = [address for address in new if address not in old]

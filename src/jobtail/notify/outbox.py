@@ -1,4 +1,4 @@
-"""One rule at work: it notes each new event in backlogs, and delivers each backlog in a task of its own."""
+"""Runs one rule: notes each new event in backlogs, and delivers each backlog in a task of its own."""
 
 import asyncio
 import time
@@ -68,7 +68,7 @@ class DeliveryMetrics:
         )
 
     def start_at_zero(self, rule: str) -> None:
-        """A series that is born at 1 shows no increase."""
+        """Prometheus sees no increase in a counter that first appears at 1."""
         for outcome in ("sent", "failed"):
             self.attempts.labels(rule, outcome)
         for reason in get_args(DropReason):
@@ -91,7 +91,7 @@ class Audience(Struct):
         return chosen.level if (chosen := self.subscriptions.get(owner or "")) else None
 
     def own_viewer(self, owner: str) -> Viewer:
-        """Mail is forwarded and kept, so even an operator's has nothing of others' jobs."""
+        """Mail is forwarded and kept, so it shows only the owner's jobs, even to an operator."""
         allowed = self.viewer_of(owner)
         return Viewer(owner, sees_nodes=allowed.sees_nodes, sees_reservations=allowed.sees_reservations)
 
@@ -103,19 +103,19 @@ class Outbox:
         self,
         rule: NotifyRule,
         channels: dict[str, Channel],
-        progress: RuleState,
+        state: RuleState,
         reader: Reader,
         save_rows: SaveRows,
         metrics: DeliveryMetrics,
         audience: Audience,
     ) -> None:
         self.audience = audience
-        self.rule, self.channels, self.progress, self.reader = rule, channels, progress, reader
-        self.metrics, self.cursor, self.wake = metrics, progress.cursor, asyncio.Event()
+        self.rule, self.channels, self.state, self.reader = rule, channels, state, reader
+        self.metrics, self.cursor, self.wake = metrics, state.cursor, asyncio.Event()
         self.slots = asyncio.Semaphore(_SENDS_AT_ONCE)
         self.is_closing = False
         self._save_rows = save_rows
-        self._recipients = {key: _Recipient(self, backlog) for key, backlog in progress.backlogs.items()}
+        self._recipients = {key: _Recipient(self, backlog) for key, backlog in state.backlogs.items()}
         self._unstarted = list(self._recipients.values())
         self._tasks: dict[asyncio.Task[None], _Recipient] = {}
         self._failed: asyncio.Task[None] | None = None
@@ -168,13 +168,13 @@ class Outbox:
         await self.reader.close()
 
     def reschedule(self, owner: str) -> None:
-        """Their subscription has changed."""
+        """Call it when the owner's subscription has changed."""
         for blank in self._backlogs_for(owner):
             if blank.owner and (recipient := self._recipients.get(blank.key)):
                 recipient.rescheduled.set()
 
     def forget(self, backlog: Backlog) -> None:
-        del self._recipients[backlog.key], self.progress.backlogs[backlog.key]
+        del self._recipients[backlog.key], self.state.backlogs[backlog.key]
         self._unsaved.add(backlog.key)
 
     async def save(self, *changed: Backlog) -> None:
@@ -185,7 +185,7 @@ class Outbox:
             if not keys and read_up_to == self._saved_up_to:
                 return
             self._unsaved.clear()
-            rows = {(BACKLOG_SPACE, key): as_row(self.progress.backlogs.get(key)) for key in keys}
+            rows = {(BACKLOG_SPACE, key): as_row(self.state.backlogs.get(key)) for key in keys}
             try:
                 await self._save_rows(rows | {(CURSOR_SPACE, self.rule.name): as_row(self.cursor)})
             except BaseException:
@@ -225,7 +225,7 @@ class Outbox:
         ]
 
     def _backlogs_for(self, owner: str | None) -> list[Backlog]:
-        """An empty one for each recipient of an owner's events. Those of nodes and sources have no owner."""
+        """An empty backlog for each recipient of an owner's events. A node's events have no owner."""
         return [
             Backlog(self.rule.name, address, owner if is_for_each_owner(address) else None)
             for address in self.channels
@@ -234,7 +234,7 @@ class Outbox:
 
     def _recipient(self, blank: Backlog) -> "_Recipient":
         if (key := blank.key) not in self._recipients:
-            self.progress.backlogs[key], self._recipients[key] = blank, _Recipient(self, blank)
+            self.state.backlogs[key], self._recipients[key] = blank, _Recipient(self, blank)
             self._unstarted.append(self._recipients[key])
         self._unsaved.add(key)
         return self._recipients[key]
@@ -244,7 +244,7 @@ class Outbox:
         for owner, array in {(owner_of(one), array_key(one)) for one in events if "array_job_id" in one}:
             for blank in self._backlogs_for(owner):
                 if recipient := self._recipients.get(blank.key):
-                    recipient.look_again(array)
+                    recipient.recheck(array)
 
 
 def as_row(value: object) -> Raw | None:
@@ -253,7 +253,7 @@ def as_row(value: object) -> Raw | None:
 
 
 class _Recipient:
-    """Waits for the fold, fixes a batch, and sends it until it is taken."""
+    """Waits for the rule's `fold` time, forms a batch, and sends it until it is accepted."""
 
     def __init__(self, outbox: Outbox, backlog: Backlog) -> None:
         self.is_sending = False
@@ -287,7 +287,7 @@ class _Recipient:
         self._due_at()  # so that a digest's time is stored with its first event
         self._has_news.set()
 
-    def look_again(self, array: str) -> None:
+    def recheck(self, array: str) -> None:
         if array in self._backlog.arrays:
             self._changed_arrays.add(array)
             self._has_news.set()
@@ -359,7 +359,7 @@ class _Recipient:
 
     async def _form_batch(self) -> None:
         backlog, now = self._backlog, time.time()
-        max_age = -1 if backlog.digest_at else self._rule.max_age  # a digest tells of every array so far
+        max_age = -1 if backlog.digest_at else self._rule.max_age  # a digest reports every array
         asked = {
             key: held
             for key, held in backlog.arrays.items()
@@ -370,8 +370,8 @@ class _Recipient:
             occasions = await self._outbox.reader.call(
                 lambda view: {key: occasion_for(view, held, max_age) for key, held in asked.items()}
             )
-            await self._outbox.read_new_events()  # after the look, so that an ended array has all its events
-        # Events grow too old while they wait, but not while max_messages or a digest holds them.
+            await self._outbox.read_new_events()  # again, so that an array that has ended has all its events
+        # Time spent held back by max_messages or for a digest does not count towards max_age.
         held_for = self._longest_limit + 2 * DAY * (self._level is not None)
         backlog.waiting.noted_at = max(backlog.waiting.noted_at, now - held_for)
         backlog.form_batch({key: occasion for key, occasion in occasions.items() if occasion}, now)
@@ -412,7 +412,7 @@ class _Recipient:
         return "\n".join(filter(None, (self._backlog.owner and subscription_text(level), self._rule.footer)))
 
     def _summarise(self, view: View, batch: Batch) -> tuple[Summary, Iterator[StoredEvent]]:
-        """Also gives the events afresh, for the parts."""
+        """Also gives a new iterator over the batch's events, for its parts."""
         owner, cursor, audience = self._backlog.owner, self._outbox.cursor, self._outbox.audience
         summary = Summary(batch.title, "", 0)
         if batch.part == 1:
@@ -427,7 +427,7 @@ class _Recipient:
         return summary, events_of(view, batch, owner, self._level, cursor)
 
     async def _attempt(self, batch: Batch, message: Message, found: int) -> DeliveryError | None:
-        """Moves the batch on, unless it gives an error that is worth another attempt."""
+        """Sends one part, and moves the batch past it. Gives the error instead if a retry may succeed."""
         attempts = self._outbox.metrics.attempts
         in_parts = self._channel.carries_events and self._rule.every_event
         carried = len(message.events) if in_parts else found
@@ -468,6 +468,7 @@ class _Recipient:
                 self.is_sending = False
 
     async def _account_for_missing(self, batch: Batch) -> None:
+        """Counts the batch's events that could not be read back as dropped, with the likeliest cause."""
         oldest = min(span.after for span in batch.spans()) + 1
         chosen = self._outbox.audience.subscriptions.get(self._backlog.owner or "")
         if chosen and chosen.since >= oldest:

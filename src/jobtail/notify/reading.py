@@ -21,7 +21,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _PAGE_EVENTS = 2000
-_FAILURES_FOR_EARLY_WORD = 3
+_FAILURES_FOR_WARNING = 3
 _FAILURES = UNSUCCESSFUL_ENDS - {"CANCELLED"}
 _TASKS_BY_STATE = """
     SELECT state, in_queue, sum(task_count) FROM jobs
@@ -61,7 +61,7 @@ def occasion_for(view: View, held: HeldArray, max_age: float) -> Occasion | None
         return None
     has_completed = any(state == "COMPLETED" for state, _, _ in rows)
     failed = sum(tasks for state, _, tasks in rows if state in _FAILURES)
-    if not held.had_word and not has_completed and failed >= _FAILURES_FOR_EARLY_WORD:
+    if not held.was_reported and not has_completed and failed >= _FAILURES_FOR_WARNING:
         return "failing"
     return "running" if view.now - held.span.noted_at > max_age else None
 
@@ -73,7 +73,7 @@ def events_of(
     users = (owner,) if owner else ()
 
     def within(span: Span, wanted: Filter) -> Iterator[StoredEvent]:
-        # A page starts at the number that is expected, or each search would run on to the store's end.
+        # The first page is as large as the expected count. A larger one would search to the store's end.
         after, limit = max(span.after, batch.sent_up_to), span.count
         while span.count and after < span.until:
             events = view.events(wanted, after, min(limit, _PAGE_EVENTS, span.until - after))

@@ -50,7 +50,7 @@ _OCCASIONS: dict[Occasion, str] = {
     "failing": "is failing from the start",
     "running": "is still running",
 }
-_EARLY_WORD = "Every task that has ended so far has failed. `scancel {id}` stops the rest."
+_EARLY_WARNING = "Every task that has ended so far has failed. `scancel {id}` stops the rest."
 # The first two come from a manager's log, one for each task. The others are counts from its status.
 _TASK_OUTCOMES = {
     "task_exited": "failed",
@@ -105,7 +105,7 @@ def summarise(
         if "array_job_id" in event and array_key(event) in occasions and is_end(event):
             array_tallies[array_key(event)][what] += event["count"]
             continue
-        key = _manager_key(event) if event["kind"] in _TASK_OUTCOMES else _likeness(event)
+        key = _manager_key(event) if event["kind"] in _TASK_OUTCOMES else _group_key(event)
         groups.setdefault(key, _Group([])).add(event)
     writer = _Writer(view, log_lines, url)
     if batch.is_digest:
@@ -113,27 +113,34 @@ def summarise(
     writer.say_groups([group for group in groups.values() if not _is_routine(group)])
     writer.say_arrays(batch, array_tallies)
     writer.say_groups([group for group in groups.values() if _is_routine(group)])
-    title = _counts(tally)
-    if batch.is_digest:
-        title = f"daily digest: {title}".removesuffix(": ")
-    elif not groups and len(batch.arrays) == 1:
-        held, occasion = batch.arrays[0]
-        # After an early word, these events are only some of its failures.
-        title = f"array {held.job_id} {_OCCASIONS[occasion]}" + (f": {title}" * (not held.had_word))
-    elif len(groups) == 1 and not batch.arrays and (tasks := next(iter(groups.values())).tasks):
-        title = printable(tasks.heading())
-    elif count == 1 and not batch.arrays:
-        (only,) = next(iter(groups.values())).first
-        title = f"{wording.subject(only)} {wording.change(only)}"
-    elif not batch.arrays and tally.keys() == {"job_stalled"} and len(jobs) == 1:
-        stalls = [group.first[0] for group in groups.values()]  # of one job
-        title = f"{wording.subject(stalls[0])} stalled: {', '.join(stall['reason'] for stall in stalls)}"
+    title = _title(batch, list(groups.values()), tally, is_one_job=len(jobs) == 1)
     if findings := ", ".join(map(finding_name, dict.fromkeys(writer.findings))):
         title = clip(title, _TITLE_COLUMNS * 2 // 3) + (": " if count == 1 else "; logs show: ") + findings
     title = clip(f"jobtail: {title or f'{len(batch.arrays)} arrays ended'}", _TITLE_COLUMNS)
     writer.say_logs()
     text = "\n".join(writer.lines)
     return Summary(defuse(title), text, count, digest.hexdigest()[:8])
+
+
+def _title(batch: Batch, groups: list[_Group], tally: Counter[str], is_one_job: bool) -> str:
+    """It names the job, array or manager if there is only one, and otherwise gives counts."""
+    counts = _counts(tally)
+    if batch.is_digest:
+        return f"daily digest: {counts}".removesuffix(": ")
+    if len(batch.arrays) == 1 and not groups:
+        held, occasion = batch.arrays[0]
+        title = f"array {held.job_id} {_OCCASIONS[occasion]}"
+        return title if held.was_reported else f"{title}: {counts}"  # the counts would leave out earlier ends
+    if batch.arrays or not groups:
+        return counts
+    first = groups[0].first[0]
+    if len(groups) == 1 and groups[0].tasks:
+        return printable(groups[0].tasks.heading())
+    if len(groups) == 1 and groups[0].events == 1:
+        return f"{wording.subject(first)} {wording.change(first)}"
+    if tally.keys() == {"job_stalled"} and is_one_job:
+        return f"{wording.subject(first)} stalled: {', '.join(group.first[0]['reason'] for group in groups)}"
+    return counts
 
 
 def part_text(events: list[StoredEvent]) -> str:
@@ -163,7 +170,7 @@ def _is_routine(group: _Group) -> bool:
     return group.first[0].get("to") in _ROUTINE_ENDS
 
 
-def _likeness(event: StoredEvent) -> Hashable:
+def _group_key(event: StoredEvent) -> Hashable:
     return (owner_of(event), *map(event.get, ("kind", "to", "cause", "exit_code", "reason", "project")))
 
 
@@ -208,10 +215,10 @@ class _Writer:
             zip(batch.arrays, tallies.values(), strict=True), key=lambda pair: set(pair[1]) <= _ROUTINE_ENDS
         )
         for rank, ((held, occasion), tally) in enumerate(islice(arrays, _LINES_SHOWN)):
-            counts = f": {_counts(tally)}" + " since the last message" * held.had_word if tally else ""
+            counts = f": {_counts(tally)}" + " since the last message" * held.was_reported if tally else ""
             self._say(f"array {held.job_id} {_OCCASIONS[occasion]}{counts}")
             if occasion == "failing":
-                self._say(_EARLY_WORD.format(id=held.job_id), indent="  ")
+                self._say(_EARLY_WARNING.format(id=held.job_id), indent="  ")
             if rank < _ARRAYS_EXPLAINED:
                 self._explain(held.cluster, held.job_id)
             self._link(f"job/{held.job_id}", held.cluster)
@@ -230,7 +237,7 @@ class _Writer:
             self._explain(event["cluster"], job)
 
     def _explain(self, cluster: str, job: str) -> None:
-        """What `jobtail why` says. A message must go without it, or one odd job would block all others."""
+        """Adds what `jobtail why` says. A failure here is skipped, so that one odd job blocks no message."""
         try:
             why = ask(self._view, WhyRequest(Filter(cluster=cluster), name=job)).subjects[0].explanation
         except StoreError:
@@ -259,7 +266,7 @@ class _Writer:
             self.lines.append(f"  {self._url}/{page}?cluster={quote(cluster, safe='')}")
 
     def say_logs(self) -> None:
-        """They come last, so that they are the first to go where room is short."""
+        """Logs come last, so that they are cut first from a message that is too long."""
         for log in (shown.log for shown in self._logs[:_LOGS_SHOWN] if shown.log and self._log_lines):
             self.lines.append("")
             if not log.lines:
@@ -284,7 +291,7 @@ def _page_of(event: StoredEvent) -> str | None:
 
 
 def _manager_key(event: StoredEvent) -> Hashable:
-    """A log and a status may tell of the same failures, so each kind is counted apart."""
+    """A log and a status may report the same failures, so each kind of event is counted apart."""
     run = event.get("manager_run") or tuple(map(event.get, ("manager_pid", "host", "port")))
     return event["kind"], event["cluster"], run
 
@@ -316,7 +323,7 @@ class _TaskSummary:
     def details(self) -> list[str]:
         """A line for each way of failing, the commonest first."""
         ways = self._ways.most_common()
-        lines = [_way(count, self._examples[way]) for way, count in ways[:_WAYS_SHOWN]]
+        lines = [_failure_line(count, self._examples[way]) for way, count in ways[:_WAYS_SHOWN]]
         if rest := sum(count for _, count in ways[_WAYS_SHOWN:]):
             lines.append(f"… and {rest} in other ways; see `jobtail events`")
         return lines
@@ -326,7 +333,7 @@ def _tasks(count: int) -> str:
     return "1 task" if count == 1 else f"{count} tasks"
 
 
-def _way(count: int, examples: list[StoredEvent]) -> str:
+def _failure_line(count: int, examples: list[StoredEvent]) -> str:
     first = examples[0]
     category = f" of {first['category']}" if first.get("category") not in (None, "default") else ""
     why = first.get("evidence") or " ".join(filter(None, (first["result"], first["exit_code"])))
@@ -335,7 +342,7 @@ def _way(count: int, examples: list[StoredEvent]) -> str:
 
 
 def daemon_user() -> str | None:
-    """Whose logs may be read. None for root, who could be led to read anything."""
+    """The only user whose logs are read. None for root, which a job could trick into reading any file."""
     try:
         return pwd.getpwuid(os.geteuid()).pw_name if os.geteuid() else None
     except KeyError:

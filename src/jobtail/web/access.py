@@ -22,7 +22,7 @@ _CLIENT_CHECKS = {
     "RequireAndVerifyClientCert": ssl.CERT_REQUIRED,
 }
 _BCRYPT_BYTES = 72
-_REMEMBERED = 1024  # credentials that are right, wrong, and waiting to be checked: so many of each
+_REMEMBERED = 1024  # at most, for each of: accepted, refused, and waiting to be checked
 log = structlog.get_logger()
 
 
@@ -31,9 +31,10 @@ def hash_password(password: str) -> str:
 
 
 class Access:
-    """bcrypt is slow by design, so it runs off the loop, and once for each password, right or wrong.
+    """The TLS context and the passwords.
 
-    Give the `former` one at a reload, and a scraper's password need not queue behind others' again.
+    bcrypt is slow by design, so it runs off the event loop, and only once for each password, right or wrong.
+    At a reload, pass the `former` instance, so that accepted passwords need no new check.
     """
 
     def __init__(self, settings: WebSettings, former: "Access | None" = None) -> None:
@@ -50,14 +51,14 @@ class Access:
             unchanged = {name for name, hashed in self._users.items() if former._users.get(name) == hashed}
             self._accepted = {token: name for token, name in former._accepted.items() if name in unchanged}
 
-    async def allows(self, authorization: str, lane: SerialExecutor) -> bool:
-        """`lane` is the thread that checks hashes, so that bcrypt never runs on the event loop."""
+    async def allows(self, authorization: str, thread: SerialExecutor) -> bool:
+        """The hash is checked on `thread`."""
         if not authorization:
             return False
         token = hmac.digest(self._key, authorization.encode(errors="surrogateescape"), "sha256")
         is_known = token in self._accepted or token in self._refused or token in self._checking
         if not is_known and len(self._checking) < _REMEMBERED:
-            self._checking[token] = asyncio.wrap_future(lane.submit(self._verify, authorization))
+            self._checking[token] = asyncio.wrap_future(thread.submit(self._verify, authorization))
             self._checking[token].add_done_callback(partial(self._remember, token))
         if token in self._checking:
             # A client that gives up waiting leaves the check to finish, so its next try is answered at once.

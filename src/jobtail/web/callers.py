@@ -1,4 +1,4 @@
-"""Who sends a request. docs/access.md has the table; wherever there is doubt, the caller is anonymous."""
+"""Identifies who sends a request, by the table in docs/access.md. In any doubt, the caller is anonymous."""
 
 import asyncio
 import grp
@@ -74,7 +74,7 @@ class Callers:
             and (maker := await self._unmunge(request, credential)) is not None
         ):
             return self._caller(await self._account(maker))
-        # A proxy would lend its own user to all its clients, and a browser to any page that it visits.
+        # The kernel names a proxy's user for all its clients, and a browser's for any page that it visits.
         is_relayed = is_proxy or named or any(name in headers for name in _FORWARDING_HEADERS)
         is_known = uid is not None and not is_relayed and (not is_tcp or self._is_own_name(request.host))
         needs_password = is_tcp and self.access.has_passwords
@@ -116,7 +116,7 @@ class Callers:
             return None
 
     def _is_own_name(self, host: str) -> bool:
-        """Another site's name can be made to point here. An address cannot."""
+        """Guards against DNS rebinding, where another site's name is pointed here. An IP address is safe."""
         try:
             name = (urlsplit(f"//{host}").hostname or "").removesuffix(".")
         except ValueError:

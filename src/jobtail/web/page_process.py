@@ -1,9 +1,8 @@
 """Child processes that make pages and answer questions.
 
-A page may take seconds and much memory. On a thread, it would share the interpreter with scrapes and with
-tracking, and slow both. So a child makes it, which starts with the first request and ends when nobody has
-asked for a while. The child ends when its input does, so it never outlives the daemon. One that has a
-request and does no work on it, because it is stopped or hangs, is replaced.
+A page may take seconds and much memory. On a thread it would hold the GIL, and slow scrapes and tracking.
+A child starts with the first request, and is stopped after some idle minutes. It also ends when its input
+closes, so it never outlives the daemon. A child that uses no CPU while it has a request is replaced.
 """
 
 import asyncio
@@ -57,7 +56,7 @@ def framed(message: PageRequest | PageResponse) -> bytes:
 
 
 class PagePool:
-    """A caller has one request in hand at a time, so however many they send, others find a child free."""
+    """Each caller has one request served at a time, so that no caller can take every child."""
 
     def __init__(self, state_dir: Path, size: int) -> None:
         self._processes = [_PageProcess(state_dir) for _ in range(size)]
@@ -66,7 +65,7 @@ class PagePool:
         self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     async def ask(self, caller: Hashable, request: PageRequest) -> PageResponse:
-        """A client that gives up leaves the line. If its turn has come, the child's answer is still read."""
+        """If the client gives up after its request was sent, the child's answer is still read and dropped."""
         turn = self._turns.setdefault(caller, asyncio.Lock())
         await turn.acquire()
         try:
@@ -74,7 +73,7 @@ class PagePool:
         except asyncio.CancelledError:
             turn.release()
             raise
-        # The first that is free, so that the others start only under load.
+        # Always the first free one, so that the others start only under load.
         process = next(one for one in self._processes if one not in self._exchanges)
 
         def release(_: object) -> None:

@@ -1,4 +1,4 @@
-"""Which user is at the other end of a connection, by the word of the kernel or of MUNGE."""
+"""Which user is at the other end of a connection, according to the kernel or to MUNGE."""
 
 import asyncio
 import ipaddress
@@ -48,8 +48,9 @@ def _tcp_owner(client: Any, server: Any) -> int | None:
     ) as table:
         table.send(_DIAG_REQUEST.pack(*header, family, socket.IPPROTO_TCP, _ANY, ends, _ANY, _ANY))
         kind, state, uid, inode = _DIAG_REPLY.unpack_from(table.recv(4096).ljust(_DIAG_REPLY.size, b"\0"))
-    # Both of these look like root's. A socket that its client has closed shows uid 0 and inode 0. And for a
-    # client on another machine, the kernel offers whatever listens here on that client's port, such as sshd.
+    # Two replies would be mistaken for root. A socket that its client has closed has uid 0 and inode 0. And
+    # for a client on another machine, the kernel gives whatever listens here on that client's port, such as
+    # sshd.
     return int(uid) if kind == _SOCK_DIAG_BY_FAMILY and inode and state != _TCP_LISTEN else None
 
 

@@ -68,7 +68,7 @@ log = structlog.get_logger()
 
 
 class Readouts(Struct):
-    """What the daemon lets the site see."""
+    """The daemon's functions behind /metrics, /healthz and /readyz."""
 
     metrics: Callable[[], bytes]
     gzipped_metrics: Callable[[], bytes]
@@ -128,11 +128,11 @@ class Site:
         return response
 
     async def _admit(self, request: web.Request) -> None:
-        """Sets CALLER, or refuses. Either way, whoever asks too often waits first."""
+        """Sets CALLER, or refuses the request. Either way, a client over its rate limit is delayed."""
         peer = peer_of(request.get_extra_info("socket"))
         key: Hashable = peer
         try:
-            if request.method == "POST" and "Origin" in request.headers:  # no page of jobtail's posts
+            if request.method == "POST" and "Origin" in request.headers:  # jobtail's own pages never POST
                 raise web.HTTPForbidden(text="a web page may not ask in its visitor's name\n")
             if request.path not in _OPEN_ROUTES:
                 CALLER.set(await self.callers.identify(request, peer))
@@ -149,7 +149,7 @@ class Site:
             log.error(what, route=request.path, error=error)
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        """The page is whole or refused, as a thinned one would silence alerts."""
+        """The page is never filtered by viewer, because missing series would silence alerts."""
         viewer = CALLER.get().viewer
         if not (viewer.sees_everything or viewer.user in self.callers.visibility.settings.scrapers):
             who = (

@@ -1,4 +1,4 @@
-"""The port and the Unix socket, on which one user's connections cannot crowd out another's."""
+"""Listens on the port and the Unix socket, with limits that keep one user from crowding out others."""
 
 import asyncio
 import os
@@ -85,11 +85,11 @@ class Server:
         return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/"
 
     async def listen_on_socket(self, path: Path) -> None:
-        """Anyone may connect: the kernel says who did."""
+        """Anyone may connect, because the kernel says who they are."""
         if is_listened_on(path):
             raise JobtailError(f"another daemon listens on {path}. Stop it, or set `socket` to another path.")
         try:
-            if path.is_socket():  # of a daemon that was killed
+            if path.is_socket():  # left by a daemon that was killed
                 path.unlink()
             with socket.socket(socket.AF_UNIX) as bound:
                 bound.bind(str(path))

@@ -1,4 +1,4 @@
-"""Holds back an answer to `wait` that has no news, so that a waiting user costs the daemon next to nothing.
+"""Long polling for `wait`: an answer with no news is held back, so that a waiting user costs little.
 
 The answer is sent as soon as one of its jobs has an event, and the command then asks again.
 """
@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 
 from jobtail.api.question import from_json
-from jobtail.api.wait import Progress, WaitRequest
+from jobtail.api.wait import AwaitedJob, Progress, WaitRequest
 from jobtail.model.events import Event, JobEvent
 from jobtail.web.page_process import PageResponse
 
 _LONGEST_HOLD = 1800
-_HOLD_OF_DEPENDENT = 300  # only one chain of its dependencies is watched
+_HOLD_OF_DEPENDENT = 300  # shorter, because only one chain of a job's dependencies is watched
 _LONGEST_OVER_TCP = 50  # a proxy gives up after a minute
-_HOLD_OF_UNSEEN = 2  # its events must not end the hold, as the job may be hidden from whoever asks
+_HOLD_OF_UNSEEN = 2  # an unseen job may be another user's, so its events must not end the hold
 
 
 def touched_jobs(events: Collection[Event]) -> frozenset[str] | None:
@@ -24,6 +24,15 @@ def touched_jobs(events: Collection[Event]) -> frozenset[str] | None:
         return None
     jobs = (event for event in events if isinstance(event, JobEvent))
     return frozenset(event.array_job_id or event.job_id for event in jobs)
+
+
+def _longest_hold(jobs: list[AwaitedJob], is_over_tcp: bool) -> int:
+    if not all(job.statuses for job in jobs):
+        return _HOLD_OF_UNSEEN
+    if is_over_tcp:
+        return _LONGEST_OVER_TCP
+    has_dependencies = any(len(job.watched) > len(job.statuses) for job in jobs)
+    return _HOLD_OF_DEPENDENT if has_dependencies else _LONGEST_HOLD
 
 
 class Waiters:
@@ -41,17 +50,10 @@ class Waiters:
         self, question: bytes, ask: Callable[[], Awaitable[PageResponse]], is_over_tcp: bool
     ) -> PageResponse:
         wakes, response = self._wakes, await ask()
-        if response.status != 200 or wakes != self._wakes:  # the answer may be older than that news
+        if response.status != 200 or wakes != self._wakes:  # an event that came meanwhile may not be in it
             return response
         jobs = from_json(response.body, Progress).jobs
-        seconds = min(
-            from_json(question, WaitRequest).hold_seconds,
-            _LONGEST_OVER_TCP if is_over_tcp else _LONGEST_HOLD,
-            _LONGEST_HOLD if all(job.statuses for job in jobs) else _HOLD_OF_UNSEEN,
-            _HOLD_OF_DEPENDENT
-            if any(len(job.watched) > len(job.statuses) for job in jobs)
-            else _LONGEST_HOLD,
-        )
+        seconds = min(from_json(question, WaitRequest).hold_seconds, _longest_hold(jobs, is_over_tcp))
         if seconds and all(job.is_open for job in jobs):
             self._held[woken := asyncio.Event()] = [job_id for job in jobs for job_id in job.watched]
             try:
