@@ -111,6 +111,8 @@ def test_an_ordinary_users_daemon_names_every_users_idle_jobs(tmp_path):
         until(lambda: "an interactive session that holds GPUs" in written("messages"))
         told = jobtail(f"why {spins}", "alice")
         assert "Prometheus shows no use of its GPU" in told and " is 0% busy" in told
+        fetch = f"import urllib.request as r; print(r.urlopen('http://127.0.0.1:19341/job/{on_gpu}').read())"
+        assert "GPU use over time: at most 60%" in lab.run(sys.executable, "-c", fetch)
         assert "3 stalled jobs there hold 3 GPUs idle" in jobtail(f"why {waits}", "bob")
 
         jobs[spins] = ("princeton", 1, (0.5,))
