@@ -1,13 +1,22 @@
 """`report`, on attempts whose sums are easy to do by hand."""
 
-import pytest
+import csv
+import io
 
+import pytest
+from msgspec import msgpack
+
+from jobtail.api.question import ask as ask_view
+from jobtail.api.report import ReportRequest
+from jobtail.api.view import View
 from jobtail.model.attempts import Attempt
 from jobtail.model.changes import Changes
 from jobtail.model.records import ArrayPart, Job
 from jobtail.model.times import DAY, iso
+from jobtail.model.viewer import Viewer
 from tests.support.commands import json_lines
-from tests.support.slurm import T0
+from tests.support.replaying import accounts
+from tests.support.slurm import T0, J, dump, node
 
 SUMS = ("attempts", "unsuccessful", "cpu_seconds", "wasted_cpu_seconds", "gpu_seconds", "wasted_gpu_seconds")
 
@@ -76,3 +85,71 @@ def test_nodes_share_an_attempts_time(report, ask):
 )
 def test_filters(report, options, counts, narrower):
     assert report("user", *options, *narrower, fields=["attempts"]) == counts
+
+
+def test_only_the_time_inside_the_period_counts(report, ask):
+    period = ("--since", iso(T0 - 40), "--until", iso(T0 - 10))
+    assert report("user", *period) == {"ann": [0, 0, 240, 0, 0, 0], "bob": [0, 0, 60, 60, 0, 0]}
+    row = next(csv.DictReader(io.StringIO(ask("report", "--csv", *period).stdout)))
+    assert (row["since"], row["until"]) == period[1::2]
+
+
+def only_row(ask, *options):
+    (row,) = json_lines(ask("report", "--json", *options).stdout)
+    return row
+
+
+def test_a_running_job_counts_up_to_the_last_poll_and_once_when_it_ends(bench, ask):
+    job = J(1, start=T0)
+    for minute in (1, 10):
+        bench.poll(minute, job, accounts=accounts())
+    assert [only_row(ask)[field] for field in ("attempts", "cpu_seconds")] == [0, 4 * 600]
+    done = job.but(state="COMPLETED", end=T0 + 630)
+    bench.poll(11, done, accounts=accounts(done))
+    assert [only_row(ask)[field] for field in ("attempts", "cpu_seconds")] == [1, 4 * 630]
+
+
+def test_a_job_that_vanishes_in_an_outage_counts_as_far_as_it_was_seen(bench, ask):
+    for minute in (1, 10):
+        bench.poll(minute, J(1, start=T0))
+    bench.restart()
+    for minute in (600, 610):
+        bench.poll(minute)
+    row = only_row(ask)
+    assert [row[field] for field in SUMS[:4]] + [row["vanished"]] == [0, 0, 4 * 600, 0, 1]
+    assert "1 job vanished" in ask("report").stderr
+
+
+def test_use_is_set_against_capacity_and_a_node_is_down_once_it_has_drained(bench, ask):
+    for minute, state in ((0, "IDLE"), (10, "MIXED+DRAIN"), (20, "IDLE+DRAIN"), (50, "IDLE"), (100, "IDLE")):
+        nodes = node("node01", "MIXED") + node("node02", state, "fan" if "DRAIN" in state else None)
+        bench.replay(dump(minute, J(1, start=T0)) + nodes)
+    rows = json_lines(ask("report", "--json", "--by=node").stdout)
+    fields = ("cpu_capacity_seconds", "cpu_down_seconds", "gpu_down_seconds", "cpu_utilization")
+    assert {row["node"]: [row[field] for field in fields] for row in rows} == {
+        "node01": [32 * 6000, 0, 0, 4 / 32],
+        "node02": [32 * 6000, 32 * 1800, 4 * 1800, 0],
+    }
+    assert "6% were allocated, and 15% were lost to downtime" in ask("report").stdout
+    blind = ask_view(View(bench.store, Viewer("alice"), T0 + 6000), ReportRequest())
+    assert (blind.total["cpu_seconds"], blind.total["cpu_capacity_seconds"]) == (4 * 6000, None)
+
+
+def test_an_account_has_the_time_of_those_below_it(bench, ask):
+    ends = [
+        attempt(n, "ann", "COMPLETED", T0, n, account=name) for n, name in ((1, "a"), (10, "a1"), (100, "b"))
+    ]
+    tree = bytearray(msgpack.encode({"a": "top", "a1": "a"}))
+    bench.poll(0)
+    bench.store.commit(Changes(T0, [], [("accounts/default", "live", tree, 0, 0)], [], ends))
+
+    def shown(rows):
+        return [(row["account"], row["parent"], row["cpu_seconds"]) for row in rows]
+
+    def asked(*options):
+        return shown(json_lines(ask("report", "--json", "--by=account", *options).stdout))
+
+    assert asked() == [("b", None, 200), ("top", None, 22), ("a", "top", 22), ("a1", "a", 20)]
+    assert asked("--account=a") == [("a", None, 22), ("a1", "a", 20)]
+    coordinator = View(bench.store, Viewer("cy", accounts=("a", "a1")), T0)
+    assert shown(ask_view(coordinator, ReportRequest(by="account")).rows) == asked("--account=a")

@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from jobtail.model.times import unix_time
+from jobtail.words.units import hours
 from tests.pages.busy_cluster import LONG_PROJECT, MANAGERS, MARKUP, NODES, STALLED
 from tests.pages.reading import Reading
 
@@ -147,3 +148,13 @@ def test_the_report_has_the_commands_sums(site):
     sums = list(csv.DictReader(io.StringIO(site.get(page.link("Download CSV"))[1])))
     assert {row["cause"]: row["attempts"] for row in sums}["time_limit"] == "20"
     assert len(page.follow("out of time").rows("jobs")) == 20
+
+
+def test_the_reports_trend_has_the_apis_figures(site):
+    since = f"since={int(time.time()) - 5 * 86400}&until={int(time.time()) - 60}"
+    days = json.loads(site.get(f"/api/v1/report?by=day&{since}")[1])
+    busy = [row for row in days["rows"] if row["cpu_seconds"]]
+    assert sum(row["cpu_seconds"] for row in busy) == days["total"]["cpu_seconds"] > 0
+    page = site.get(f"/report?{since}")[1]
+    assert all(f"<title>{row['day']}: {hours(row['cpu_seconds'])} allocated" in page for row in busy)
+    assert site.get("/api/v1/report?by=colour")[0] == 400

@@ -18,7 +18,7 @@ from jobtail.cli import main
 from jobtail.intake.pruning import FORGOTTEN
 from jobtail.model.filter import Filter, JobId
 from jobtail.model.states import ATTEMPT_ENDS
-from jobtail.store import Store, StoreReader
+from jobtail.store import Store, StoreReader, sums
 from jobtail.store.schema import VERSION
 from tests.store.busy_day import CROWD, RELEASED, settings, write_captures
 from tests.support import require, story, until
@@ -253,3 +253,12 @@ def test_a_start_on_a_full_disk_says_so_and_loses_nothing(state, events, tmp_pat
     assert "Traceback" not in run.stderr
     assert json_lines(run.stdout) == events
     assert_whole(state, events)
+
+
+@each_release
+def test_an_upgrade_builds_the_daily_sums(state, monkeypatch):
+    monkeypatch.setattr(sums, "_MOST_UNSUMMED", 100)
+    with closing(Store.open(state)) as store:
+        summed = store.rows("SELECT total(ends), total(cpu) FROM sums WHERE length(block) = 7")
+        query = "SELECT total(task_count), total(task_count * cpus * run_time_seconds) FROM attempts"
+        assert summed == store.rows(query) != [(0, 0)]

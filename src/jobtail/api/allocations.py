@@ -66,7 +66,9 @@ class Allocations:
         self._mark, self._midnights = view.summed_days() if self.uses_sums else (0, {})
         self._days, self._times = list(self._midnights), list(self._midnights.values())
         self._deleted_until = (view.horizon(JOB_SPACE, wanted.cluster) or (-1,))[0]
-        self._seen_at = queues_seen_at(view)
+        self._has_few_users = bool(wanted.users) or not (view.viewer.sees_all_jobs or view.viewer.accounts)
+        cases = (f"WHEN x'{name.encode().hex()}' THEN {at:d}" for name, at in queues_seen_at(view).items())
+        self._seen_at = f"CASE CAST(cluster AS BLOB) WHEN NULL THEN 0 {' '.join(cases)} ELSE 0 END"
         self._grouped: Grouped = defaultdict(Sums)
 
     def edge(self, moment: int, is_start: bool) -> int:
@@ -84,23 +86,25 @@ class Allocations:
             return before if moment - before < after - moment else after
         return before if is_start else after
 
-    def first_time(self) -> int | None:
-        """When the earliest run that is on record began, whether or not the filter matches it."""
+    def first_time(self, since: int, known: int) -> int:
+        """When the earliest run on record began, whatever the filter, but between `since` and `known`."""
         first_end = "(SELECT min(ended_at) FROM attempts)"
         queries = [
+            f"SELECT {first_end}",
             f"SELECT min({BEGAN}) FROM attempts WHERE ended_at <= {first_end} + {LONG_RUN}",
             f"SELECT min({BEGAN}) FROM attempts WHERE {IS_LONG}",
-            f"SELECT min(began) FROM ({sums.unended_runs('user', HAS_VANISHED)})",
+            *(
+                f"SELECT min(began) FROM ({sums.unended_runs('user', which, self._seen_at)})"
+                for which in (HAS_VANISHED, _HOLDS_NODES)
+            ),
         ]
-        times = [self._view.rows(query)[0][0] for query in queries]
         if self._times and self._deleted_until >= 0:
             query = "SELECT block FROM sums WHERE length(block) = 10 ORDER BY block LIMIT 1"
-            times += [self._midnights[date.fromisoformat(day)] for (day,) in self._view.rows(query)]
-        return min((time for time in times if time is not None), default=None)
-
-    def first_running(self) -> int | None:
-        first: int | None = self._view.rows(*self._unended("SELECT min(began) FROM ({})", _HOLDS_NODES))[0][0]
-        return first
+            known = min([known, *(self._midnights[date.fromisoformat(d)] for (d,) in self._view.rows(query))])
+        for query in queries:
+            if known > since:
+                known = min(known, self._view.rows(query)[0][0] or known)
+        return max(since, known)
 
     def during(self, periods: Sequence[Period], stop: int) -> Grouped:
         """No time after `stop` counts."""
@@ -122,10 +126,8 @@ class Allocations:
 
     def _unended(self, query: str, which: str) -> tuple[str, tuple[object, ...]]:
         """`query` has {} in the place of the runs."""
-        cases = "".join(f"WHEN x'{name.encode().hex()}' THEN {at:d} " for name, at in self._seen_at.items())
-        seen_at = f"CASE CAST(cluster AS BLOB) {cases} ELSE 0 END" if cases else "0"
         where = Where(which).unindexed(self._where)
-        return query.replace("{}", sums.unended_runs(self._labels, where.sql, seen_at)), where.values
+        return query.replace("{}", sums.unended_runs(self._labels, where.sql, self._seen_at)), where.values
 
     def _cover(self, period: Period) -> tuple[list[str], list[Period]]:
         """The blocks that lie inside the period, and what they leave of it."""
@@ -161,10 +163,13 @@ class Allocations:
             (Where(IS_LONG).also(f"{BEGAN} < ?", period.before), max(late, ended_from), ended_before),
         ):
             if since < before:
-                where = where.also("ended_at >= ? AND ended_at < ?", since, before)
+                # Users have an index of their own, which is not in the order of time.
+                is_by_user = self._has_few_users and not self._mark and period.before - period.since > 2 * DAY
+                plus = "+" if is_by_user else ""
+                where = where.also(f"{plus}ended_at >= ? AND {plus}ended_at < ?", since, before)
                 if self._wanted.failed:
-                    where = where.also("NOT succeeded")
-                where = where.unindexed(self._where)
+                    where = where.also(f"NOT {plus}succeeded")
+                where = where.also(f"{'' if is_by_user else '+'}({self._where.sql})", *self._where.values)
                 runs = sums.attempt_runs(self._labels, where.sql)
                 self._add([period], sums.summed(runs, self._labels, [period], stop), where.values)
 

@@ -13,8 +13,7 @@ from jobtail.api.stored_jobs import queues_seen_at
 from jobtail.api.view import View
 from jobtail.model.calendar import Period
 from jobtail.model.filter import Filter
-from jobtail.model.stored import NodeSpan, capacity_space
-from jobtail.model.times import LATEST
+from jobtail.model.stored import NodeSpan, TrackedNode, capacity_space, node_space
 
 FIELDS: Final = ("cpu_capacity_seconds", "cpu_down_seconds", "gpu_capacity_seconds", "gpu_down_seconds")
 
@@ -29,6 +28,10 @@ class Capacity:
             for cluster, nodes in self._nodes.items()
             if nodes
         }
+        for cluster in self._first_seen:
+            if not self._seen_at.get(cluster):  # captures that hold no whole queue
+                nodes = view.space(node_space(cluster), TrackedNode).values()
+                self._seen_at[cluster] = max((node.observed_at for node in nodes), default=0)
         self.known_since = max(self._first_seen.values(), default=None)
 
     def during(self, periods: Sequence[Period], by: str) -> dict[tuple[Any, ...], list[int]]:
@@ -52,7 +55,7 @@ class Capacity:
                 starts = [span.since for span in spans]
                 if spans[0].seen_at == self._first_seen[cluster]:
                     starts[0] = 0
-                last = self._seen_at.get(cluster) or LATEST
+                last = self._seen_at[cluster]
                 for span, since, before in zip(spans, starts, [*starts[1:], last], strict=True):
                     own = [one for one in span.partitions if not partitions or one in partitions]
                     if (names and name not in names) or (partitions and not own) or since >= before:

@@ -94,7 +94,8 @@ def _report(view: View, wanted: Filter, by: str, is_all_on_record: bool) -> Repo
     whole = Period(allocations.edge(asked.since, is_start=True), allocations.edge(asked.before, False))
     # An end in the last second counts. That second's time does so only where it completes a minute or a day.
     stop = whole.before if whole.before % MINUTE == 0 else whole.before - 1
-    first = whole.since if is_all_on_record else _first_time(view, allocations, nodes, whole.since)
+    # Capacity from before the record begins would look unused.
+    first = allocations.first_time(whole.since, 0 if is_all_on_record else nodes.known_since or view.now)
     recorded = Period(first, max(first, min(stop, view.now)))
     periods = [whole]
     if by in UNITS:
@@ -136,14 +137,6 @@ def _report(view: View, wanted: Filter, by: str, is_all_on_record: bool) -> Repo
     return Report(
         [*labels, *totals], rows, totals, since, min(stop, view.now), first, notices, allocations.uses_sums
     )
-
-
-def _first_time(view: View, allocations: Allocations, nodes: capacity.Capacity, since: int) -> int:
-    """The start of the period, or of the record if that is later. Capacity before then would look unused."""
-    times = [allocations.first_time() or view.now, nodes.known_since or view.now]
-    if min(times) > since:
-        times.append(allocations.first_running() or view.now)
-    return max(since, min(times))
 
 
 def _divided(view: View, allocations: Allocations, whole: Period, unit: str) -> list[Period]:

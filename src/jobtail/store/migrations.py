@@ -234,7 +234,7 @@ def _add_sums(connection: sqlite3.Connection) -> None:
         UPDATE writer SET unsummed = (SELECT count(*) FROM attempts);
         CREATE INDEX long_attempts ON attempts (ended_at, start_time, run_time_seconds)
         WHERE max(ended_at - coalesce(start_time, ended_at), coalesce(run_time_seconds, 0)) > 14400;
-        CREATE INDEX vanished_jobs ON jobs (present_until)
+        CREATE INDEX vanished_jobs ON jobs (user)
         WHERE NOT in_queue AND state IN ('VANISHED', 'RUNNING');
         INSERT INTO horizons (space, time) SELECT 'unsummed/' || substr(space, 5), time FROM horizons
         WHERE space GLOB 'job/*'
