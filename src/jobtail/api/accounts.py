@@ -6,9 +6,9 @@ from jobtail.api.view import View
 
 
 def account_parents(view: View, cluster: str | None) -> dict[str, str]:
-    """An account just below the root has no parent here. Where clusters disagree, the last one is right."""
+    """An account just below the root has no parent here. Where clusters disagree, the last one wins."""
     parents: dict[str, str] = {}
-    for name in view.clusters() if cluster is None else [cluster]:
+    for name in view.clusters(cluster):
         for reading in view.space(f"accounts/{name}", dict[str, str]).values():
             parents |= reading
     return parents

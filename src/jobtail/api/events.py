@@ -27,7 +27,7 @@ class History(Struct):
 class EventList(Answer):
     events: list[StoredEvent]
     more: bool
-    newest_id: int  # in the whole store. With no more, a follower goes on from here
+    newest_id: int  # in the whole store; once `more` is false, `--follow` goes on from here
     histories: list[History]  # the same events, if the request asks for them by job
 
 
@@ -55,7 +55,7 @@ def answer(view: View, request: EventsRequest) -> EventList:
 
 
 def split_by_job(view: View, events: Iterable[StoredEvent]) -> list[History]:
-    """Jobs' events, given oldest first, as a history for each job, newest first."""
+    """Splits events, given oldest first, into a history for each job. The newest job comes first."""
     by_id: dict[tuple[str, str], list[StoredEvent]] = {}
     for event in events:
         by_id.setdefault((event["cluster"], event.get("array_job_id") or event["job_id"]), []).append(event)

@@ -25,13 +25,10 @@ class HistoryRequest(Request[Histories], frozen=True, kw_only=True):
 
 def answer(view: View, request: HistoryRequest) -> Histories:
     job, cluster = request.job, request.wanted.cluster
-    found = [
-        (named, history)
-        for named in resolve(view, job, cluster) or [job]
-        for history in split_by_job(view, view.events(Filter(jobs=(named,), cluster=cluster), limit=NEVER))[
-            ::-1
-        ]
-    ]
+    found = []
+    for named in resolve(view, job, cluster) or [job]:
+        events = view.events(Filter(jobs=(named,), cluster=cluster), limit=NEVER)
+        found += [(named, history) for history in reversed(split_by_job(view, events))]
     if found:
         return Histories(found)
     if is_known(view, job, cluster):

@@ -35,7 +35,7 @@ _EVENTS_OF_A_JOB, _EVENTS_OF_AN_ARRAY = 200, 20
 
 
 class JobDetails(Struct):
-    """Only the events are left of a job whose row is no longer kept."""
+    """A job whose row retention has deleted has only its events."""
 
     submission: Submission
     label: str
@@ -116,7 +116,7 @@ def _own_events(
     """The newest events of this job alone, and the `before` that leads to older ones."""
     job_id, cluster, incarnation = named.submission
     incarnations = sorted(job.incarnation for job, _ in namesakes if job[:2] == (job_id, cluster))
-    # One more than is shown says whether there are more, and whose the oldest shown is.
+    # One extra event shows whether there are more, and which job the oldest one shown belongs to.
     events = _latest_events(view, JobId(job_id, named.tasks), cluster, most + 1, before, own_ids)
     whose = incarnations_of(events, incarnations)
     own = [event for event, its in zip(events, whose, strict=True) if its == incarnation]
@@ -137,7 +137,7 @@ def _from_events(view: View, request: JobRequest) -> list[JobDetails]:
 def _latest_events(
     view: View, job: JobId, cluster: str | None, limit: int, before: int | None, own_ids: Iterable[str] = ()
 ) -> list[StoredEvent]:
-    """Oldest first, of every job that has had the id. The work follows the limit, not an array's size.
+    """The last events of all jobs that have had the id, oldest first. A large array costs no more.
 
     A task's events are under its array's id until it starts. `own_ids` are those that it had after that.
     """

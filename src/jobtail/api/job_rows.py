@@ -25,7 +25,7 @@ from jobtail.model.attempts import Attempt
 from jobtail.model.filter import spell_job_id
 from jobtail.model.ratios import ratio
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, VANISHED, WAITING_STATES
+from jobtail.model.states import END_STATES, ENDED_OR_VANISHED, VANISHED, WAITING_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.model.times import iso
 from jobtail.model.workflows import step_of
@@ -40,7 +40,7 @@ RUNNING_FROM: Final = (
 )
 # An array runs while any task runs, waits while any waits, and has completed only if all have.
 STATE_RANK: Final = (
-    f"CASE WHEN {{0}} = 'COMPLETED' THEN 3 WHEN {{0}} IN ({quoted_states({*END_STATES, VANISHED})}) THEN 2 "
+    f"CASE WHEN {{0}} = 'COMPLETED' THEN 3 WHEN {{0}} IN ({quoted_states(ENDED_OR_VANISHED)}) THEN 2 "
     f"ELSE {{0}} IN ({quoted_states(WAITING_STATES)}) END"
 )
 # In an array's row, these are known only where its tasks agree: all of them, or those in its own state.
@@ -48,7 +48,7 @@ _OF_ALL_TASKS = ("name", "account", "partition", "qos", "cpus", "gpus", "memory_
 _OF_ITS_STATE = ("reason", "exit_code", "cause", "evidence", "node_list")
 _LARGEST = ("run_time_seconds", "restarts", "max_rss_bytes")
 _WAITS = f"state IN ({quoted_states(WAITING_STATES)})"
-_MIXED = b""
+_MIXED = b""  # what _SHARED gives where the tasks disagree
 _SHARED = "CASE WHEN min({0}) < max({0}) THEN x'' ELSE min({0}) END"
 # How the tasks in one state are folded into each field of a Job.
 _FOLDS = {
@@ -236,7 +236,7 @@ def array_row(view: View, array: Submission, only: TaskSet | None, seen_at: Mapp
         fold.job.run_time_seconds = _run_time(fold.job, fold.running_from, seen_at.get(array.cluster, 0))
     tasks = {fold.job.state: task_set(fold.tasks, only) for fold in folds}
     folds.sort(key=lambda fold: (fold.rank, -len(tasks[fold.job.state]), fold.job.state))
-    # The tasks in the array's own state speak for it: they give its nodes, exit code and cause.
+    # The array's nodes, exit code and cause come from the tasks that are in its own state.
     leading, jobs = folds[0], [fold.job for fold in folds]
     stall = next((fold.stall for fold in folds if fold.stall), None)
     whole = _joined(leading.job, jobs)
@@ -250,7 +250,7 @@ def array_row(view: View, array: Submission, only: TaskSet | None, seen_at: Mapp
     if any(job.state in WAITING_STATES for job in jobs):
         row.reason = _commonest_reason(view, where)
     row.expected_start_time = _first(job.start_time for job in jobs if job.state in WAITING_STATES)
-    if whole.state in END_STATES or whole.state == VANISHED:
+    if whole.state in ENDED_OR_VANISHED:
         row.end_time = _utc(max(_known(j.end_time for j in jobs if j.state in END_STATES), default=None))
     row.task_states = {job.state: str(tasks[job.state]) for job in jobs if tasks[job.state]}
     row.task_counts = {state: len(tasks[state]) for state in row.task_states}
@@ -258,7 +258,7 @@ def array_row(view: View, array: Submission, only: TaskSet | None, seen_at: Mapp
 
 
 def _first_start(view: View, where: Where, has_requeues: bool) -> int | None:
-    """A task that was cancelled as it waited has a start time too, and one that ran again has a new one."""
+    """Skips tasks that were cancelled before they ran. A requeued task's first start is in its attempts."""
     ran = f"{where.sql} AND (node_list NOT NULL OR run_time_seconds)"
     queries = [f"SELECT min(start_time) FROM jobs WHERE {ran} AND NOT {_WAITS}"]
     queries += [f"SELECT min(start_time) FROM attempts WHERE {ran}"] * has_requeues
@@ -280,7 +280,7 @@ def _fold(view: View, where: Where) -> list[_Fold]:
             sum(CASE WHEN cpu_seconds_used IS NOT NULL THEN cpus * run_time_seconds END),
             total(gpu_efficiency), count(gpu_efficiency)
         FROM jobs WHERE {where.sql} AND tasks NOT NULL"""
-    # Most tasks complete. They are folded by themselves, in the table's order, as sorting them takes as long.
+    # Most tasks complete. Folding them separately avoids a sort that would double the time.
     query = (
         f"{select} AND state = 'COMPLETED' GROUP BY public_id "
         f"UNION ALL {select} AND state != 'COMPLETED' GROUP BY state"

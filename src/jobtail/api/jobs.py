@@ -156,7 +156,7 @@ def _rows(
 def _plain_jobs(
     view: View, selection: Selection, places: list[Position]
 ) -> dict[tuple[str, str, int, int], StoredJob | Attempt]:
-    """By submission and number."""
+    """The jobs that are not arrays, by submission and attempt number."""
     where = Where("tasks IS NULL").among("public_id", {str(place.public_id) for place in places})
     if selection.table == "jobs":
         return {
@@ -170,7 +170,7 @@ def _plain_jobs(
 def _first_tasks(
     view: View, selection: Selection, array: Listed, after: int, most: int | None
 ) -> Sequence[StoredJob | Attempt]:
-    """Parts that hold at least the `most` lowest tasks above `after`."""
+    """Stored parts of an array that hold its first `most` tasks above `after`, and perhaps more."""
     where = array.place.submission.where()
     if array.keys:
         where = where.also("key IN (SELECT value FROM json_each(?))", array.keys)

@@ -149,7 +149,7 @@ def find_runs(view: View, name: str, cluster: str | None = None) -> list[StoredR
 
 
 def current(runs: list[StoredRun], asker: str | None) -> list[StoredRun]:
-    """Of those that share a name: the asker's if any; and of them the newest, and the others still active."""
+    """Which runs of one name to show: the newest, and others still active. The asker's own are preferred."""
     runs = [each for each in runs if asker and each.run.manager.owner == asker] or runs
     # Logs do not show that a manager was killed, so an older one known only from them may well be dead.
     others = [
@@ -198,7 +198,7 @@ def _recent_span(points: list[Counts], last: Counts) -> tuple[int, int] | None:
     return span
 
 
-def manager_row(stored: StoredRun, its_pace: Pace | None = None) -> ManagerRow:
+def manager_row(stored: StoredRun, pace: Pace | None = None) -> ManagerRow:
     run, manager, counts = stored.run, stored.run.manager, stored.run.counts
     return ManagerRow(
         cluster=stored.cluster,
@@ -220,8 +220,8 @@ def manager_row(stored: StoredRun, its_pace: Pace | None = None) -> ManagerRow:
         tasks_done=counts.done,
         tasks_failed=counts.failed,
         workers=counts.workers,
-        tasks_per_hour=round(its_pace.per_hour, 2) if its_pace else None,
-        expected_end_time=iso(its_pace.expected_end) if its_pace and its_pace.expected_end else None,
+        tasks_per_hour=round(pace.per_hour, 2) if pace else None,
+        expected_end_time=iso(pace.expected_end) if pace and pace.expected_end else None,
     )
 
 
@@ -238,7 +238,7 @@ def factories_of(view: View, stored: StoredRun) -> list[Factory]:
     return [
         entry.factory
         for entry in entries
-        # The pattern is anyone's text, so it is never run as one.
+        # A factory's pattern is untrusted, so it is compared as text and never run.
         if manager.project
         and (entry.factory.owner, (entry.factory.project or "").strip("^$"))
         == (manager.owner, manager.project)

@@ -36,7 +36,7 @@ from jobtail.model.stored import (
     suspect_space,
 )
 from jobtail.model.text import quoted, suggest
-from jobtail.model.times import iso, local_time
+from jobtail.model.times import iso, local_minute
 
 NODE_FLAGS: Final = ("unavailable", "suspect", "flapping")
 NODE_FILTERS: Final = (
@@ -90,7 +90,7 @@ class NodeList(Answer):
 class NodesRequest(Request[NodeList], frozen=True, kw_only=True):
     """Users, accounts and times choose the attempts that are counted. The rest choose the nodes.
 
-    With no `since`, attempts count for as long as they do towards suspicion, back from the latest or `at`.
+    With no `since`, the last EVIDENCE_SECONDS count, up to `at` or to the latest attempt.
     """
 
     states: frozenset[str] = frozenset()
@@ -139,7 +139,7 @@ def answer(view: View, request: NodesRequest) -> NodeList:
     wanted = request.wanted
     until = wanted.until or wanted.at
     counted = structs.replace(wanted, partitions=(), since=_first_counted(view, wanted), until=until)
-    clusters = view.clusters() if wanted.cluster is None else [wanted.cluster]
+    clusters = view.clusters(wanted.cluster)
     rows = {(row.cluster, row.name): row for name in clusters for row in _described(view, name, wanted.at)}
     notices = [*_notices(view, wanted.cluster), *_unknown_then(rows.values(), wanted.at)]
     where = ended_attempts(view, counted)
@@ -152,8 +152,8 @@ def answer(view: View, request: NodesRequest) -> NodeList:
             row.unsuccessful += unsuccessful
     names = set(wanted.nodes)
     chosen = [row for row in rows.values() if (not names or row.name in names) and _matches(row, request)]
-    chosen.sort(key=lambda row: (row.cluster, _in_counting_order(row.name)))
-    unknown = sorted(names - {name for _, name in rows}, key=_in_counting_order)
+    chosen.sort(key=lambda row: (row.cluster, _natural_order(row.name)))
+    unknown = sorted(names - {name for _, name in rows}, key=_natural_order)
     example = min((name for _, name in rows), default=None)
     return NodeList(chosen, counted.since, example, unknown, notices)
 
@@ -187,7 +187,7 @@ def _described(view: View, cluster: str, at: int | None) -> Iterable[NodeRow]:
 
 def _unknown_then(rows: Iterable[NodeRow], at: int | None) -> Iterator[str]:
     if at is not None and any(row.state is None for row in rows):
-        yield f"Some nodes' states at {local_time(at)[:-3]} are not on record."
+        yield f"Some nodes' states at {local_minute(at)} are not on record."
 
 
 def _row(cluster: str, entry: TrackedNode, now: int | None) -> NodeRow:
@@ -235,7 +235,7 @@ def _matches(row: NodeRow, request: NodesRequest) -> bool:
     return all(getattr(row, flag) for flag in request.flags if flag in NODE_FLAGS)
 
 
-def _in_counting_order(name: str) -> list[tuple[int, str]]:
+def _natural_order(name: str) -> list[tuple[int, str]]:
     """So that n9 comes before n10."""
     return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", name)]
 

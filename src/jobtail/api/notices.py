@@ -1,4 +1,4 @@
-"""What every answer says of itself: that its data is old, or not whole. `ask` adds these to the answer.
+"""The notices that `ask` adds to an answer, to say that its data is old or incomplete.
 
 A notice is whole sentences. Its first sentence stays the same for as long as the trouble lasts, so a command
 that keeps asking can tell a new notice from one that it has shown.
@@ -11,16 +11,16 @@ from jobtail.api.view import View
 from jobtail.model.filter import Filter
 from jobtail.model.managers import RUN_SPACE, Run
 from jobtail.model.stored import Health, SweepState, TrackedNode, node_space, seconds_behind, sweep_space
-from jobtail.model.times import DAY, MINUTE, brief_duration, local_time
+from jobtail.model.times import DAY, MINUTE, brief_duration, local_minute
 from jobtail.words.units import amount
 
-# What a question is about. A catalog that is down says nothing of an answer about jobs.
+# What a question is about. An answer about jobs needs no notice of a catalog that is down.
 Topic: TypeAlias = Literal["jobs", "nodes", "managers"]
 ALL_TOPICS: Final[tuple[Topic, ...]] = ("jobs", "nodes", "managers")
 # Down: its last poll failed. Late: its next answer is overdue. Quiet: its files hold nothing recent.
 SourceState: TypeAlias = Literal["up", "down", "late", "quiet"]
 
-QUIET_SECONDS: Final = 15 * MINUTE  # what a file said longer ago than this is not taken for the present
+QUIET_SECONDS: Final = 15 * MINUTE  # a file's data that is older than this is not current
 _POLLS_BEFORE_LATE = 3
 _FAR_BEHIND = 10 * MINUTE
 _SOURCES_SHOWN = 3
@@ -29,7 +29,7 @@ _TOPICS_OF_COLLECTOR = {"queue": ("jobs", "nodes"), "managers": ("managers",)}
 
 def notices(view: View, wanted: Filter, topics: Collection[Topic]) -> tuple[str, ...]:
     of_daemon = _daemon_notice(view)
-    # While the daemon takes nothing in, every source falls behind. Only what was wrong before that is news.
+    # While the daemon is down, every source looks late. So they are judged as of its last commit.
     moment = view.written_at() if of_daemon else view.now
     of_sources = [
         notice
@@ -44,7 +44,7 @@ def notices(view: View, wanted: Filter, topics: Collection[Topic]) -> tuple[str,
 
 
 def _privacy_notices(view: View, wanted: Filter, topics: Collection[Topic]) -> Iterator[str]:
-    """These follow from who asks for what, and never from what is hidden."""
+    """These depend only on the viewer and the request, so they reveal nothing of what is hidden."""
     viewer = view.viewer
     if not viewer.sees_all_jobs and not viewer.user:
         yield (
@@ -62,9 +62,7 @@ def _privacy_notices(view: View, wanted: Filter, topics: Collection[Topic]) -> I
 
 def _daemon_notice(view: View) -> str | None:
     written = view.written_at()
-    age = (
-        f"This is what it knew {brief_duration(max(0, view.now - written))} ago ({local_time(written)[:-3]})."
-    )
+    age = f"This is what it knew {brief_duration(max(0, view.now - written))} ago ({local_minute(written)})."
     if not view.has_daemon():
         return f"The daemon is not running. {age}"
     if error := view.write_error():
@@ -131,7 +129,7 @@ def _query_notices(view: View, name: str, health: Health, topics: Collection[Top
 
 
 def _has_old_jobs(view: View, quiet: Health, now: int) -> bool:
-    """Whether a quiet source's jobs could be taken for the present. Logs and profiles are written seldom."""
+    """Whether a quiet source's old jobs could be mistaken for current ones. Its other files may be old."""
     if any(source_state(other, now) == "up" for other in view.sources(quiet.cluster).values()):
         # A new file with old dumps is history that is being read in.
         return bool(quiet.last_dump) and _is_old(quiet.last_data, now)
@@ -162,4 +160,4 @@ def _is_old(moment: int | None, now: int) -> bool:
 def _age(view: View, moment: int | None) -> str:
     if moment is None:
         return "It has given no data."
-    return f"Its data is {brief_duration(max(0, view.now - moment))} old, from {local_time(moment)[:-3]}."
+    return f"Its data is {brief_duration(max(0, view.now - moment))} old, from {local_minute(moment)}."

@@ -7,13 +7,13 @@ from jobtail.api.nodes import count_nodes
 from jobtail.api.question import Answer, Request
 from jobtail.api.view import View
 from jobtail.model.filter import Filter
-from jobtail.model.states import END_STATES, VANISHED, stage
+from jobtail.model.states import ENDED_OR_VANISHED, stage
 from jobtail.model.stored import Suspect, suspect_space
 
 
 class Overview(Answer):
     queue: dict[str, int]
-    # These are empty under a filter that cannot narrow them.
+    # These are empty if the filter has more than a cluster.
     nodes: dict[str, int]
     suspects: int
 
@@ -24,7 +24,7 @@ class OverviewRequest(Request[Overview], frozen=True):
 
 def answer(view: View, request: OverviewRequest) -> Overview:
     wanted = request.wanted
-    clusters = view.clusters() if wanted.cluster is None else [wanted.cluster]
+    clusters = view.clusters(wanted.cluster)
     with_nodes = clusters if wanted == Filter(cluster=wanted.cluster) else []
     suspects = [
         suspect for name in with_nodes for suspect in view.space(suspect_space(name), Suspect).values()
@@ -41,7 +41,5 @@ def _count_queue(view: View, wanted: Filter) -> dict[str, int]:
             counts.update(totals if wanted.cluster in (None, cluster) else ())
     else:
         counts.update(count_states(view, select_jobs(view, wanted, only_queued=True)))
-    states = sorted(
-        counts.keys() - END_STATES - {VANISHED}, key=lambda state: (-stage(state), -counts[state])
-    )
+    states = sorted(counts.keys() - ENDED_OR_VANISHED, key=lambda state: (-stage(state), -counts[state]))
     return {state: counts[state] for state in states}

@@ -30,7 +30,7 @@ from jobtail.store.job_rows import StoredJob, write_jobs
 
 @contextmanager
 def queue_at(view: View, wanted: Filter, at: int) -> Iterator[View]:
-    """It holds only jobs that the viewer may see."""
+    """A view of the queue at that time. It is built from the jobs that the viewer may see."""
     lasting = Filter(cluster=wanted.cluster, users=wanted.users, accounts=wanted.accounts, names=wanted.names)
     where = matching(lasting).also("present_until >= ?", at)
     if wanted.jobs:
@@ -51,7 +51,7 @@ def queue_at(view: View, wanted: Filter, at: int) -> Iterator[View]:
 
 
 def _job_at(view: View, stored: StoredJob, at: int) -> Job | None:
-    """As waiting or running, without all that was learnt later. None if it was not in the queue."""
+    """The job as it was then, with what became known later removed. None if it had already ended."""
     job = stored.entry.job
     start = None if job.state in WAITING_STATES else start_of(job)
     where = f"{ONE_JOB} AND key = ? AND +ended_at > ? ORDER BY number LIMIT 1"
@@ -75,7 +75,7 @@ def _job_at(view: View, stored: StoredJob, at: int) -> Job | None:
 
 
 def _take_pauses(view: View, cluster: str, jobs: list[Job], at: int) -> None:
-    """Such states as SUSPENDED and SPECIAL_EXIT are only in the events."""
+    """Sets the states that only events record, such as SUSPENDED and SPECIAL_EXIT."""
     begun = {job.job_id: job for job in jobs if job.start_time or job.restarts}
     where = Where().among("job_id", begun).also("+cluster = ? AND kind = 'job_state_changed'", cluster)
     state = "json_extract(CAST(body AS TEXT), '$.to')"
@@ -88,7 +88,7 @@ def _take_pauses(view: View, cluster: str, jobs: list[Job], at: int) -> None:
 
 def unrecorded(view: View, wanted: Filter) -> tuple[str, ...]:
     """A notice, if `at` is before the time that accounting has been read back to."""
-    clusters = [] if wanted.at is None else [wanted.cluster] if wanted.cluster else view.clusters()
+    clusters = [] if wanted.at is None else view.clusters(wanted.cluster)
     sweeps = [
         sweep for cluster in clusters for sweep in view.space(sweep_space(cluster), SweepState).values()
     ]

@@ -6,10 +6,10 @@ A profile names no job. It has its hosts, its length and its folder, and those a
 import re
 from pathlib import PurePosixPath
 
-from msgspec import Struct, json
+from msgspec import Struct
 
 from jobtail.api.question import Answer, Request
-from jobtail.api.sql import Where
+from jobtail.api.sql import Where, json_list
 from jobtail.api.view import View
 from jobtail.model.errors import NotFoundError
 from jobtail.model.events import StoredEvent
@@ -62,7 +62,7 @@ def _find_jobs(view: View, event: StoredEvent, profile: Profile) -> ProfileJobs:
     ran_at, read_at = int(stamp[1]) if stamp else None, unix_time(event["time"])
     # Slurm mostly knows a node by its short name.
     spellings = [{host, host.partition(".")[0]} for host in {process.host for process in profile.processes}]
-    names = json.encode(sorted(set().union(*spellings))).decode()
+    names = json_list(set().union(*spellings))
     where = Where().also("+cluster = ? AND start_time <= ?", event["cluster"], ran_at or read_at)
     where = where.also("present_until >= ?", ran_at or read_at - DAY)
     where = where.also("min(coalesce(end_time, present_until), present_until) >= ?", ran_at or read_at - DAY)
@@ -87,7 +87,7 @@ def _find_jobs(view: View, event: StoredEvent, profile: Profile) -> ProfileJobs:
             if (own := job.entry.job.work_dir) and own != "/" and folder.is_relative_to(own)
         ]
 
-    # A folder is nearly always under its owner's name, and users have an index.
+    # The folder's path nearly always holds its owner's name, and a search by user is quick.
     if folder.parts and (jobs := in_folder(holding_every_host(where.among("user", folder.parts)))):
         return ProfileJobs(jobs, ran_at, True)
     jobs = holding_every_host(where)

@@ -7,7 +7,7 @@ types of the request and of the answer, and both can be sent as JSON.
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct, json
 
@@ -26,7 +26,7 @@ class Freshness(Struct, frozen=True):
     answered_at: int = 0
     written_at: int = 0  # the store's last commit
     daemon_running: bool = True
-    notices: tuple[str, ...] = ()  # all that a reader must be told of that; see notices.py
+    notices: tuple[str, ...] = ()  # see notices.py
 
 
 class Answer(Struct, kw_only=True):
@@ -43,15 +43,12 @@ class Request(Struct, Generic[A], frozen=True):
 
     wanted: Filter = Filter()
 
-    # False for a question that is long, and is better answered in several short reads than in one.
-    is_one_read: ClassVar[bool] = True
-
     def topics(self) -> tuple[Topic, ...]:
-        """The answer has notices only of the sources that speak of these."""
+        """What the question is about. Only sources of these give notices."""
         return ("jobs",)
 
     def reach(self, view: View, found: A) -> Reach:
-        """How far back the answer should go. It has a notice if some of that has been deleted."""
+        """The earliest times that the answer covers. It gets a notice if some of that has been deleted."""
         return {}
 
 
@@ -74,7 +71,7 @@ def find_question(name: str) -> Question:
 
 
 def ask(view: View, request: Request[A]) -> A:
-    """Raises RequestError for a request that is at fault, and NotFoundError for one that names nothing."""
+    """Raises RequestError for a bad request, and NotFoundError if what it names is not known."""
     function = find_question(name_of(request)).function
 
     def answer() -> A:
@@ -82,7 +79,7 @@ def ask(view: View, request: Request[A]) -> A:
         try:
             found: A = function(view, request)
         except (NotFoundError, RequestError) as error:
-            # What is not found may have been deleted. A question that knows better has said so itself.
+            # Retention may have deleted what was not found. Say so, unless the question already has.
             sought = request.topics() if isinstance(error, NotFoundError) and not error.notices else ()
             reach: Reach = {kept: 0 for kept in sought if kept != "nodes"}
             error.notices = (*_freshness(view, request, reach).notices, *error.notices)
@@ -90,7 +87,7 @@ def ask(view: View, request: Request[A]) -> A:
         found.freshness = _freshness(view, request, request.reach(view, found), *found.freshness.notices)
         return found
 
-    return view.read(answer) if request.is_one_read else answer()
+    return view.read(answer)
 
 
 def _check_cluster(view: View, cluster: str | None) -> None:
@@ -101,8 +98,12 @@ def _check_cluster(view: View, cluster: str | None) -> None:
 
 def _freshness(view: View, request: Request[Any], reach: Reach, *own: str) -> Freshness:
     wanted = request.wanted
-    told = (*notices(view, wanted, request.topics()), *retention_notices(view, wanted.cluster, reach), *own)
-    return Freshness(view.now, view.written_at(), view.has_daemon(), told)
+    all_notices = (
+        *notices(view, wanted, request.topics()),
+        *retention_notices(view, wanted.cluster, reach),
+        *own,
+    )
+    return Freshness(view.now, view.written_at(), view.has_daemon(), all_notices)
 
 
 def to_json(message: Request[Any] | Answer) -> bytes:

@@ -1,4 +1,4 @@
-"""Whether a question reaches back past what retention has kept, and the notice that says so."""
+"""The notice for a question that asks about a time whose data retention has deleted."""
 
 from collections.abc import Iterator, Mapping
 from typing import Final, Literal, TypeAlias
@@ -7,7 +7,7 @@ from jobtail.api.view import View
 from jobtail.model.changes import EVENT_SPACE, JOB_SPACE
 from jobtail.model.filter import Filter
 from jobtail.model.managers import RUN_SPACE
-from jobtail.model.times import local_time
+from jobtail.model.times import local_minute
 
 Kept: TypeAlias = Literal["jobs", "events", "managers"]
 Reach: TypeAlias = Mapping[Kept, int]  # the earliest time that an answer should cover; 0 for all time
@@ -16,7 +16,7 @@ _SPACES: Final[dict[Kept, str]] = {"jobs": JOB_SPACE, "events": EVENT_SPACE, "ma
 
 
 def period_start(wanted: Filter, default: int) -> int:
-    """The default is for a filter with no times. One with only an end goes back for ever."""
+    """Where the filter's period starts: at `default` if it has no times, and at 0 if it has only an end."""
     return default if wanted.since is None and wanted.until is None else wanted.since or 0
 
 
@@ -33,6 +33,6 @@ def retention_notices(view: View, cluster: str | None, reach: Reach) -> Iterator
         if horizon and since <= horizon[0]:
             time, setting = horizon
             yield (
-                f"Older {kept} have been deleted. Those up to {local_time(time)[:-3]} may be missing here. "
+                f"Older {kept} have been deleted. Those up to {local_minute(time)} may be missing here. "
                 f"Raise {setting or 'max_age or max_size'} under [retention] to keep more."
             )

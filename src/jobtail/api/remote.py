@@ -19,6 +19,7 @@ from jobtail.model.errors import JobtailError, NotFoundError, RequestError, Stor
 
 ASK_PATH: Final = "/api/v1/ask/"  # and then the question's name
 ZONE_HEADER: Final = "Jobtail-Zone"  # the asker's $TZ, for the times in sentences
+_ERRORS = {400: RequestError, 404: NotFoundError, 503: StoreError}
 _CHALLENGE = re.compile(rb"(?im)^WWW-Authenticate: Munge uid=(\d+)(?: socket=(/\S+))?")
 
 
@@ -34,7 +35,7 @@ class Refusal(Struct):
 
 
 def munge_payload(path: str, body: bytes) -> bytes:
-    """A credential holds this, so that it is good for one request, and for nothing in Slurm."""
+    """A credential's payload. It ties the credential to one request, and makes it useless to Slurm."""
     from hashlib import sha256
 
     return b"jobtail " + sha256(path.encode(errors="replace") + b"\n" + body).hexdigest().encode()
@@ -81,9 +82,7 @@ class RemoteClient:
         except DecodeError:
             said = reply[:300].decode(errors="replace").strip()
             raise JobtailError(f"{self.address} answered with status {status}: {said}") from None
-        error = {400: RequestError, 404: NotFoundError, 503: StoreError}.get(status, JobtailError)(
-            refusal.error
-        )
+        error = _ERRORS.get(status, JobtailError)(refusal.error)
         error.notices = refusal.notices
         raise error
 

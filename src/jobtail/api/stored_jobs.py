@@ -9,20 +9,18 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Final, NamedTuple
 
-from msgspec import json
-
-from jobtail.api.sql import Where, quoted_states
+from jobtail.api.sql import Where, in_cluster, json_list, quoted_states
 from jobtail.api.view import View
 from jobtail.model.errors import JobtailError, NotFoundError
 from jobtail.model.filter import JobId
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, REJECTED, UNSUCCESSFUL_ENDS, VANISHED
+from jobtail.model.states import ENDED_OR_VANISHED, REJECTED, UNSUCCESSFUL_ENDS
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip
 from jobtail.store.job_rows import StoredJob
 
 ONE_JOB: Final = "public_id = ? AND cluster = ? AND incarnation = ?"  # takes a Submission
-HAS_ENDED: Final = f"state IN ({quoted_states({*END_STATES, VANISHED})})"
+HAS_ENDED: Final = f"state IN ({quoted_states(ENDED_OR_VANISHED)})"
 HAS_FAILED: Final = f"state IN ({quoted_states(UNSUCCESSFUL_ENDS)}) AND cause IS NOT '{REJECTED}'"
 COMPLETED_CLEANLY: Final = "state = 'COMPLETED' AND +cause IS NULL"
 _MOST_COMPONENTS = 128  # Slurm's limit for a heterogeneous job
@@ -67,11 +65,11 @@ def find_newest(view: View, job: JobId, cluster: str | None) -> list[NamedJob]:
 
 
 def is_known(view: View, job: JobId, cluster: str | None) -> bool:
-    return any(_exists(view, _selecting(named, cluster)) for named in resolve(view, job, cluster))
+    return any(has_jobs(view, _selecting(named, cluster)) for named in resolve(view, job, cluster))
 
 
 def no_such_job(view: View, job: JobId, cluster: str | None) -> NotFoundError:
-    """The error for an id that names nothing, with one that does."""
+    """The error for an unknown id. It suggests one that is known."""
     if job.tasks is not None and (whole := task_lists(view, _selecting(JobId(job.id), cluster))):
         lists = whole[max(whole, key=lambda submission: submission.incarnation)].values()
         if not (tasks := task_set(",".join(lists))):
@@ -80,7 +78,7 @@ def no_such_job(view: View, job: JobId, cluster: str | None) -> NotFoundError:
             f"array {job.id} has the tasks {clip(str(tasks), 60)}, so no {job}; "
             f"write one like {job.id}_{next(iter(tasks))}"
         )
-    where = _in_cluster(cluster)
+    where = in_cluster(cluster)
     latest = view.rows(
         f"SELECT public_id FROM jobs WHERE {where.sql} ORDER BY public_id DESC LIMIT 1", where.values
     )
@@ -96,9 +94,9 @@ def no_such_job(view: View, job: JobId, cluster: str | None) -> NotFoundError:
 
 def resolve(view: View, job: JobId, cluster: str | None) -> list[JobId]:
     """The ids under which the store holds a job: its own, its components', or its array's."""
-    where = _in_cluster(cluster)
+    where = in_cluster(cluster)
     if job.leader:
-        return [job] if _exists(view, _selecting(job, cluster)) else []
+        return [job] if has_jobs(view, _selecting(job, cluster)) else []
     if job.tasks is not None:
         return [job]
     number = int(job.id)
@@ -120,16 +118,12 @@ def resolve(view: View, job: JobId, cluster: str | None) -> list[JobId]:
     return [JobId(str(component)) for (component,) in components]
 
 
-def _in_cluster(cluster: str | None) -> Where:
-    return Where() if cluster is None else Where().also("cluster = ?", cluster)
-
-
 def _selecting(job: JobId, cluster: str | None) -> Where:
-    where = with_tasks(_in_cluster(cluster).also("public_id = ?", job.id), {job.id: job.tasks})
+    where = with_tasks(in_cluster(cluster).also("public_id = ?", job.id), {job.id: job.tasks})
     return where.also("het_job_id = ?", job.leader) if job.leader else where
 
 
-def _exists(view: View, where: Where) -> bool:
+def has_jobs(view: View, where: Where) -> bool:
     return bool(view.rows(f"SELECT 1 FROM jobs WHERE {where.sql} LIMIT 1", where.values))
 
 
@@ -145,7 +139,7 @@ def find_part(view: View, submission: Submission, key: str | None = None) -> Sto
 
 
 def find_task(view: View, array: Submission, number: int) -> StoredJob | None:
-    # A task with a row of its own is nearly always under its own key, which spares a walk through the array.
+    # A task that has its own row nearly always has its own key, which is quicker than a search of the array.
     found = view.jobs(f"{ONE_JOB} AND key = ?", (*array, f"{array.public_id}_{number}"))
     where = (
         f"{ONE_JOB} AND (tasks = ? OR (task_count > 1 AND has_task(tasks, ?))) ORDER BY task_count LIMIT 1"
@@ -154,7 +148,7 @@ def find_task(view: View, array: Submission, number: int) -> StoredJob | None:
 
 
 def attempts_of(view: View, stored: StoredJob) -> list[tuple[int, Job]]:
-    """Those that have ended, each with its number, the oldest first."""
+    """Its attempts that have ended, each with its number, the oldest first."""
     where = f"{ONE_JOB} AND key = ? ORDER BY number"
     return [(a.number, a.job) for a in view.attempts(where, (*submission_of(stored), stored.entry.key))]
 
@@ -194,14 +188,14 @@ def with_tasks(where: Where, named: Mapping[str, TaskSet | None]) -> Where:
         return where
     lowest = min(next(iter(tasks)) for tasks in chosen.values())
     highest = max(map(max, chosen.values()))
-    # The bounds spare most single tasks the call into Python.
+    # With these bounds, most single tasks need no call into Python.
     return where.also(
         "public_id NOT IN (SELECT value FROM json_each(?)) OR CASE WHEN CAST(tasks AS INTEGER) <= ? "
         "AND (task_count != 1 OR CAST(tasks AS INTEGER) >= ?) THEN has_any_task(array_id, tasks, ?) END",
-        json.encode(list(map(int, chosen))).decode(),
+        json_list(map(int, chosen)),
         highest,
         lowest,
-        json.encode([(job_id, str(tasks)) for job_id, tasks in chosen.items()]).decode(),
+        json_list((job_id, str(tasks)) for job_id, tasks in chosen.items()),
     )
 
 

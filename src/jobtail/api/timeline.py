@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from jobtail.api.job_rows import JobRow
 from jobtail.model.events import StoredEvent
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, VANISHED, WAITING_STATES, stage
+from jobtail.model.states import END_STATES, ENDED_OR_VANISHED, VANISHED, WAITING_STATES, stage
 from jobtail.model.times import unix_time
 
 
@@ -32,22 +32,18 @@ class Timeline(Struct):
         return max(stretch.end for stretch in (*self.stretches, *self.stalls))
 
     def enter(self, state: str, at: int, seen_at: int) -> None:
-        """A state that is no end lasts until `seen_at`, unless another follows."""
+        """Any state but an end lasts until the next one, or until `seen_at`."""
         if self.stretches:
             last = self.stretches[-1]
-            if state == last.state and not _is_end(state):
+            if state == last.state and state not in ENDED_OR_VANISHED:
                 return
             at = max(at, last.start)
-            last.end = last.start if _is_end(last.state) else at
-        self.stretches.append(Stretch(state, at, at if _is_end(state) else max(at, seen_at)))
-
-
-def _is_end(state: str) -> bool:
-    return state in END_STATES or state == VANISHED
+            last.end = last.start if last.state in ENDED_OR_VANISHED else at
+        self.stretches.append(Stretch(state, at, at if state in ENDED_OR_VANISHED else max(at, seen_at)))
 
 
 def start_of(attempt: Job) -> int | None:
-    """One that was cancelled as it waited has a start time too."""
+    """None if it never ran. Slurm gives a start time even to a job that was cancelled while it waited."""
     return attempt.start_time if attempt.node_list or attempt.run_time_seconds else None
 
 
@@ -87,7 +83,7 @@ def _stalls(events: list[StoredEvent], seen_at: int) -> list[Stretch]:
     for event in events:
         kind, at = event["kind"], unix_time(event["time"])
         over: list[str] = []
-        if kind == "job_vanished" or (kind == "job_state_changed" and _is_end(event["to"])):
+        if kind == "job_vanished" or (kind == "job_state_changed" and event["to"] in ENDED_OR_VANISHED):
             over = list(open_stalls)
         elif kind == "job_stalled":
             stalls.append(Stretch(event["reason"], unix_time(event["since"]), max(at, seen_at)))

@@ -165,7 +165,7 @@ class View:
         return self._store.decode_events(body for (body,) in bodies)
 
     def first_event_id(self) -> int:
-        """The oldest event that is kept, whoever's it is."""
+        """The oldest event that is kept, whether or not the viewer may see it."""
         return self._store.first_event_id()
 
     def last_event_id(self) -> int:
@@ -195,7 +195,7 @@ class View:
             return None
         if subject == "reservations":
             return row if viewer.sees_reservations else None
-        if subject == "policies":  # the answers tell only of the partition of a job that the viewer sees
+        if subject == "policies":  # answers name only the partition of a job that the viewer sees
             return row if viewer.sees_nodes else structs.replace(row, partitions={})
         if viewer.sees_all_jobs or subject in ("sweep", "licenses", "node", "capacity"):
             return row
@@ -227,9 +227,9 @@ class View:
         sources = sorted(self.space(SOURCE_SPACE, Health).items())
         return {name: health for name, health in sources if cluster in (None, health.cluster)}
 
-    def clusters(self) -> list[str]:
-        """Every cluster that has a source, or has had jobs."""
-        return self._store.clusters()
+    def clusters(self, only: str | None = None) -> list[str]:
+        """The one that is named, or else every cluster that has a source or has had jobs."""
+        return self._store.clusters() if only is None else [only]
 
     def spaces(self, prefix: str) -> list[str]:
         return self._store.spaces(prefix)
@@ -317,7 +317,9 @@ class _EndsOnNodes:
     def __init__(self, store: StoreReader, cluster: str, since: int, until: int) -> None:
         self._store, self._values = store, (since, until, cluster)
         self.failures = Counter[str]()
-        self.by_user: defaultdict[str, Counter[str]] = defaultdict(Counter)  # the failures again
+        self.by_user: defaultdict[str, Counter[str]] = defaultdict(
+            Counter
+        )  # the same failures, by node and user
         query = (
             f"SELECT node_list, user, state, cause, count(*) {_ENDED} AND NOT succeeded GROUP BY 1, 2, 3, 4"
         )
@@ -339,7 +341,7 @@ class _EndsOnNodes:
 
 @lru_cache(maxsize=4)
 def _ends_in(store: StoreReader, cluster: str, since: int, until: int, version: object) -> _EndsOnNodes:
-    """When thousands of owners' jobs fail together, each one's message asks about the same period."""
+    """Cached until `version` changes: when many owners' jobs fail at once, each one's message asks this."""
     return _EndsOnNodes(store, cluster, since, until)
 
 
@@ -373,12 +375,12 @@ def _restrictions(viewer: Viewer) -> dict[str, str]:
 
 
 def _public_kinds(viewer: Viewer) -> tuple[str, ...]:
-    """The kinds of event that are nobody's own, and that the viewer sees."""
+    """The kinds of event that have no owner, and that the viewer sees."""
     return _SOURCE_KINDS + NODE_KINDS if viewer.sees_nodes else _SOURCE_KINDS
 
 
 def _visible_terms(viewer: Viewer) -> list[str]:
-    """A block of events that has none of these terms need not be searched. Empty if any block may do."""
+    """Index terms, of which each event that the viewer sees has one. Empty if they see every job."""
     if viewer.sees_all_jobs:
         return []
     return [

@@ -1,8 +1,8 @@
 """`wait`: whether jobs are over. It is asked again and again, so each query stops at one row.
 
-A job that the store lacks may have been submitted a moment ago. Only once the daemon has had an answer from
-well after the wait began is the id taken to be wrong. That includes accounting's, as a short job can come and
-go between two polls of the queue.
+A job that is not in the store may have been submitted a moment ago. So its id counts as wrong only once
+both the queue and accounting have been read well after the wait began. Accounting is needed because a short
+job can come and go between two polls of the queue.
 """
 
 from enum import Enum
@@ -12,8 +12,7 @@ from msgspec import Meta, Struct
 
 from jobtail.api.job_rows import JobRow, row_of
 from jobtail.api.question import Answer, Request
-from jobtail.api.sql import Where
-from jobtail.api.stored_jobs import HAS_ENDED, NamedJob, find_newest, no_such_job, with_tasks
+from jobtail.api.stored_jobs import HAS_ENDED, NamedJob, find_newest, has_jobs, no_such_job, with_tasks
 from jobtail.api.view import View
 from jobtail.api.why.dependencies import follow_dependencies
 from jobtail.model.filter import JobId
@@ -97,25 +96,27 @@ def _status(view: View, job: NamedJob, watched: list[str]) -> JobStatus:
     """An array is open while any of its tasks can still run. The jobs that it depends on join `watched`."""
     where = with_tasks(job.submission.where(), {job.submission.public_id: job.tasks})
     unended = where.also(f"NOT {HAS_ENDED}")
-    if not _any(view, unended):
+    if not has_jobs(view, unended):
         return (
-            JobStatus.UNSUCCESSFUL if _any(view, where.also("state != 'COMPLETED'")) else JobStatus.COMPLETED
+            JobStatus.UNSUCCESSFUL
+            if has_jobs(view, where.also("state != 'COMPLETED'"))
+            else JobStatus.COMPLETED
         )
-    if _any(
+    if has_jobs(
         view,
         unended.also("in_queue AND (state != 'PENDING' OR coalesce(reason, '') NOT GLOB 'Dependency*')"),
     ):
         return JobStatus.OPEN
-    if _any(view, unended.also("NOT in_queue")):
+    if has_jobs(view, unended.also("NOT in_queue")):
         return JobStatus.UNFOLLOWED
     dependent = unended.also("reason != ?", _HOPELESS)
     parts = view.jobs(dependent.sql, dependent.values)
-    is_in_vain = all(_waits_in_vain(view, part, watched) for part in parts)
-    return JobStatus.NEVER_STARTS if is_in_vain else JobStatus.OPEN
+    is_hopeless = all(_can_never_start(view, part, watched) for part in parts)
+    return JobStatus.NEVER_STARTS if is_hopeless else JobStatus.OPEN
 
 
-def _waits_in_vain(view: View, stored: StoredJob, watched: list[str]) -> bool:
-    """Slurm marks only the job next to a failure. Those behind it go on waiting with the plain reason."""
+def _can_never_start(view: View, stored: StoredJob, watched: list[str]) -> bool:
+    """Slurm gives DependencyNeverSatisfied only to the job next to the failure, not to those behind it."""
     if (chain := follow_dependencies(view, stored)) is None or chain.has_alternatives:
         return False
     watched += [link.job.entry.public_id for link in chain.links if link.job]
@@ -125,7 +126,3 @@ def _waits_in_vain(view: View, stored: StoredJob, watched: list[str]) -> bool:
         if link.job.entry.job.reason == _HOPELESS:
             return True
     return False
-
-
-def _any(view: View, where: Where) -> bool:
-    return bool(view.rows(f"SELECT 1 FROM jobs WHERE {where.sql} LIMIT 1", where.values))

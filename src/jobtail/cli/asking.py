@@ -12,7 +12,7 @@ import click
 
 from jobtail.api.job_ids import JobIdsRequest
 from jobtail.cli.command_client import CommandClient
-from jobtail.cli.options import config_option, state_option
+from jobtail.cli.options import config_option, server_option, state_option
 from jobtail.model.errors import JobtailError
 from jobtail.model.filter import ALL_FILTERS, Filter, choices, read_filter
 
@@ -43,20 +43,14 @@ _OPTIONS = {
 def pass_client(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the options that say whom to ask, and pass it `client` in their place."""
 
-    @click.option(
-        "--server", metavar="SOCKET|URL", help="Ask this daemon. Default: $JOBTAIL_SERVER, or the site's."
-    )
+    @server_option
     @config_option
     @state_option
     @wraps(command)
     def with_client(server: str | None, config: Path | None, state_dir: Path | None, **options: Any) -> None:
-        command(client=_client(server, config, state_dir), **options)
+        command(client=CommandClient(own_name(), server, config, state_dir), **options)
 
     return with_client
-
-
-def _client(server: str | None, config: Path | None, state_dir: Path | None) -> CommandClient:
-    return CommandClient(own_name(), config, state_dir, server or os.environ.get("JOBTAIL_SERVER"))
 
 
 def own_name() -> str | None:
@@ -118,7 +112,7 @@ def complete_choice(_: click.Context, option: click.Parameter, typed: str) -> li
 
 
 def complete_job(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    client = _client(*map(context.params.get, ("server", "config", "state_dir")))
+    client = CommandClient(own_name(), *map(context.params.get, ("server", "config", "state_dir")))
     try:
         return client.ask(JobIdsRequest(prefix=typed)).ids
     except JobtailError:  # a message would land in the middle of the line being typed

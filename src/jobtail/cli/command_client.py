@@ -5,7 +5,7 @@
 3. The site's daemon, through its socket.
 4. Slurm itself.
 
-The caller's store, if its daemon is down, stands behind the last two for what they no longer have.
+With the last two, the caller's own store still supplies what they no longer have, even if its daemon is down.
 """
 
 import os
@@ -21,7 +21,7 @@ from msgspec import structs
 from jobtail.api.client import Client, StoreClient
 from jobtail.api.question import A, Request, name_of
 from jobtail.api.remote import NoDaemonError, RemoteClient
-from jobtail.cli.options import configured_socket, configured_state_dir
+from jobtail.cli.options import configured_state_dir, daemon_address, named_server
 from jobtail.cli.root import loading
 from jobtail.model.errors import JobtailError, NotFoundError, RequestError, SourceError, StoreError
 from jobtail.model.states import END_STATES
@@ -40,11 +40,11 @@ class CommandClient:
     """It chooses at the first question, so that a bad option is reported first."""
 
     def __init__(
-        self, user: str | None, config: Path | None, state_dir: Path | None, server: str | None
+        self, user: str | None, server: str | None, config: Path | None, state_dir: Path | None
     ) -> None:
-        # Whoever may read a store's file may see all that is in it, and Slurm keeps its own secrets.
+        # No limit is needed: whoever can read a store's file sees it all, and Slurm applies its own rules.
         self._viewer = Viewer.operator(user)
-        self._config, self._state_dir, self._server = config, state_dir, server
+        self._config, self._state_dir, self._server = config, state_dir, named_server(server)
         self._daemon_has_answered = False
         self._keeps_to_store = bool(config or state_dir)
 
@@ -57,7 +57,7 @@ class CommandClient:
 
     @cached_property
     def _daemon(self) -> RemoteClient | None:
-        return RemoteClient(self._server or str(configured_socket(self._config)))
+        return RemoteClient(daemon_address(self._server, self._config))
 
     @cached_property
     def _slurm(self) -> "SlurmClient":
@@ -94,7 +94,7 @@ class CommandClient:
                 if isinstance(error, NoDaemonError | SourceError):
                     raise
                 raise error from None
-            if name_of(request) in ("wait", "events"):  # these go on from their last answer
+            if name_of(request) in ("wait", "events"):  # their next request depends on this answer
                 self._only_store, self._keeps_to_store = store, True
             return answer
         with suppress(JobtailError):
@@ -102,7 +102,7 @@ class CommandClient:
         return answer
 
     def _ask_daemon(self, request: Request[A]) -> A:
-        """A command that keeps asking outlasts a restart."""
+        """Once the daemon has answered, it is retried for long enough to outlast a restart."""
         deadline = None
         while True:
             assert self._daemon is not None
@@ -138,10 +138,11 @@ class CommandClient:
             raise SourceError(f"no daemon answers, and {error}") from None
 
     def _filled_in(self, store: StoreClient, request: Request[A], answer: A) -> A:
+        """Adds to a live answer what only the caller's store has, or gives the store's answer instead."""
         question, found = name_of(request), cast(Any, answer)
         if question == "why":
             return cast(A, self._why_filled_in(store, cast(Any, request), found))
-        if question == "jobs" and request.wanted.stalled and not self._daemon:  # stalls take watching
+        if question == "jobs" and request.wanted.stalled and not self._daemon:  # only a daemon detects stalls
             return store.ask(request)
         was_watched = request.wanted.at and request.wanted.at <= store.view().written_at()
         if was_watched and not self._daemon and (question == "nodes" or not self._slurm.has_accounts):

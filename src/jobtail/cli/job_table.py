@@ -9,11 +9,11 @@ from jobtail.api.job_rows import JobRow
 from jobtail.cli.output import print_table
 from jobtail.model.states import REJECTED, UNSUCCESSFUL_ENDS, VANISHED, WAITING_STATES
 from jobtail.model.text import printable
-from jobtail.model.times import brief_duration, unix_time
+from jobtail.model.times import DAY, brief_duration, unix_time
 from jobtail.words.units import percent
 
-_HALF_A_YEAR = 183 * 86400
-# In the order in which a narrow terminal does without them.
+_HALF_A_YEAR = 183 * DAY
+# A narrow terminal drops these columns, in this order.
 _SPARE = ("ACCOUNT", "MEM USE", "CPU USE", "CPUS", "GPU USE", "PARTITION", "NODES", "USER", "TIME")
 
 

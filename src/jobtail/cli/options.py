@@ -1,6 +1,8 @@
 """The options that several commands share."""
 
 import os
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,7 +45,21 @@ timezone_option = click.option(
     help="The zone of Slurm's times, as Europe/Paris. Default: the date line's, else this machine's.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
-csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a header.")
+server_option = click.option(
+    "--server", metavar="SOCKET|URL", help="Ask this daemon. Default: $JOBTAIL_SERVER, or the site's."
+)
+
+
+def json_or_csv_option(command: Callable[..., None]) -> Callable[..., None]:
+    @json_option
+    @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a header.")
+    @wraps(command)
+    def checked(as_json: bool, as_csv: bool, **options: object) -> None:
+        if as_json and as_csv:
+            raise click.UsageError("use --json or --csv, not both")
+        command(as_json=as_json, as_csv=as_csv, **options)
+
+    return checked
 
 
 def settings(path: Path | None, **overrides: object) -> "Config":
@@ -61,13 +77,17 @@ def configured_state_dir(config: Path | None) -> Path:
     return _configured_path(config, "state_dir") or default_state_dir()
 
 
-def configured_socket(config: Path | None) -> Path:
-    """A person's configuration has no socket of its own, and then it is the site's."""
-    return _configured_path(config, "socket") or SITE_SOCKET
+def named_server(server: str | None) -> str | None:
+    return server or os.environ.get("JOBTAIL_SERVER")
+
+
+def daemon_address(server: str | None, config: Path | None) -> str:
+    """The server that is named, or else the configuration's socket, or else the site's."""
+    return named_server(server) or str(_configured_path(config, "socket") or SITE_SOCKET)
 
 
 def _configured_path(config: Path | None, key: str) -> Path | None:
-    """Only this key is read, so that a command that needs no other starts quickly."""
+    """Reads one key without the full loader, which is slow to import."""
     config = config or find_config()
     if config is None:
         return None

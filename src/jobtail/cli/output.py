@@ -8,23 +8,14 @@ import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import click
+from msgspec import Struct, structs
 
 from jobtail.model.text import clip, printable, width_of
 from jobtail.words.json_lines import json_line
 
 _GAP = "  "
 _NARROWEST = 8
-_COMFORTABLE = 20  # a spare column goes before another is cut to less than this
-
-
-def check_format(as_json: bool, as_csv: bool) -> None:
-    if as_json and as_csv:
-        raise click.UsageError("use --json or --csv, not both")
-
-
-def is_for_programs(as_json: bool, as_csv: bool) -> bool:
-    check_format(as_json, as_csv)
-    return as_json or as_csv
+_COMFORTABLE = 20  # a spare column is dropped before another is cut below this width
 
 
 def print_json(rows: Iterable[object]) -> None:
@@ -38,6 +29,15 @@ def print_csv(fields: Sequence[str], rows: Iterable[Mapping[str, object]], heade
 
     write_csv(sys.stdout, fields, rows, header)
     sys.stdout.flush()
+
+
+def print_structs_as_csv(kind: type[Struct], rows: Iterable[Struct]) -> None:
+    print_csv(kind.__struct_fields__, map(structs.asdict, rows))
+
+
+def print_error(error: object) -> None:
+    """As click would, but the command goes on."""
+    click.echo(f"Error: {printable(error)}", err=True)
 
 
 def print_notices(notices: Sequence[str], to_stderr: bool) -> None:

@@ -20,7 +20,7 @@ _ABSENT: Any = None  # in sys.modules, it makes an import fail
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """Modules are never garbage. Searching them for it, now and at exit, takes a tenth of a short command."""
+    """Wraps slow imports. Modules never become garbage, and collecting them takes a tenth of a command."""
     gc.disable()
     # structlog would load rich, which takes 7 MiB, for tracebacks that jobtail never draws.
     hides_rich = sys.modules.setdefault("rich", _ABSENT) is _ABSENT

@@ -6,6 +6,7 @@ import shutil
 import signal
 import threading
 from collections.abc import Awaitable, Callable
+from itertools import chain, count
 
 from msgspec import structs
 
@@ -22,9 +23,9 @@ def with_sources(config: Config, paths: tuple[str, ...]) -> Config:
     sources = list(config.sources)
     for path in dict.fromkeys(os.path.abspath(path) for path in paths):
         base = ascii(os.path.basename(path))[1:-1] if not path.isprintable() else os.path.basename(path)
-        name, taken = base or "files", {source.origin.name for source in sources}
-        for number in range(2, len(taken) + 3):
-            name = name if name not in taken else f"{base}-{number}"
+        taken = {source.origin.name for source in sources}
+        names = chain([base or "files"], (f"{base}-{number}" for number in count(2)))
+        name = next(name for name in names if name not in taken)
         sources.append(FileSettings(Origin(name), path, names_cluster=False))
     if not sources:
         if not shutil.which("scontrol"):

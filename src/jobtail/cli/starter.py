@@ -65,7 +65,7 @@ def starter_config(system: bool) -> str:
 
 
 def _cluster_line(state_dir: Path) -> str:
-    """Left out if Slurm does not answer, or if there is a store, whose label must not change."""
+    """Empty if Slurm does not answer, or if there is a store already, whose cluster label must not change."""
     if os.path.exists(state_dir / FILE_NAME):
         return ""
     try:
@@ -99,7 +99,7 @@ def _quoted(word: object) -> str:
 
 
 def _jobtail() -> tuple[str, ...]:
-    """systemd and cron start in the user's home folder, from which no module must be imported."""
+    """The command line. It keeps Python from importing from the home folder, where systemd and cron start."""
     return sys.executable, "-I" if sys.flags.isolated else "-P", "-m", "jobtail"
 
 
@@ -116,7 +116,7 @@ def has_user_systemd() -> bool:
 
 
 def cron_line(config: Path) -> str:
-    """cron cuts a long line, so PATH has only the folders of the tools. It would mail the log of each run."""
+    """PATH has only the tools' folders, as cron cuts long lines. The log goes to a file, or cron mails it."""
     tools = filter(None, map(shutil.which, ("squeue", "scontrol", "work_queue_status", "vine_status")))
     path = ":".join(dict.fromkeys([*map(os.path.dirname, tools), "/usr/bin", "/bin"]))
     settings = (f"{key}={value}" for key, value in (_environment() | {"PATH": path}).items())

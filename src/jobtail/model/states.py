@@ -34,6 +34,7 @@ UNSUCCESSFUL_ENDS: Final = frozenset(
     {"CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY"}
 )
 END_STATES: Final = UNSUCCESSFUL_ENDS | {"COMPLETED"}
+ENDED_OR_VANISHED: Final = END_STATES | {VANISHED}
 # Accounting's states for an attempt that Slurm may have run again.
 RETRIED: Final = frozenset({"REQUEUED", "NODE_FAIL", "PREEMPTED"})
 ATTEMPT_ENDS: Final = END_STATES | RETRIED

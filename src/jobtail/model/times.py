@@ -55,6 +55,10 @@ def local_time(seconds: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
+def local_minute(seconds: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
 def unix_time(text: str) -> int:
     """The reverse of `iso`."""
     return int(datetime.fromisoformat(text).timestamp())

@@ -3,6 +3,7 @@
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import spell_job_id
 from jobtail.model.records import Job
+from jobtail.model.states import END_STATES, WAITING_STATES
 from jobtail.model.text import clip
 from jobtail.model.workflows import step_of
 
@@ -35,6 +36,15 @@ def name_and_owner(job: Job) -> str:
 
 def job_title(job: Job) -> str:
     return f"Job {job_label(job)}{name_and_owner(job)}"
+
+
+def progress_word(state: str, in_queue: bool) -> str:
+    """What a task or a job is counted under, in the summary of an array or a workflow's run."""
+    if state in END_STATES:
+        return "completed" if state == "COMPLETED" else "did not complete"
+    if not in_queue:
+        return "left the queue with no known end"
+    return "waiting" if state in WAITING_STATES else "running"
 
 
 def command_id(job: Job) -> str:

@@ -4,9 +4,10 @@ import math
 import time
 from collections.abc import Sequence
 
+from jobtail.model.limits import MIB
 from jobtail.model.times import DAY, HOUR, MINUTE
 
-MIB, GIB = 2**20, 2**30
+GIB = 1024 * MIB
 
 
 def amount(count: int, noun: str) -> str:

@@ -13,14 +13,12 @@ from jobtail.api.why.running import say_stall
 from jobtail.api.why.waiting import say_wait
 from jobtail.model.records import Job
 from jobtail.model.states import (
-    END_STATES,
     UNSUCCESSFUL_ENDS,
-    WAITING_STATES,
     is_failure_on_node,
 )
 from jobtail.model.tasks import TaskSet
 from jobtail.words.causes import outcome
-from jobtail.words.labels import job_label, name_and_owner
+from jobtail.words.labels import job_label, name_and_owner, progress_word
 from jobtail.words.reasons import waiting_reason
 from jobtail.words.units import amount, listed
 
@@ -43,11 +41,11 @@ class TaskGroup(NamedTuple):
     node_list: str | None
     size: int
     tasks: str  # in no order
-    key: str  # of one of them: the lowest, unless they completed
+    key: str  # of one of its stored parts: the lowest, unless they completed
 
 
 def task_groups(view: View, array: Submission, wanted: TaskSet | None = None) -> list[TaskGroup]:
-    """The tasks that completed cleanly are one group, whatever their nodes. It saves sorting most rows."""
+    """Tasks that completed cleanly are one group whatever their nodes, so that most rows need no sort."""
     query = f"""
         SELECT state, in_queue, cause, exit_code, CASE state WHEN 'PENDING' THEN reason END, stall, node_list,
             sum(task_count), group_concat(nullif(tasks, '')), key, min(CAST(tasks AS INTEGER)) AS lowest
@@ -75,11 +73,7 @@ def _tasks_of(groups: list[TaskGroup]) -> TaskSet:
 
 
 def _status(group: TaskGroup) -> str:
-    if group.state in END_STATES:
-        return "completed" if group.state == "COMPLETED" else "did not complete"
-    if not group.in_queue:
-        return "left the queue with no known end"
-    return "waiting" if group.state in WAITING_STATES else "running"
+    return progress_word(group.state, group.in_queue)
 
 
 def explain_array(view: View, array: Submission, groups: list[TaskGroup]) -> Explanation:
@@ -109,7 +103,7 @@ def explain_array(view: View, array: Submission, groups: list[TaskGroup]) -> Exp
 
 
 def _throttle(view: View, array: Submission, job: Job) -> str:
-    """--array replaces the script's own, with its limit on tasks at once.
+    """The array's limit on tasks at once, such as "%4". A new --array replaces the script's, so it needs it.
 
     squeue gives that limit only for the tasks that wait, and the last of those keeps the array's id.
     """
@@ -159,7 +153,7 @@ def _any_waits(groups: list[TaskGroup]) -> bool:
 
 
 def _advise_for(explanation: Explanation, tasks: str, advice: list[str], is_alone: bool) -> None:
-    """Advice says which tasks it is for, unless no others are in question."""
+    """The advice names its tasks, unless they are the only ones that need any."""
     if is_alone:
         explanation.advise(*advice)
     elif advice:

@@ -1,6 +1,6 @@
 """Which jobs `why` is about when it is given no id: the newest of a name, or the asker's own."""
 
-from jobtail.api.sql import Where, matching
+from jobtail.api.sql import Where, in_cluster, matching
 from jobtail.api.stored_jobs import HAS_ENDED, HAS_FAILED, NamedJob, Submission
 from jobtail.api.view import View
 from jobtail.model.errors import RequestError
@@ -13,8 +13,8 @@ _QUEUED_SHOWN = 5
 
 
 def newest_named(view: View, name: str, cluster: str | None) -> list[NamedJob]:
-    named = matching(Filter(cluster=cluster)).also("name = ?", name)
-    found = (_first(view, where, "incarnation", 1) for where in own_first(view, named, name))
+    named = in_cluster(cluster).also("name = ?", name)
+    found = (_latest(view, where, "incarnation", 1) for where in own_first(view, named, name))
     return next(filter(None, found), [])
 
 
@@ -36,18 +36,18 @@ def own_jobs(view: View, cluster: str | None) -> tuple[list[NamedJob], str]:
     ((count,),) = view.rows(f"SELECT count(DISTINCT public_id) FROM jobs WHERE {queued.sql}", queued.values)
     in_queue = f"You have {amount(count, 'job')} in the queue"
     unsuccessful = own.also(HAS_FAILED)
-    if latest := _first(view, unsuccessful, "coalesce(end_time, present_until)", 1):
+    if latest := _latest(view, unsuccessful, "coalesce(end_time, present_until)", 1):
         others = f" {in_queue}; see `jobtail jobs --me`." if count else ""
         return latest, LATEST_FAILURE + others
     if not count:
         return [], "No unsuccessful job of yours is known, and none waits or runs."
     cut = f"; these are the newest {_QUEUED_SHOWN}" if count > _QUEUED_SHOWN else ""
-    jobs = _first(view, queued, "incarnation", _QUEUED_SHOWN)
+    jobs = _latest(view, queued, "incarnation", _QUEUED_SHOWN)
     return jobs[::-1], f"No unsuccessful job of yours is known. {in_queue}{cut}."
 
 
-def _first(view: View, where: Where, time: str, most: int) -> list[NamedJob]:
-    """The latest by that time."""
+def _latest(view: View, where: Where, time: str, most: int) -> list[NamedJob]:
+    """The latest jobs by `time`, which is an SQL expression."""
     query = (
         f"SELECT public_id, cluster, incarnation FROM jobs WHERE {where.sql} "
         f"GROUP BY +public_id, 2, 3 ORDER BY max({time}) DESC, public_id + 0 DESC LIMIT ?"

@@ -63,7 +63,9 @@ def explain_end(view: View, stored: StoredJob) -> Explanation:
     say_earlier_attempts(view, explanation, stored, has_ended=True)
     certain = len(explanation.advice)
     advise_on_end(view, explanation, stored)
-    if may_have_lacked_memory(view, stored):  # that advice has a figure, which a log's has not
+    if may_have_lacked_memory(
+        view, stored
+    ):  # this advice has a figure, so a log's advice must not replace it
         certain = len(explanation.advice)
     explanation.guesses += filter(None, (meaning, *explanation.advice[certain:]))
     say_node_trouble(view, explanation, stored.cluster, job)
@@ -95,7 +97,7 @@ def say_earlier_attempts(view: View, explanation: Explanation, stored: StoredJob
     attempts = attempts_of(view, stored)
     if has_ended and attempts and attempts[-1][1].state == job.state:
         attempts.pop()  # this end itself
-    if job.is_cron:  # each run is an attempt, so only the last is news
+    if job.is_cron:  # each run is an attempt, and only the last matters
         explanation.say(*(f"Its last run {_describe_attempt(run, view.now)}." for _, run in attempts[-1:]))
         return
     shown = attempts[-_ATTEMPTS_SHOWN:]

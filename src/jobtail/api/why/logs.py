@@ -18,14 +18,16 @@ _LATER_JOBS = 200
 
 
 def choose_tasks(view: View, explanation: Explanation, array: Submission, groups: list[TaskGroup]) -> None:
-    """Each kind of failure gets its turn, and its tasks are taken from all over the array."""
+    """Chooses the tasks whose logs are read: some of each kind of failure, spread over the array."""
     kinds: dict[tuple[str, str, str | None], list[str]] = {}
     for group in groups:
         if group.state in END_STATES and group.cause and group.node_list:
             kinds.setdefault((group.state, group.cause, group.exit_code), []).append(group.tasks)
-    unmended = task_set((explanation.rerun or "").partition("%")[0])  # a later array may have done the rest
+    still_failed = task_set(
+        (explanation.rerun or "").partition("%")[0]
+    )  # a later array may have rerun the rest
     failed = [
-        task_set(",".join(lists), unmended if state in UNSUCCESSFUL_ENDS else None)
+        task_set(",".join(lists), still_failed if state in UNSUCCESSFUL_ENDS else None)
         for (state, *_), lists in kinds.items()
     ]
     in_turn = chain.from_iterable(zip_longest(*(_spread(tasks, MOST_PARTS) for tasks in failed)))
@@ -44,7 +46,7 @@ def _spread(tasks: TaskSet, most: int) -> list[int]:
 
 
 def mark_overwritten(view: View, explanation: Explanation, cluster: str) -> None:
-    """A file's time cannot tell a job that followed at once, or ran beside it, from an epilog's footer."""
+    """Notes the jobs whose log a later job also wrote. The file's time cannot show it: epilogs write too."""
     others: dict[tuple[str | None, str | None], list[Job]] = {}
     jobs = explanation.parts or ([explanation.log_of] if explanation.log_of else [])
     for job in sorted(jobs, key=lambda job: job.start_time or 0):

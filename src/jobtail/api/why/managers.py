@@ -38,7 +38,7 @@ def explain_run(
     view: View, stored: StoredRun, groups_shown: int = _GROUPS_SHOWN
 ) -> tuple[ManagerRow, Explanation]:
     run, pace, now = stored.run, managers.pace(view, stored), view.now
-    # By the daemon's last commit, because a daemon that is down has a notice of its own.
+    # Judged as of the last commit, because a daemon that is down has a notice of its own.
     is_unheard = not run.manager.is_anonymous and view.written_at() - last_heard(run) > QUIET_SECONDS
     explanation = Explanation([f"{_title(run)} {_status(stored, now, is_unheard)}."])
     if stored.state == "active":

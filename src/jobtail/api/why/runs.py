@@ -6,20 +6,19 @@ from itertools import chain, islice, zip_longest
 
 from msgspec import Struct
 
-from jobtail.api.sql import Where, matching
+from jobtail.api.sql import Where, in_cluster
 from jobtail.api.view import View
 from jobtail.api.why.choice import own_first
 from jobtail.api.why.ended import advise_on_end
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.logs import MOST_PARTS
-from jobtail.model.filter import Filter
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS, WAITING_STATES
+from jobtail.model.states import UNSUCCESSFUL_ENDS
 from jobtail.model.times import HOUR
 from jobtail.model.workflows import WorkflowStep, step_of
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.causes import outcome
-from jobtail.words.labels import job_label
+from jobtail.words.labels import job_label, progress_word
 from jobtail.words.units import amount, listed
 from jobtail.words.workflows import in_own_terms, rerun_advice, run_argument
 
@@ -27,7 +26,7 @@ _MOST_JOBS = 20_000
 _CANDIDATES = 200
 _SHORTEST_PREFIX = 8
 _KINDS_SHOWN = 6
-# A job's script, which alone may show the folder, has no column of its own.
+# The script's path may be the only one with the folder, and it is in `extra`.
 _MENTIONS = "instr(name, ?) OR instr(stdout_path, ?) OR instr(work_dir, ?) OR instr(extra, CAST(? AS BLOB))"
 _PAUSE = 6 * HOUR  # a folder that had no job for this long has been used for a new run
 
@@ -38,15 +37,15 @@ class RunRow(Struct):
     workflow: str
     tool: str
     job_counts: dict[str, int]  # by state
-    failed_steps: dict[str, list[str]]  # the jobs of each, without those that a later job made good
+    failed_steps: dict[str, list[str]]  # each step's failed jobs, without those that were run again
 
 
 def find_run(view: View, typed: str, cluster: str | None) -> StoredJob | None:
-    """A job of the newest run that goes by this name: its id or the start of it, or its folder or the end."""
+    """A job of the newest run with this name, which is the start of its id or the end of its folder."""
     typed = typed.rstrip("/")
-    if not typed or (typed.isdecimal() and len(typed) < _SHORTEST_PREFIX):  # a job's id is not worth a scan
+    if not typed or (typed.isdecimal() and len(typed) < _SHORTEST_PREFIX):  # most likely a mistyped job id
         return None
-    named = matching(Filter(cluster=cluster)).also(_MENTIONS, *[typed] * 4)
+    named = in_cluster(cluster).also(_MENTIONS, *[typed] * 4)
     for where in own_first(view, named, typed):
         for stored in view.jobs(
             f"{where.sql} ORDER BY +present_until DESC LIMIT {_CANDIDATES}", where.values
@@ -84,14 +83,6 @@ def _work_of(job: Job, step: WorkflowStep) -> object:
     return job.name if step.tool == "Nextflow" else job.comment or posixpath.dirname(job.stdout_path or "")
 
 
-def _status(stored: StoredJob) -> str:
-    if stored.state in END_STATES:
-        return "completed" if stored.state == "COMPLETED" else "did not complete"
-    if not stored.in_queue:
-        return "left the queue with no known end"
-    return "waiting" if stored.state in WAITING_STATES else "running"
-
-
 def explain_run(view: View, one: StoredJob, step: WorkflowStep) -> tuple[RunRow, Explanation]:
     jobs, user = _jobs_of(view, one, step), one.entry.job.user
     states: Counter[str] = Counter()
@@ -99,7 +90,7 @@ def explain_run(view: View, one: StoredJob, step: WorkflowStep) -> tuple[RunRow,
     last_submitted: dict[object, int] = defaultdict(int)
     for stored, _ in jobs:
         states[stored.state] += stored.entry.count
-        statuses[_status(stored)] += stored.entry.count
+        statuses[progress_word(stored.state, stored.in_queue)] += stored.entry.count
         work = _work_of(stored.entry.job, step)
         last_submitted[work] = max(last_submitted[work], stored.entry.incarnation)
     summary = listed([f"{count:,} {status}" for status, count in sorted(statuses.items())], 5)

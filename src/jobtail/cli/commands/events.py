@@ -10,7 +10,7 @@ from jobtail.api.client import Client
 from jobtail.api.events import EventsRequest
 from jobtail.cli import output, terminal
 from jobtail.cli.asking import chosen_filter, filter_options, pass_client
-from jobtail.cli.options import csv_option, json_option
+from jobtail.cli.options import json_or_csv_option
 from jobtail.model.events import Event
 from jobtail.model.filter import EVENT_FILTERS
 
@@ -20,8 +20,7 @@ _FOLLOW_SECONDS = 0.25
 @click.command()
 @filter_options(EVENT_FILTERS)
 @click.option("--follow", "-f", is_flag=True, help="Go on printing events as they are recorded.")
-@json_option
-@csv_option
+@json_or_csv_option
 @pass_client
 def command(follow: bool, as_json: bool, as_csv: bool, client: Client, **filters: Any) -> None:
     """Print stored events, oldest first.
@@ -31,7 +30,6 @@ def command(follow: bool, as_json: bool, as_csv: bool, client: Client, **filters
     jobtail events --kind node_state_changed --follow
     """
     wanted = chosen_filter(filters)
-    output.is_for_programs(as_json, as_csv)
     fields, after, needs_header = _every_field(), 0, as_csv
     notices: list[str] = []
     with suppress(KeyboardInterrupt):

@@ -1,13 +1,12 @@
 """`jobtail init`: write a first configuration."""
 
-import os
 from pathlib import Path
 
 import click
 
 from jobtail.api.job_ids import JobIdsRequest
 from jobtail.api.remote import RemoteClient
-from jobtail.cli.options import configured_socket
+from jobtail.cli.options import daemon_address
 from jobtail.cli.starter import cron_line, has_user_systemd, starter_config, user_unit
 from jobtail.locations import SYSTEM_CONFIG, user_config
 from jobtail.model.errors import JobtailError
@@ -48,7 +47,7 @@ def command(system: bool, config: Path | None, force: bool) -> None:
 
 def _site_daemon() -> str | None:
     try:
-        daemon = RemoteClient(os.environ.get("JOBTAIL_SERVER") or str(configured_socket(None)), timeout=10)
+        daemon = RemoteClient(daemon_address(None, None), timeout=10)
         daemon.ask(JobIdsRequest(prefix="0"))
     except JobtailError:
         return None

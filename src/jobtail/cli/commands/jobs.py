@@ -13,10 +13,8 @@ from jobtail.api.jobs import JobList, JobsRequest
 from jobtail.cli import output
 from jobtail.cli.asking import chosen_filter, complete_job, filter_options, pass_client
 from jobtail.cli.job_table import print_job, print_jobs
-from jobtail.cli.options import csv_option, json_option
-from jobtail.cli.output import terminal_width
+from jobtail.cli.options import json_or_csv_option
 from jobtail.model.filter import JOB_FILTERS
-from jobtail.model.text import printable
 
 _ROWS_ON_A_TERMINAL = 1_000
 
@@ -28,8 +26,7 @@ _ROWS_ON_A_TERMINAL = 1_000
 @click.option("--attempts", is_flag=True, help="Give each attempt that has ended a row, requeued ones too.")
 @click.option("--sort", metavar="FIELD", help=f"{', '.join(SORT_KEYS)}. A leading - reverses it.")
 @click.option("--limit", type=click.IntRange(1, 2**31), metavar="N", help="Print only the first N rows.")
-@json_option
-@csv_option
+@json_or_csv_option
 @pass_client
 def command(
     tasks: bool,
@@ -51,15 +48,15 @@ def command(
     jobtail jobs --node gpu01 --at 2025-03-11T12:00
     jobtail jobs 1234 --tasks --csv
     """
-    wanted, for_programs = chosen_filter(filters), output.is_for_programs(as_json, as_csv)
-    on_terminal = not for_programs and terminal_width() is not None
+    wanted, for_programs = chosen_filter(filters), as_json or as_csv
+    on_terminal = not for_programs and output.terminal_width() is not None
     request = JobsRequest(wanted, tasks=tasks, attempts=attempts, sort=sort or "job_id", limit=limit)
     page = _screenfuls(client, request, sort) if on_terminal and limit is None else client.ask(request)
     now = page.freshness.answered_at
     if as_json:
         output.print_json(page.rows)
     elif as_csv:
-        output.print_csv(JobRow.__struct_fields__, map(structs.asdict, page.rows))
+        output.print_structs_as_csv(JobRow, page.rows)
     elif on_terminal and wanted.jobs and len(page.rows) == 1:
         print_job(page.rows[0], now)
     elif page.rows:
@@ -73,7 +70,7 @@ def command(
         click.echo(f"There are more than these {len(page.rows):,}; {fix} to see them.", err=True)
     output.print_notices(page.freshness.notices, to_stderr=True)
     for complaint in page.unknown:
-        click.echo(f"Error: {printable(complaint)}", err=True)
+        output.print_error(complaint)
     sys.exit(1 if page.unknown else 0)
 
 

@@ -5,24 +5,15 @@ from collections import Counter
 from typing import Any
 
 import click
-from msgspec import structs
 
 from jobtail.api.client import Client
-from jobtail.api.nodes import (
-    NODE_FLAGS,
-    NodeList,
-    NodeRow,
-    NodesRequest,
-    read_states,
-    whole_state,
-)
+from jobtail.api.nodes import NODE_FLAGS, NodeList, NodeRow, NodesRequest, read_states, whole_state
 from jobtail.cli import output
 from jobtail.cli.asking import chosen_filter, filter_options, pass_client
-from jobtail.cli.options import csv_option, json_option
-from jobtail.cli.output import print_table
+from jobtail.cli.options import json_or_csv_option
 from jobtail.model.node_states import summary_state
 from jobtail.model.text import clip, printable
-from jobtail.model.times import local_time, unix_time
+from jobtail.model.times import local_minute, local_time, unix_time
 from jobtail.words.events import change
 from jobtail.words.units import amount
 
@@ -40,8 +31,7 @@ _NO_NODES = "No node is known. Add a Slurm source, or a capture of `scontrol sho
 @click.option("--suspect", is_flag=True, help="Only those that seem to fail their jobs.")
 @click.option("--flapping", is_flag=True, help="Only those that keep going out of service.")
 @filter_options(("cluster", "node", "partition", "user", "account", "since", "until", "at"))
-@json_option
-@csv_option
+@json_or_csv_option
 @pass_client
 def command(
     names: tuple[str, ...],
@@ -66,13 +56,12 @@ def command(
         request = NodesRequest(wanted, states=read_states(states), flags=flags)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    output.check_format(as_json, as_csv)
     found = client.ask(request)
     output.print_notices([*found.freshness.notices, *found.notices], to_stderr=True)
     if as_json:
         output.print_json(found.rows)
     elif as_csv:
-        output.print_csv(NodeRow.__struct_fields__, map(structs.asdict, found.rows))
+        output.print_structs_as_csv(NodeRow, found.rows)
     elif found.rows:
         _print_nodes(found.rows)
         _print_summary(found, wanted.until or wanted.at)
@@ -81,7 +70,7 @@ def command(
     if found.unknown:
         unknown = clip(printable(", ".join(found.unknown)), 200)
         example = f"; `jobtail nodes` lists names, like {printable(found.example)}" if found.example else ""
-        click.echo(f"Error: no such node is known: {unknown}{example}", err=True)
+        output.print_error(f"no such node is known: {unknown}{example}")
         sys.exit(1)
 
 
@@ -90,7 +79,7 @@ def _print_nodes(rows: list[NodeRow]) -> None:
         "NODE": [row.name for row in rows],
         "CLUSTER": [row.cluster for row in rows],
         "STATE": [whole_state(row) for row in rows],
-        "SINCE": [row.since and local_time(unix_time(row.since))[:-3] for row in rows],
+        "SINCE": [row.since and local_minute(unix_time(row.since)) for row in rows],
         "CPUS": [_in_use(row.cpus_allocated, row.cpus) for row in rows],
         "GPUS": [_in_use(row.gpus_allocated, row.gpus) for row in rows],
         "ATTEMPTS": [f"{row.attempts:,}" for row in rows],
@@ -100,7 +89,7 @@ def _print_nodes(rows: list[NodeRow]) -> None:
     if len(set(columns["CLUSTER"])) == 1:
         del columns["CLUSTER"]
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
-    print_table(
+    output.print_table(
         list(columns),
         list(zip(*columns.values(), strict=True)),
         numbers=("CPUS", "GPUS", "ATTEMPTS", "UNSUCCESSFUL"),

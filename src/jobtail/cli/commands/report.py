@@ -9,8 +9,7 @@ from jobtail.api.client import Client
 from jobtail.api.report import GROUPINGS, REPORT_FILTERS, Report, ReportRequest
 from jobtail.cli import output
 from jobtail.cli.asking import chosen_filter, filter_options, pass_client
-from jobtail.cli.options import csv_option, json_option
-from jobtail.cli.output import print_table
+from jobtail.cli.options import json_or_csv_option
 from jobtail.model.times import brief_duration, local_time
 from jobtail.words.units import GIB, hours, percent
 
@@ -40,8 +39,7 @@ _SPARE = (
 @click.command()
 @click.option("--by", type=click.Choice(GROUPINGS), default="user", show_default=True, help="What has a row.")
 @filter_options(REPORT_FILTERS)
-@json_option
-@csv_option
+@json_or_csv_option
 @pass_client
 def command(by: str, as_json: bool, as_csv: bool, client: Client, **filters: Any) -> None:
     """Sum up use, waste and waiting.
@@ -54,7 +52,6 @@ def command(by: str, as_json: bool, as_csv: bool, client: Client, **filters: Any
     jobtail report --by month --account physics --csv
     jobtail report --by cause --me --since 30d
     """
-    output.check_format(as_json, as_csv)
     found = client.ask(ReportRequest(chosen_filter(filters), by=by))
     output.print_notices([*found.freshness.notices, *found.notices], to_stderr=True)
     if as_json:
@@ -100,4 +97,6 @@ def _print_rows(by: str, found: Report) -> None:
         if is_known and (found.total["gpu_seconds"] or "GPU" not in heading):
             columns[heading] = [None if value is None else spell(value) for value in values]
     headings = list(columns)
-    print_table(headings, list(zip(*columns.values(), strict=True)), numbers=headings[1:], spare=_SPARE)
+    output.print_table(
+        headings, list(zip(*columns.values(), strict=True)), numbers=headings[1:], spare=_SPARE
+    )

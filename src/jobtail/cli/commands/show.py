@@ -54,7 +54,7 @@ def command(job: str, as_json: bool, cluster: str | None, client: Client) -> Non
 
 
 def _print_newest(histories: list[History]) -> None:
-    """An event names its cluster, but not which of an id's jobs it is of. So only the last is printed."""
+    """Events do not show which of an id's jobs they belong to, so only the newest job's are printed."""
     newest = {(history.cluster, history.job_id): history for history in histories}
     for history in newest.values():
         terminal.print_events(history.events, as_json=True)

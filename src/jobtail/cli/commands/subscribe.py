@@ -1,6 +1,5 @@
 """`jobtail subscribe`: choose what the site's daemon sends you."""
 
-import os
 from pathlib import Path
 from typing import get_args
 
@@ -8,7 +7,7 @@ import click
 from msgspec import json
 
 from jobtail.api.remote import NoDaemonError, RemoteClient
-from jobtail.cli.options import config_option, configured_socket
+from jobtail.cli.options import config_option, daemon_address, server_option
 from jobtail.model.errors import JobtailError
 from jobtail.model.subscriptions import SUBSCRIBE_PATH, Choice, Level
 from jobtail.words.subscriptions import subscription_text
@@ -16,9 +15,7 @@ from jobtail.words.subscriptions import subscription_text
 
 @click.command()
 @click.argument("level", required=False, type=click.Choice(get_args(Level), case_sensitive=False))
-@click.option(
-    "--server", metavar="SOCKET|URL", help="Ask this daemon. Default: $JOBTAIL_SERVER, or the site's."
-)
+@server_option
 @config_option
 def command(level: Level | None, server: str | None, config: Path | None) -> None:
     """Choose what the site's daemon mails you. With no choice, show the present one.
@@ -29,7 +26,7 @@ def command(level: Level | None, server: str | None, config: Path | None) -> Non
     daily    One digest each morning, with what your jobs held and did not use.
     off      Nothing.
     """
-    daemon = RemoteClient(server or os.environ.get("JOBTAIL_SERVER") or str(configured_socket(config)))
+    daemon = RemoteClient(daemon_address(server, config))
     try:
         reply = daemon.post(SUBSCRIBE_PATH, json.encode(Choice(level)))
     except NoDaemonError as error:

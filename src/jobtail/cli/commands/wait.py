@@ -13,10 +13,10 @@ from jobtail.cli import output
 from jobtail.cli.asking import chosen_filter, complete_job, pass_client
 from jobtail.cli.command_client import RESTART_SECONDS
 from jobtail.cli.job_table import print_jobs
-from jobtail.cli.options import cluster_option, csv_option, json_option
+from jobtail.cli.options import cluster_option, json_or_csv_option
 from jobtail.model.errors import JobtailError, RequestError
 from jobtail.model.filter import Filter
-from jobtail.model.text import clip, printable
+from jobtail.model.text import clip
 from jobtail.model.times import parse_duration
 
 # As timeout(1) has them.
@@ -42,8 +42,7 @@ def _read_timeout(_: click.Context, __: click.Parameter, text: str | None) -> fl
     "--timeout", metavar="DURATION", callback=_read_timeout, help="Such as 90s or 2h. Default: none."
 )
 @click.option("--quiet", "-q", is_flag=True, help="Do not list the jobs at the end.")
-@json_option
-@csv_option
+@json_or_csv_option
 @cluster_option
 @pass_client
 def command(
@@ -68,7 +67,6 @@ def command(
     \b
     jobtail wait $(sbatch --parsable job.sh) && sbatch next.sh
     """
-    output.is_for_programs(as_json, as_csv)
     # On a site with several clusters, sbatch --parsable prints "1234;name".
     ids, _, clusters = zip(*(text.partition(";") for text in job), strict=True)
     wanted = chosen_filter({"job": ids, "cluster": [name for name in (cluster, *clusters) if name]})
@@ -79,14 +77,14 @@ def command(
         raise
     except JobtailError as error:
         output.print_notices(error.notices, to_stderr=True)
-        click.echo(f"Error: {printable(error)}", err=True)
+        output.print_error(error)
         sys.exit(_CANNOT_TELL)
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
     if as_json:
         output.print_json(rows)
     elif as_csv and not quiet:
-        output.print_csv(JobRow.__struct_fields__, map(structs.asdict, rows))
+        output.print_structs_as_csv(JobRow, rows)
     elif rows:
         print_jobs(rows, time.time())
     statuses = [pair for awaited in jobs for pair in awaited.statuses.items()]

@@ -13,7 +13,7 @@ from jobtail.api.why import Subject, WhyRequest
 from jobtail.cli import output
 from jobtail.cli.asking import complete_job, pass_client
 from jobtail.cli.explanations import print_explanation, print_log
-from jobtail.cli.options import cluster_option, csv_option, json_option
+from jobtail.cli.options import cluster_option, json_or_csv_option
 from jobtail.job_logs.explaining import Findings, LogReader, explain_file
 from jobtail.job_logs.finding import JobLog
 from jobtail.model.errors import NotFoundError, RequestError
@@ -37,8 +37,7 @@ _LINES, _MOST_LINES = 10, 1_000
 @click.option(
     "--log", type=click.Path(), metavar="FILE", help="Read this log alone, with no store and no Slurm."
 )
-@json_option
-@csv_option
+@json_or_csv_option
 @cluster_option
 @pass_client
 def command(
@@ -62,7 +61,7 @@ def command(
     jobtail why 1234_7 --lines 40
     jobtail why --log slurm-1234.out
     """
-    for_programs = output.is_for_programs(as_json, as_csv)
+    for_programs = as_json or as_csv
     complaints: list[str] = []
     answers: Iterator[tuple[Subject, Findings]]
     if log is None:
@@ -94,14 +93,14 @@ def command(
             if findings.shown and lines:
                 print_log(findings.shown, lines)
     for complaint in complaints:
-        click.echo(f"Error: {printable(complaint)}", err=True)
+        output.print_error(complaint)
     sys.exit(1 if complaints else 0)
 
 
 def _ask(
     client: Client, names: tuple[str, ...], wanted: Filter, for_programs: bool
 ) -> tuple[list[Subject], list[str]]:
-    """Of several names, one that is unknown does not cost the others their answers."""
+    """With several names, an unknown one gives a complaint, and the others are still answered."""
     subjects, complaints = [], []
     for typed in dict.fromkeys(names) or [None]:
         name = typed and typed.encode(errors="replace").decode()  # a shell can pass stray bytes
