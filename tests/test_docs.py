@@ -3,13 +3,17 @@
 import re
 
 import pytest
+from click import Context, Option
 
+from jobtail.cli import main
 from jobtail.config.loading import every_key
 from jobtail.model.events import KINDS
 from jobtail.model.policy import StallLimits
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+MANUAL = "\n".join(path.read_text("utf-8") for path in PAGES)
 
 
 def page(name):
@@ -24,9 +28,16 @@ def test_every_kind_of_event_and_stall_is_described():
 
 def test_every_key_is_described():
     keys = {key for table in every_key().values() for key in table}
-    described = set(re.findall(r"\w+", page("configuration.md") + page("notifications.md")))
+    code = " ".join(re.findall(r"(?s)```.*?```|`.*?`", MANUAL))
     assert len(keys) > 50
-    assert keys - described <= set(StallLimits.__struct_fields__)
+    assert keys - set(re.findall(r"\w+", code)) == set()
+
+
+@pytest.mark.parametrize("name", main.list_commands(Context(main)))
+def test_every_command_and_option_is_described(name):
+    options = [one for one in main.get_command(Context(main), name).params if isinstance(one, Option)]
+    assert f"`{name}" in page("commands.md")
+    assert {max(one.opts, key=len) for one in options} - set(re.findall(r"--[\w-]+", MANUAL)) == set()
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

@@ -23,7 +23,12 @@ def shipped_metrics():
 
 
 def test_every_metric_is_listed_with_its_labels():
-    rows = re.findall(r"(?m)^\| `(jobtail_\w+)` \|(.*?)\|", MANUAL)
+    rows = [
+        (name, labels)
+        for names, labels in re.findall(r"(?m)^\| (`jobtail_.*?) \|(.*?)\|", MANUAL)
+        for name in re.findall(r"\w+", names)
+    ]
+    assert len(rows) == len(dict(rows))
     shared = {name: 5 if name.startswith("jobtail_manager_") else 1 for name in FAMILIES}
     assert {name: tuple(re.findall(r"\w+", labels)) for name, labels in rows} == {
         name: labels[shared.get(name, 0) :] for name, labels in shipped_metrics().items()
@@ -32,6 +37,6 @@ def test_every_metric_is_listed_with_its_labels():
 
 def test_the_table_for_other_exporters_names_our_metrics():
     ours = " ".join(re.findall(r"(?m)^\| `slurm_.*?\|(.*)\|", MANUAL))
-    names = set(re.findall(r"`(\w+)`", ours)) - {"state", "allocated", "idle", "unavailable"}
+    names = set(re.findall(r"`(\w+)`", ours))
     assert len(names) > 20
     assert {f"jobtail_{name}" for name in names} <= FAMILIES.keys()
