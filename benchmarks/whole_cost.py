@@ -1,6 +1,6 @@
 """The whole cost of a poll on real Slurm: jobtail, the commands that it starts, and the controller.
 
-python -m benchmarks.whole_cost [--jobs 10000] [--polls 20] [--kind squeue] [--debian13 FOLDER]
+python -m benchmarks.whole_cost [--jobs 10000] [--polls 30] [--kind squeue] [--debian13 FOLDER]
 
 It needs root. The last release and this checkout follow one queue, each with every query at its default.
 Before each poll 1% of the jobs are submitted, started or cancelled, in equal parts. The daemons are
@@ -44,6 +44,8 @@ class Workload:
         self._held = self._ids("pending")
         self._start(LONG_RUNNING)
         self._running = self._start(self._each)
+        # As on any real cluster, a job waits for nodes, so that priorities are asked for.
+        lab.submit("true", "--nodes=3", "--exclusive", "--nice=100000")
 
     def _ids(self, state: str) -> list[str]:
         return self._lab.run("squeue", "--noheader", "--sort=-i", "--format=%A", f"--states={state}").split()
@@ -150,7 +152,7 @@ def print_table(sides: dict[str, Side], polls: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--jobs", type=int, default=10_000)
-    parser.add_argument("--polls", type=int, default=20, help="a multiple of 10 gives each query its share")
+    parser.add_argument("--polls", type=int, default=30, help="a multiple of 30 gives each query its share")
     parser.add_argument("--kind", nargs="+", default=["squeue"], choices=["squeue", "scontrol"])
     parser.add_argument("--debian13", help="a folder for that system's files, to run Slurm 24.11")
     arguments = parser.parse_args()

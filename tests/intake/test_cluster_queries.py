@@ -1,12 +1,15 @@
 """Nodes, sdiag, shares, licences and reservations, from the command to the metrics page."""
 
 import os
+import threading
+from types import SimpleNamespace
 
 import pytest
 from structlog.testing import capture_logs
 
 from jobtail.api.why.waiting import latest_reading
 from jobtail.config import load_config
+from jobtail.intake.slurm import privacy
 from jobtail.model.records import License, Share
 from tests.support import CAPTURES, samples
 from tests.support.cluster import ONLY_JOBS, Controller, node_record, sdiag_report
@@ -192,3 +195,18 @@ async def test_nodes_leave_the_gauges_only_when_slurm_says_that_they_are_gone(co
     controller.answer(nodes="No nodes in the system\n")
     assert await source.step(30) == []
     assert samples(source.metrics(), "jobtail_nodes") == []
+
+
+async def test_a_hung_directory_of_users_does_not_hold_up_the_privacy_rules(
+    controller, stepping, monkeypatch
+):
+    may_answer = threading.Event()
+    monkeypatch.setattr("pwd.getpwuid", lambda uid: may_answer.wait(20) and SimpleNamespace(pw_name="olga"))
+    monkeypatch.setattr(privacy, "_LOOKUP_SECONDS", 0.2)
+    source = stepping(SOURCE)
+    said = privacy.privacy_table(source.pipeline.tracker).live
+    await source.runners["privacy"].collect_once()
+    assert said["squeue"].asked_as is None
+    may_answer.set()
+    await source.runners["privacy"].collect_once()
+    assert said["squeue"].asked_as == "olga"

@@ -1,24 +1,26 @@
 """Asks Slurm what it hides, and who its operators and coordinators are."""
 
+import asyncio
 import os
 import pwd
 import re
 from contextlib import suppress
 
-import structlog
 from msgspec import structs
 
 from jobtail.config import SlurmSettings
 from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, UnavailableError
+from jobtail.intake.log import log
 from jobtail.intake.slurm.clients import ask
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.model.privacy import PRIVACY_SPACE, SlurmPrivacy
+from jobtail.threads import in_own_thread
 from jobtail.tracking.tables import Table
 from jobtail.tracking.tracker import Tracker
 
 _USERS = ("sacctmgr", "-nP", "show", "user", "withcoord", "format=user,adminlevel,coordinators")
-log = structlog.get_logger()
+_LOOKUP_SECONDS = 5
 
 
 def privacy_table(tracker: Tracker) -> Table[SlurmPrivacy]:
@@ -30,6 +32,7 @@ class PrivacyCollector(Collector[SlurmSettings]):
     kinds = SLURM_KINDS
     without_it = "users will see only their own jobs"
     _has_warned = False
+    _asked_as: str | None = None
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
@@ -41,11 +44,12 @@ class PrivacyCollector(Collector[SlurmSettings]):
             raise SourceError("`scontrol show config` does not show PrivateData")
         munge_socket = re.search(r"socket=(/[^\s,]+)", _setting(config, "AuthInfo"))
         slurm_user = _setting(config, "SlurmUser").partition("(")[0]
+        self._asked_as = self._asked_as or await self._own_user()
         privacy = SlurmPrivacy(
             _private_data(config),
             operators=frozenset(("root", slurm_user)),
             munge_socket=munge_socket[1] if munge_socket and not self.settings.command_prefix else None,
-            asked_as=await self._own_user(),
+            asked_as=self._asked_as,
             slurm_user=slurm_user,
         )
         gate, source = self.tools.gate, self.origin.name
@@ -78,10 +82,11 @@ class PrivacyCollector(Collector[SlurmSettings]):
         )
 
     async def _own_user(self) -> str | None:
-        with suppress(KeyError, SourceError):
+        with suppress(KeyError, SourceError, TimeoutError):
             if self.settings.command_prefix:
                 return (await self._text("id", "-un")).strip()
-            return (await self.tools.thread.run(pwd.getpwuid, os.geteuid())).pw_name
+            async with asyncio.timeout(_LOOKUP_SECONDS):  # the directory of users may hang
+                return (await in_own_thread(lambda: pwd.getpwuid(os.geteuid()))).pw_name
         return None
 
     async def _text(self, *command: str) -> str:
