@@ -21,11 +21,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.model_queue import PARTITIONS, POLL_SECONDS, Queue
-from jobtail import logs
+from jobtail import daemon_log
 from jobtail.config import load_config
 from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
-from jobtail.intake.publisher import Listener, Publisher
+from jobtail.intake.publisher import Callbacks, Publisher
 from jobtail.intake.scheduler import Runner, assignments, configure
 from jobtail.intake.slurm.queue import SlurmPoll
 from jobtail.threads import SerialExecutor
@@ -91,7 +91,7 @@ class Side:
         folder.mkdir()
         (folder / "config.toml").write_text(CONFIG + ("" if has_view else ONLY_JOBS))
         config, self.page, self._has_view = load_config(folder / "config.toml"), b"", has_view
-        listener = Listener(partial(setattr, self, "page"), *[lambda _: None] * 3)
+        listener = Callbacks(partial(setattr, self, "page"), *[lambda _: None] * 3)
         self.pipeline = Publisher(config, listener, threading.Event()).pipeline
         wanted = assignments(config.sources[0], config.stall)
         configure(self.pipeline, wanted, config.stall)
@@ -146,7 +146,7 @@ def main() -> None:
         "--polls", type=int, default=10, help="A multiple of 10 gives each query its true share."
     )
     arguments = parser.parse_args()
-    logs.configure(readable=False)
+    daemon_log.configure(readable=False)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(measure(Path(folder), arguments.nodes, arguments.jobs, arguments.polls))
 

@@ -21,11 +21,11 @@ from unittest.mock import patch
 
 from benchmarks.cluster_view import PLACEHOLDER, SQUEUE, node_reply
 from benchmarks.model_queue import POLL_SECONDS, Job, Queue
-from jobtail import logs
+from jobtail import daemon_log
 from jobtail.config import load_config
 from jobtail.intake.files.watcher import Watcher
 from jobtail.intake.gate import Gate
-from jobtail.intake.publisher import Listener, Publisher
+from jobtail.intake.publisher import Callbacks, Publisher
 from jobtail.intake.scheduler import Runner, assignments, configure
 from jobtail.intake.slurm.queue import SlurmPoll
 from jobtail.model.job_use import HISTORY_POINTS, UseGroup, use_space
@@ -71,7 +71,7 @@ async def measure(folder: Path, running: int, gpus: int, rounds: int) -> None:
     ):
         (folder / "config.toml").write_text(CONFIG.format(url=url))
         config = load_config(folder / "config.toml")
-        listener = Listener(partial(pages.__setitem__, "last"), *[lambda _: None] * 3)
+        listener = Callbacks(partial(pages.__setitem__, "last"), *[lambda _: None] * 3)
         pipeline = Publisher(config, listener, threading.Event()).pipeline
         pipeline.clock = lambda: queue.now
         wanted = assignments(config.sources[0], config.stall)
@@ -111,7 +111,7 @@ def main() -> None:
     parser.add_argument("--gpus", type=int, default=4000)
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
-    logs.configure(readable=False)
+    daemon_log.configure(readable=False)
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(measure(Path(folder), arguments.running, arguments.gpus, arguments.rounds))
 

@@ -12,8 +12,8 @@ from tests.support import ROOT
 SOURCE = ROOT / "src"
 # Each may import only those before it.
 LAYERS = (
-    *("model", "threads", "filesystems", "locations", "systemd", "log_sink", "formats", "machine", "words"),
-    *("tracking", "store", "logs", "config", "metrics", "intake", "api", "job_logs", "web"),
+    *("model", "threads", "filesystems", "formats", "host", "machine", "words"),
+    *("tracking", "store", "daemon_log", "config", "metrics", "intake", "api", "job_logs", "web"),
     *("notify", "checkup", "demo", "daemon", "cli"),
 )
 # These may import fewer still.

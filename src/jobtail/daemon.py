@@ -12,13 +12,13 @@ from contextlib import AsyncExitStack
 import structlog
 from msgspec import Raw
 
-from jobtail import systemd
 from jobtail.config import Config
+from jobtail.host import systemd
+from jobtail.host.locations import SITE_SOCKET
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
-from jobtail.intake.publisher import Listener, Publisher
+from jobtail.intake.publisher import Callbacks, Publisher
 from jobtail.intake.scheduler import Scheduler
-from jobtail.locations import SITE_SOCKET
 from jobtail.metrics.compression import HeadCompressor
 from jobtail.metrics.self_metrics import SelfMetrics
 from jobtail.model.errors import ConfigError
@@ -88,7 +88,7 @@ class Daemon:
         closing.callback(self._callers.close)
         thread = SerialExecutor("tracking")
         closing.callback(thread.shutdown)
-        self._publisher = await Gate.open(thread, Publisher, config, self._listener(), self._stopping)
+        self._publisher = await Gate.open(thread, Publisher, config, self._callbacks(), self._stopping)
         self.gate = await self._publisher.create(lambda publisher: publisher.pipeline)
         closing.push_async_callback(self.gate.call, lambda pipeline: pipeline.store.close())
         self._why_lost = await self.gate.call(lambda pipeline: pipeline.store.why_lost)  # any thread may ask
@@ -128,9 +128,9 @@ class Daemon:
             await server.listen_on_socket(path)
             self._socket = str(path)
 
-    def _listener(self) -> Listener:
+    def _callbacks(self) -> Callbacks:
         on_loop = asyncio.get_running_loop().call_soon_threadsafe
-        return Listener(
+        return Callbacks(
             on_metrics=lambda page: on_loop(self._on_metrics, page),
             on_events=lambda events: on_loop(self._on_events, touched_jobs(events)),
             on_privacy=lambda privacy: on_loop(self._on_privacy, privacy),
@@ -215,7 +215,7 @@ class Daemon:
     async def _prune(self) -> bool:
         """Gives whether there is more to delete."""
         has_more, size = await self._publisher.call(
-            Publisher.tidy, self.config.max_age, self.config.max_size, self._notifier.done_up_to
+            Publisher.prune, self.config.max_age, self.config.max_size, self._notifier.done_up_to
         )
         self._note_progress()
         if size is not None:

@@ -9,7 +9,7 @@ import bcrypt
 import pytest
 from structlog.testing import capture_logs
 
-from jobtail import log_sink
+from jobtail import daemon_log
 from jobtail.config import WebSettings
 from jobtail.threads import SerialExecutor
 from jobtail.web import Access
@@ -37,7 +37,7 @@ def test_a_log_that_nobody_reads_holds_up_nothing(tmp_path):
 
 
 def test_dropped_lines_are_counted_and_their_gap_is_marked(monkeypatch):
-    monkeypatch.setattr(log_sink, "_WAITING_BYTES", 4)
+    monkeypatch.setattr(daemon_log, "_WAITING_BYTES", 4)
     written, is_writing, is_read = bytearray(), threading.Event(), threading.Event()
 
     def write(lines):
@@ -46,9 +46,9 @@ def test_dropped_lines_are_counted_and_their_gap_is_marked(monkeypatch):
         written.extend(lines)
 
     def dropped():
-        return log_sink.DROPPED_LINES.collect()[0].samples[0].value
+        return daemon_log.DROPPED_LINES.collect()[0].samples[0].value
 
-    sink, before = log_sink.LogSink(write, lambda count: f"{count} dropped"), dropped()
+    sink, before = daemon_log.LogSink(write, lambda count: f"{count} dropped"), dropped()
     sink.msg("a")
     is_writing.wait()
     for line in "bcdef":

@@ -222,7 +222,7 @@ def test_two_clusters_may_use_one_job_id(tmp_path):
 async def test_a_stuck_pipeline_stops_feeding_the_watchdog(tmp_path, monkeypatch):
     beats, release = [], threading.Event()
     monkeypatch.setenv("WATCHDOG_USEC", "80000")
-    monkeypatch.setattr("jobtail.systemd.notify", beats.append)
+    monkeypatch.setattr("jobtail.host.systemd.notify", beats.append)
     async with Daemon(Config(("127.0.0.1", 0), tmp_path)) as daemon:
         stuck = asyncio.ensure_future(daemon.gate.call(lambda _: release.wait()))
         await asyncio.sleep(0.5)

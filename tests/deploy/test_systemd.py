@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from jobtail.cli.starter import user_unit
-from jobtail.locations import SITE_SOCKET
+from jobtail.host.locations import SITE_SOCKET
 from tests.support import ROOT, require
 
 SYSTEM = ROOT / "systemd/jobtail.service"

@@ -1,7 +1,6 @@
 """What the commands that ask questions share: their client, their filters, and completion."""
 
 import os
-import pwd
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import wraps
@@ -13,6 +12,7 @@ import click
 from jobtail.api.job_ids import JobIdsRequest
 from jobtail.cli.command_client import CommandClient
 from jobtail.cli.options import config_option, server_option, state_option
+from jobtail.host.users import user_name
 from jobtail.model.errors import JobtailError
 from jobtail.model.filter import ALL_FILTERS, Filter, choices, read_filter
 
@@ -54,10 +54,7 @@ def pass_client(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def own_name() -> str | None:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return None
+    return user_name(os.getuid())
 
 
 def filter_options(names: Collection[str]) -> Callable[[_Command], _Command]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from jobtail.locations import SITE_SOCKET, default_state_dir, find_config
+from jobtail.host.locations import SITE_SOCKET, default_state_dir, find_config
 
 if TYPE_CHECKING:
     from jobtail.config import Config

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Awaitable, Callable
 from itertools import chain, count
 
+import structlog
 from msgspec import structs
 
-from jobtail import logs
 from jobtail.config import Config, FileSettings, SlurmSettings
 from jobtail.model.errors import ConfigError
 from jobtail.model.policy import Origin
@@ -75,4 +75,4 @@ async def serve(
                 daemon.wait(), reload_on_hangup(daemon), *([companion(daemon.url)] if companion else [])
             )
     except asyncio.CancelledError:
-        logs.log.info("stopped")
+        structlog.get_logger().info("stopped")

@@ -13,7 +13,7 @@ from pathlib import Path
 from textwrap import indent
 
 from jobtail.config.readers import parse_listen
-from jobtail.locations import default_state_dir
+from jobtail.host.locations import default_state_dir
 from jobtail.store.schema import FILE_NAME
 
 _NOTIFY = """

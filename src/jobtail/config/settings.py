@@ -10,7 +10,7 @@ from jobtail.config import readers, types
 from jobtail.config.headers import Headers
 from jobtail.config.notify_rule import NotifyRule
 from jobtail.config.types import NOT_A_KEY, Duration, DurationOrZero, Example, FilePath, FromFolder, Size
-from jobtail.locations import SITE_SOCKET, default_state_dir
+from jobtail.host.locations import SITE_SOCKET, default_state_dir
 from jobtail.model.limits import MIB
 from jobtail.model.policy import MetricSettings, Origin, StallLimits
 from jobtail.model.privacy import AccessSettings, SlurmPrivacy, Visibility

@@ -5,13 +5,8 @@ So a manager is asked only for its categories and workers, unless its version is
 `version` or from a catalog's record.
 """
 
-import os
 import re
-import socket
 import time
-from contextlib import suppress
-from functools import lru_cache
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import structlog
@@ -21,8 +16,8 @@ from jobtail.formats.cctools.status import parse_categories, parse_reply, parse_
 from jobtail.formats.items import Problem
 from jobtail.intake.base import BusyError, Collector, CollectorResult, Tools
 from jobtail.intake.commands import CommandTimeoutError
-from jobtail.intake.files.scanning import user_name
 from jobtail.intake.pipeline import Pipeline
+from jobtail.intake.processes import find_listener
 from jobtail.model.errors import SourceError
 from jobtail.model.managers import Listener, SafeReply
 from jobtail.model.policy import Origin
@@ -59,7 +54,7 @@ class ManagerCollector(Collector[ManagerSettings]):
     def __init__(self, settings: ManagerSettings, tools: Tools) -> None:
         super().__init__(settings, tools)
         self._version = settings.version
-        self._patience = max(1, int(settings.timeout / 2))  # the tools overshoot, and take whole seconds
+        self._tool_timeout = max(1, int(settings.timeout / 2))  # the tools overshoot, and take whole seconds
 
     async def collect(self) -> CollectorResult:
         if self.settings.manager is None:
@@ -82,7 +77,7 @@ class ManagerCollector(Collector[ManagerSettings]):
             return
         reply = await self._ask_safely()
         listener = Listener(host, port, (host,))
-        if not self.settings.command_prefix:  # behind one, the address is another machine's to read
+        if not self.settings.command_prefix:  # with one, the manager is on another machine
             listener = await self.tools.file_io(host, self.tools.thread.run(find_listener, host, port))
         listed_version = await self.tools.gate.call(
             take_safe_reply, self.origin, reply, self.settings.kind, listener, *self._gap()
@@ -131,7 +126,7 @@ class ManagerCollector(Collector[ManagerSettings]):
         except SourceError as error:
             if "refused" in str(error):
                 raise PortClosedError(str(error)) from None
-            waited = time.monotonic() - started >= max(self._patience - 1, 0.5)
+            waited = time.monotonic() - started >= max(self._tool_timeout - 1, 0.5)
             # Each query that a busy manager leaves waiting takes a place in its queue of new connections.
             # Six fill it, and then its workers cannot connect.
             if waited or isinstance(error, CommandTimeoutError):
@@ -149,68 +144,8 @@ class ManagerCollector(Collector[ManagerSettings]):
         return await self.tools.download("the catalog", url.geturl())
 
     async def _run_tool(self, *arguments: str) -> bytes:
-        command = [_PROGRAMS[self.settings.kind], "-l", "-t", str(self._patience), *arguments]
+        command = [_PROGRAMS[self.settings.kind], "-l", "-t", str(self._tool_timeout), *arguments]
         return await self.tools.commands.output(command, {})
-
-
-# What this machine knows of a manager's port.
-
-
-def find_listener(host: str, port: int) -> Listener:
-    """Linux tells anyone who owns a socket, and tells that user which process has it."""
-    try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    except OSError:
-        found = []
-    addresses = sorted({(family, str(address[0])) for family, _, _, _, address in found})
-    listener = Listener(host, port, (host, *(address for _, address in addresses)))
-    if any(_is_own_address(*address) for address in addresses) and (listening := _listening_socket(port)):
-        uid, listener.socket = listening
-        listener.names += (socket.gethostname(),)
-        listener.owner = user_name(uid)
-        listener.pid, listener.process_start = _process_with_socket(uid, listener.socket)
-    return listener
-
-
-def _is_own_address(family: int, address: str) -> bool:
-    with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.bind((address, 0))
-        return True
-    return False
-
-
-def _listening_socket(port: int) -> tuple[int, int] | None:
-    """Its owner's uid and its inode."""
-    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-        with suppress(OSError), open(table) as lines:
-            for cells in map(str.split, lines):
-                if cells[3] == "0A" and cells[1].endswith(f":{port:04X}"):
-                    return int(cells[7]), int(cells[9])
-    return None
-
-
-@lru_cache
-def _process_with_socket(uid: int, inode: int) -> tuple[int | None, int]:
-    """Its id and a time just before its start. A manager's children inherit the socket, so take the first."""
-    holders = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if process.stat().st_uid == uid and f"socket:[{inode}]" in _open_files(process):
-                ticks = int((process / "stat").read_bytes().rpartition(b")")[2].split()[19])
-                holders.append((ticks, int(process.name)))
-    if not holders:
-        return None, 0
-    ticks, pid = min(holders)
-    booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-    return pid, int(booted_at + ticks / os.sysconf("SC_CLK_TCK")) - 1
-
-
-def _open_files(process: Path) -> set[str]:
-    files = set()
-    for descriptor in (process / "fd").iterdir():
-        with suppress(OSError):  # it was closed meanwhile
-            files.add(os.readlink(descriptor))
-    return files
 
 
 # The half that runs on the tracking thread.

@@ -15,7 +15,9 @@ from jobtail.tracking.tracker import Tracker
 _BATCH = 2000
 _LONGEST_UNCOMMITTED = 1.0
 
-REJECTED = counter("records_rejected_total", "source reason", "Records unreadable, forged or too large.")
+RECORDS_REJECTED = counter(
+    "records_rejected_total", "source reason", "Records unreadable, forged or too large."
+)
 
 
 def _give_up(error: StoreError) -> None:
@@ -54,7 +56,7 @@ class Pipeline:
 
     def reject(self, origin: Origin, place: str, problem: Problem) -> None:
         if problem.fault != "doubtful":
-            self.tracker.work.counters.add(REJECTED, (origin.cluster, origin.name, problem.fault))
+            self.tracker.work.counters.add(RECORDS_REJECTED, (origin.cluster, origin.name, problem.fault))
         self._on_problem(origin, place, problem)
 
     def checkpoint(self) -> None:
@@ -92,13 +94,13 @@ class Pipeline:
         self.commit()
 
     def query_answered(self, origin: Origin, query: str, worked: bool, why_off: str | None = None) -> None:
-        """A side collector has ended a collection."""
+        """Records the result of a collector other than the source's main one."""
         self.tick()
         self.tracker.health.note_query(origin, query, worked, why_off)
         self.commit()
 
     def blind_seconds(self, origin: Origin, now: int, follows_gap: bool, clock_step: int) -> int:
-        """For how long a live source has just been unseen: its polls failed, or the daemon was down."""
+        """How long a live source was just out of sight, because its polls failed or the daemon was down."""
         health = self.tracker.health.of(origin)
         if health.last_success is None or not ((follows_gap and not self.runs_once) or health.failures):
             return 0

@@ -1,4 +1,4 @@
-"""Applies the retention settings to the daemon's store, and says what that costs."""
+"""Applies the retention settings to the daemon's store, and counts and logs what is deleted."""
 
 from collections import Counter
 from itertools import product
@@ -25,7 +25,7 @@ class Pruner:
         self._quiet_until = dict.fromkeys(("max_age", "max_size"), 0)
 
     def step(self, max_age: float, max_size: int, keep_after: int | None) -> bool:
-        """Forget a little. Is there more to do? Events after the id `keep_after` are yet to be delivered."""
+        """Delete a little, and give whether there is more. Events after `keep_after` are still to be sent."""
         store, tracker, now = self._pipeline.store, self._pipeline.tracker, self._pipeline.tick()
         new_clusters = tracker.clusters.keys() - self._clusters
         for cluster, labels in product(new_clusters, _LABELS):  # increase() misses a series' first value

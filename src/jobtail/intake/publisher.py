@@ -1,6 +1,6 @@
 """What follows each commit, on the tracking thread: the log's lines and a new metrics page.
 
-The event loop never reads the publisher's state. It is handed immutable values through a Listener.
+The event loop never reads the publisher's state. It is handed immutable values through Callbacks.
 """
 
 import threading
@@ -11,12 +11,12 @@ from contextlib import suppress
 import structlog
 from msgspec import Struct
 
-from jobtail import systemd
 from jobtail.config import Config
+from jobtail.host import systemd
+from jobtail.intake.event_log import EventLog
 from jobtail.intake.metrics_page import MetricsPage
 from jobtail.intake.pipeline import Pipeline
 from jobtail.intake.pruning import Pruner
-from jobtail.logs import EventLog
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
 from jobtail.model.events import Event
@@ -32,7 +32,7 @@ _SPACES_WITHOUT_GAUGES = ("source", "file/", "job_use/", "outbox", PRIVACY_SPACE
 log = structlog.get_logger()
 
 
-class Listener(Struct, frozen=True):
+class Callbacks(Struct, frozen=True):
     """Each is called on the tracking thread, and must return at once."""
 
     on_metrics: Callable[[bytes], object]
@@ -49,8 +49,8 @@ def _announce_upgrade() -> None:
 class Publisher:
     """Opens the store and builds the pipeline. Once `stopping` is set, a failed write is not tried again."""
 
-    def __init__(self, config: Config, listener: Listener, stopping: threading.Event) -> None:
-        self._listener, self._stopping = listener, stopping
+    def __init__(self, config: Config, callbacks: Callbacks, stopping: threading.Event) -> None:
+        self._callbacks, self._stopping = callbacks, stopping
         self._page = MetricsPage(config.metrics)
         self._rendered_at, self._is_stale = 0.0, True
         self._answering: Sequence[object] = ()
@@ -66,15 +66,15 @@ class Publisher:
         sources = self.pipeline.tracker.health.table.live
         self._log: EventLog = EventLog({name for name, health in sources.items() if health.last_data})
         self._privacy = self.pipeline.tracker.work.table(PRIVACY_SPACE, SlurmPrivacy)
-        listener.on_privacy(dict(self._privacy.live))
+        callbacks.on_privacy(dict(self._privacy.live))
         self._render()
 
     def set_metrics(self, settings: MetricSettings) -> None:
         self._page.settings, self._is_stale = settings, True
         self._render()
 
-    def tidy(self, max_age: float, max_size: int, keep_after: int | None) -> tuple[bool, int | None]:
-        """Forget a little of what is too old. Gives whether there is more, and the store's size."""
+    def prune(self, max_age: float, max_size: int, keep_after: int | None) -> tuple[bool, int | None]:
+        """Delete a little of what is too old. Gives whether there is more, and the store's size."""
         pipeline = self.pipeline
         pipeline.tick()
         pipeline.tracker.expire()
@@ -88,7 +88,7 @@ class Publisher:
         if self._is_paused:
             self._is_paused = False
             log.info("store_resumed")
-            self._listener.on_write(None)
+            self._callbacks.on_write(None)
         self._is_stale |= bool(changes.deleted or changes.jobs) or any(
             not row[0].startswith(_SPACES_WITHOUT_GAUGES) for row in changes.rows
         )
@@ -96,9 +96,9 @@ class Publisher:
             self._render()
         self._log.committed(changes, ends_collection)
         if any(row[0] == PRIVACY_SPACE for row in (*changes.rows, *changes.deleted)):
-            self._listener.on_privacy(dict(self._privacy.live))
+            self._callbacks.on_privacy(dict(self._privacy.live))
         if changes.events:
-            self._listener.on_events(changes.events)
+            self._callbacks.on_events(changes.events)
 
     def _render(self) -> None:
         tracker = self.pipeline.tracker
@@ -106,12 +106,12 @@ class Publisher:
         answering = [(health.is_up, *health.queries.items()) for health in tracker.health.table.live.values()]
         self._page.render(tracker, only_health=not self._is_stale and answering == self._answering)
         self._rendered_at, self._is_stale, self._answering = time.monotonic(), False, answering
-        self._listener.on_metrics(self._page.body)
+        self._callbacks.on_metrics(self._page.body)
 
     def _wait_to_retry(self, error: StoreError) -> None:
         if not self._is_paused:
             log.error("store_paused", error=str(error), effect="intake resumes when a write succeeds")
         self._is_paused = True
-        self._listener.on_write(str(error))
+        self._callbacks.on_write(str(error))
         if self._stopping.wait(_RETRY_SECONDS):
             raise error

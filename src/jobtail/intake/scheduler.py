@@ -107,7 +107,7 @@ class Runner:
             result = await self.collector.collect()
         except StoreError:
             raise
-        except Exception as error:  # a fault of jobtail's own must not take the other collectors with it
+        except Exception as error:  # a bug in one collector must not stop the others
             is_expected = isinstance(error, SourceError)
             failure = error if isinstance(error, SourceError) else SourceError(repr(error))
             if not is_expected and str(failure) != str(self.error):
@@ -153,21 +153,21 @@ class Runner:
         await self._failed(SourceError(error), self.collector.settings.timeout)
 
     async def _failed(self, error: SourceError, duration: float) -> None:
-        collector, is_news = self.collector, str(error) != str(self.error)
+        collector, is_new_error = self.collector, str(error) != str(self.error)
         self._failures, self.error = self._failures + 1, error
         self._busy_failures = self._busy_failures + 1 if isinstance(error, BusyError) else 0
         self._tools.follows_gap = True
         facts = {"source": self.origin.name, "error": str(error)}
         if collector.is_main:
-            if is_news:
+            if is_new_error:
                 log.warning("source_failed", **facts)
             await self._gate.call(Pipeline.failed, self.origin, duration, str(error))
         elif isinstance(error, UnavailableError):
-            if is_news:
+            if is_new_error:
                 log.info("query_turned_off", **facts, query=collector.name, effect=collector.without_it)
             await self._gate.call(self._turn_off, str(error))
         else:
-            if is_news:
+            if is_new_error:
                 log.warning("query_failed", **facts, query=collector.name)
             await self._gate.call(Pipeline.query_answered, self.origin, collector.name, False)
         self.tried.set()
@@ -192,7 +192,7 @@ def assignments(settings: SourceSettings, limits: StallLimits) -> list[Assignmen
 
 
 class Scheduler:
-    """`on_crash` is given the error that no runner can go on from, such as a damaged store.
+    """`on_crash` gets any error that a runner cannot recover from, such as a damaged store.
 
     With `runs_once`, only `collect_once` collects.
     """
@@ -225,7 +225,7 @@ class Scheduler:
             self._tasks.start("naming", self._follow_naming())
 
     async def collect_once(self) -> None:
-        """What a long round leaves undone, such as a year of history, is left to the next run."""
+        """Work that does not fit in the time limit, such as a year of history, is left to the next run."""
         deadline = time.monotonic() + _LONGEST_SINGLE_RUN
 
         async def collect(is_chosen: Callable[[Collector[Any]], bool]) -> None:
@@ -251,12 +251,12 @@ class Scheduler:
         while True:
             collectors = {runner.collector: runner for runner in self.runners.values()}
             namers = {c: runner for c, runner in collectors.items() if isinstance(c, ClusterNameCollector)}
-            is_patient = clock() < deadline and not all(runner.tried.is_set() for runner in namers.values())
-            if not is_patient and (deadline or any(namer.has_answer for namer in namers)):
+            is_waiting = clock() < deadline and not all(runner.tried.is_set() for runner in namers.values())
+            if not is_waiting and (deadline or any(namer.has_answer for namer in namers)):
                 deadline = 0
                 if not await self._reconcile(may_wait=False):
                     return
-            await asyncio.sleep(0.02 if is_patient else 0.5)
+            await asyncio.sleep(0.02 if is_waiting else 0.5)
 
     async def _reconcile(self, may_wait: bool) -> bool:
         """Make the runners match the configuration. Gives whether a cluster's name is still awaited."""

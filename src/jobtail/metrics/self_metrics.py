@@ -10,7 +10,7 @@ from prometheus_client import (
 )
 
 from jobtail import __version__
-from jobtail.log_sink import DROPPED_LINES
+from jobtail.daemon_log import DROPPED_LINES
 
 
 class SelfMetrics:

@@ -6,7 +6,6 @@ completions and cancellations last, so that one failure in a flood is at the top
 """
 
 import os
-import pwd
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -20,6 +19,7 @@ from msgspec import Struct, json
 from jobtail.api.question import ask
 from jobtail.api.view import View
 from jobtail.api.why import WhyRequest
+from jobtail.host.users import user_name
 from jobtail.job_logs.explaining import LogReader
 from jobtail.job_logs.finding import JobLog
 from jobtail.model.errors import JobtailError, StoreError
@@ -343,10 +343,7 @@ def _failure_line(count: int, examples: list[StoredEvent]) -> str:
 
 def daemon_user() -> str | None:
     """The only user whose logs are read. None for root, which a job could trick into reading any file."""
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name if os.geteuid() else None
-    except KeyError:
-        return None
+    return user_name(os.geteuid()) if os.geteuid() else None
 
 
 def _is_own(job: Job) -> bool:

@@ -5,8 +5,9 @@ import tempfile
 from pathlib import Path
 
 import click
+import structlog
 
-from jobtail import logs
+from jobtail import daemon_log
 from jobtail.cli.options import listen_option
 from jobtail.cli.serving import serve
 
@@ -21,12 +22,12 @@ def command(listen: tuple[str, int] | None) -> None:
     """
     from jobtail.demo import demo_config, invitation, play
 
-    logs.configure()
+    daemon_log.configure()
     with tempfile.TemporaryDirectory(prefix="jobtail-demo-") as folder:
         config = demo_config(Path(folder), listen)
 
         async def show(url: str) -> None:
-            logs.log.info("demo", open=url, metrics=f"{url}metrics", stop="Ctrl-C")
+            structlog.get_logger().info("demo", open=url, metrics=f"{url}metrics", stop="Ctrl-C")
             await play(Path(folder))
             click.echo(invitation(config))
 

@@ -8,7 +8,7 @@ from jobtail.api.job_ids import JobIdsRequest
 from jobtail.api.remote import RemoteClient
 from jobtail.cli.options import daemon_address
 from jobtail.cli.starter import cron_line, has_user_systemd, starter_config, user_unit
-from jobtail.locations import SYSTEM_CONFIG, user_config
+from jobtail.host.locations import SYSTEM_CONFIG, user_config
 from jobtail.model.errors import JobtailError
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from jobtail import logs
+from jobtail import daemon_log
 from jobtail.cli.options import config_option, listen_option, settings, state_option
 from jobtail.cli.serving import run_once, serve, with_sources
 from jobtail.config import Config
@@ -35,5 +35,5 @@ def command(
     def load() -> Config:
         return with_sources(settings(config, listen=listen, state_dir=state_dir), paths)
 
-    logs.configure()
+    daemon_log.configure()
     asyncio.run(run_once(load()) if once else serve(load(), load))

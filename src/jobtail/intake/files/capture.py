@@ -1,4 +1,4 @@
-"""Takes one capture's bytes through to the tracker. Tailing and replay share it, so they agree."""
+"""Feeds one capture's bytes to the tracker. Tailing and replay share it, so they give the same events."""
 
 import re
 from collections.abc import Iterable
@@ -17,16 +17,16 @@ from jobtail.tracking.jobs.tracker import JobTracker
 from jobtail.tracking.snapshot import Snapshot, file_lister
 
 _SERIAL = re.compile(r"\d+")
-_PASSING_SUFFIX = re.compile(r"(?:\.(?:tmp|part|new|gz))*$")
+_TEMPORARY_SUFFIX = re.compile(r"(?:\.(?:tmp|part|new|gz))*$")
 
 
 def family_of(path: str) -> str:
     """Files whose paths differ only in their digits are taken for successive snapshots of one queue."""
-    return _SERIAL.sub("", _PASSING_SUFFIX.sub("", path, count=1)).rstrip("._-")
+    return _SERIAL.sub("", _TEMPORARY_SUFFIX.sub("", path, count=1)).rstrip("._-")
 
 
 class CaptureFeed:
-    """`series` names the files that speak for the same jobs; `written_at` dates what has no date."""
+    """Files of one `series` are snapshots of the same queue. `written_at` dates a dump that has no date."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class CaptureFeed:
         self._pipeline, self._origin = pipeline, origin
         self._snapshots: dict[str | None, Snapshot] = {}  # the open ones, by the cluster that the file names
         self._is_new = bookmark is None
-        self._may_be_unknown = bookmark is None or not bookmark.offset  # and that has not been said
+        self._may_warn_unrecognised = bookmark is None or not bookmark.offset
         self.reader = CaptureReader(*zones, bookmark, self._awaited if fast else None)
         self.written_at = pipeline.tick()
 
@@ -85,8 +85,8 @@ class CaptureFeed:
 
     def pause(self, quiet: bool) -> None:
         self._apply(self.reader.pause(quiet))
-        if quiet and self._may_be_unknown and not (self.records or self.reader.recognised):
-            self._may_be_unknown = False
+        if quiet and self._may_warn_unrecognised and not (self.records or self.reader.recognised):
+            self._may_warn_unrecognised = False
             problem = Problem("doubtful", f"nothing is recognised so far: {self.reader.why_unread}")
             self._pipeline.reject(self._origin, self.path, problem)
 
@@ -136,7 +136,7 @@ class CaptureFeed:
             and snapshot.time < last_queue.time
             and self.series == family_of(self.path)
         ):
-            self.series = self.path  # it overlaps its family's files in time, so it stands alone
+            self.series = self.path  # it overlaps the other files in time, so it is a series of its own
             snapshot.lister = file_lister(self._origin.name, self.series)
         self._is_new = False
         health = self._pipeline.tracker.health.of(self._origin)

@@ -25,9 +25,10 @@ from jobtail.formats.zones import Zone
 from jobtail.intake.base import Collector, CollectorResult, Tools
 from jobtail.intake.files import scanning
 from jobtail.intake.files.capture import CaptureFeed, family_of
-from jobtail.intake.files.scanning import SAMPLE_BYTES, Cursor, Stat, check_writers, checksum
+from jobtail.intake.files.scanning import SAMPLE_BYTES, Cursor, Stat, checksum
 from jobtail.intake.gate import Gate
 from jobtail.intake.pipeline import Pipeline
+from jobtail.intake.processes import check_writers
 from jobtail.machine import capture_zones
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import CHUNK_BYTES
@@ -42,8 +43,8 @@ _MID_DUMP = re.compile(rb"[\0\s]*[A-Z][\w:/]*=")
 P = ParamSpec("P")
 T = TypeVar("T")
 
-SETTLE_SECONDS = 0.2  # unchanged for this long, a file's writer has finished its dump
-QUIET_SECONDS = 2.0  # and for this long, a last record that may lack its final lines is read as it is
+SETTLE_SECONDS = 0.2  # a file that is unchanged for this long holds a whole dump
+QUIET_SECONDS = 2.0  # after this long, its last record is read even if it may lack lines
 _ABANDONED_SECONDS = 60
 _GRACE_SECONDS = 5  # a rotation leaves no file for a moment, and a first dump takes a while to begin
 _SCAN_SHARE = 0.003  # of a core, however many files there are
@@ -65,7 +66,7 @@ class Tail:
         self._pipeline, self._origin, self._zones = pipeline, origin, zones
         self._table = pipeline.tracker.work.table(f"file/{origin.name}", Cursor)
         self._open: dict[str, _Open] = {}
-        self._handover: dict[str, Context] = {}
+        self._split_dumps: dict[str, Context] = {}
         self._unconcluded: defaultdict[str, set[str]] = defaultdict(set)
         self._moved: dict[str, Cursor | None] = {}
         self.cursors: dict[str, Cursor] = {}
@@ -77,7 +78,7 @@ class Tail:
         return self._pipeline.tracker.health.of(self._origin).last_data is not None
 
     def moved_cursors(self) -> dict[str, Cursor | None]:
-        """Those that have changed or gone since the last call, for the collector's copy."""
+        """The cursors that have changed or gone since the last call, to update the collector's copy."""
         moved, self._moved = self._moved, {}
         return moved
 
@@ -125,7 +126,7 @@ class Tail:
         shown = printable(path)
         cursor = self.cursors.get(path)
         if cursor is None:
-            carried = self._handover.pop(family_of(shown), None)
+            carried = self._split_dumps.pop(family_of(shown), None)
             cursor = Cursor(
                 os.fsencode(path),
                 family_of(shown),
@@ -178,7 +179,7 @@ class Tail:
         self._open.pop(path, None)
 
     def conclude(self, path: str, successor_head: bytes, is_old: bool) -> None:
-        """The next file has begun, so this one's last snapshot is all there."""
+        """The next file has begun, so this one's last snapshot is complete."""
         cursor, opened = self.cursors[path], self._open.pop(path, None)
         if opened and (cursor.rotated or is_old or opened.feed.reader.is_between_records):
             self._finish(opened.feed, True, successor_head if cursor.rotated else b"")
@@ -193,15 +194,18 @@ class Tail:
         )
         feed.finish(is_whole and not is_split)
         if is_split and successor_head:
-            self._handover[family_of(feed.path)] = structs.replace(context, broken=True, suspect=False)
+            self._split_dumps[family_of(feed.path)] = structs.replace(context, broken=True, suspect=False)
 
     def relocate(self, moves: dict[str, tuple[str, bool] | None], new_heads: dict[str, bytes]) -> None:
-        """These paths no longer hold what was read from them. Each move says where that is now, and
-        whether the source's path matches it there; None if it is nowhere."""
-        lifted = [(path, self.cursors[path], self._open.pop(path, None)) for path in moves]
+        """Moves the cursors of paths that no longer hold what was read from them.
+
+        Each move gives the data's new path, and whether the source's path matches it. It is None if the data
+        is gone.
+        """
+        old_entries = [(path, self.cursors[path], self._open.pop(path, None)) for path in moves]
         for path in moves:
             self._save(path, None)
-        for path, cursor, opened in lifted:
+        for path, cursor, opened in old_entries:
             if (move := moves[path]) is not None:
                 new_path, is_matched = move
                 if is_matched or not cursor.concluded:
@@ -211,7 +215,7 @@ class Tail:
                 if opened:
                     self._open[new_path] = opened
             elif opened and opened.feed.reader.is_between_records:
-                # Else the rest of its last record is lost, and what was written is not to be trusted.
+                # A last record that was cut short is dropped, as the rest of it is lost.
                 self._finish(opened.feed, cursor.settled, new_heads.get(path, b""))
 
     def adopt(self, path: str, stat: Stat, like: str) -> None:
@@ -235,7 +239,7 @@ class FileCollector(Collector[FileSettings]):
         self._file_count: int | None = None
         self._has_had_data = False
         self._writer_pids: list[int] | None = None  # of the managers whose logs have not ended
-        self._useless_since: float | None = None
+        self._unreadable_since: float | None = None
 
     @classmethod
     def forget(cls, tracker: Tracker, origin: Origin) -> None:
@@ -279,7 +283,7 @@ class FileCollector(Collector[FileSettings]):
         return found
 
     async def _resume(self) -> None:
-        """Take up the stored positions, but for those of files that the path no longer names."""
+        """Resume from the stored cursors. Drop those of files that the source's path no longer matches."""
         self._has_had_data = await self._tail(lambda tail: tail.has_had_data)
         found = await self._scan() if self._cursors else scanning.Scan()
         if not found.faults and any(not self._cursors[path].rotated for path in found.unmatched):
@@ -294,25 +298,20 @@ class FileCollector(Collector[FileSettings]):
         writers = await self._check_writers()
         found = await self._scan()
         self.tools.watcher.watch(self._wake, found.folders)
-        await self._take_stock(found)
+        await self._note_files(found)
         has_data = await self._read_changes(found)
         if writers or has_data or self._writer_pids is None:
             self._writer_pids = await self.tools.gate.call(_take_writers, self.origin, writers)
-        self._check_usefulness(found)
+        self._check_readable(found)
         cost = self._scan_cost
         pause = max(self.settings.interval, min(cost / _SCAN_SHARE, _LONGEST_PAUSE))
         if self._read_at:
             pause = min(self.settings.interval, SETTLE_SECONDS) + 10 * cost
+        mtimes = (cursor.stat.mtime_ns // 10**9 for cursor in self._cursors.values())
+        data_time = max(mtimes, default=None) if has_data else None
+        rest = min(pause, 10 * cost) if cost > _CHEAP_SCAN else 0  # or a busy folder would be scanned nonstop
         return CollectorResult(
-            has_data=has_data,
-            data_time=max((c.stat.mtime_ns // 10**9 for c in self._cursors.values()), default=None)
-            if has_data
-            else None,
-            has_more=bool(self._read_at),
-            again_in=pause,
-            rest=min(pause, 10 * cost)
-            if cost > _CHEAP_SCAN
-            else 0,  # a busy folder must not keep a long scan going
+            has_data=has_data, data_time=data_time, has_more=bool(self._read_at), again_in=pause, rest=rest
         )
 
     async def _check_writers(self) -> ProcessCheck | None:
@@ -321,7 +320,7 @@ class FileCollector(Collector[FileSettings]):
         inodes = {cursor.stat.inode for cursor in self._cursors.values()}
         return await self._blocking(check_writers, self._writer_pids, inodes)
 
-    def _check_usefulness(self, found: scanning.Scan) -> None:
+    def _check_readable(self, found: scanning.Scan) -> None:
         """A source whose files are gone, or hold nothing that can be read, is not up."""
         if self.has_recognised:
             self._has_had_data, why = True, None
@@ -332,10 +331,10 @@ class FileCollector(Collector[FileSettings]):
                 f"no file matches {self._shown} any more" if self._has_had_data and not found.files else None
             )
         if why is None:
-            self._useless_since = None
-        elif self._useless_since is None:
-            self._useless_since = monotonic()
-        elif monotonic() - self._useless_since >= _GRACE_SECONDS:
+            self._unreadable_since = None
+        elif self._unreadable_since is None:
+            self._unreadable_since = monotonic()
+        elif monotonic() - self._unreadable_since >= _GRACE_SECONDS:
             raise SourceError(why)
 
     async def _read_changes(self, found: scanning.Scan) -> bool:
@@ -363,7 +362,7 @@ class FileCollector(Collector[FileSettings]):
             await self.tools.gate.call(Pipeline.commit)
         return has_data
 
-    async def _take_stock(self, found: scanning.Scan) -> None:
+    async def _note_files(self, found: scanning.Scan) -> None:
         self._skipped = {
             p: stat for p, stat in self._skipped.items() if p in found.files or p in found.special
         }
@@ -431,10 +430,10 @@ class FileCollector(Collector[FileSettings]):
                 self._skip(copy, stat, f"its end cannot be read: {error}")
 
     async def _read(self, path: str, stat: Stat) -> bool:
-        """Read what is new in a file; or if nothing is, take its silence as the end of what it holds."""
+        """Read what is new in a file. If nothing is, its last dump may now count as complete."""
         cursor = self._cursors.get(path)
         if cursor and cursor.read_to == stat.size:
-            return await self._look_again(path, stat, cursor)
+            return await self._check_quiet_file(path, stat, cursor)
         if not (cursor and cursor.read_to):
             head = (await self._blocking(scanning.samples, path, SNIFFED_BYTES))[0] if stat.size else b""
             if not head or (why := why_not_text(head)):
@@ -449,7 +448,7 @@ class FileCollector(Collector[FileSettings]):
         self._read_at[path] = monotonic()
         return True
 
-    async def _look_again(self, path: str, stat: Stat, cursor: Cursor) -> bool:
+    async def _check_quiet_file(self, path: str, stat: Stat, cursor: Cursor) -> bool:
         silence = monotonic() - self._read_at.get(path, float("-inf"))
         if silence >= SETTLE_SECONDS and not (cursor.settled and cursor.stat == stat):
             await self._tail(Tail.settle, path, stat)
@@ -513,7 +512,8 @@ def _is_replaced(path: str, stat: Stat, cursor: Cursor) -> bool:
         return True
     if stat.size != cursor.read_to or stat == cursor.stat or stat.size <= 2 * SAMPLE_BYTES:
         return False
-    # Written to but no longer, and the samples do not cover it all. An append in progress looks the same.
+    # It was written to, but has the same size, and the samples do not cover all of it. An append that is
+    # still in progress looks the same, so look again.
     time.sleep(0.05)
     return os.stat(path).st_size == stat.size
 

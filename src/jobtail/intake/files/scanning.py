@@ -1,18 +1,16 @@
-"""Looks at a source's files and their writers. All of it can block, so it runs on the collector's thread."""
+"""Lists a source's files, and finds where they were rotated to. It can block, so it runs on a thread."""
 
 import glob
 import gzip
 import io
 import os
-import pwd
 import re
-import socket
 import stat
 import sys
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from msgspec import Struct, field
 
@@ -21,11 +19,10 @@ from jobtail.formats.capture import Bookmark
 from jobtail.intake.files.watcher import Folder
 from jobtail.model.text import printable
 from jobtail.store.schema import FILE_NAME
-from jobtail.tracking.managers.presence import ProcessCheck
 
 SAMPLE_BYTES = 64 * 1024
 DAMAGED = (OSError, EOFError, zlib.error)  # what reading a compressed file can raise
-MOST_ROTATED = 50  # more files than this that go at once have been deleted
+MOST_ROTATED = 50  # if more files than this go at once, they were deleted, not rotated
 _MOST_WATCHED = 64
 _SAME_MOMENT_NS = 10**9
 _ROTATED = re.compile(r"(.+)\.(\d{1,4})")
@@ -45,7 +42,7 @@ class Stat(Struct, array_like=True, frozen=True):
 
 
 class Cursor(Struct, array_like=True, frozen=True):
-    """Stored by position: add a field at the end."""
+    """How far one file has been read. It is stored by position: add a field at the end."""
 
     path: bytes  # as the system spells it, which need not be UTF-8
     series: str
@@ -65,7 +62,9 @@ def checksum(head: bytes, tail: bytes) -> int:
 
 class Scan(Struct):
     files: dict[str, Stat] = field(default_factory=dict)
-    unmatched: set[str] = field(default_factory=set)  # of those, the ones that only were followed
+    unmatched: set[str] = field(
+        default_factory=set
+    )  # files that are still followed, but no longer match the pattern
     special: set[str] = field(default_factory=set)  # pipes and devices, which could block for ever
     faults: dict[str, str] = field(default_factory=dict)  # paths that cannot be looked at just now
     folders: frozenset[Folder] = frozenset()
@@ -76,12 +75,12 @@ def fault(path: str, error: OSError) -> str:
 
 
 def open_without_blocking(path: str, flags: int) -> int:
-    """In case the file has been replaced by a pipe since it was looked at."""
+    """So that it cannot hang if the file has been replaced by a pipe since the scan."""
     return os.open(path, flags | os.O_NONBLOCK)
 
 
 def scan(pattern: str, followed: Iterable[str]) -> Scan:
-    """`followed` are looked at too: glob hides a refusal, and a rotated file no longer matches."""
+    """`followed` paths are checked too: glob hides a permission error, and a rotated file does not match."""
     found = Scan()
     is_glob = glob.has_magic(pattern) and not os.path.lexists(pattern)
     root = os.path.dirname(re.split(r"[*?\[]", pattern)[0]) if is_glob else pattern
@@ -162,7 +161,7 @@ def find_rotations(
         if folder not in listings:
             listings[folder] = _inodes(folder)
             by_inode = {inode: f"{folder}/{entry}" for entry, inode in listings[folder].items()} | by_inode
-        # A rewritten file is not a rotated one, but a deleted snapshot has no copies to look for.
+        # When many files go at once they were deleted, so no copies are looked for.
         names = (
             [entry for entry in listings[folder] if entry.startswith(name) and entry != name]
             if len(lost) < MOST_ROTATED
@@ -229,7 +228,7 @@ def _inodes(folder: str) -> dict[str, int]:
 
 
 def in_order(files: dict[str, Stat]) -> list[str]:
-    """By when they were written; and files written together, as a copied folder's are, by name."""
+    """By the time of writing. Files written at the same moment, as by a copy, go by name."""
 
     def by_name(path: str) -> tuple[list[str], int]:
         rotated = _ROTATED.fullmatch(path)
@@ -257,43 +256,3 @@ def files_of(folder: str) -> list[str]:
     log_folders = [path for run in runs if os.path.isdir(path := os.path.join(run, _LOG_FOLDER))]
     logs = [os.path.join(path, name) for path in log_folders for name in _LOGS]
     return [entry.path for entry in entries] + logs
-
-
-def check_writers(pids: Iterable[int], inodes: Collection[int]) -> ProcessCheck:
-    """Look for the processes that write managers' logs, if they are this user's and on this machine.
-
-    A manager that only waits logs nothing, and nor does one that was killed. Its process tells them apart.
-    The log may be another machine's, so the process must also have one of the source's files open.
-    """
-    found = ProcessCheck(_process_table(), {}, set())
-    for pid in pids:
-        try:
-            descriptors = os.listdir(f"/proc/{pid}/fd")
-            if not descriptors:  # it has ended, and its parent has not yet asked how
-                found.absent.add(pid)
-            elif any(_inode(f"/proc/{pid}/fd/{name}") in inodes for name in descriptors):
-                found.owners[pid] = user_name(os.stat(f"/proc/{pid}").st_uid)
-        except (FileNotFoundError, ProcessLookupError):
-            found.absent.add(pid)
-        except OSError:
-            continue  # another user's
-    return found
-
-
-def _inode(descriptor: str) -> int | None:
-    with suppress(OSError):
-        if os.readlink(descriptor).startswith("/"):
-            return os.stat(descriptor).st_ino
-    return None
-
-
-@cache
-def _process_table() -> str:
-    return f"{socket.gethostname()} {os.path.realpath('/proc/self/ns/pid').rpartition('/')[2]}"
-
-
-@cache
-def user_name(uid: int) -> str | None:
-    with suppress(KeyError):
-        return pwd.getpwuid(uid).pw_name
-    return None

@@ -1,4 +1,4 @@
-"""Wakes file collectors early. Their stat polls are the truth, so losing this costs only speed."""
+"""Wakes file collectors early, through inotify. They also poll, so a missed change costs only time."""
 
 import asyncio
 from collections.abc import Callable

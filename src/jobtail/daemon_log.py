@@ -4,17 +4,16 @@ import atexit
 import logging
 import os
 import sys
+import threading
 import time
-from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 
 import structlog
+from prometheus_client import Counter
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from jobtail.formats.items import Problem
-from jobtail.log_sink import LogSink
-from jobtail.model.changes import Changes
-from jobtail.model.events import Event, JobEvent, NodeEvent
-from jobtail.model.policy import Origin
+from jobtail.model.limits import MIB
 from jobtail.model.text import printable
 from jobtail.model.times import iso
 from jobtail.words import events as wording
@@ -22,9 +21,55 @@ from jobtail.words.json_lines import json_line
 
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "exception": 3, "critical": 2}
 _LAST_LINES_SECONDS = 1.0  # how long the exit waits for the log to be read
-_LARGE_QUEUE = 100
-_PROBLEMS_REMEMBERED = 10_000
-log = structlog.get_logger()
+_WAITING_BYTES = 16 * MIB  # about 25,000 events
+
+DROPPED_LINES = Counter(
+    "jobtail_log_lines_dropped", "Lines left out of the log, as it was not being read.", registry=None
+)
+
+
+class LogSink:
+    """Queues lines for a thread of its own to `write`, so that a blocked reader holds up nothing else.
+
+    When the queue is full, lines are dropped. `describe_gap(count)` gives the line that says so.
+    """
+
+    def __init__(self, write: Callable[[bytearray], object], describe_gap: Callable[[int], str]) -> None:
+        self._write, self._describe_gap = write, describe_gap
+        self._changed = threading.Condition()
+        self._waiting = bytearray()
+        self._dropped = 0
+        self._is_writing = False
+        threading.Thread(target=self._keep_writing, name="log", daemon=True).start()
+
+    def msg(self, line: str) -> None:
+        with self._changed:
+            if len(self._waiting) >= _WAITING_BYTES:
+                self._dropped += 1
+                DROPPED_LINES.inc()
+            else:
+                self._waiting += f"{line}\n".encode(errors="backslashreplace")
+                self._changed.notify_all()
+
+    info = warning = error = exception = msg
+
+    def flush(self, seconds: float) -> None:
+        """Wait, for so long at most, until every line is written."""
+        with self._changed:
+            self._changed.wait_for(lambda: not (self._waiting or self._is_writing), seconds)
+
+    def _keep_writing(self) -> None:
+        while True:
+            with self._changed:
+                self._is_writing = False
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._waiting)
+                lines, dropped = self._waiting, self._dropped
+                self._waiting, self._dropped, self._is_writing = bytearray(), 0, True
+            if dropped:
+                lines += f"{self._describe_gap(dropped)}\n".encode()
+            with suppress(OSError):  # a closed terminal is no reason to stop
+                self._write(lines)
 
 
 def _is_journal() -> bool:
@@ -83,52 +128,3 @@ def configure(readable: bool | None = None) -> None:
     )
     # Libraries would log bad requests at length, and addresses with the secrets in them.
     logging.basicConfig(handlers=[logging.NullHandler()], level=logging.CRITICAL, force=True)
-
-
-class EventLog:
-    """One line for each event, but one in all for the first sight of a large queue."""
-
-    def __init__(self, known_sources: set[str]) -> None:
-        self._known_sources = known_sources
-        self._first_sights: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._problems: dict[tuple[str, str, str], None] = {}
-
-    def committed(self, changes: Changes, ends_collection: bool) -> None:
-        if changes.events:
-            self._write(changes.events)
-        if ends_collection:
-            sources = {event.source for event in changes.events if isinstance(event, JobEvent | NodeEvent)}
-            for source in self._first_sights.keys() & (sources or self._first_sights.keys()):
-                states = self._first_sights.pop(source)
-                nodes = states.pop("nodes", 0)
-                log.info(
-                    "first_snapshot", source=source, jobs=states.total(), nodes=nodes, states=dict(states)
-                )
-            self._known_sources |= {event.source for event in changes.events if isinstance(event, JobEvent)}
-
-    def _write(self, events: list[Event]) -> None:
-        known = self._known_sources
-        first_sights: list[JobEvent | NodeEvent] = [
-            event
-            for event in events
-            if isinstance(event, JobEvent | NodeEvent) and event.previous is None and event.to
-            if event.source not in known or isinstance(event, NodeEvent)
-        ]
-        if len(first_sights) > _LARGE_QUEUE or self._first_sights:
-            for event in first_sights:
-                state = str(event.to) if isinstance(event, JobEvent) else "nodes"
-                self._first_sights[event.source][state] += event.count
-            summarised = set(map(id, first_sights))
-            events = [event for event in events if id(event) not in summarised]
-        logger = log.bind()
-        for fields in map(wording.as_stored, events):
-            (logger.warning if wording.is_trouble(fields) else logger.info)(fields["kind"], **fields)
-
-    def problem(self, origin: Origin, place: str, problem: Problem) -> None:
-        """A bad record comes again in every dump. It is counted each time, and logged the first."""
-        key = (origin.name, place.rpartition(":")[0], problem.message)
-        if key not in self._problems:
-            if len(self._problems) >= _PROBLEMS_REMEMBERED:
-                del self._problems[next(iter(self._problems))]
-            self._problems[key] = None
-            log.warning(f"record_{problem.fault}", source=origin.name, place=place, cause=problem.message)

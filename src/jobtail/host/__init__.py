@@ -1,0 +1,1 @@
+"""What jobtail needs to know of the machine that it runs on."""
