@@ -31,6 +31,7 @@ SMALL_ENDED, SMALL_QUEUED = 900, 100
 PAGES = (
     *("/", "/?user=user007", "/jobs", "/jobs?page=10", "/jobs?user=user007", "/jobs?state=PENDING"),
     *("/jobs?search=run_1", "/jobs?failed=true", "/jobs?sort=-run_time_seconds"),
+    *("/jobs?attempts=true", "/jobs?at=3d", "/nodes?at=3d"),
     *("/job/{job}", "/job/{small_array}", "/job/{array}_3", "/job/{array}"),
     *("/stalls", "/nodes", "/report", "/managers", "/profiles", "/events"),
 )

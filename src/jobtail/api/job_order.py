@@ -6,9 +6,9 @@ which the events since then tell.
 """
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from typing import Any, Final, NamedTuple, Self
+from typing import Annotated, Any, Final, NamedTuple, Self
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import DecodeError, Meta, Struct, msgpack
 
 from jobtail.api.job_rows import RUNNING_FROM, STATE_RANK
 from jobtail.api.job_selection import Selection
@@ -54,7 +54,7 @@ _IDS_TRIED_FOR_EACH = 100
 class Position(NamedTuple):
     """A job, a folded array, or the tasks of an unfolded array that sort alike."""
 
-    value: int | float | str | None
+    value: Annotated[int, Meta(ge=-NEVER, le=NEVER)] | float | str | None
     public_id: Limit
     cluster: str
     incarnation: Limit
@@ -104,8 +104,8 @@ def in_order(
     if field != "job_id":
         whole = _of_whole_array(source, field, key, selection)
         value = Where(f"CASE WHEN tasks IS NULL OR {is_split} THEN {key} ELSE {whole.sql} END", whole.values)
-    elif most and sort == "-job_id" and selection.table == "jobs" and not (selection.tasks or place):
-        where = _among_highest_ids(view, where, most)
+    elif most and sort == "-job_id" and selection.table == "jobs" and not selection.tasks:
+        where = _among_highest_ids(view, where, most + 1, place.public_id if place else NEVER)
     may_split = field != "job_id" and (unfolds or selection.unfolded)
     # The plus keeps SQLite from walking the whole table in the order of its key.
     groups = (
@@ -151,11 +151,14 @@ def _of_whole_array(source: str, field: str, key: str, selection: Selection) -> 
     return Where(f"({query} LIMIT 1)", where.values)
 
 
-def _among_highest_ids(view: View, where: Where, count: int) -> Where:
-    """Narrow a test to its `count` highest ids if they are near the top, which spares reading all others."""
+def _among_highest_ids(view: View, where: Where, count: int, top: int) -> Where:
+    """Narrow a test to its `count` highest ids up to `top`, if they are near it. That spares the others."""
     ids = view.rows(
-        "SELECT DISTINCT public_id FROM jobs WHERE public_id > (SELECT max(public_id) FROM jobs) - ? "
+        "SELECT DISTINCT public_id FROM jobs WHERE public_id <= ? "
+        "AND public_id > (SELECT max(public_id) FROM jobs WHERE public_id <= ?) - ? "
         f"AND +({where.sql}) ORDER BY public_id DESC LIMIT ?",
-        (count * _IDS_TRIED_FOR_EACH, *where.values, count),
+        (top, top, count * _IDS_TRIED_FOR_EACH, *where.values, count),
     )
-    return Where("public_id >= ?", ids[-1]).unindexed(where) if len(ids) == count else where
+    return (
+        Where("public_id BETWEEN ? AND ?", (*ids[-1], top)).unindexed(where) if len(ids) == count else where
+    )

@@ -104,14 +104,16 @@ def jobs_request(page: Context) -> JobsRequest:
 
 
 def _jobs(page: Context) -> Values:
-    """The count is a question of its own, so that the rows stay fresh when a slow count is kept."""
+    """The count is asked for apart, so that the rows stay fresh while a slow count is kept."""
     request, after = jobs_request(page), page.address.get("after")
-    offset = 0 if after else page.offset()
+    offset, is_past = 0 if after else page.offset(), request.wanted.at is not None
+    of_page = structs.replace(request, limit=ROWS_PER_PAGE, offset=offset, after=after, with_counts=is_past)
     try:
-        found = page.ask(structs.replace(request, limit=ROWS_PER_PAGE, offset=offset, after=after))
+        found = counted = page.ask(of_page)
     except RequestError as error:
         raise NotFoundError(str(error)) from None
-    counted = page.ask(structs.replace(request, sort="job_id", limit=0, with_counts=True))
+    if not is_past:
+        counted = page.ask(structs.replace(request, sort="job_id", limit=0, with_counts=True))
     rows = Rows(found.rows, page.page_number, page.offset(), found.more, counted.total, found.next_after)
     return {"jobs": rows, "sort": request.sort, "counts": counted.counts}
 
