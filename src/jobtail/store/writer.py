@@ -47,9 +47,11 @@ class Store(StoreReader):
         self._horizons: dict[str, int] = self._read_horizons()
         self._clock = retention.TrustedClock(*self.rows("SELECT trusted_time, jumped_at FROM writer")[0])
         self._forgotten: retention.Forgotten = Counter()
-        # These save a look-up for each job of a first poll.
+        self._has_readers = True
+        # These save a look-up for each new job. Slurm's ids rise, so few are as low as one that has left.
         self._has_retired: dict[str, bool] = {}
-        self._has_retired_jobs = bool(self.rows("SELECT 1 FROM jobs WHERE retired_at IS NOT NULL LIMIT 1"))
+        ((highest,),) = self.rows(f"SELECT max(public_id) FROM jobs WHERE public_id < {NEVER}")
+        self._highest_retired: int = -1 if highest is None else highest  # or more
         # Locks can fail, as when a lock file is removed on NFS. Then only the last daemon to start can write.
         self._token = int.from_bytes(os.urandom(7))
         self._replaced: str | None = None
@@ -97,6 +99,15 @@ class Store(StoreReader):
         migrate(connection, path, 0)
         return cls(connection, path)
 
+    @classmethod
+    def for_replay(cls) -> Self:
+        """A scratch store that only tracking reads. It has what has left memory, and needs no index."""
+        store = cls.scratch()
+        store._has_readers = False
+        for (index,) in store.rows("SELECT name FROM sqlite_master WHERE tbl_name IN ('jobs', 'attempts')"):
+            store._connection.execute(f"DROP INDEX IF EXISTS {index}")
+        return store
+
     def close(self) -> None:
         super().close()
         if self._lock is not None:
@@ -114,7 +125,7 @@ class Store(StoreReader):
             yield from (job.entry for job in self._decoded(job_rows.read_job, rows, "jobs"))
 
     def recall_job(self, cluster: str, key: str, before: int = NEVER) -> TrackedJob | None:
-        if not self._has_retired_jobs:
+        if _id_number(key) > self._highest_retired:
             return None
         where = f"{OF_KEY} AND incarnation < ? ORDER BY incarnation DESC LIMIT 1"
         found = self.jobs(where, (public_id(key), cluster, key, before))
@@ -182,14 +193,17 @@ class Store(StoreReader):
             for jobs in changes.jobs:
                 job_rows.delete_jobs(connection, jobs.cluster, jobs.deleted)
                 job_rows.write_jobs(connection, jobs.cluster, jobs.retired, stamp)
-                job_rows.write_jobs(connection, jobs.cluster, jobs.queued, None)
-                self._has_retired_jobs |= bool(jobs.retired)
+                if self._has_readers:
+                    job_rows.write_jobs(connection, jobs.cluster, jobs.queued, None)
+                numbers = (_id_number(entry.key) for entry in jobs.retired)
+                self._highest_retired = max([self._highest_retired, *numbers])
             self._write_attempts(connection, changes)
             connection.executemany(
                 "INSERT OR REPLACE INTO state VALUES (?, ?, ?, ?, ?)",
                 (
                     (space, key, data, stamp if left else None, seen)
                     for space, key, data, left, seen in changes.rows
+                    if left or self._has_readers
                 ),
             )
             connection.executemany("DELETE FROM state WHERE space = ? AND key = ?", changes.deleted)
@@ -235,6 +249,12 @@ class Store(StoreReader):
         """What `prune` has deleted since the last call."""
         forgotten, self._forgotten = self._forgotten, Counter()
         return forgotten
+
+
+def _id_number(key: str) -> int:
+    """Of the job's public id. It is -1 for any that SQLite might not hold as that number."""
+    text = public_id(key)
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 18 else -1
 
 
 def _upgrade(connection: sqlite3.Connection, path: Path, version: int) -> None:

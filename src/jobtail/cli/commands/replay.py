@@ -9,6 +9,7 @@ import click
 from jobtail.cli import terminal
 from jobtail.cli.capture_files import FileReport, file_chunks, nothing_recognised, written_at
 from jobtail.cli.options import json_option, timezone_option
+from jobtail.cli.output import print_json
 from jobtail.config import load_config
 from jobtail.intake.files.capture import CaptureFeed
 from jobtail.intake.metrics_page import MetricsPage
@@ -52,11 +53,13 @@ def command(
     settings, report, origin, names = load_config(config), FileReport(), Origin("replay"), _expand(files)
 
     def show(changes: Changes, _: bool) -> None:
-        if not metrics:
+        if as_json:
+            print_json(changes.events)
+        elif not metrics:
             terminal.print_events([wording.as_stored(event) for event in changes.events], as_json)
 
     pipeline = Pipeline(
-        Store.scratch(),
+        Store.for_replay(),
         settings.stall,
         keep_events=False,
         on_commit=show,
