@@ -19,6 +19,8 @@ from jobtail.model.records import Job
 
 _CR_ALONE = re.compile(rb"\r[^\r]")
 _LONG_SUBMIT_LINE = re.compile(r"\n   SubmitLine=.*+\n(?!   WorkDir=)")
+_UNFINISHED_RECORD = re.compile(rb"(\d++) .*+(?:\n   .*+)*+")
+_MOST_HELD = 16_384  # bytes
 _STOCK_TAIL = re.compile(
     r"(?:(?:   Comment=.*+\n)?   StdErr=.*+\n   StdIn=.*+\n   StdOut=.*+\n)?"
     r"(?:   (?:Power=|OOMKillStep=\d|(?:Cpus|Mem|Tres)Per\w++=[!-~]*+|MailUser=.*+"
@@ -43,6 +45,7 @@ class CaptureReader:
         self._offset = self.bookmark.offset  # of the first byte that no line has taken
         self._awaited = awaited
         self._partial = bytearray()
+        self._held = b""  # the start of a record, which the fast path can take once it is whole
         self._overlong = False
         self._head = b""
         self._first_problem: str | None = None
@@ -85,7 +88,8 @@ class CaptureReader:
                 context.lines_end_in_cr = not newline
         yield from self._feed_lines(chunk)
 
-    def _feed_lines(self, chunk: bytes) -> Iterator[Item]:
+    def _feed_lines(self, chunk: bytes, may_hold: bool = True) -> Iterator[Item]:
+        was_held, chunk, self._held = bool(self._held), self._held + chunk, b""
         if self._overlong:
             skipped, newline, chunk = chunk.partition(b"\n")
             self._offset += len(skipped) + len(newline)
@@ -95,9 +99,15 @@ class CaptureReader:
         if newline:
             first, *records = (bytes(self._partial) + whole).split(RECORD_START)
             self._partial.clear()
-            yield from self._read_lines(first)
+            if was_held and records:
+                records.insert(0, first.removeprefix(b"JobId="))
+            else:
+                yield from self._read_lines(first)
             if records:
                 yield from self._read_records(records[:-1])
+                if may_hold and len(records[-1]) + len(rest) < _MOST_HELD and self._can_wait(records[-1]):
+                    self._held = b"JobId=%b\n%b" % (records[-1], rest)
+                    return
                 yield from self._read_lines(b"JobId=" + records[-1])
         self._partial += rest
         if len(self._partial) > (limit := self._line_limit(self._partial)):
@@ -105,6 +115,12 @@ class CaptureReader:
             self._partial.clear()
             self._overlong = True
             yield from self._lines.refuse(f"a line is over {limit // MIB} MiB", self._lines.number + 1)
+
+    def _can_wait(self, record: bytes) -> bool:
+        """Whether it is the start of an ordinary record, so that reading it now would end nothing."""
+        snapshot, match = self._lines.snapshot, _UNFINISHED_RECORD.fullmatch(record)
+        is_steady = self._lines.block is None and snapshot.is_steady and not self.context.lines_end_in_cr
+        return is_steady and match is not None and match[1] not in snapshot.ids
 
     @property
     def _is_in_json(self) -> bool:
@@ -197,6 +213,7 @@ class CaptureReader:
         return self._noting_problems(self._pause(quiet))
 
     def _pause(self, quiet: bool) -> Iterator[Item]:
+        yield from self._feed_lines(b"", may_hold=False)
         if self._partial_line_is_final():
             yield from self._take_partial()
         before = self._lines.copy()
@@ -243,7 +260,7 @@ class CaptureReader:
     def is_between_records(self) -> bool:
         """Whether the file could well end here."""
         lines = self._lines
-        if self._is_in_json:
+        if self._is_in_json or self._held:
             return False
         if self._partial.strip():
             lines = self._with_partial()
@@ -269,6 +286,7 @@ class CaptureReader:
         return self._noting_problems(self._finish(ends_snapshot))
 
     def _finish(self, ends_snapshot: bool) -> Iterator[Item]:
+        yield from self._feed_lines(b"", may_hold=False)
         if self._partial:
             yield from self._take_partial()
         block = self._lines.block
