@@ -21,7 +21,7 @@ FIELDS: Final = ("cpu_capacity_seconds", "cpu_down_seconds", "gpu_capacity_secon
 class Capacity:
     def __init__(self, view: View, wanted: Filter) -> None:
         self._wanted, self._seen_at = wanted, queues_seen_at(view)
-        clusters = view.clusters() if wanted.cluster is None else [wanted.cluster]
+        clusters = view.clusters(wanted.cluster)
         self._nodes = {cluster: view.space(capacity_space(cluster), list[NodeSpan]) for cluster in clusters}
         self._first_seen = {
             cluster: min(spans[0].seen_at for spans in nodes.values())
@@ -35,7 +35,10 @@ class Capacity:
         self.known_since = max(self._first_seen.values(), default=None)
 
     def during(self, periods: Sequence[Period], by: str) -> dict[tuple[Any, ...], list[int]]:
-        """FIELDS by a period's name, and under () for all. By node or partition, their names come next."""
+        """The amounts of FIELDS, with the total under the key ().
+
+        Any other key is a period's name. By node or by partition, that name and the cluster follow it.
+        """
         found: defaultdict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0] * len(FIELDS))
         ends = [period.before for period in periods]
         for (labels, since, before), amounts in self._stretches(by).items():

@@ -15,6 +15,7 @@ from jobtail.config.types import NOT_A_KEY, Duration, DurationOrZero, FilePath, 
 from jobtail.model.attempts import CAUSES
 from jobtail.model.events import KINDS, TASK_CAUSES
 from jobtail.model.filter import Filter
+from jobtail.model.node_states import MARKS
 from jobtail.model.node_states import STATE_WORDS as NODE_STATES
 from jobtail.model.policy import StallLimits
 from jobtail.model.states import SLURM_STATES
@@ -108,7 +109,7 @@ def _states(value: object) -> frozenset[str]:
     named = frozenset(state.strip().upper() for state in types.names(value))
     for state in named:
         for word in state.split("+"):
-            types.one_of(word.rstrip("*~#!%$@^-"), _STATES)
+            types.one_of(word.rstrip("".join(MARKS)), _STATES)
     return named
 
 

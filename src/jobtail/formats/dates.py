@@ -32,7 +32,7 @@ _UNSET = datetime.fromisoformat("1904-01-01")
 
 
 class Stamp(Struct, frozen=True):
-    """A date line's meaning. With no time, `doubt` says why it has none."""
+    """What a date line says. If it gives no time, `doubt` says why."""
 
     time: int | None
     zone: Zone | None = None

@@ -1,4 +1,4 @@
-"""What readers hand on, besides the records themselves."""
+"""What a reader yields: records with their times, the ends of snapshots, and problems."""
 
 from enum import Enum, auto
 from typing import Literal, TypeAlias
@@ -21,13 +21,13 @@ class Sighting(Struct, gc=False):
     exact: bool = True  # False: the snapshot was taken at `time` or later
     fingerprint: int | None = None
     cluster: str | None = None  # if the file names one that is not the source's own
-    # Set if the record is accounting's. Such records are tracked in batches: the last of a batch has
-    # the attempts of all its jobs here, and the others have none.
+    # Set if the record is from accounting. Those are tracked in batches: the last sighting of a batch holds
+    # the attempts of all its jobs, and the others hold an empty list.
     accounts: list[JobRows] | None = None
 
 
 class Coverage(Enum):
-    """What a finished snapshot can say about the things that it does not hold."""
+    """What a finished snapshot lists, which says whether a job that it lacks has left."""
 
     QUEUE = auto()  # every job
     ONE_JOB = auto()  # one job, which may be the whole queue; the files before it decide
@@ -45,7 +45,7 @@ class SnapshotEnd(Struct):
 
 
 class Problem(Struct):
-    """A record that was left out, or (doubtful) read with a reservation."""
+    """A record that was left out. A "doubtful" one was read, but may be wrong."""
 
     fault: Fault
     message: str

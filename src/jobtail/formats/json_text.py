@@ -12,7 +12,7 @@ from jobtail.model.limits import JOBS_PER_SNAPSHOT, JSON_DEPTH, JSON_VALUES, JSO
 
 # An open string runs to the end of its line, so that a cut one costs only that line.
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[^"\[\]{}]++')
-# Another thread cannot run during one search or one decoding, so a long text is taken in slices.
+# A search holds the GIL until it ends, so a long text is searched in slices.
 _SLICE = re.compile(r'(?:"(?:[^"\\\n]++|\\.)*+"?|[^"]{1,1000}+){1,2000}+')
 _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
 _STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?')
@@ -99,7 +99,7 @@ def _members(encoded: msgspec.Raw) -> list[msgspec.Raw]:
 
 
 def objects(members: Iterable[Any]) -> Iterator[dict[str, Any]]:
-    """Each member of a list from decode_lazily. What is no object comes as an empty one."""
+    """Decodes each member of a list from decode_lazily. One that is not an object becomes an empty one."""
     for member in members:
         value = next(decode_all(bytes(member).decode())) if isinstance(member, msgspec.Raw) else member
         yield value if isinstance(value, dict) else {}

@@ -96,7 +96,7 @@ def _tree(lines: list[str]) -> list[_Row]:
 
 
 def _drop_later_figures(row: _Row, is_thread: bool, count: int) -> None:
-    """A thread has them all, and a node or a process may have none."""
+    """Drops the extra figures of 2.21. A thread's row has them all, and other rows may have none."""
     figures = _FIXED_FIGURES.fullmatch(row.name if is_thread else row.glued)
     if not figures or (is_thread and figures[2].count(".") != count):
         raise ValueError(f"{_CUT}: the figures of {row.name[:40]!r} cannot be told apart; save it as HTML")
@@ -120,7 +120,7 @@ def _node(node: _Row, doubts: list[str]) -> Iterator[Process]:
 
 
 def _seconds(row: _Row, *counts: int) -> float:
-    """A parent's time, after the counts of the rows below it, which must be what it says they are."""
+    """A node's or a process's time. It follows the counts of its children, which are checked."""
     expected = [str(count) for count in counts]
     if row.cells:
         time = "".join(row.cells[len(counts) : len(counts) + 1])

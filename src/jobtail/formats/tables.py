@@ -150,7 +150,7 @@ _Choices: TypeAlias = Callable[[int, int], Iterator[tuple[str, int]]]
 _MOST_SPARE_PIECES = 24
 # With more columns or more empty cells than this, loose words can fit the columns only by chance.
 _MOST_LOOSE_COLUMNS, _MOST_EMPTY_CELLS = 32, 8
-_MOST_WORDS_IN_A_VALUE = 16  # but for free text; Slurm's longest reason has 15
+_MOST_WORDS_IN_A_VALUE = 16  # except in free text; Slurm's longest reason has 15
 _LONGEST_ROW_WITH_LITERALS = 4096
 _WORD = re.compile(r"[^ \t]+")
 
@@ -314,8 +314,8 @@ def _from_pieces(header: Header, pieces: list[str], delimiter: str) -> Cells | N
     return _readings(header, choices, len(pieces))
 
 
-# Between a left-aligned column and a right-aligned one, nothing shows the border. It is taken to be
-# possible where both would have a width that people choose.
+# Nothing shows the border between a left-aligned column and a right-aligned one. A value may be cut there if
+# both columns would then have a width that people commonly choose.
 _CHOSEN_WIDTHS = frozenset({8, 9, 10, 12, 15, 16, 18, 20, 24, 25, 30, 32, 35, 40, 45, 50, 60, 80, 100})
 _WIDEST_NEIGHBOUR = 12
 # Nobody makes a column as narrow as NAME, but PARTITION is 9 wide by default.
@@ -366,7 +366,7 @@ def _alignment(header: Header, row: str, cells: Cells, index: int) -> tuple[bool
 
 
 def _shifts(header: Header, row: str, cells: Cells, index: int) -> Iterator[int]:
-    """How far a cell may be from its title. Pasting moves a row, and a column with no width its rest."""
+    """The offsets that a cell may have from its title. Pasting shifts a row, as does an unpadded column."""
     yield 0
     end = 0
     for column, cell in zip(header.columns[: max(index, 1)], cells, strict=False):

@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from jobtail.model.records import Job
 
-# Closed, so that it is safe as a label. A clean completion has no cause, nor has an end of which
-# nothing is known.
+# A closed list, so it is safe as a label. A clean completion has no cause, and nor has an unknown end.
 CAUSES: Final = (
     "cancelled_by_owner",
     "cancelled_by_other",
@@ -30,7 +29,7 @@ CAUSES: Final = (
 
 
 class Attempt(Struct, gc=False):
-    """An attempt that has ended. A later one with the same first four fields takes its place."""
+    """An attempt that has ended. Its first four fields are its key."""
 
     cluster: str
     key: str  # its TrackedJob's
@@ -63,7 +62,7 @@ class AccountingRow(Struct, gc=False):
     # A short job's end reaches slurmdbd seconds before its start. Until then its row has no name, owner or
     # array, and would pass for another job.
     is_stub: bool = False
-    is_superseded: bool = False  # it is its job's last, and the id has since been given to another job
+    is_superseded: bool = False  # it is its job's last row, and the id has since been reused
 
 
 # The rows of one job, oldest first. The first has `restarts` of 0 if it is known to be the first attempt.
@@ -71,7 +70,7 @@ JobRows: TypeAlias = list[AccountingRow]
 
 
 def differ(one: str | None, other: str | None) -> bool:
-    """A field that a record lacks differs from nothing."""
+    """Whether both are known, and are not the same."""
     return one is not None and other is not None and one != other
 
 
@@ -92,4 +91,4 @@ class Accounting(Struct):
 
     rows: dict[str, JobRows] = {}  # by raw job id
     news_since: int = 0  # an attempt that ended earlier is recorded, but gets no event and moves no counter
-    has_shown_ends: bool = False  # at any time, so a job that it lacks is likely on its way
+    has_shown_ends: bool = False  # it has shown an end before, so a job that it lacks is probably just late

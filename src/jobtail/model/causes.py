@@ -81,13 +81,13 @@ def other_reading(job: Job) -> int | None:
 
 
 def whole_exit_code(printed: str | None, whole: str | None) -> str | None:
-    """`whole`, if sacct may have printed it so; or else what it printed."""
+    """`whole`, if sacct would print it as `printed`. Otherwise `printed`."""
     status, _, signal = (printed or "").partition(":")
     return whole if signal == "0" and whole == f"{int(status) + _SHELL_SIGNAL_BASE}:0" else printed
 
 
 def complete_exit_code(job: Job, whole: str | None) -> None:
-    """Settle a status that may be cut, if it agrees with one that is not."""
+    """Replace a status that sacct may have cut with `whole`, if the two agree."""
     if job.exit_may_be_cut and whole and whole_exit_code(job.exit_code, whole) == whole:
         job.exit_code, job.exit_may_be_cut = whole, False
 
@@ -185,7 +185,7 @@ def _step_at_limit(job: Job, steps: Sequence[Step]) -> Cause | None:
 def _failed_step(job: Job, steps: Sequence[Step]) -> Cause:
     if found := _step_at_limit(job, steps):
         return found
-    # What a step that still ran at the job's end leaves in the derived code is no sign of a failure.
+    # A step that was still running at the job's end leaves a code in the derived one, but did not fail.
     harmless, doubt = {None, _CLEAN_EXIT, _TERMINATED}, None
     for step in _srun_steps(steps):
         if _ended_with_job(job, step):

@@ -1,4 +1,4 @@
-"""What passes between tracking, which remembers in memory, and the store, which makes that last."""
+"""What tracking hands to the store to commit, and what it reads back from the store."""
 
 from collections.abc import Iterable
 from typing import Final, Protocol, TypeAlias
@@ -10,12 +10,12 @@ from jobtail.model.errors import StoreError
 from jobtail.model.events import Event
 from jobtail.model.tracked import NEVER, TrackedJob
 
-# Space, key, encoded value, and the clock's time and the scheduler's at retirement (0 while it is live).
+# Space, key, encoded value, and when it was retired by the clock and by the scheduler (0 while live).
 Row: TypeAlias = tuple[str, str, bytearray, int, int]
 
 JOB_SPACE: Final = "job/"  # with a cluster's name, the space whose rows are in the jobs table
 EVENT_SPACE: Final = "event/"  # likewise for the events table; it has a horizon and no rows
-UNSUMMED_SPACE: Final = "unsummed/"  # its horizon is that of the jobs when daily sums began
+UNSUMMED_SPACE: Final = "unsummed/"  # its horizon says which jobs were deleted before daily sums were kept
 TOTALS_SPACE: Final = "totals"  # by cluster: how many jobs its queue has in each state
 
 

@@ -1,8 +1,8 @@
-"""The one filter: of commands, pages, JSON routes and notification rules.
+"""The one filter, used by commands, pages, JSON routes and notification rules.
 
 Several values of one field are alternatives, and different fields must all hold. `Filter.matches` tests one
-event; store/event_search.py and api/sql.py say the same in SQL. People type a filter as pairs of a name and
-a string, and `read_filter` says what they mean. What it cannot read is a ValueError that shows an example.
+event; store/event_search.py and api/sql.py do the same in SQL. `read_filter` reads a filter from the pairs of
+a name and a string that people type. It raises ValueError, with an example, for one that it cannot read.
 """
 
 import re
@@ -207,7 +207,7 @@ def _words(text: str) -> list[str]:
 
 
 def _job_ids(text: str) -> list[JobId]:
-    # A comma parts two ids, unless it is inside brackets.
+    # A comma separates ids, unless it is inside brackets.
     return [read_job_id(word) for word in re.findall(r"(?:[^,\s\[]|\[[^\]]*\]?)+", text) or [text]]
 
 

@@ -12,7 +12,7 @@ _NO_TASK = "4294967294"  # what %a stands for outside an array
 
 
 def log_paths(job: Job) -> list[str]:
-    """The file of its errors, and then that of its output if it is another. Only those that are known."""
+    """The known paths of its standard error and standard output, in that order, with no repeat."""
     patterns = filter(None, (job.stderr_path, job.stdout_path))
     return list(dict.fromkeys(filter(None, (path_of(pattern, job) for pattern in patterns))))
 

@@ -25,7 +25,7 @@ class FailureGroup(Struct, array_like=True):
 
     category: str
     cause: str | None
-    tasks: int = 0  # that ended so
+    tasks: int = 0  # that failed in this way
     retried: int = 0  # attempts after which the task was queued again
     task_id: int = 0
     evidence: str = ""
@@ -71,7 +71,7 @@ class LogSummary(Struct, array_like=True):
     looping: dict[int, LoopingTask] = field(default_factory=dict)  # some of them
     looping_count: int = 0
     failing_workers: dict[str, FailingWorker] = field(default_factory=dict)
-    source: str = ""  # that reads it
+    source: str = ""  # the source that reads the log
     id: str = ""  # its tasks and workers are stored under this
     newest_worker: str | None = None  # the address of the last that connected
 
@@ -112,7 +112,7 @@ class Counts(Struct, array_like=True, frozen=True):
 
 
 class ManagerStallTimer(Struct, array_like=True):
-    """A stretch of records in which a stall's condition has held."""
+    """Runs while a stall's condition holds."""
 
     since: int
     figures: dict[str, int | float]  # as they were at its start
@@ -175,7 +175,7 @@ class Run(Struct, array_like=True):
     source: str
     record_time: int  # by the manager's own clock
     heard_at: int  # by the snapshots' clock: when its record was last new
-    peaks: dict[str, int] = field(default_factory=dict)  # what its counters have been announced up to
+    peaks: dict[str, int] = field(default_factory=dict)  # the highest counts that events have reported
     timers: dict[str, ManagerStallTimer] = field(default_factory=dict)
     status: str = "active"  # or silent, exited, gone
     released_all: bool = False  # its last record looks like a clean exit's
@@ -191,9 +191,9 @@ class Run(Struct, array_like=True):
     sampled_at: int = 0
     refusals: int = 0  # direct polls in a row that found its port closed
     end_is_unseen: bool = False  # it exited between two polls, and may have finished its last tasks
-    has_exited: bool = False  # before it was gone
+    has_exited: bool = False  # it exited before its status became "gone"
     process_table: str = ""  # where its process was seen with its log open
-    alive_at: int = 0  # and when, to the minute
+    alive_at: int = 0  # when it was last seen there, to the minute
     poll: Poll | None = None
 
     @property

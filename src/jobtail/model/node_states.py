@@ -9,7 +9,7 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import Final
 
-_MEANINGS: Final = {
+MARKS: Final = {
     "*": "NOT_RESPONDING",
     "~": "POWERED_DOWN",
     "#": "POWERING_UP",
@@ -19,6 +19,8 @@ _MEANINGS: Final = {
     "@": "REBOOT_REQUESTED",
     "^": "REBOOT_ISSUED",
     "-": "PLANNED",
+}
+_MEANINGS: Final = MARKS | {
     "DRAINED": "DRAIN",
     "DRAINING": "DRAIN",
     "FAILING": "FAIL",
@@ -40,7 +42,7 @@ _CONDITIONS: Final = (
 _SWITCHED_OFF: Final = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
 _PASSING_FLAGS: Final = re.compile(r"\+(?:COMPLETING|PLANNED)\b|-$")
 
-# Not a word of Slurm's: `sinfo -R` lists the nodes that are down, drained or failing, and not which.
+# Not one of Slurm's words. `sinfo -R` lists nodes that are down, drained or failing, but not which.
 UNSPECIFIED_FAULT: Final = "UNAVAILABLE"
 USABLE_STATES: Final = frozenset({"IDLE", "MIXED", "ALLOCATED", "COMPLETING"})
 FAULTY_STATES: Final = frozenset({"DOWN", "NOT_RESPONDING", "FAIL", "DRAIN", "ERROR", UNSPECIFIED_FAULT})
@@ -91,7 +93,7 @@ def summary_state(state: str) -> str:
 
 @lru_cache(maxsize=256)
 def lasting_state(state: str) -> str:
-    """Without the flags that come and go with every job. Whether a poll catches one of those is luck."""
+    """Without the flags that come and go with every job, which a poll catches only by chance."""
     return _PASSING_FLAGS.sub("", state)
 
 

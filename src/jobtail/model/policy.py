@@ -33,11 +33,11 @@ class StallLimits(Struct, frozen=True):
     manager_silent: Threshold = 5 * MINUTE
     stuck_in_prolog: Threshold = 30 * MINUTE
     idle_gpus: Threshold = 30 * MINUTE
-    # No stall, but a warning: the share of its time limit or memory at which a job is near that limit.
+    # A warning, not a stall: the share of its time or memory limit at which a job is near that limit.
     near_limit: Share | None = 0.9
 
     def shortest_idle(self) -> float:
-        """The limit that sets the pace at which use is measured."""
+        """The shorter of the two limits on idleness. It sets how often use is measured."""
         return min(filter(None, (self.no_progress, self.idle_gpus)), default=30 * MINUTE)
 
     def idle_interval(self) -> float:

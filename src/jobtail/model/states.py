@@ -11,7 +11,7 @@ STATE_CODES: Final = {
     "ST": "STOPPED", "RV": "REVOKED", "RD": "RESV_DEL_HOLD", "SI": "SIGNALING",
 }  # fmt: skip
 SLURM_STATES: Final = frozenset({*STATE_CODES.values(), "EXPEDITING"})
-# Whether a poll catches one of these is luck, so they are never the subject of an event.
+# These last only moments, and a poll catches one only by chance. So they get no event.
 PHASES: Final = frozenset({"COMPLETING", "STAGE_OUT", "SIGNALING", "RESIZING"})
 # In a federation, a sibling cluster has taken the job. It goes on there, so this is no end.
 REVOKED: Final = "REVOKED"

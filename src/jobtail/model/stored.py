@@ -51,10 +51,10 @@ class SweepState(Struct, array_like=True):
 
     news_since: int  # what ended before this is history
     history_from: int  # history has been read back to here
-    reached: int  # the furthest that a pass has come
+    reached: int  # the latest time that any pass has searched up to
     scope: Scope
     cursor: int = 0  # where the next window starts, while a pass is under way
-    latest_end: int = 0  # that accounting has shown
+    latest_end: int = 0  # the latest end that accounting has shown
     answering_since: int | None = None
     resumed_at: int = 0  # the last poll of the queue that followed an outage or a restart
 
@@ -77,7 +77,7 @@ class TrackedNode(Struct, array_like=True, gc=False):
     # Since when it has been unavailable, in whatever way; or else since when it has been in its state.
     since: int | None = None
     outages: tuple[int, ...] = ()  # when each of the latest began
-    since_is_known: bool = True  # False if it began unseen, so that `since` is only when it was first seen so
+    since_is_known: bool = True  # if False, `since` is only when this was first seen
 
     def outages_in_day(self, now: float) -> int:
         return sum(start > now - DAY for start in self.outages)
@@ -88,7 +88,7 @@ def node_space(cluster: str) -> str:
 
 
 class NodeSpan(Struct, array_like=True, frozen=True, gc=False):
-    """What a node had to offer, from `since` until its next span. One that was removed has nothing."""
+    """A node's capacity, from `since` until its next span. A node that was removed has none."""
 
     since: int
     seen_at: int

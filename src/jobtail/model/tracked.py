@@ -40,10 +40,10 @@ class TrackedJob(Struct, array_like=True, gc=False):
     listers: tuple[str, ...] = ()  # empty once it has left every queue
     state_lister: str = ""  # the lister that gave `state`
     phase: str | None = None
-    due: int = NEVER  # from then on, even an unchanged record could mean a stall
+    due: int = NEVER  # from this time, even an unchanged record could mean a stall
     timers: tuple[StallTimer, ...] = ()
     requeues: tuple[int, ...] = ()
-    waiting_since: int = 0  # not stuck before then, whatever EligibleTime says
+    waiting_since: int = 0  # its wait counts from here at the earliest, whatever EligibleTime says
     clock_steps: int = 0  # seconds by which the clock has jumped ahead in its lifetime
     vanished: bool = False
     missing_since: int | None = None  # it has left the queue, and accounting has yet to answer
@@ -51,10 +51,10 @@ class TrackedJob(Struct, array_like=True, gc=False):
     # or its array, was first seen: the same for all tasks of an array, and kept through requeues.
     incarnation: int = 0
     open_ends: tuple[OpenEnd, ...] = ()
-    # The last attempt on which accounting has said all, and its submit time, which is its key there.
+    # The last attempt that accounting has fully reported, and its submit time, which is its key there.
     accounted_number: int = 0
     accounted_submit_time: int = 0
-    is_end_presumed: bool = False  # no record names it in that end, so a row of its own overrules it
+    is_end_presumed: bool = False  # its end was inferred, so a row of its own overrules it
     # The end of a record that has lost its task list. It is this job's, unless one of its own turns up.
     presumed_end: Job | None = None
     near_limits: tuple[str, ...] = ()  # those announced in this attempt: "time", "memory"

@@ -1,4 +1,4 @@
-"""How long attempts waited, as a count for each length, so that the waits of days add up to a month's."""
+"""Waits in the queue, as a count for each length, so that days can be added up into months."""
 
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _MOST_EXACT = 8
 
 
 def read_waits(text: str | None) -> Iterable[tuple[int, int]]:
-    """From lengths and counts in turn, with commas between. A count below 0 takes attempts away."""
+    """Reads "LENGTH,COUNT,LENGTH,COUNT,...". A negative count takes attempts away."""
     numbers = iter(json.decode(f"[{text or ''}]"))
     return zip(numbers, numbers, strict=True)
 
@@ -28,7 +28,9 @@ def add_waits(waits: Waits, more: Iterable[tuple[int, int]]) -> Waits:
 def merge_waits(*texts: str | None) -> str | None:
     """Where there are many lengths, they are rounded."""
     waits = add_waits({}, read_waits(",".join(filter(None, texts))))
-    if len(waits) > _MOST_EXACT or min(waits.values(), default=0) < 0:  # what is taken away was rounded
+    if (
+        len(waits) > _MOST_EXACT or min(waits.values(), default=0) < 0
+    ):  # a negative count must cancel a length that was rounded
         waits = add_waits({}, zip(map(_rounded, waits), waits.values(), strict=True))
     return ",".join([f"{seconds},{count}" for seconds, count in waits.items() if count]) or None
 

@@ -56,7 +56,7 @@ def is_full_page(fields: dict[str, str]) -> bool:
 
 
 def is_short_page(fields: dict[str, str]) -> bool:
-    """A lean record, an old one or another service's, which no further key is known to follow."""
+    """Whether a page is complete although it lacks the full keys: a lean record, or another service's."""
     is_manager = fields.get("type", "wq_master") in ("wq_master", "wq_manager", "vine_manager")
     return fields.keys().isdisjoint(_ONLY_IN_FULL) and (fields.keys() >= _LEAN or not is_manager)
 

@@ -64,7 +64,7 @@ def status_records(objects: Iterable[Any], now: int | None) -> Iterator[Status |
 
 
 def salvage(text: str, now: int | None) -> Iterator[Status | Problem]:
-    """A catalog prints one record a line, so a bad one need cost only itself."""
+    """Reads a reply that is not valid JSON, line by line. A catalog prints one record a line."""
     for line in text.split("\n"):
         line = line.strip().removeprefix("[").removesuffix("]")
         if line.startswith('{"'):

@@ -1,4 +1,4 @@
-"""Chooses the decisive line.
+"""Finds the decisive line of a job's log: the one that says why the job failed.
 
 Neither the first alarming line nor the last is usually right. Scripts survive early errors, and launchers
 repeat a failure without its cause. What tells them apart is work: the ordinary lines that a job prints as
@@ -222,7 +222,7 @@ def _choose(messages: list[_Message], work: int, has_failed: bool) -> _Message |
 
 
 def _error_before(messages: list[_Message], index: int, work: int) -> _Message | None:
-    """Where a failure is certain, an error counts even if a page of help or of late output follows it."""
+    """The last error before `index`. The job is known to have failed, so later output does not excuse it."""
     errors = [one for one in messages if one.weight is ERROR and one.index < index]
     if not errors or work - errors[-1].work > _INCIDENT_LINES:
         return None
@@ -248,8 +248,8 @@ def _last_incident(messages: list[_Message], work: int | None) -> list[_Message]
     for message in reversed(messages):
         if incident and incident[-1].work - message.work > _INCIDENT_LINES:
             break
-        is_last_word = stopped_at is not None and stopped_at - message.work <= _FOOTER_LINES
-        if message.weight in (FATAL, ECHO) or (is_last_word and (message.weight is ERROR or incident)):
+        is_at_the_end = stopped_at is not None and stopped_at - message.work <= _FOOTER_LINES
+        if message.weight in (FATAL, ECHO) or (is_at_the_end and (message.weight is ERROR or incident)):
             incident.append(message)
             if message.rule.finding != "cancelled":
                 stopped_at = message.work

@@ -85,7 +85,7 @@ def parse_sacct(reply: bytes, secret: str, names: dict[str, str]) -> SacctReply:
             for number, attempts in enumerate(earlier, 1):
                 jobs[f"{job_id}/{number}"] = attempts
     for own in jobs.values():
-        is_cron = _runs_by_the_clock(own)
+        is_cron = _is_scrontab_job(own)
         for row in own:
             add_usage(row)
             row.job.is_cron = is_cron
@@ -115,15 +115,15 @@ def take_whole_exit_codes(reply: bytes, jobs: list[Job]) -> None:
 
 
 def _mark_first_attempts_of_tasks(tasks: list[Job]) -> None:
-    """The first attempts of an array's tasks share a submit time, so one that is known shows the rest."""
+    """The first attempts of an array's tasks share a submit time, so one that is known marks the rest."""
     submissions = {(job.array.job_id, job.submit_time) for job in tasks if job.array and job.restarts == 0}
     for job in tasks:
         if job.array and (job.array.job_id, job.submit_time) in submissions:
             job.restarts = 0
 
 
-def _runs_by_the_clock(rows: JobRows) -> bool:
-    """Whether it is a scrontab job, which sacct does not mark. No other always starts on the minute."""
+def _is_scrontab_job(rows: JobRows) -> bool:
+    """Whether it is a scrontab job. sacct does not say, but only those are always eligible on the minute."""
     return (
         len(rows) > 1
         and all(row.job.eligible_time and row.job.eligible_time % MINUTE == 0 for row in rows)
@@ -161,7 +161,7 @@ def _attempt(fields: list[str], names: dict[str, str]) -> AccountingRow:
         exit_may_be_cut=True,
     )
     if job.state in ATTEMPT_ENDS and job.end_time is None:
-        # A start that is sent late carries the job's last state. Elapsed rises until its end follows.
+        # A start that reaches accounting late carries the job's final state, before its end has arrived.
         job.state = "RUNNING" if job.node_list else "PENDING"
     if not partition:
         return AccountingRow(job, is_stub=True)

@@ -35,7 +35,7 @@ def _order(row: AccountingRow) -> tuple[int, bool]:
 
 
 def _is_another_job(earlier: AccountingRow, later: AccountingRow, has_all_columns: bool) -> bool:
-    """Rows do not say whether they follow a requeue, or Slurm has used their id again."""
+    """Guesses whether a later row is a new job with a reused id. Rows do not mark that, or a requeue."""
     before, after = earlier.job, later.job
     if differ(before.user, after.user):
         return True
@@ -59,9 +59,9 @@ def _is_another_job(earlier: AccountingRow, later: AccountingRow, has_all_column
 
 
 def mark_refusal(job: Job) -> None:
-    """For a row that says that no node was assigned. Accounting drops the reason of a refused submission.
+    """Marks a row with no node as a refused submission, if it looks like one. Accounting drops that reason.
 
-    A row that has lost its start has no node either, but its end comes later than its submission.
+    A row that has lost its start has no node either, but it ends later than it was submitted.
     """
     is_at_once = not (job.submit_time and job.end_time) or job.end_time - job.submit_time <= 1
     if job.state == "FAILED" and job.exit_code in ("1:0", "0:1") and is_at_once and not job.run_time_seconds:
@@ -79,7 +79,7 @@ def add_usage(row: AccountingRow) -> None:
         job.cpu_seconds_used = round(sum(cpu), 3)
     if memory:
         job.max_rss_bytes = min(max(memory), LARGEST_NUMBER)
-    # Accounting keeps peaks, which give a mean only where they are all 0.
+    # Accounting keeps only the peak use. That gives the mean only if it is 0.
     peaks = {step.gpu_peak for step in steps if step.name != "extern"}
     if job.gpus and peaks == {0} and (job.run_time_seconds or 0) >= _A_FEW_SAMPLES:
         job.gpu_efficiency = 0.0

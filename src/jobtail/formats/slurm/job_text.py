@@ -84,7 +84,7 @@ def unread_time(text: str) -> str | None:
 
 
 def _is_wrapped(name: str, lines: list[str]) -> bool:
-    """Whether it is a one-line record, broken at spaces: keys that start a line of the long form do not."""
+    """Whether it is a one-line record that was wrapped. Then the usual keys do not start lines."""
     missing = [key for key in _LINE_STARTS if not any(line.startswith(key) for line in lines)]
     if "JobState=" in missing or ("UserId=" in missing and " UserId=" in name):
         return True

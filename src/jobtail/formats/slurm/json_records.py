@@ -13,6 +13,8 @@ from jobtail.model.records import ArrayPart, CallLoad, Job, Node, SchedulerStats
 from jobtail.model.states import END_STATES, stage
 from jobtail.model.times import LATEST
 
+Fields = dict[str, Any]
+
 _FRACTION = re.compile(r"(?<=:\d\d)\.\d+")
 # JSON lists a job's flags beside its state. Text prints the first of these in its place.
 _SHOWN_FLAGS = (
@@ -49,7 +51,7 @@ class JsonTimes:
 
     def __init__(self, zone: Zone, now: int | None) -> None:
         self._zone, self.now = zone, now
-        self.unread: str | None = None  # one that gives no certain date
+        self.unread: str | None = None  # a time that could not be read
 
     def __call__(self, value: object) -> int | None:
         if not isinstance(value, str):
@@ -65,11 +67,11 @@ def text(value: object) -> str | None:
 
 
 def user_text(value: object) -> str | None:
-    """Text in which "N/A" and the like are only what the user wrote."""
+    """For a field that a user writes, where "N/A" is a real value."""
     return value.encode(errors="replace").decode() if isinstance(value, str) else None
 
 
-def members(fields: dict[str, Any], key: str) -> dict[str, Any]:
+def members(fields: Fields, key: str) -> Fields:
     """The object under a key, or an empty one."""
     value = fields.get(key)
     return value if isinstance(value, dict) else {}
@@ -87,10 +89,12 @@ def path(value: object) -> str | None:
     return values.path(user_text(value))
 
 
+# Jobs in the queue, from squeue and scontrol
+
 _MEMORY_KEYS = (("memory_per_tres", "gpu"), ("memory_per_cpu", "cpu"), ("memory_per_node", "node"))
 
 
-def job_from_json(fields: dict[str, Any], times: JsonTimes) -> Job:
+def job_from_json(fields: Fields, times: JsonTimes) -> Job:
     get = fields.get
     job_id, state = number(get("job_id")), shown_state(get("job_state"))
     if job_id is None or state is None:
@@ -147,7 +151,7 @@ def _id_text(value: object) -> str | None:
     return None if (found := number(value)) is None else str(found)
 
 
-def _requested_gpus(fields: dict[str, Any], nodes: int | None) -> int:
+def _requested_gpus(fields: Fields, nodes: int | None) -> int:
     detail = fields.get("gres_detail")
     held = sum(values.gres_gpus(text(node)) for node in detail) if isinstance(detail, list) else 0
     per_job, per_node = text(fields.get("tres_per_job")), text(fields.get("tres_per_node"))
@@ -180,7 +184,7 @@ def _run_time(job: Job, seconds_before_suspension: int) -> int | None:
     )
 
 
-Fields = dict[str, Any]
+# Attempts, from sacct
 
 # Waiting tasks may come as accounting stores them, with a bit for each.
 _MASK = re.compile(r"0x[0-9A-Fa-f]+")
@@ -291,25 +295,27 @@ def _step(fields: Fields) -> Step | None:
     name = (
         str(about["id"]).rpartition(".")[2] if isinstance(about.get("id"), str | int) else about.get("name")
     )
+    cpu_seconds = (number(used.get("seconds")) or 0) + (number(used.get("microseconds")) or 0) / 1e6
     peaks = _objects(members(members(fields, "tres"), "requested").get("total"))
     memory = next((peak.get("count") for peak in peaks if peak.get("type") == "mem"), None)
     return Step(
         name=text(name) or "?",
         state=state,
         exit_code=_exit_code(fields.get("exit_code"), state),
-        cpu_seconds=(number(used.get("seconds")) or 0) + (number(used.get("microseconds")) or 0) / 1e6
-        or None,
+        cpu_seconds=cpu_seconds or None,
         memory_bytes=memory if isinstance(memory, int) and 0 < memory <= LARGEST_NUMBER else None,
         tasks=number(members(fields, "tasks").get("count")),
         end_time=number(members(fields, "time").get("end")) or None,
     )
 
 
+# Nodes, from scontrol and sinfo
+
 _STATE = re.compile(r"[A-Z_]{1,40}(?:\+[A-Z_]{1,40}){0,20}")
 _MOST_MEBIBYTES = 2**40
 
 
-def node_from_json(fields: dict[str, Any], times: JsonTimes) -> Node:
+def node_from_json(fields: Fields, times: JsonTimes) -> Node:
     get = fields.get
     name, state = text(get("name")), _state(get("state"), get("state_flags"))
     if not name:
@@ -338,7 +344,7 @@ def node_from_json(fields: dict[str, Any], times: JsonTimes) -> Node:
     )
 
 
-def nodes_from_sinfo(fields: dict[str, Any], times: JsonTimes) -> list[Node]:
+def nodes_from_sinfo(fields: Fields, times: JsonTimes) -> list[Node]:
     """From 23.02, sinfo's JSON has an entry for each group of like nodes, with sums over the group."""
     state, reason = _state(members(fields, "node").get("state")), members(fields, "reason")
     names, gres = _words(members(fields, "nodes").get("nodes")), members(fields, "gres")
@@ -366,7 +372,7 @@ def nodes_from_sinfo(fields: dict[str, Any], times: JsonTimes) -> list[Node]:
     ]
 
 
-def _if_uniform(figure: dict[str, Any]) -> object:
+def _if_uniform(figure: Fields) -> object:
     return figure.get("minimum") if figure.get("minimum") == figure.get("maximum") else None
 
 
@@ -385,6 +391,8 @@ def _bytes(value: object) -> int | None:
     mebibytes = number(value)
     return None if mebibytes is None or mebibytes > _MOST_MEBIBYTES else mebibytes << 20
 
+
+# The scheduler, from sdiag
 
 # sdiag's keys, and the names that sdiag.py gives the same figures.
 _SCHEDULER_FIGURES = {

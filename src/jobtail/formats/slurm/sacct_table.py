@@ -13,11 +13,11 @@ from jobtail.formats.slurm.table_values import (
     NUMBER,
     RESOURCES,
     TIME,
-    JobName,
     Row,
+    TableJobId,
     Times,
     completed,
-    job_name,
+    read_table_id,
 )
 from jobtail.formats.tables import TEXT, Field, pattern
 from jobtail.model.attempts import AccountingRow, Step
@@ -183,13 +183,13 @@ def attempt_from_row(row: Row, times: Times, now: int | None) -> AccountingRow:
     )
 
 
-def _name(row: Row, state: str) -> JobName:
+def _name(row: Row, state: str) -> TableJobId:
     """The row's id. A task list that is cut short is accepted only for waiting tasks."""
     spelt, is_cut = spelt_id(row), "id" in row.cut or not ("id" in row.whole or "raw_id" in row.whole)
     if is_cut and ("[" not in spelt or state in END_STATES):
         raise ValueError(f"the id {spelt[:40]!r} is cut; use `sacct -P`, or widen it with `-o JobID%30`")
     raw_id = row.whole.get("raw_id", "")
-    return job_name(spelt.removesuffix("+"), is_cut, raw_id if raw_id.isdecimal() else None)
+    return read_table_id(spelt.removesuffix("+"), is_cut, raw_id if raw_id.isdecimal() else None)
 
 
 @lru_cache(maxsize=256)
@@ -202,9 +202,8 @@ def _state(cell: str) -> tuple[str, str | None]:
 
 
 def _cpu_seconds(text: str | None) -> float | None:
-    """Zero means not measured. A short time has thousandths, as in 00:01.250."""
-    seconds, fraction = values.duration(text), (text or "").partition(".")[2]
-    return None if seconds is None else (seconds + float(f"0.{fraction}0")) or None
+    """Zero means not measured."""
+    return values.exact_duration(text or "") or None
 
 
 def _wanted_memory(text: str, cpus: int | None, nodes: int | None) -> int | None:

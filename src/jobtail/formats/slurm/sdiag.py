@@ -1,6 +1,6 @@
 """The report of `sdiag`.
 
-It is a row of sections, each a heading and lines of "Label: number". Labels repeat between sections, so
+It is a series of sections, each a heading and lines of "Label: number". Labels repeat between sections, so
 a figure is known by both. A line that is not listed here is passed over, as each release adds some.
 """
 
@@ -85,7 +85,8 @@ def parse_sdiag(text: str, now: int | None) -> SchedulerStats:
                 stats.figures["backfill_last_cycle_seconds"] = int(seconds[1])
     if "threads" not in stats.figures:
         raise ValueError("sdiag's report has no server thread count")
-    # Half a table would pass for a restart of the controller, so one counts only if a heading follows it.
+    # A table that is cut short would look like a restart of the controller. So one counts only if another
+    # heading follows it.
     if section in ("users", "pending"):
         stats.calls = tuple(loads["calls"])
     if section == "pending":

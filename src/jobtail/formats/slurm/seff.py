@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from jobtail.formats.slurm import values
-from jobtail.formats.slurm.table_values import job_name
+from jobtail.formats.slurm.table_values import read_table_id
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, SLURM_STATES
 
@@ -21,11 +21,11 @@ _CORE_TIME = re.compile(r" of (\S+) core-walltime")
 
 def parse_seff(fields: Mapping[str, str], now: int | None) -> Job:
     get = fields.get
-    standing = _STATE.fullmatch(get("State", ""))
-    if not standing or standing[1] not in SLURM_STATES:
+    state_line = _STATE.fullmatch(get("State", ""))
+    if not state_line or state_line[1] not in SLURM_STATES:
         raise ValueError(f"seff's report on job {fields['Job ID']} has no readable State")
-    state, status = standing[1], int(standing[2] or 0)
-    name = job_name(get("Array Job ID") or fields["Job ID"], False, fields["Job ID"])
+    state, status = state_line[1], int(state_line[2] or 0)
+    name = read_table_id(get("Array Job ID") or fields["Job ID"], False, fields["Job ID"])
     run_time = values.duration(get("Job Wall-clock time"))
     has_ended = state in END_STATES  # until then, accounting has no usage and seff prints zeros
     return Job(
@@ -45,7 +45,7 @@ def parse_seff(fields: Mapping[str, str], now: int | None) -> Job:
 
 
 def unread_labels(fields: Mapping[str, str]) -> list[str]:
-    """What seff would have printed, and this report lacks or spells otherwise. Other tools copy its look."""
+    """The labels that this report lacks, or that cannot be read. Other tools print reports like seff's."""
     get = fields.get
     is_read = {"Cores": "Cores" in fields or "Cores per node" in fields}
     if get("State", "").partition(" ")[0] in END_STATES:

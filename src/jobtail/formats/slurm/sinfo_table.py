@@ -10,7 +10,7 @@ from jobtail.formats.slurm.node_text import gpu_groups, gpu_totals
 from jobtail.formats.slurm.table_values import HOSTS, NUMBER, RESOURCES, TIME, Row, Times, completed
 from jobtail.formats.tables import TEXT, Field, pattern
 from jobtail.model.hostlist import hosts
-from jobtail.model.node_states import UNSPECIFIED_FAULT
+from jobtail.model.node_states import MARKS, UNSPECIFIED_FAULT
 from jobtail.model.records import Node
 
 # sinfo shows a flag in place of the base state. Where it tells busy from idle, the base is kept.
@@ -27,10 +27,7 @@ _STATES = {
     "pow_dn": "POWER_DOWN", "power_down": "POWER_DOWN", "powered_dn": "POWERED_DOWN",
     "powered_down": "POWERED_DOWN", "powring_dn": "POWERING_DOWN", "powering_down": "POWERING_DOWN",
 }  # fmt: skip
-_SIGNS = {
-    "*": "NOT_RESPONDING", "~": "POWERED_DOWN", "#": "POWERING_UP", "!": "POWER_DOWN", "%": "POWERING_DOWN",
-    "$": "MAINTENANCE", "@": "REBOOT_REQUESTED", "^": "REBOOT_ISSUED", "-": "PLANNED", "+": "COMPLETING",
-}  # fmt: skip
+_SIGNS = MARKS | {"+": "COMPLETING"}
 _WORDS = frozenset(_STATES)
 _STATE = re.compile(r"([a-z_]{3,20})((?:\+[a-z_]{1,20}){0,12})([*~#!%$@^+-]?)")
 _PLAIN_HOSTS = re.compile(r"(?:[\w.-]++(?:\[[\d,-]++\][\w.-]*+){0,5}+(?:,|$))++", re.ASCII)
@@ -83,9 +80,9 @@ def nodes_from_row(row: Row, times: Times, now: int | None) -> Iterator[Node]:
     groups = gpu_groups(get("gres"), get("gres_used"))
     gpus, gpus_allocated = gpu_totals(groups) if "gres" in row.whole else (None, None)
     memory, reason_time = _exact(get("memory")), times("reason_time") if reason else None
-    reason_by = (get("reason_by") or "".join(row.cut.get("reason_by", "").rpartition("(")[:2])).partition(
-        "("
-    )[0]
+    whole, cut = get("reason_by"), row.cut.get("reason_by", "")
+    # It is printed as "name(uid)", so a cut cell still has the whole name if it reaches the bracket.
+    reason_by = (whole or (cut if "(" in cut else "")).partition("(")[0]
     for name in hosts(listed):
         yield Node(
             name=name,

@@ -11,12 +11,12 @@ from jobtail.formats.slurm.table_values import (
     NUMBER,
     RESOURCES,
     TIME,
-    JobName,
     Row,
+    TableJobId,
     Times,
     completed,
     cut_tasks,
-    job_name,
+    read_table_id,
 )
 from jobtail.formats.tables import TEXT, WORD, Field, pattern
 from jobtail.model.records import Job
@@ -135,11 +135,11 @@ def _place(row: Row) -> tuple[str | None, str | None]:
     )
 
 
-def _name(row: Row) -> JobName:
+def _name(row: Row) -> TableJobId:
     """`-O JobID` prints a task's own number, so its array comes from other columns, if they are there."""
     is_cut = "id" in row.cut
-    name = job_name(row.cut["id"] if is_cut else row.whole["id"], is_cut)
+    name = read_table_id(row.cut["id"] if is_cut else row.whole["id"], is_cut)
     tasks = cut_tasks(row.cut["tasks"]) if "tasks" in row.cut else row.whole.get("tasks", "N/A")
     if name.array is None and tasks != "N/A" and "array_id" in row.whole:
-        return JobName(name.job_id, values.array_part(row.whole["array_id"], tasks))
+        return TableJobId(name.job_id, values.array_part(row.whole["array_id"], tasks))
     return name

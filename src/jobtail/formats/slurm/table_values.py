@@ -35,13 +35,13 @@ class Row(Struct):
     cut: dict[str, str]
 
 
-class JobName(Struct, frozen=True):
+class TableJobId(Struct, frozen=True):
     job_id: str
     array: ArrayPart | None = None
     het_job_id: str | None = None
 
 
-def job_name(text: str, is_cut: bool, raw_id: str | None = None) -> JobName:
+def read_table_id(text: str, is_cut: bool, raw_id: str | None = None) -> TableJobId:
     """Read "123", "123_4", "123_[4-9%2]" or "123+1".
 
     Tables seldom show a task's own number, and without it the task goes by "123_4". The parts of a
@@ -56,12 +56,12 @@ def job_name(text: str, is_cut: bool, raw_id: str | None = None) -> JobName:
     number, task, tasks, closed, offset = match.groups()
     if task:
         array = values.array_part(number, task)
-        return JobName(raw_id or (text if array.count else number), array)
+        return TableJobId(raw_id or (text if array.count else number), array)
     if tasks is not None:
-        return JobName(raw_id or number, values.array_part(number, tasks if closed else cut_tasks(tasks)))
+        return TableJobId(raw_id or number, values.array_part(number, tasks if closed else cut_tasks(tasks)))
     if offset:
-        return JobName(raw_id or str(int(number) + int(offset)), None, number)
-    return JobName(number)
+        return TableJobId(raw_id or str(int(number) + int(offset)), None, number)
+    return TableJobId(number)
 
 
 def cut_tasks(text: str) -> str:

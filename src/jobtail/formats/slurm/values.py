@@ -1,4 +1,4 @@
-"""Slurm's spellings of single values. They repeat from job to job, so most readers here cache."""
+"""Reads single values as Slurm prints them. They repeat from job to job, so most readers here cache."""
 
 import re
 from datetime import datetime
@@ -47,7 +47,7 @@ MARK = "\0"
 
 @lru_cache(maxsize=8192)
 def optional(text: str | None) -> str | None:
-    """Text that many jobs share, held once, or None for Slurm's ways of saying nothing."""
+    """Interned, as many jobs share it. None for Slurm's placeholders, such as "(null)"."""
     return None if text is None or text in _ABSENT else intern(text)
 
 
