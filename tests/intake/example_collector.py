@@ -12,7 +12,7 @@ class PartitionCollector(ReadingCollector[int]):
 
     @classmethod
     def interval(cls, settings, limits):
-        return settings.node_interval if settings.nodes else None
+        return settings.interval if settings.nodes else None
 
     async def fetch(self):
         return len((await self.tools.commands.output(["sinfo", "-h", "-o", "%R"], {})).splitlines())

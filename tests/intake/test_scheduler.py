@@ -108,7 +108,7 @@ async def test_a_new_collector_is_one_file_and_one_line(tmp_path, scheduler, exa
         return daemon.values("jobtail_example_partitions", cluster="c")
 
     scheduler.script("sinfo", "echo batch")
-    async with InProcessDaemon(tmp_path, f'{SLURM}node_interval = "50ms"') as daemon:
+    async with InProcessDaemon(tmp_path, SLURM) as daemon:
         await daemon.until(lambda: partitions() == [1])
         scheduler.script("sinfo", "exit 1")
         await daemon.until(lambda: daemon.values("jobtail_source_query_up", query="partitions") == [0])
