@@ -80,7 +80,7 @@ def test_the_deb_installs_runs_upgrades_with_its_store_and_goes(packages):
         dpkg -i jobtail_*.deb >&2
         serve
         jobtail events --json
-        ls /usr/share/jobtail/{config.example.toml,prometheus/jobtail.rules.yml} >&2
+        ls /usr/share/jobtail/{CHANGELOG.md,config.example.toml,prometheus/jobtail.rules.yml} >&2
         dpkg --remove jobtail >&2
         ls -d /{opt,usr/bin,usr/share}/jobtail /etc/jobtail/*.toml /var/lib/jobtail/*.db || true
         """,

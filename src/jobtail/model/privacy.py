@@ -43,7 +43,8 @@ class SlurmPrivacy(Struct, frozen=True):
             return None
         return (
             f"Slurm's PrivateData hides other users' jobs from {user}. Make {user} an operator, with "
-            f'`sacctmgr modify user {user} set adminlevel=Operator`, or set users = ["{user}"]'
+            f"`sacctmgr add user {user} account=root adminlevel=Operator` or, if accounting has that user, "
+            f'`sacctmgr modify user {user} set adminlevel=Operator`. Or else set users = ["{user}"]'
         )
 
 
