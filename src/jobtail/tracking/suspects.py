@@ -3,8 +3,12 @@
 The test (`Cusum`) is a risk-adjusted CUSUM, which is a likelihood ratio over a node's latest attempts. If the
 node is broken, each attempt fails with a chance of BROKEN. If it is healthy, an attempt fails as that user's
 attempts did on other nodes at about that time. Each attempt adds the logarithm of the ratio between the two,
-so an unexpected failure adds much, an expected one nothing, and a success takes some away. docs/cluster.md
-has the details and the measured error rates.
+so an unexpected failure adds much, an expected one nothing, and a success takes some away.
+
+A node is named when the score of some run of its latest attempts passes CONVINCING, and would still be high
+without the user who adds most. The attempts that it is compared with must mostly have succeeded. The event's
+`p_value` is e to the power of minus the score. If attempts are independent and their risks are right, that
+bounds the chance that a healthy node would ever do so badly. docs/measurements.md has the error rates.
 
 Nodes are judged (`SuspectTracker`) once the whole poll or dump is in, or the first few failures of a
 site-wide outage would look like one node's fault. A node is judged as it stood at the end of each minute
