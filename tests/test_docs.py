@@ -40,7 +40,7 @@ def test_every_command_and_option_is_described(name):
     assert {max(one.opts, key=len) for one in options} - set(re.findall(r"--[\w-]+", MANUAL)) == set()
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda path: path.name)
 def test_links_lead_somewhere(path):
     for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", path.read_text("utf-8")):
         found = path.parent / target if target else path

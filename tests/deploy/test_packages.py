@@ -33,7 +33,6 @@ serve() {
     kill $! && wait $!
 }
 configure() {
-    install -d -m 700 -o jobtail -g jobtail /var/lib/jobtail
     install -m 644 "$CAPTURE" /run/capture
     echo 'state_dir = "/var/lib/jobtail"
           source = [{kind = "file", path = "/run/capture"}]' >/etc/jobtail/config.toml
