@@ -194,14 +194,14 @@ def upsert(
     flat: list[object] = [None] * (count * width)
     for offset, values in enumerate(used.values()):
         flat[offset::width] = values
-    at_once = (_MAX_VARIABLES - len(shared)) // width
-    in_bulk, written = count - count % at_once, 0
-    for rows, start, stop in ((at_once, 0, in_bulk), (1, in_bulk, count)):
-        if start < stop:
-            step = rows * width
-            groups = (first + flat[at : at + step] for at in range(start * width, stop * width, step))
+    start = written = 0
+    # Each run of a statement has a cost of its own, and so has each size of statement.
+    for rows in ((_MAX_VARIABLES - len(shared)) // width, 6, 1):
+        step = rows * width
+        if starts := range(start, len(flat) - step + 1, step):
             statement = _statement(table, names, len(shared), rows, on_conflict)
-            written += connection.executemany(statement, groups).rowcount
+            written += connection.executemany(statement, (first + flat[at : at + step] for at in starts)).rowcount
+            start += len(starts) * step
     return written
 
 

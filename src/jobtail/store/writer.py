@@ -198,13 +198,11 @@ class Store(StoreReader):
                 numbers = (_id_number(entry.key) for entry in jobs.retired)
                 self._highest_retired = max([self._highest_retired, *numbers])
             self._write_attempts(connection, changes)
+            if self._has_readers:
+                _write_live_state(connection, [row[:3] for row in changes.rows if not row[3]])
             connection.executemany(
                 "INSERT OR REPLACE INTO state VALUES (?, ?, ?, ?, ?)",
-                (
-                    (space, key, data, stamp if left else None, seen)
-                    for space, key, data, left, seen in changes.rows
-                    if left or self._has_readers
-                ),
+                ((space, key, data, stamp, seen) for space, key, data, left, seen in changes.rows if left),
             )
             connection.executemany("DELETE FROM state WHERE space = ? AND key = ?", changes.deleted)
         self._has_retired.update((row[0], True) for row in changes.rows if row[3])
@@ -269,6 +267,14 @@ def _upgrade(connection: sqlite3.Connection, path: Path, version: int) -> None:
             f"{error} The upgrade from store version {version} needs about {room:,.0f} MiB of free space. "
             "It has lost nothing, and is tried again at the next start."
         ) from None
+
+
+def _write_live_state(connection: sqlite3.Connection, rows: Sequence[tuple[str, str, bytearray]]) -> None:
+    """Most are live already, and an update of those leaves the indexes alone."""
+    insert = "INSERT OR REPLACE INTO state VALUES (?, ?, ?, NULL, 0)"
+    update = "ON CONFLICT (space, key) DO UPDATE SET data = excluded.data WHERE retired_at IS NULL"
+    if connection.executemany(f"{insert} {update}", rows).rowcount < len(rows):
+        connection.executemany(insert, rows)
 
 
 def _write_events(connection: sqlite3.Connection, events: Sequence[Event], now: int) -> None:
