@@ -127,7 +127,7 @@ def test_every_counter_keeps_its_value(state, version):
     ]
     assert len(counted) > 100
     assert any(FORGOTTEN.name in line for line in counted) == (version > 1)
-    for _ in range(2):  # the first start stores their label names and bounds
+    for _ in range(2):  # the first start upgrades the store
         with closing(Store.open(state)) as store:
             bench = Bench(store)
             assert set(counted) - set(bench.metrics().splitlines()) == set()

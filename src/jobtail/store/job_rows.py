@@ -200,7 +200,9 @@ def upsert(
         step = rows * width
         if starts := range(start, len(flat) - step + 1, step):
             statement = _statement(table, names, len(shared), rows, on_conflict)
-            written += connection.executemany(statement, (first + flat[at : at + step] for at in starts)).rowcount
+            written += connection.executemany(
+                statement, (first + flat[at : at + step] for at in starts)
+            ).rowcount
             start += len(starts) * step
     return written
 

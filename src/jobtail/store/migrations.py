@@ -242,6 +242,35 @@ def _add_sums(connection: sqlite3.Connection) -> None:
     )
 
 
+_COUNTER_LABELS_1 = {
+    "jobtail_events_total": "kind",
+    "jobtail_job_cpu_seconds_total": "state partition",
+    "jobtail_job_ends_total": "state",
+    "jobtail_job_exits_total": "state exit_code partition",
+    "jobtail_job_gpu_seconds_total": "state partition",
+    "jobtail_job_requeues_total": "partition",
+    "jobtail_job_run_seconds": "state partition",
+    "jobtail_job_transitions_total": "from to partition",
+    "jobtail_job_wait_seconds": "partition",
+    "jobtail_records_rejected_total": "source reason",
+    "jobtail_series_overflow_total": "metric",
+    "jobtail_source_failures_total": "source",
+    "jobtail_task_exits_total": "source result exit_code",
+}
+_BUCKETS_1 = (10, 60, 300, 900, 3600, 14_400, 43_200, 86_400, 259_200, 604_800)
+
+
+def _add_label_names(connection: sqlite3.Connection) -> None:
+    """Version 1 stored a counter without its label names and bucket bounds."""
+    for key, data in connection.execute("SELECT key, data FROM state WHERE space = 'counter'").fetchall():
+        name, labels, values, *described = msgpack.decode(data, type=list)
+        if not any(described):
+            names = ["cluster", *_COUNTER_LABELS_1.get(name, "").split()]
+            series = [name, labels, values, names, _BUCKETS_1 if len(values) > 1 else ()]
+            query = "UPDATE state SET data = ? WHERE space = 'counter' AND key = ?"
+            connection.execute(query, (msgpack.encode(series), key))
+
+
 def _to_version_3(connection: sqlite3.Connection) -> None:
     """Each change is a function of its own, which is called from here."""
     _add_retention_state(connection)
@@ -250,6 +279,7 @@ def _to_version_3(connection: sqlite3.Connection) -> None:
     _split_notification_rows(connection)
     _add_gpu_efficiency(connection)
     _add_sums(connection)
+    _add_label_names(connection)
 
 
 # Step N takes a store from version N to N + 1.

@@ -25,8 +25,8 @@ class Series(Struct, array_like=True, eq=False):
     name: str
     labels: Labels
     values: list[int]  # a counter's one value; or a histogram's buckets, not cumulative, then its sum
-    label_names: Labels = ()  # version 1 stored none
-    bounds: tuple[float, ...] = ()
+    label_names: Labels
+    bounds: tuple[float, ...]
 
     @property
     def key(self) -> str:
@@ -68,20 +68,20 @@ class Counters:
     def _refit(self, stored: Series, family: Family) -> None:
         """A new label is empty, series that only a removed label told apart are summed, and what a bucket
         held goes to the new bucket that holds its upper bound."""
-        values = dict(zip(stored.label_names or family.labels, stored.labels, strict=False))
+        values = dict(zip(stored.label_names, stored.labels, strict=False))
         labels = tuple(values.get(name, "") for name in family.labels)
         series = self.by_name[family.name].setdefault(labels, _empty_series(family, labels))
         self._moved.add(series)
         if (len(stored.values) > 1) != (family.kind == "histogram"):
             return  # it is another kind of metric now, so it starts from zero
-        bounds = stored.bounds if stored.label_names else family.bounds
-        for bound, count in zip((*bounds, inf), stored.values[:-1], strict=False):
+        for bound, count in zip((*stored.bounds, inf), stored.values[:-1], strict=False):
             series.values[bisect_left(family.bounds, bound)] += count
         series.values[-1] = min(series.values[-1] + stored.values[-1], LARGEST_NUMBER)
 
     def add(self, family: Family, labels: Labels, amount: int = 1) -> None:
         series = self.by_name[family.name].get(labels) or self._create(family, labels)
-        series.values[0] = min(series.values[0] + amount, LARGEST_NUMBER)
+        total = series.values[0] + amount
+        series.values[0] = total if total < LARGEST_NUMBER else LARGEST_NUMBER
         self._moved.add(series)
 
     def observe(self, family: Family, labels: Labels, seconds: int, times: int = 1) -> None:
