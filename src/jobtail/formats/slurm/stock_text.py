@@ -134,9 +134,9 @@ def parse_stock(text: str, zone: Zone, now: int | None) -> tuple[Job, int] | Non
     if gpus is None:
         gpus = gres_gpus(job_gres)
         if not gpus and text.find("TresPer", tail) > 0:
-            per = dict(reversed(_GPU_REQUEST.findall(text, tail)))
-            gpus = requested_gpus(per.get("Job"), per.get("Node"), nodes)
-            gpus = gpus or gres_gpus(per.get("Task")) * task_count
+            asked = dict(reversed(_GPU_REQUEST.findall(text, tail)))
+            gpus = requested_gpus(asked.get("Job"), asked.get("Node"), nodes)
+            gpus = gpus or gres_gpus(asked.get("Task")) * task_count
     submit_time, (stdout, stderr) = instant(submitted, zone, now), _output_paths(text, tail)
     job = Job(
         job_id=job_id,
