@@ -29,6 +29,7 @@ def _minute(minutes: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:", time.gmtime(minutes * MINUTE))
 
 
+@lru_cache(maxsize=256)  # the events of one poll share few times
 def iso(seconds: int) -> str:
     return _minute(seconds // MINUTE) + _SECONDS[seconds % MINUTE]
 

@@ -13,6 +13,7 @@ from jobtail.model.records import Job
 Tool: TypeAlias = Literal["Snakemake", "Nextflow", "submitit"]
 
 _RUN_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+_RUN_ID_LENGTH = 36
 _RULE_IN_COMMENT = re.compile(r"(?:rule|group)_(.+?)(?:_wildcards_|$)")
 _RULE_IN_PATH = re.compile(r"/(?:rule|group)_([^/]+)/")
 _TASK_FOLDER = re.compile(r"/[0-9a-f]{2}/[0-9a-f]{30}(?:/\.command\.log)?$")
@@ -28,10 +29,10 @@ class WorkflowStep(NamedTuple):
 
 def step_of(job: Job) -> WorkflowStep | None:
     name, path = job.name or "", job.stdout_path or job.script_path or ""
-    if _RUN_ID.search(name):
+    if len(name) >= _RUN_ID_LENGTH and _RUN_ID.search(name):
         rule = _RULE_IN_COMMENT.match(job.comment or "") or _RULE_IN_PATH.search(path)
         return WorkflowStep("Snakemake", name, rule[1]) if rule else None
-    if process := _PROCESS.match(name):
+    if name.startswith("nf-") and (process := _PROCESS.match(name)):
         for place in (path, job.work_dir or ""):
             if task_folder := _TASK_FOLDER.search(place):
                 return WorkflowStep("Nextflow", place[: task_folder.start()], process[1])

@@ -16,7 +16,7 @@ from typing import Protocol
 from jobtail.formats.items import ForgedError, Problem, Sighting
 from jobtail.formats.slurm import values
 from jobtail.formats.slurm.job_text import parse_job
-from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock
+from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock, split_quickly
 from jobtail.formats.slurm.values import MARK, duration, epoch, optional, path, shared
 from jobtail.formats.zones import Zone
 from jobtail.model.errors import SourceError
@@ -28,7 +28,6 @@ ChangeFilter = Callable[[list[int]], list[int]]
 
 
 _MARK = MARK.encode()
-_SLICE_BYTES = 28_000
 _ARRAY_ID = re.compile(rb"\d+ ArrayJobId=(\d+) ")
 _JOINED_REASONS = re.compile(",[A-Z]")  # a comma within one reason is followed by a space, or by a node
 
@@ -47,14 +46,6 @@ def _bounded(rest: bytes) -> bytes:
     if len(rest) > LIVE_RECORD_BYTES:
         raise SourceError(f"the reply has a record over {LIVE_RECORD_BYTES // MIB} MiB")
     return rest
-
-
-def _split(text: bytes, separator: bytes) -> list[bytes]:
-    """In a text of 30,000 bytes or more, Python prepares its search anew for each piece: 4 times the cost."""
-    pieces = [b""]
-    for start in range(0, len(text), _SLICE_BYTES):
-        pieces += (pieces.pop() + text[start : start + _SLICE_BYTES]).split(separator)
-    return pieces
 
 
 class ScontrolReader:
@@ -91,7 +82,7 @@ class ScontrolReader:
         self._marked = self._marked or self._secret in text
         if self._is_fresh:
             text = text.replace(self._secret, _MARK)
-        *records, rest = _split(text, RECORD_START)
+        *records, rest = split_quickly(text, RECORD_START)
         self._rest = _bounded(rest)
         if records and not self._started:
             self._started = True
@@ -232,7 +223,7 @@ class SqueueReader:
         self._rest = b"\n"
 
     def feed(self, chunk: bytes) -> Iterator[Sighting | Problem]:
-        pieces = _split(self._rest + chunk, self._secret)
+        pieces = split_quickly(self._rest + chunk, self._secret)
         whole = (len(pieces) - 1) // 3 * 3
         self._rest = _bounded(self._secret.join(pieces[whole:]))
         prints = list(map(hash, zip(pieces[0:whole:3], pieces[1:whole:3], strict=True)))

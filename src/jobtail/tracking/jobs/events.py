@@ -28,32 +28,15 @@ class JobEvents:
     def _emit(self, kind: str, job: Job, snapshot: Snapshot, time: int | None = None) -> JobEvent:
         """The caller fills in the fields that are particular to the kind."""
         array, observed = job.array, iso(snapshot.time)
+        happened = iso(time) if time and time <= snapshot.time + _FORECAST else observed
+        # By position, as so many keywords would take four times as long.
         event = JobEvent(
-            id=0,
-            kind=kind,
-            source=snapshot.origin.name,
-            cluster=self._cluster,
-            count=array.count if array else 1,
-            time=iso(time) if time and time <= snapshot.time + _FORECAST else observed,
-            observed_at=observed,
-            job_id=job.job_id,
-            name=job.name,
-            user=job.user,
-            account=job.account,
-            partition=job.partition,
-            previous=None,
-            to=None,
-            reason=None,
-            exit_code=None,
-            signal=None,
-            run_time_seconds=None,
-            cpus=job.cpus,
-            gpus=job.gpus,
-            array_job_id=array.job_id if array else None,
-            array_tasks=array.tasks if array else None,
-            het_job_id=job.het_job_id,
-            node_list=job.node_list,
-        )
+            0, kind, snapshot.origin.name, self._cluster, array.count if array else 1, happened, observed,
+            job.job_id, job.name, job.user, job.account, job.partition, None, None, None, None, None, None,
+            job.cpus, job.gpus, het_job_id=job.het_job_id, node_list=job.node_list,
+        )  # fmt: skip
+        if array:
+            event.array_job_id, event.array_tasks = array.job_id, array.tasks
         if step := step_of(job):
             event.workflow, event.workflow_step = step.run, step.name
         self._work.emit(event)
