@@ -62,6 +62,32 @@ def test_without_accounting_an_unseen_end_is_not_guessed(scheduler, pauses):
         assert "Slurm has no accounting here" in ask(line).output
 
 
+@pytest.mark.parametrize(("kept", "code"), [(300, 125), (6 * DAY, 0), (0, 0)])
+def test_without_accounting_an_array_succeeds_only_if_no_task_can_have_left(scheduler, kept, code):
+    scheduler.script("sacct", NO_ACCOUNTING)
+    scheduler.set(config=f"MinJobAge               = {kept} sec\n")
+    scheduler.hold(job(5, "COMPLETED", 1, array=(5, "2")))
+    assert (ask("wait 5").exit_code, ask("wait 5_2").exit_code) == (code, 0)
+    scheduler.hold(job(5, "FAILED", 1, array=(5, "2")))
+    assert ask("wait 5").exit_code == 1
+
+
+def test_without_accounting_a_task_that_comes_and_goes_between_polls_is_no_success(scheduler, pauses):
+    scheduler.script("sacct", NO_ACCOUNTING)
+    scheduler.set(config=f"MinJobAge               = {6 * DAY} sec\n")
+    scheduler.hold(job(5, "PENDING", array=(5, "1-2")))
+    pauses.append(lambda: scheduler.hold(job(5, "COMPLETED", 1, array=(5, "2"))))
+    assert ask("wait 5").exit_code == 125
+
+
+def test_accounting_that_returns_in_a_wait_gives_the_tasks_that_had_left(scheduler, pauses):
+    left, last = job(6, "FAILED", DAY, code="1:0", array=(5, "1")), job(5, "COMPLETED", 1, array=(5, "2"))
+    scheduler.script("sacct", "echo Connection refused >&2; exit 1")
+    scheduler.hold(job(5, array=(5, "2")))
+    pauses.append(lambda: (scheduler.mend(), scheduler.hold(last, accounts=[left, last])))
+    assert ask("wait 5").exit_code == 1
+
+
 def test_the_store_of_single_runs_adds_the_ends_and_stalls_that_slurm_lacks(scheduler, tmp_path):
     scheduler.script("sacct", NO_ACCOUNTING)
     scheduler.hold(job(1, "FAILED", 60, code="3:0"), job(2, "SUSPENDED"), job(3, "SUSPENDED"))

@@ -99,16 +99,27 @@ def test_lists_hold_what_slurm_shows(alice, ids):
     assert status == 1 and "secret" not in said
 
 
+def test_a_list_says_that_others_jobs_are_hidden(lab, alice, ids):
+    for line in ("jobs", "report --user bob"):
+        assert "PrivateData hides other users' jobs" in alice.run(f"jobtail {line}")[1]
+    assert "PrivateData" not in alice.run("jobtail jobs --me")[1]
+    status, said = Shell(lab, "olga").run("jobtail jobs")
+    assert status == 0 and "secret" in said and "PrivateData" not in said
+
+
 def test_an_earlier_time_has_its_jobs_and_its_outages(lab, alice, ids):
     job = lab.submit("sleep 600", "--nodelist=node02")
     until(lambda: lab.state(job) == "RUNNING")
+    began = int(time.time())
     lab.run("scontrol", "update", "node=node02", "state=drain", "reason=bad fan", user="root")
     then = int(time.time())
-    until(lambda: time.time() > then + 1)
+    until(lambda: time.time() > then + 2)
     lab.run("sh", "-c", f"scontrol requeuehold {job}; scontrol update node=node02 state=resume", user="root")
     until(lambda: "REQUEUED" in lab.run("sacct", "-XDnj", job))
     rows = alice.rows(f"jobtail jobs --node node02 --at {then}")
     assert [(row["job_id"], row["state"]) for row in rows] == [(job, "RUNNING")]
+    (row,) = alice.rows(f"jobtail report --node node02 --since {began} --until {began + 1}")
+    assert (row["attempts"], row["cpu_seconds"]) == (0, 1)  # its attempt ended after that period
     rows = alice.rows(f"jobtail nodes --unavailable --at {then}")
     assert [(row["name"], row["reason"]) for row in rows] == [("node02", "bad fan")]
 

@@ -17,6 +17,7 @@ from jobtail.api.sql import Where
 from jobtail.api.stored_jobs import HAS_FAILED, is_known, no_such_job, resolve
 from jobtail.api.view import View
 from jobtail.api.why.choice import newest_named, own_jobs
+from jobtail.api.why.cluster import policies_of
 from jobtail.api.why.runs import find_run
 from jobtail.api.why.waiting import FOR_NODES
 from jobtail.intake.base import UnavailableError
@@ -24,6 +25,7 @@ from jobtail.intake.slurm.lookup import Lookup
 from jobtail.model.errors import JobtailError, NotFoundError, SourceError
 from jobtail.model.filter import Filter, JobId, read_job_id
 from jobtail.model.policy import Scope
+from jobtail.model.privacy import PRIVACY_SPACE, SlurmPrivacy
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, RETRIED, UNSUCCESSFUL_ENDS, VANISHED, WAITING_STATES
 from jobtail.model.stored import EVIDENCE_SECONDS
@@ -57,6 +59,7 @@ class SlurmClient:
         self._me = [viewer.user] if viewer.user else []
         self._polled: tuple[Collection[str], Collection[str]] = (), ()  # the last poll's users and ids
         self._awaited: set[JobId] = set()
+        self._partly_seen: set[str] = set()  # arrays that may have lost tasks before the wait began
         self._pause = _FIRST_PAUSE
         self._remarks: list[str] = []
 
@@ -86,6 +89,8 @@ class SlurmClient:
                     "attempts" if getattr(request, "attempts", False) else question, request.wanted
                 )
             self._check_answered()
+            if question in ("jobs", "report", "nodes"):
+                self._remark_on_privacy(request.wanted)
             answer: Any = self._answer(request)
             if question == "jobs":
                 answer.unknown = [str(self._no_such_job(job)) for job in self._unknown(request.wanted.jobs)]
@@ -133,6 +138,22 @@ class SlurmClient:
         if error := errors.get("nodes") or errors.get("outages"):
             yield f"The nodes' states are not known. The error: {error}."
         yield from self._remarks
+
+    def _remark_on_privacy(self, wanted: Filter) -> None:
+        """Slurm leaves out the jobs that it hides, and gives no sign of it."""
+        from jobtail.intake.slurm.privacy import PrivacyCollector
+
+        if wanted.jobs or list(wanted.users) == self._me:
+            return
+        self._lookup.collect(PrivacyCollector)
+        user, scope = self._viewer.user, Scope(frozenset(wanted.users), frozenset(wanted.accounts))
+        for privacy in self._view().space(PRIVACY_SPACE, SlurmPrivacy).values():
+            if privacy.why_blind(user, scope):
+                accounts = ", ".join(privacy.coordinators.get(user or "", ()))
+                self._remarks.append(
+                    "Slurm's PrivateData hides other users' jobs, so this covers only your own"
+                    f"{accounts and f', and those of {accounts}'}."
+                )
 
     def _poll(self, users: Collection[str] = (), job_ids: Collection[str] = ()) -> None:
         self._polled = users, job_ids
@@ -351,17 +372,22 @@ class SlurmClient:
 
     def _wait(self, request: "WaitRequest", goes_on: bool) -> "Progress":
         """One store lasts for the whole wait, so it remembers the tasks that the queue forgets."""
+        from jobtail.api.wait import JobStatus
+
         jobs, errors = request.wanted.jobs, self._lookup.errors
         if not goes_on:
             self._awaited = set(jobs)
             self._find(jobs)
+            self._partly_seen = set() if self.has_accounts else self._old_arrays(jobs)
             self._find_dependencies(jobs)
         elif not request.with_rows:
             time.sleep(min(self._pause, request.hold_seconds))
             self._pause = min(self._pause * 2, _LONGEST_PAUSE)
             self._poll(*self._polled)
             if not isinstance(errors.get("sacct"), UnavailableError):
-                self._lookup.read_jobs()
+                self._lookup.read_jobs(self._partly_seen)
+                if self.has_accounts:
+                    self._partly_seen = set()
         if not goes_on and errors["queue"]:
             # Only the queue can say that an array has no more tasks, or that a job will not run again.
             is_unsure = any(job.array or job.state in RETRIED for job in self._stored(jobs))
@@ -374,7 +400,32 @@ class SlurmClient:
             raise JobtailError(
                 f"job {gone.entry.public_id} has left the queue, and how it ended is not known"
             )
-        return self._answer(structs.replace(request, seen=frozenset(jobs)))
+        progress = self._answer(structs.replace(request, seen=frozenset(jobs)))
+        for awaited in progress.jobs:
+            if str(awaited.job) in self._partly_seen and set(awaited.statuses.values()) == {
+                JobStatus.COMPLETED
+            }:
+                raise JobtailError(
+                    f"the tasks of array {awaited.job} that were still in the queue have completed, but "
+                    "others may have left it before the wait began, and how those ended is not known"
+                )
+        return progress
+
+    def _old_arrays(self, jobs: Collection[JobId]) -> set[str]:
+        """The queue keeps a task for MinJobAge after its end, so a younger array is whole."""
+        from jobtail.intake.slurm.policies import PolicyCollector
+
+        tasks, now = [job for job in self._stored(jobs) if job.array], time.time()
+        if not tasks:
+            return set()
+        self._lookup.collect(PolicyCollector)
+        kept = policies_of(self._view(), self._lookup.cluster).ends_kept_seconds
+        return {
+            task.array.job_id
+            for task in tasks
+            # A requeue changes the time of submission. A MinJobAge of 0 keeps every end.
+            if task.array and kept != 0 and (task.restarts or now - (task.submit_time or 0) >= (kept or 0))
+        }
 
 
 def _owners(jobs: list[Job]) -> set[str]:

@@ -178,6 +178,7 @@ class Policies(Struct, array_like=True, frozen=True):
     memory_includes_cache: bool = False  # a job that reads much then seems to fill its memory
     hides_jobs: bool = False  # from all but their owners and operators
     node_timeout_seconds: int = 0  # SlurmdTimeout, which is also how often a node's load is refreshed
+    ends_kept_seconds: int | None = None  # MinJobAge: how long the queue keeps a job that has ended
 
 
 class WaitingJob(Struct, array_like=True, frozen=True, gc=False):

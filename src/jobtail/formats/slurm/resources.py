@@ -114,8 +114,13 @@ def parse_policies(config: bytes, reply: bytes) -> Policies:
         and values.release(settings.get("SLURM_VERSION", "")) >= first
         and "no_file_cache" not in settings.get("JobAcctGatherParams", "").lower()
     )
-    node_timeout = values.count(settings.get("SlurmdTimeout", "").partition(" ")[0]) or 0
-    return Policies(partitions, includes_cache, "jobs" in settings.get("PrivateData", ""), node_timeout)
+    return Policies(
+        partitions,
+        includes_cache,
+        hides_jobs="jobs" in settings.get("PrivateData", ""),
+        node_timeout_seconds=values.count(settings.get("SlurmdTimeout")) or 0,
+        ends_kept_seconds=values.count(settings.get("MinJobAge")),
+    )
 
 
 def parse_priorities(reply: bytes) -> dict[str, list[WaitingJob]]:

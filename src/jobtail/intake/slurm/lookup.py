@@ -102,6 +102,10 @@ class Lookup:
             self._settings = structs.replace(own, origin=origin, environment=environment)
             self._no_contact = None
 
+    @property
+    def cluster(self) -> str:
+        return self._settings.origin.cluster
+
     def poll_queue(self, users: Collection[str] = (), job_ids: Collection[str] = ()) -> None:
         """A job that an earlier poll listed and this one does not is taken to have left the queue."""
         if self._no_contact:
