@@ -72,7 +72,8 @@ def test_commands_print_from_the_socket_what_they_print_from_the_store(scheduler
         until(daemon.events)
         (tmp_path / "user.toml").write_text('socket = "socket"')
         monkeypatch.setenv("JOBTAIL_CONFIG", str(tmp_path / "user.toml"))
-        for line in ("why 1", "why 9", "jobs", "wait 1", "events --csv", "show 1", "nodes", "managers"):
+        lines = "why 1, why 9, jobs, wait 1, events --csv, show 1, nodes, managers, report, report --by day"
+        for line in lines.split(","):
             asked = CliRunner().invoke(main, line.split())
             read = CliRunner().invoke(main, [*line.split(), "--state-dir", str(daemon.state_dir)])
             assert (asked.exit_code, asked.output) == (read.exit_code, read.output) and asked.output

@@ -36,7 +36,8 @@ class Shell:
         return json_lines(self.run(f"{line} --json 2>/dev/null")[1])
 
     def calls(self, program):
-        return [line for line in (self._home / "calls").read_text().splitlines() if line.startswith(program)]
+        lines = (self._home / "calls").read_text().splitlines()
+        return [line for line in lines if line.startswith(program) and line != "sacct --version"]
 
 
 @pytest.fixture(scope="module")
