@@ -381,6 +381,27 @@ tests:
               description: "Run: jobtail report --by node --failed --since 15m"
               runbook_url: docs/alerts.md#jobfailurespike
 
+  - name: a node whose failures have paged as a spike does not page again, and a later one does
+    interval: 1m
+    input_series:
+      - series: 'jobtail_recent_users{cluster="c"}'
+        values: '5x30'
+      - series: 'jobtail_recent_failing_users{cluster="c",kind="job"}'
+        values: '5 5 5 0x27'
+      - series: 'jobtail_recent_failures{cluster="c",kind="job"}'
+        values: '30 30 30 0x27'
+      - series: 'jobtail_node_suspect_since_timestamp_seconds{cluster="c",node="n1"}'
+        values: '_ _ _ 1x27'
+      - series: 'jobtail_node_suspect_since_timestamp_seconds{cluster="c",node="n2"}'
+        values: '_x10 1x20'
+    promql_expr_test:
+      - expr: group by (alertname, node, severity) (max_over_time(ALERTS{incident=~"nodes|failures"}[1h]))
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="JobFailureSpike", severity="critical"}', value: 1}
+          - {labels: '{alertname="NodeSuspect", node="n1", severity="warning"}', value: 1}
+          - {labels: '{alertname="NodeSuspect", node="n2", severity="critical"}', value: 1}
+
   - name: a queue starves only if its jobs would fit and none starts
     interval: 1m
     input_series:

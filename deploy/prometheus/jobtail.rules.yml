@@ -216,11 +216,24 @@ groups:
           description: &see_node "Run: jobtail nodes '{{ $labels.node }}'"
           runbook_url: docs/alerts.md#nodeflapping
 
+      # A node's failures can page as a spike before there is enough evidence to name it. If naming it ends
+      # that spike, this is no second page. The alert keeps its first severity.
       - alert: NodeSuspect
         expr: |
-          min by (cluster, node) (min_over_time(jobtail_node_suspect_since_timestamp_seconds[5m]))
-          or on (cluster, node) jobtail:unconfirmed_alerts{alertname="NodeSuspect"}
-        labels: {audience: operator, incident: nodes, severity: critical}
+          (
+            min by (cluster, node) (min_over_time(jobtail_node_suspect_since_timestamp_seconds[5m]))
+            or on (cluster, node) jobtail:unconfirmed_alerts{alertname="NodeSuspect"}
+          )
+          * on (cluster, node) group_left (severity) topk by (cluster, node) (1,
+            ALERTS{alertname="NodeSuspect", audience="operator"}
+            or on (cluster, node) label_replace(group by (cluster, node) (
+              jobtail_node_suspect_since_timestamp_seconds
+              and on (cluster) ALERTS{alertname="JobFailureSpike", kind="job"}
+              and on (cluster) jobtail_recent_failures{kind="job"} < 20
+            ), "severity", "warning", "", "")
+            or on (cluster, node) group by (cluster, node) (last_over_time(jobtail_node_suspect_since_timestamp_seconds[5m]))
+          )
+        labels: {audience: operator, incident: nodes, severity: "{{ or $labels.severity `critical` }}"}
         annotations:
           summary: "Several users' jobs fail on node {{ $labels.node }}, and not elsewhere"
           description: *see_node

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,16 @@ def _others_can_run_jobtail():
     nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     command = [*nobody, sys.executable, "-m", "jobtail", "--version"]
     return subprocess.run(command, cwd="/", capture_output=True).returncode == 0
+
+
+@contextmanager
+def as_user(uid):
+    """The kernel takes the sockets that are connected meanwhile for that user's."""
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
 
 
 def lacks(what):
