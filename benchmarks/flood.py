@@ -94,7 +94,9 @@ def measure(daemon: RunningDaemon, name: str, seconds: float) -> None:
             polls.append(daemon.total("jobtail_source_poll_duration_seconds"))
         time.sleep(0.05)
     share = (daemon.cpu_seconds() - before) / (time.monotonic() - began)
-    print(f"{name:15} answer {spread(answers)}; poll {spread(polls)}; daemon {share:4.0%} of a core", flush=True)
+    print(
+        f"{name:15} answer {spread(answers)}; poll {spread(polls)}; daemon {share:4.0%} of a core", flush=True
+    )
 
 
 def wait_as_many(daemon: RunningDaemon, users: int, seconds: float) -> None:

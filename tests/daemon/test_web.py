@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from jobtail.model.limits import HTTP_CONNECTIONS
+from jobtail.model.limits import HTTP_CONNECTIONS_PER_USER
 from jobtail.web.access import hash_password
 from tests.support import JOB_PAGE, STATUS_PAGE, require, until
 from tests.support.process import RunningDaemon
@@ -91,7 +91,7 @@ def test_an_overlong_request_is_refused(site):
 
 def test_idle_and_slow_clients_do_not_block_a_scrape(site):
     with ExitStack() as stack:
-        for number in range(HTTP_CONNECTIONS + 50):
+        for number in range(HTTP_CONNECTIONS_PER_USER + 50):
             client = stack.enter_context(socket.create_connection(("127.0.0.1", site.port)))
             client.sendall(b"GET /metr" * (number % 2))
         assert site.get("/metrics")[0] == 200
