@@ -87,7 +87,8 @@ class Site:
     ) -> None:
         self.callers, self._readouts, self._subscribe = callers, readouts, subscribe
         self._for_pages, self._for_large = PagePool(state_dir, 2), PagePool(state_dir, 2)
-        self._for_questions = PagePool(state_dir, 3)
+        # One event can make every `wait` ask again, and no other question should queue behind them.
+        self._for_questions, self._for_waits = PagePool(state_dir, 3), PagePool(state_dir, 1)
         self._waiters = waiters
         self._quiet_until: dict[str, float] = {}
         self._requests = RateLimiter(per_second=100, burst=100)
@@ -113,7 +114,8 @@ class Site:
         self._waiters.wake()
 
     async def _close(self, _: web.Application) -> None:
-        await asyncio.gather(self._for_pages.close(), self._for_large.close(), self._for_questions.close())
+        pools = (self._for_pages, self._for_large, self._for_questions, self._for_waits)
+        await asyncio.gather(*(pool.close() for pool in pools))
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -180,10 +182,10 @@ class Site:
     async def _ask(self, request: web.Request) -> web.Response:
         question = _page_request("ask", request)
         question.body, question.zone = await request.read(), _clean(request.headers.get(ZONE_HEADER, ""))
-        ask = partial(self._for_questions.ask, CALLER.get().key, question)
         if question.subject == "wait":
+            ask = partial(self._for_waits.ask, CALLER.get().key, question)
             return self._respond(request, await self._waiters.hold(question.body, ask, bool(request.remote)))
-        return self._respond(request, await ask())
+        return self._respond(request, await self._for_questions.ask(CALLER.get().key, question))
 
     async def _subscription(self, request: web.Request) -> web.Response:
         """Only for the user that the kernel or MUNGE names: a password or a proxy's header will not do."""
