@@ -394,6 +394,8 @@ tests:
         values: '_ _ _ 1x27'
       - series: 'jobtail_node_suspect_since_timestamp_seconds{cluster="c",node="n2"}'
         values: '_x10 1x20'
+    alert_rule_test:
+      - {eval_time: 3m, alertname: JobFailureSpike}
     promql_expr_test:
       - expr: group by (alertname, node, severity) (max_over_time(ALERTS{incident=~"nodes|failures"}[1h]))
         eval_time: 30m
