@@ -112,17 +112,17 @@ def test_an_earlier_time_has_its_jobs_and_its_outages(lab, alice, ids):
     job = lab.submit("sleep 600", "--nodelist=node02")
     until(lambda: lab.state(job) == "RUNNING")
     began = int(time.time())
-    lab.run("scontrol", "update", "node=node02", "state=drain", "reason=bad fan", user="root")
+    lab.run("scontrol", "update", "node=node03", "state=drain", "reason=bad fan", user="root")
     then = int(time.time())
     until(lambda: time.time() > then + 2)
-    lab.run("sh", "-c", f"scontrol requeuehold {job}; scontrol update node=node02 state=resume", user="root")
+    lab.run("sh", "-c", f"scontrol requeuehold {job}; scontrol update node=node03 state=resume", user="root")
     until(lambda: "REQUEUED" in lab.run("sacct", "-XDnj", job))
     rows = alice.rows(f"jobtail jobs --node node02 --at {then}")
     assert [(row["job_id"], row["state"]) for row in rows] == [(job, "RUNNING")]
     (row,) = alice.rows(f"jobtail report --node node02 --since {began} --until {began + 1}")
     assert (row["attempts"], row["cpu_seconds"]) == (0, 1)  # its attempt ended after that period
     rows = alice.rows(f"jobtail nodes --unavailable --at {then}")
-    assert [(row["name"], row["reason"]) for row in rows] == [("node02", "bad fan")]
+    assert [(row["name"], row["reason"]) for row in rows] == [("node03", "bad fan")]
 
 
 def test_the_line_that_init_gives_cron_tells_each_change_once(lab, alice, ids):
