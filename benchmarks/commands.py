@@ -1,4 +1,4 @@
-"""How long the commands take, beside a bare Python, a store with one job, and the bare SQL in the same run.
+"""How long the commands take, beside a bare Python and a store with one job in the same run.
 
 python -m benchmarks.commands [--ended 1000000] [--queued 100000] [--keep FOLDER]
 
@@ -17,8 +17,6 @@ from pathlib import Path
 
 import jobtail
 from benchmarks.big_store import FIRST_ID, big_array_id, build_store
-from jobtail.model.times import DAY
-from jobtail.store.schema import FILE_NAME
 
 JOBTAIL = str(Path(sys.executable).with_name("jobtail"))
 SCALED = {
@@ -27,16 +25,6 @@ SCALED = {
     "why JOB": ["why", str(FIRST_ID)],
     "status": ["status"],
 }
-# The same sums with no percentiles, in one statement, by whichever plan SQLite picks.
-BARE_REPORT = f'''
-import sqlite3, sys, time
-print(sqlite3.connect(sys.argv[1]).execute("""
-    SELECT user, sum(task_count), sum(task_count * NOT succeeded),
-        total(task_count * cpus * run_time_seconds), total(task_count * gpus * run_time_seconds),
-        total(task_count * cpus * run_time_seconds * NOT succeeded),
-        total(task_count * gpus * run_time_seconds * NOT succeeded), total(cpu_seconds_used)
-    FROM attempts WHERE ended_at >= ? GROUP BY +user""", (time.time() - {30 * DAY},)).fetchall())
-'''
 
 
 def cpu_seconds(command: list[str]) -> float:
@@ -86,15 +74,6 @@ def big_array(full: Path, ended: int) -> None:
         say(name, times[name], times[name] / times["one"], f"jobs JOB, for {ended // 10:,} tasks")
 
 
-def reports(full: Path) -> None:
-    commands = {
-        f"report --by {by}": on(full, "report", "--by", by, "--since", "30d") for by in ("user", "node")
-    }
-    times = least({"bare": [sys.executable, "-c", BARE_REPORT, str(full / FILE_NAME)], **commands}, 3)
-    for name in commands:
-        say(name, times[name], times[name] / times["bare"], "the bare SQL", 3)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--ended", type=int, default=1_000_000)
@@ -113,7 +92,6 @@ def main() -> None:
         start_up(stores[-1])
         scaling(*stores)
         big_array(stores[-1], ended)
-        reports(stores[-1])
 
 
 if __name__ == "__main__":

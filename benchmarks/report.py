@@ -3,18 +3,22 @@
 python -m benchmarks.report EARLIER_TREE FOLDER [--ended 1000000] [--queued 10000]
 
 It makes two stores in FOLDER, or uses those that are there: one whose jobs end in 30 days, and one whose jobs
-end in a year. This tree upgrades a copy of each. Times are CPU seconds for the whole command, the least of 5.
+end in a year. This tree upgrades a copy of each. Each time is the least CPU time of the whole command.
 """
 
 import argparse
+import compileall
 import json
 import os
 import resource
 import shutil
 import subprocess
 import sys
+import time
+from datetime import date
 from pathlib import Path
 
+from jobtail.model.times import DAY
 from jobtail.store import Store
 
 _ENDED = "--state=COMPLETED,FAILED,CANCELLED,TIMEOUT,OUT_OF_MEMORY"
@@ -44,6 +48,8 @@ def main() -> None:
     parser.add_argument("--ended", type=int, default=1_000_000)
     parser.add_argument("--queued", type=int, default=10_000)
     given, here = parser.parse_args(), Path(__file__).parent.parent
+    for tree in (given.earlier, here):
+        compileall.compile_dir(tree / "src", quiet=1)
     for days in (30, 365):
         old, new = given.folder.absolute() / f"old{days}", given.folder.absolute() / f"new{days}"
         if not old.exists():
@@ -53,14 +59,13 @@ def main() -> None:
             Store.open(shutil.copytree(old, new)).close()
         totals = report(given.earlier, old, times=1)[1]
         assert report(here, new, _ENDED, times=1)[1] == totals
-        for options in ("--by=user", "--by=node"):
-            since = f"--since={days}d"
-            was, now = (
-                report(given.earlier, old, options, since, times=2)[0],
-                report(here, new, options, since, times=2 if "node" in options else 5)[0],
-            )
+        age, midnight = f"{days}d", str(date.fromtimestamp(time.time() - (days - 1) * DAY))  # noqa: DTZ012
+        for by, since, times in (("user", midnight, 5), ("user", age, 5), ("node", age, 2)):
+            options = (f"--by={by}", f"--since={since}")
+            was, _ = report(given.earlier, old, *options, times=2)
+            now, _ = report(here, new, *options, times=times)
             print(
-                f"report {options} {since}: {was:.2f} s, now {now:.3f} s, {now / was:.3f} of it", flush=True
+                f"report {' '.join(options)}: {was:.2f} s, now {now:.3f} s, {now / was:.3f} of it", flush=True
             )
 
 

@@ -262,3 +262,11 @@ def test_an_upgrade_builds_the_daily_sums(state, monkeypatch):
         summed = store.rows("SELECT total(ends), total(cpu) FROM sums WHERE length(block) = 7")
         query = "SELECT total(task_count), total(task_count * cpus * run_time_seconds) FROM attempts"
         assert summed == store.rows(query) != [(0, 0)]
+
+
+@pytest.mark.parametrize("version", [2])
+def test_a_report_says_what_was_deleted_before_there_were_sums(state):
+    sql(state, "INSERT OR REPLACE INTO horizons VALUES ('job/north', 1780000000)")
+    for since, is_said in (("2020-01-01", True), ("2026-09-01", False)):
+        run = CliRunner().invoke(main, ["report", "--since", since, "--state-dir", str(state)])
+        assert ("deleted before daily sums were kept" in run.stderr) == is_said
