@@ -40,6 +40,12 @@ def test_the_fields_that_explain_a_job(way):
 
 
 @pytest.mark.parametrize("way", WAYS)
+def test_gpus_that_the_site_leaves_out_of_tres(way):
+    job = WAYS[way](J(7).text().rstrip() + "\n   TresPerNode=gres:gpu:2\n")
+    assert (job.gpus, job.memory_is_per) == (2, "node")
+
+
+@pytest.mark.parametrize("way", WAYS)
 def test_no_value_is_unknown_in_text(way):
     text = J(7, restarts=65534, limit="2982616-04:14:00", end=2**32 - 2, tres="cpu=4,mem=8G,gres/gpu=1")
     job = WAYS[way](text.text().replace("NumCPUs=4", "NumCPUs=4294967294"))
