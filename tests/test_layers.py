@@ -12,7 +12,7 @@ from tests.support import ROOT
 SOURCE = ROOT / "src"
 # Each may import only those before it.
 LAYERS = (
-    *("model", "threads", "filesystems", "formats", "host", "machine", "words"),
+    *("model", "threads", "formats", "host", "machine", "words"),
     *("tracking", "store", "daemon_log", "config", "metrics", "intake", "api", "job_logs", "web"),
     *("notify", "checkup", "demo", "daemon", "cli"),
 )
@@ -21,7 +21,7 @@ ONLY = {
     "formats": ("model",),
     "words": ("model",),
     "tracking": ("model",),
-    "store": ("model", "filesystems"),
+    "store": ("model", "host"),
     "api": ("model", "threads", "words", "store"),
 }
 # They look for a store, copy one, write one, or open one for a View. None of them queries it.

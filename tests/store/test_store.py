@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from jobtail.filesystems import filesystem_type
+from jobtail.host.filesystems import filesystem_type
 from jobtail.intake.pipeline import Pipeline
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError

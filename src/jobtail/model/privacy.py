@@ -36,7 +36,7 @@ class SlurmPrivacy(Struct, frozen=True):
     slurm_user: str | None = None
 
     def why_blind(self, user: str | None, scope: Scope) -> str | None:
-        """Slurm leaves out the jobs that it hides, with no error."""
+        """Why Slurm hides jobs of this scope from the user, if it does. It leaves them out with no error."""
         if "jobs" not in self.private or user is None or user in self.operators or scope.users == {user}:
             return None
         if scope.accounts and scope.accounts.issubset(self.coordinators.get(user, ())):

@@ -11,7 +11,7 @@ from typing import Self
 
 from msgspec import json
 
-from jobtail.filesystems import is_local
+from jobtail.host.filesystems import is_local
 from jobtail.model.attempts import Attempt
 from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError

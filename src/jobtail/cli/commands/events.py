@@ -8,7 +8,7 @@ import click
 
 from jobtail.api.client import Client
 from jobtail.api.events import EventsRequest
-from jobtail.cli import output, terminal
+from jobtail.cli import event_lines, output
 from jobtail.cli.asking import chosen_filter, filter_options, pass_client
 from jobtail.cli.options import json_or_csv_option
 from jobtail.model.events import Event
@@ -40,7 +40,7 @@ def command(follow: bool, as_json: bool, as_csv: bool, client: Client, **filters
                 output.print_csv(fields, page.events, header=needs_header)
                 needs_header = False
             else:
-                terminal.print_events(page.events, as_json)
+                event_lines.print_events(page.events, as_json)
             if page.more:
                 after = page.events[-1]["id"]
                 continue

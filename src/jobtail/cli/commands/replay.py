@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from jobtail.cli import terminal
+from jobtail.cli import event_lines
 from jobtail.cli.capture_files import FileReport, file_chunks, nothing_recognised, written_at
 from jobtail.cli.options import json_option, timezone_option
 from jobtail.cli.output import print_json
@@ -16,11 +16,12 @@ from jobtail.intake.metrics_page import MetricsPage
 from jobtail.intake.pipeline import Pipeline
 from jobtail.machine import capture_zones
 from jobtail.model.changes import Changes
+from jobtail.model.limits import MIB
 from jobtail.model.policy import Origin
 from jobtail.store import Store
 from jobtail.words import events as wording
 
-_LONG_REPLAY = 32 * 2**20
+_LONG_REPLAY = 32 * MIB
 
 
 def _expand(names: tuple[str, ...]) -> list[str]:
@@ -56,7 +57,7 @@ def command(
         if as_json:
             print_json(changes.events)
         elif not metrics:
-            terminal.print_events([wording.as_stored(event) for event in changes.events], as_json)
+            event_lines.print_events([wording.as_stored(event) for event in changes.events], as_json)
 
     pipeline = Pipeline(
         Store.for_replay(),

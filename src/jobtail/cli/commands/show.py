@@ -6,7 +6,7 @@ from jobtail.api.client import Client
 from jobtail.api.events import EventsRequest, History
 from jobtail.api.history import HistoryRequest
 from jobtail.api.manager import CurrentRuns, ManagerRequest, RunDetails
-from jobtail.cli import output, terminal
+from jobtail.cli import event_lines, output
 from jobtail.cli.asking import complete_job, pass_client
 from jobtail.cli.explanations import print_explanation
 from jobtail.cli.options import cluster_option, json_option
@@ -48,7 +48,7 @@ def command(job: str, as_json: bool, cluster: str | None, client: Client) -> Non
         _print_newest([history for _, history in found.jobs])
         return
     timelines = (
-        "\n".join(terminal.timeline_lines(str(named), history.events)) for named, history in found.jobs
+        "\n".join(event_lines.timeline_lines(str(named), history.events)) for named, history in found.jobs
     )
     click.echo("\n\n".join(timelines))
 
@@ -57,7 +57,7 @@ def _print_newest(histories: list[History]) -> None:
     """Events do not show which of an id's jobs they belong to, so only the newest job's are printed."""
     newest = {(history.cluster, history.job_id): history for history in histories}
     for history in newest.values():
-        terminal.print_events(history.events, as_json=True)
+        event_lines.print_events(history.events, as_json=True)
     if len(newest) < len(histories):
         job = histories[0].job_id
         click.echo(f"An earlier job had this id too; `jobtail events --job {job}` has its events.", err=True)
@@ -79,7 +79,7 @@ def _print_manager(client: Client, found: CurrentRuns, as_json: bool) -> None:
 def _print_every_event(client: Client, wanted: Filter) -> None:
     after = 0
     while events := client.ask(EventsRequest(wanted, after=after)).events:
-        terminal.print_events(events, as_json=True)
+        event_lines.print_events(events, as_json=True)
         after = events[-1]["id"]
 
 
@@ -103,4 +103,4 @@ def _print_run(run: RunDetails, events: list[StoredEvent]) -> None:
         click.echo(
             f"Its last {_EVENTS_SHOWN} events; `jobtail show {run.row.manager_run} --json` has them all:"
         )
-    terminal.print_events(events[:_EVENTS_SHOWN][::-1], as_json=False)
+    event_lines.print_events(events[:_EVENTS_SHOWN][::-1], as_json=False)

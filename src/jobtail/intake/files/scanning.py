@@ -14,8 +14,8 @@ from functools import lru_cache
 
 from msgspec import Struct, field
 
-from jobtail.filesystems import is_local
 from jobtail.formats.capture import Bookmark
+from jobtail.host.filesystems import is_local
 from jobtail.intake.files.watcher import Folder
 from jobtail.model.text import printable
 from jobtail.store.schema import FILE_NAME
