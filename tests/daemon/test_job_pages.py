@@ -68,7 +68,7 @@ def test_the_jobs_of_one_id_get_a_timeline_each(site):
     page = site.get("/job/1")[1]
     assert "3 different jobs have had this id" in page
     assert page.count('aria-label="1: PENDING, then RUNNING"') == 2
-    assert page.count('aria-label="1: PENDING, then RUNNING, then FAILED"') == 1
+    assert page.count('aria-label="1: RUNNING, then FAILED"') == 1
     assert "southern" not in site.get("/job/1?cluster=north")[1]
     assert site.get("/job/3?cluster=north")[0] == 404
 
