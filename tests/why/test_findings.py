@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from jobtail.api.question import ask
 from jobtail.api.why import WhyRequest
 from jobtail.cli.root import main
-from jobtail.job_logs import explaining, finding
+from jobtail.job_logs import examining, explaining
 from jobtail.model.errors import RequestError
 from jobtail.model.viewer import Viewer
 from jobtail.store import StoreReader
@@ -143,7 +143,7 @@ def test_a_file_system_that_hangs_costs_only_the_log(add, why, monkeypatch):
     add(7, NO_TORCH)
     mounted = threading.Event()
     monkeypatch.setattr(explaining, "_SECONDS", 0.1)
-    monkeypatch.setattr(finding, "read_log", lambda path, *_: mounted.wait() and finding.Log(path))
+    monkeypatch.setattr(examining, "read_log", lambda path, *_: mounted.wait() and examining.Log(path))
     said = why(7).stdout
     mounted.set()
     assert "exit code 1" in said and "could not be read in time" in said

@@ -7,7 +7,7 @@ import click
 
 from jobtail.api.why.explanation import Explanation
 from jobtail.cli.output import terminal_width
-from jobtail.job_logs.finding import JobLog
+from jobtail.job_logs.examining import JobLog
 from jobtail.model.text import printable
 from jobtail.words.labels import job_label
 

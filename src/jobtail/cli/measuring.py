@@ -14,13 +14,13 @@ from jobtail.model.hostlist import hosts
 from jobtail.model.job_use import CurrentUse, Progress
 from jobtail.model.records import Job
 
-_PAUSE = 2  # sstat gives totals in whole seconds, so the present use takes two readings some time apart
+_PAUSE = 2  # seconds between two readings; sstat gives only totals, in whole seconds
 _TIMEOUT = 5
-_MOST_JOBS = 5  # each costs the controller up to three requests a reading
+_MOST_JOBS = 5  # each reading of a job costs the controller up to three requests
 
 
 def measure(explanations: Collection[Explanation]) -> None:
-    """Changes the explanations."""
+    """Add what sstat says now to the explanations of running jobs, in place."""
     user = asking.own_name()
     lacking = [one.running for one in explanations if one.running and _lacks_prometheus(one.running.use)]
     own = [running for running in lacking if running.job.user == user][:_MOST_JOBS]
@@ -31,10 +31,10 @@ def measure(explanations: Collection[Explanation]) -> None:
     second = unused | _sstat(working)
     for running in lacking:
         if running not in own:
-            is_refused = running.job.user != user and not running.use.sources
-            running.why_unknown += ", and only its owner may ask sstat" * is_refused
+            if running.job.user != user and not running.use.sources:
+                running.why_unknown += ", and only its owner may ask sstat"
         elif used := second.get(running.job.job_id):
-            _take(running, first.get(running.job.job_id, used), used, time.monotonic() - began)
+            _update_use(running, first.get(running.job.job_id, used), used, time.monotonic() - began)
         else:
             running.why_unknown += ", and sstat has nothing on it now"
     for explanation in explanations:
@@ -42,20 +42,22 @@ def measure(explanations: Collection[Explanation]) -> None:
 
 
 def _lacks_prometheus(use: CurrentUse) -> bool:
-    """What a daemon has from sstat is a mean over minutes, so it is worth measuring again."""
+    """True for the daemon's sstat figures too: they are means over minutes, so we measure again."""
     return use.cpus is None or use.cpu_seconds is not None
 
 
-def _take(running: Running, before: Progress, used: Progress, seconds: float) -> None:
+def _update_use(running: Running, before: Progress, used: Progress, seconds: float) -> None:
     if running.use.cpu_seconds is not None:
         running.use = CurrentUse()
     job, use = running.job, running.use
-    if (gained := used.cpu_seconds - before.cpu_seconds) >= 0:  # or else a step has ended
-        use.cpus, use.cpus_are_rough = gained and gained / seconds, used.cpu_seconds > 0
+    gained = used.cpu_seconds - before.cpu_seconds
+    if gained >= 0:  # the total falls when a step ends
+        use.cpus = gained / seconds if gained else 0
+        use.cpus_are_rough = used.cpu_seconds > 0
     use.cpu_seconds = used.cpu_seconds
     if use.memory_bytes is None:
         use.memory_bytes, use.includes_cache = used.memory_bytes, running.sstat_includes_cache
-    # With no peak, it may be a MIG instance, for which Slurm always gives 0.
+    # A peak of 0 says nothing: Slurm always gives 0 for a MIG instance.
     if use.gpu is None and job.gpus and used.gpu_peak and used.gpu_use is not None:
         use.gpu = min(used.gpu_use / 100 / job.gpus, 1)
     use.sources.append("sstat just now")

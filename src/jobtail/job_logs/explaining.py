@@ -1,4 +1,4 @@
-"""Puts what the logs show into an explanation that was made without them."""
+"""Adds what the logs show to an explanation, which was made without reading any."""
 
 import threading
 import time
@@ -8,8 +8,8 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from jobtail.api.why.explanation import Explanation
+from jobtail.job_logs.examining import JobLog, examine_file, examine_job
 from jobtail.job_logs.files import MOST_BYTES, Log, as_shown, line_number
-from jobtail.job_logs.finding import JobLog, examine_file, examine_job
 from jobtail.job_logs.silence import say_silence
 from jobtail.model.errors import JobtailError
 from jobtail.model.findings import INEXACT_CAUSES, SLURM_ENDINGS, DecisiveLine, Finding
@@ -22,7 +22,7 @@ from jobtail.words import findings as words
 from jobtail.words.labels import job_label
 from jobtail.words.units import amount, listed
 
-_SECONDS = 10  # for all that one reader reads, as a file system may hang
+_SECONDS = 10  # the time limit for all the logs of one reader, as a file system may hang
 _BYTES_OF_A_PART = 128 * 1024
 _GROUPS_SHOWN = 6
 # These end a job from outside, and say nothing of whether it had failed before.
@@ -46,9 +46,10 @@ class Findings(Struct):
 
 
 class LogReader:
-    """Without `may_quote`, nothing of a log's own text gets into an explanation.
+    """Reads the logs that explanations point to, within one time limit for them all.
 
-    With `owner`, only files of that uid are read, and only for the jobs that `may_read` passes.
+    Without `may_quote`, none of a log's own text gets into an explanation. With `owner`, only files of that
+    uid are read. `may_read` chooses the jobs whose logs are opened.
     """
 
     def __init__(
@@ -61,7 +62,7 @@ class LogReader:
         self._seconds_left: float = _SECONDS
 
     def add_findings(self, explanation: Explanation) -> Findings:
-        """Changes the explanation."""
+        """Rewrite the explanation, in place, with what the logs show."""
         jobs = explanation.parts or ([explanation.log_of] if explanation.log_of else [])
         logs = self._examine(list(filter(self._may_read, jobs)), explanation.overwritten)
         if not logs:
@@ -76,26 +77,23 @@ class LogReader:
         return Findings(only, self._add_one(explanation, only))
 
     def _examine(self, jobs: list[Job], overwritten: list[str]) -> list[JobLog]:
-        """As many as there is time for."""
+        """Read as many of the jobs' logs as time allows, on a thread that is abandoned if it hangs."""
         if not jobs:
             return []
         logs: list[JobLog] = []
         deadline = time.monotonic() + self._seconds_left
-        most_bytes = max(MOST_BYTES // max(len(jobs), 1), _BYTES_OF_A_PART)
+        most_bytes = max(MOST_BYTES // len(jobs), _BYTES_OF_A_PART)
 
         def read() -> None:
             for job in jobs:
-                if time.monotonic() < deadline:
-                    logs.append(
-                        log := examine_job(job, job_label(job) in overwritten, self._owner, most_bytes)
-                    )
-                    if (
-                        log.log
-                        and log.found
-                        and self._may_quote
-                        and (len(jobs) == 1 or not log.log.tail_offset)
-                    ):
-                        log.line_number = line_number(log.log, log.found.index)
+                if time.monotonic() >= deadline:
+                    return
+                examined = examine_job(job, job_label(job) in overwritten, self._owner, most_bytes)
+                logs.append(examined)
+                log, found = examined.log, examined.found
+                # Numbering a line of a large file is slow, so among several jobs it is skipped.
+                if log and found and self._may_quote and (len(jobs) == 1 or not log.tail_offset):
+                    examined.line_number = line_number(log, found.index)
 
         thread = threading.Thread(target=read, name="logs", daemon=True)
         thread.start()
@@ -170,7 +168,7 @@ class LogReader:
 
 
 def explain_file(path: str) -> tuple[Explanation, Findings]:
-    """For a log alone, of whose job nothing is known."""
+    """Explain a log file by itself, when nothing is known of its job."""
     shown = examine_file(path)
     if shown.log and shown.log.problem:
         raise JobtailError(f"{printable(path)} {shown.log.problem}")
@@ -190,7 +188,7 @@ def _is_worth_showing(log: JobLog) -> bool:
 
 
 def is_news(log: JobLog) -> bool:
-    """Does the log say more than the scheduler's record? Where that names a cause itself, it stands."""
+    """Whether the log adds to the scheduler's record. An exact cause from the scheduler always stands."""
     job, found = log.job, log.found
     if not (job and found) or found.is_echo or found.finding in SLURM_ENDINGS:
         return False

@@ -26,11 +26,11 @@ class Log(Struct, frozen=True):
     lines: list[str] = []
     problem: str | None = None  # why it could not be read; it follows the path in a sentence
     modified_at: float = 0
-    head_lines: int = 0  # where the middle is left out: the lines before it
-    tail_offset: int = 0  # and the byte at which the rest start
+    head_lines: int = 0  # if the middle is left out: how many of `lines` come before the gap
+    tail_offset: int = 0  # if the middle is left out: the byte at which the remaining lines start
 
     def last_lines(self, count: int) -> tuple[list[str], bool]:
-        """They are safe to print. With them comes whether the file has earlier ones."""
+        """The last lines, made safe to print, and whether the file has earlier ones."""
         lines = self.lines[self.head_lines :]
         if self.tail_offset and lines:
             lines[0] = "…" + lines[0][-(MOST_COLUMNS - 1) :]
@@ -46,9 +46,10 @@ def as_shown(line: str) -> str:
 
 
 def read_log(path: str, owner: int | None = None, most_bytes: int = MOST_BYTES) -> Log:
-    """A caller that passes the text on to someone else gives `owner`, the uid that the file must belong to.
+    """Read the whole file, or its two ends if it is large.
 
-    Otherwise a job could name, or link to, any file that the caller can read.
+    A caller that passes the text on to someone else must give `owner`, the uid that the file has to belong
+    to. Otherwise a job could name, or link to, any file that the caller can read.
     """
     if path == os.devnull:
         return Log(path, problem=_DISCARDED)

@@ -18,23 +18,27 @@ from jobtail.words.units import every, roughly, when
 
 _SHORTEST_SILENCE = 30  # a file server may show a write this late
 _WORRYING_SILENCE = 10 * MINUTE
-_TIMES_THE_LONGEST, _TIMES_THE_MEAN = 3, 10  # pause; a silence is unusual from then on
-_FEWEST_LINES, _SHORTEST_WRITING = 5, 5
-_BUSY_CPUS, _BUSY_GPU = 0.2, 0.05
+# A silence is unusual if it is this many times the longest pause in the log, or the mean pause.
+_TIMES_THE_LONGEST = 3
+_TIMES_THE_MEAN = 10
+# With fewer lines, or fewer seconds of writing, the mean pause says too little.
+_FEWEST_LINES = 5
+_SHORTEST_WRITING = 5
+_BUSY_CPUS = 0.2
+_BUSY_GPU = 0.05
 
 
 def say_silence(explanation: Explanation, job: Job, log: Log, has_finding: bool) -> None:
     now, use = time.time(), explanation.running and explanation.running.use
     silence = max(0, now - log.modified_at)
-    before = _unlike(job, log, silence) if silence >= _SHORTEST_SILENCE else None
+    before = _earlier_pace(job, log, silence) if silence >= _SHORTEST_SILENCE else None
     if not before:
         explanation.say(f"Its log last grew {roughly(silence)} ago, {when(int(log.modified_at), int(now))}.")
         return
     subject = "It is busy, but has" if use and _is_busy(use, silence) else "It has"
     explanation.lines.insert(1, f"{subject} written nothing for {roughly(silence)}, where it wrote {before}.")
-    if silence >= _WORRYING_SILENCE and not (
-        has_finding or any("scancel" in one for one in explanation.advice)
-    ):
+    is_advised = has_finding or any("scancel" in advice for advice in explanation.advice)
+    if silence >= _WORRYING_SILENCE and not is_advised:
         explanation.advise(
             "It may have hung, or be in a long quiet step, or hold its output in a buffer. Check whether its "
             f"other files still change. If it has hung, `scancel {command_id(job)}` ends it."
@@ -42,13 +46,13 @@ def say_silence(explanation: Explanation, job: Job, log: Log, has_finding: bool)
 
 
 def _is_busy(use: CurrentUse, silence: float) -> bool:
-    # One second more in sstat's total may be mere rounding, so the total must bear it out.
+    # A gain of one second in sstat's total may be rounding, so check the total too.
     is_sure = use.cpu_seconds is None or use.cpu_seconds >= _BUSY_CPUS * silence or (use.cpus or 0) > 0.5
     return ((use.cpus or 0) >= _BUSY_CPUS and is_sure) or (use.gpu or 0) >= _BUSY_GPU
 
 
-def _unlike(job: Job, log: Log, silence: float) -> str | None:
-    """How it wrote before, if this silence is unlike that."""
+def _earlier_pace(job: Job, log: Log, silence: float) -> str | None:
+    """How often the job wrote before, in words. None unless this silence is unusual for it."""
     writing, tail = log.modified_at - (job.start_time or log.modified_at), log.lines[log.head_lines :]
     utc = int(log.modified_at)
     zones = {utc % DAY, (utc + time.localtime(utc).tm_gmtoff) % DAY}

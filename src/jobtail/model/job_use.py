@@ -18,7 +18,7 @@ IDLE_LOAD = 0.05
 HISTORY_POINTS = 48
 MIG_PROFILE = re.compile(r"\dg\.\d+gb")  # in the type of a GPU, as in "1g.5gb"
 
-# What each witness of each stall has seen.
+# The evidence for a stall, by its reason and by the query that saw it.
 _EVIDENCE: Final = {
     ("idle_gpus", "usage"): "Prometheus shows no use of {gpus} for {long}",
     ("idle_gpus", "sstat"): "sstat shows that no running step has used {gpus}, watched for {long}",
@@ -43,7 +43,7 @@ class Reading(Struct, gc=False):
     """What Prometheus has of one job id. Means are over the last round."""
 
     cpus: float = 0.0  # the mean number that were busy
-    nodes: int | None = 0  # how many that covers; None if it is said to cover them all
+    nodes: int | None = 0  # how many nodes that mean covers; None if the site says that it covers all
     memory_bytes: int | None = None
     gpus: tuple[GpuUse, ...] = ()  # the latest samples
     gpu_mean: float | None = None
@@ -109,7 +109,7 @@ class JobUse(Struct, array_like=True, gc=False):
         )
 
     def is_stale(self, now: int, seen_at: int | None = None) -> bool:
-        """Whether two rounds have been missed since `seen_at`, or else since it was last measured."""
+        """Whether two rounds have passed since `seen_at`, which defaults to the last measurement."""
         return now - (seen_at or self.measured_at) > 2 * self.step + _LATE_SECONDS
 
     def add_point(self, job: Job, now: int, step: float, gpu: float | None) -> None:
@@ -151,13 +151,13 @@ def use_group(job_id: str) -> str:
 
 
 def find_use(group: UseGroup | None, job: Job) -> JobUse | None:
-    """Of the job's present attempt."""
+    """The use of the job's current attempt. An earlier attempt's figures are ignored."""
     use = group.get(job.job_id) if group else None
     return use if use and use.start_time == job.start_time and use.restarts == job.restarts else None
 
 
 def idle_evidence(job: Job, timer: StallTimer, now: int) -> str | None:
-    """None for a stall that is not of idleness."""
+    """What shows that the job is idle, in words. None for other kinds of stall."""
     template = _EVIDENCE.get((timer.reason, timer.witness or "sstat"))
     gpus = "its GPU" if job.gpus == 1 else f"its {job.gpus} GPUs"
     return template and template.format(

@@ -20,8 +20,8 @@ from jobtail.api.question import ask
 from jobtail.api.view import View
 from jobtail.api.why import WhyRequest
 from jobtail.host.users import user_name
+from jobtail.job_logs.examining import JobLog
 from jobtail.job_logs.explaining import LogReader
-from jobtail.job_logs.finding import JobLog
 from jobtail.model.errors import JobtailError, StoreError
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter

@@ -207,7 +207,11 @@ def other_exit_status(job: Job) -> int | None:
 
 
 def readings(job: Job) -> tuple[str, dict[str, str]] | None:
-    """Both readings of an exit status that sacct may have cut, and the one that each finding settles on."""
+    """For an exit status that sacct may have cut to seven bits: what to say, and what a log would change.
+
+    The sentence gives both readings. The table has the sentence that replaces it for each finding in the log,
+    with "" for any other finding.
+    """
     if (other := other_exit_status(job)) is None:
         return None
     status, name = exit_status(job), signal_name(f"0:{shell_signal(other)}")

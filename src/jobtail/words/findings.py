@@ -66,8 +66,7 @@ _WORDS: Final[dict[Finding, _Words]] = {
         "no licence",
         "it could not get a software licence",
         "If all were in use, ask Slurm for one (--licenses), so that the job waits for it. Otherwise "
-        "tell the "
-        "cluster's administrators.",
+        "tell the cluster's administrators.",
     ),
     "missing_file": _Words(
         "a file is missing",
@@ -108,8 +107,7 @@ _WORDS: Final[dict[Finding, _Words]] = {
         "environment not set up",
         "a module, a conda environment or a container could not be set up",
         "Check the name, with `module spider` or `conda env list`. A job does not read ~/.bashrc by "
-        "itself, so "
-        "its script must set up conda or modules first.",
+        "itself, so its script must set up conda or modules first.",
     ),
     "bad_arguments": _Words(
         "bad arguments",

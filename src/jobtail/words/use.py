@@ -12,7 +12,7 @@ _GPU_LINES = 8
 
 
 def use_lines(job: Job, use: CurrentUse, why_unknown: str) -> Iterator[str]:
-    """`why_unknown` is said of whatever has no figure."""
+    """A sentence for each figure, and one that gives `why_unknown` for those that are missing."""
     if use.cpus is not None:
         held = f", and holds {job.cpus:,}" if job.cpus else ""
         yield f"It keeps {_cpus(use.cpus, use.cpus_are_rough)} busy{held}."

@@ -67,7 +67,7 @@ class WhyRequest(Request[Why], frozen=True, kw_only=True):
 
 
 def answer(view: View, request: WhyRequest) -> Why:
-    """An id comes first, then a project, then a job's name. Those two can be all digits too."""
+    """Try the name as a job's id, then as a project, then as a job's name. All three can be digits."""
     name, cluster, with_rows = request.name, request.wanted.cluster, request.with_rows
     if name is None:
         own, choice = own_jobs(view, cluster)
@@ -126,10 +126,9 @@ def explain_job(view: View, named: NamedJob) -> Explanation | None:
     stored = find_part(view, named.submission)
     if explanation := _explain_named(view, named, stored):
         mark_overwritten(view, explanation, stored.cluster)
-        has_failed = bool(explanation.rerun) or (
-            not stored.entry.job.array and stored.state in UNSUCCESSFUL_ENDS
-        )
-        say_step(explanation, stored.entry.job, has_failed)
+        job = stored.entry.job
+        has_failed = bool(explanation.rerun) or (not job.array and stored.state in UNSUCCESSFUL_ENDS)
+        say_step(explanation, job, has_failed)
     return explanation
 
 

@@ -36,7 +36,7 @@ class Explanation(Struct):
     rerun: str | None = None  # for sbatch --array: the tasks that ended other than COMPLETED
     log_of: Job | None = None  # whose log is worth reading: the job, a failed task, or a failed dependency
     running: Running | None = None
-    # The rest is for whoever reads the logs, which is the asker.
+    # The other fields are for job_logs/, which reads the logs in the asker's own process.
     parts: list[Job] = field(default_factory=list)  # of an array or a run: some whose logs are worth reading
     failed_parts: int = 0  # how many there are in all that started and failed
     overwritten: list[str] = field(default_factory=list)  # ids of those jobs whose log another job wrote too
@@ -49,7 +49,7 @@ class Explanation(Struct):
         self.lines.extend(filter(None, lines))
 
     def say_use(self) -> None:
-        """In place of what was said of it before."""
+        """Add the lines about the job's current use, replacing any that an earlier call added."""
         if running := self.running:
             at = self.lines.index(running.said[0]) if running.said else len(self.lines)
             lines = list(use_lines(running.job, running.use, running.why_unknown))

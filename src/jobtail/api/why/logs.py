@@ -23,9 +23,8 @@ def choose_tasks(view: View, explanation: Explanation, array: Submission, groups
     for group in groups:
         if group.state in END_STATES and group.cause and group.node_list:
             kinds.setdefault((group.state, group.cause, group.exit_code), []).append(group.tasks)
-    still_failed = task_set(
-        (explanation.rerun or "").partition("%")[0]
-    )  # a later array may have rerun the rest
+    # A later array may have rerun some of them, and `rerun` leaves those out.
+    still_failed = task_set((explanation.rerun or "").partition("%")[0])
     failed = [
         task_set(",".join(lists), still_failed if state in UNSUCCESSFUL_ENDS else None)
         for (state, *_), lists in kinds.items()
@@ -33,7 +32,7 @@ def choose_tasks(view: View, explanation: Explanation, array: Submission, groups
     in_turn = chain.from_iterable(zip_longest(*(_spread(tasks, MOST_PARTS) for tasks in failed)))
     numbers = list(islice((number for number in in_turn if number is not None), MOST_PARTS))
     completed = next((group.tasks for group in groups if group.state == "COMPLETED" and not group.cause), "")
-    first_runs = (completed or "").split(",", _COMPLETED_PARTS)[:_COMPLETED_PARTS]  # there may be millions
+    first_runs = completed.split(",", _COMPLETED_PARTS)[:_COMPLETED_PARTS]  # there may be millions
     numbers += islice(task_set(",".join(first_runs)), _COMPLETED_PARTS)
     found = (find_task(view, array, number) for number in sorted(numbers))
     explanation.parts = [task.entry.job for task in found if task and task.entry.count == 1]

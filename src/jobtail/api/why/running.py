@@ -41,8 +41,9 @@ def explain_running(view: View, stored: StoredJob) -> Explanation:
 
 
 def _current_use(view: View, stored: StoredJob, use: JobUse | None) -> tuple[CurrentUse, str]:
-    """With it comes the reason for any figure that it lacks."""
-    age, is_of_prometheus = max(0, view.now - use.measured_at) if use else 0, use and use.cpu_seconds is None
+    """The figures that are still fresh, and the reason to give for any that are missing."""
+    age = max(0, view.now - use.measured_at) if use else 0
+    is_of_prometheus = use is not None and use.cpu_seconds is None
     if use and is_of_prometheus and use.is_stale(view.now):
         why_unknown = f"the last figures from Prometheus are {roughly(age)} old"
     elif is_of_prometheus:
@@ -62,7 +63,7 @@ def _current_use(view: View, stored: StoredJob, use: JobUse | None) -> tuple[Cur
 
 
 def unseen_since(view: View, stored: StoredJob) -> int | None:
-    """A stall outlasts Prometheus. If that has fallen silent, this is when it last saw the job idle."""
+    """When Prometheus last saw the job idle, if it has been silent since. The stall stays in force."""
     idle = [timer for timer in stored.entry.timers if timer.announced and timer.reason in IDLE_STALLS]
     if not idle or any(timer.witness != "usage" for timer in idle):
         return None
@@ -79,7 +80,7 @@ def _say_progress(explanation: Explanation, job: Job, state: str, now: int) -> N
         explanation.advise(WHEN_SUSPENDED)
     if state != "RUNNING" or not job.start_time or not job.time_limit_seconds:
         return
-    end = job.end_time or job.start_time + job.time_limit_seconds  # Slurm's allows for pauses
+    end = job.end_time or job.start_time + job.time_limit_seconds  # Slurm's own end time allows for pauses
     verb = "is" if end >= now else "was"
     explanation.say(f"Its time limit of {span(job.time_limit_seconds)} {verb} up {when(end, now)}.")
     if 0 < end - now < job.time_limit_seconds / 10:
@@ -108,7 +109,8 @@ def say_stall(view: View, explanation: Explanation, stored: StoredJob, subject: 
             explanation.say(f"It has held {amount(job.gpus, 'GPU')} {until}, which is {held} GPU-hours.")
     if advice := stall.advice and stall.advice.format(id=command_id(job)):
         explanation.advise(advice)
-        explanation.guesses += [advice] * bool(idle)
+        if idle:
+            explanation.guesses.append(advice)
 
 
 def explain_unknown_end(view: View, stored: StoredJob) -> Explanation:

@@ -90,7 +90,9 @@ def _say_contention(view: View, explanation: Explanation, stored: StoredJob) -> 
 
 def _say_place(view: View, explanation: Explanation, stored: StoredJob) -> None:
     job, hides_jobs = stored.entry.job, policies_of(view, stored.cluster).hides_jobs
-    for partition in (job.partition or "").split(",")[:_PARTITIONS_SHOWN] if job.partition else ():
+    if not job.partition:
+        return
+    for partition in job.partition.split(",")[:_PARTITIONS_SHOWN]:
         ahead = view.jobs_ahead(stored, partition)
         asks = listed([amount(n, unit) for n, unit in ((ahead.cpus, "CPU"), (ahead.gpus, "GPU")) if n])
         own = f" ({ahead.own:,} of them {job.user}'s)" if ahead.own and ahead.jobs > 1 else ""
@@ -115,7 +117,7 @@ def _say_place(view: View, explanation: Explanation, stored: StoredJob) -> None:
 
 
 def _say_idle_gpus(view: View, explanation: Explanation, stored: StoredJob) -> None:
-    """Of the jobs that the viewer may see. Only the owner's own are named."""
+    """Count the GPUs that stalled jobs hold idle, among the jobs that the viewer may see."""
     job, partitions = stored.entry.job, (stored.entry.job.partition or "").split(",")
     # The range makes SQLite take the index of stalled jobs.
     where = "stall IS NOT NULL AND stalled_since BETWEEN 0 AND ? AND +cluster = ? AND +gpus > 0"
@@ -189,28 +191,22 @@ def say_licenses(explanation: Explanation, job: Job, licenses: Iterable[License]
 def say_reservation(
     explanation: Explanation, job: Job, reservations: Iterable[Reservation], now: int
 ) -> None:
-    """For a job that waits for nodes.
+    """Name the reservation that keeps the job from its nodes.
 
-    A reservation is named if the job is expected to start as it ends, or if it is maintenance and Slurm
-    says that the job waits for maintenance.
+    That is one that ends just when Slurm expects the job to start, or a maintenance reservation if Slurm says
+    that the job waits for maintenance.
     """
     waits_for_maintenance = "maintenance" in (job.reason or "")
-    fitting = [
-        (
-            reservation.end_time != job.start_time,
-            reservation.start_time,
-            reservation.end_time,
-            reservation.name,
-        )
-        for reservation in reservations
-        if reservation.node_list and reservation.start_time and reservation.end_time
-        if now < reservation.end_time
-        if not job.time_limit_seconds or reservation.start_time < now + job.time_limit_seconds
-        if reservation.end_time == job.start_time or (waits_for_maintenance and "MAINT" in reservation.flags)
+    in_the_way = [
+        (one.end_time != job.start_time, one.start_time, one.end_time, one.name)
+        for one in reservations
+        if one.node_list and one.start_time and one.end_time and now < one.end_time
+        if not job.time_limit_seconds or one.start_time < now + job.time_limit_seconds
+        if one.end_time == job.start_time or (waits_for_maintenance and "MAINT" in one.flags)
     ]
-    if not fitting:
+    if not in_the_way:
         return
-    _, start, end, name = min(fitting)
+    _, start, end, name = min(in_the_way)  # prefer one that ends as the job starts, then the earliest
     if start <= now:
         explanation.say(f"Reservation {name} is under way, and ends {when(end, now)}.")
         explanation.replace_advice("It can start when the reservation ends.")

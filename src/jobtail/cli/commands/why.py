@@ -14,8 +14,8 @@ from jobtail.cli import output
 from jobtail.cli.asking import complete_job, pass_client
 from jobtail.cli.explanations import print_explanation, print_log
 from jobtail.cli.options import cluster_option, json_or_csv_option
+from jobtail.job_logs.examining import JobLog
 from jobtail.job_logs.explaining import Findings, LogReader, explain_file
-from jobtail.job_logs.finding import JobLog
 from jobtail.model.errors import NotFoundError, RequestError
 from jobtail.model.filter import Filter
 from jobtail.model.job_use import CurrentUse

@@ -46,7 +46,8 @@ def examine_job(job: Job, is_overwritten: bool, owner: int | None, most_bytes: i
         return _as_evidence(read_log(path, owner, most_bytes), job, is_overwritten)
 
     logs = list(map(read, log_paths(_with_paths(job, owner))))
-    if not (job.stdout_path or job.stderr_path):  # a name that was guessed is no news if it is wrong
+    if not (job.stdout_path or job.stderr_path):
+        # The path was only a guess, so a missing file is not reported.
         logs = [log for log in logs if log.modified_at]
     if not logs:
         return JobLog(job)
@@ -72,6 +73,7 @@ def _with_paths(job: Job, owner: int | None) -> Job:
 
 
 def _as_evidence(log: Log, job: Job, is_overwritten: bool) -> Log:
+    """The log, or a problem in its place if what it holds may not be this job's."""
     if log.problem:
         return log
     problem = None
@@ -98,16 +100,13 @@ def _decide(job: Job, logs: list[Log]) -> JobLog:
         log = written[stream]
     if job.state == "RUNNING":
         latest = max(written, key=lambda log: log.modified_at)
-        if found and found.finding not in SLURM_ENDINGS:  # that is the end of a step or an earlier attempt
+        # The job still runs, so an ending in its log is that of a step or of an earlier attempt.
+        if found and found.finding not in SLURM_ENDINGS:
             return JobLog(job, log, found, latest=latest)
         return JobLog(job, latest, latest=latest)
     # A step that was still running when the script ended is cancelled, and srun complains of it.
-    if (
-        found
-        and job.state == "COMPLETED"
-        and not job.cause
-        and (found.is_echo or found.finding in SLURM_ENDINGS)
-    ):
+    has_succeeded = job.state == "COMPLETED" and not job.cause
+    if found and has_succeeded and (found.is_echo or found.finding in SLURM_ENDINGS):
         found = None
     return JobLog(job, log, found)
 
