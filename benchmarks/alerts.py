@@ -1,6 +1,6 @@
 """Counts the messages that incidents cause, on real Slurm, Prometheus and Alertmanager. Needs root.
 
-python -m benchmarks.alerts [jobs] [node] [controller] [blind]
+python -m benchmarks.alerts [jobs] [node] [suspect] [controller] [blind]
 
 Every interval is the shipped one, so it takes over an hour, nearly all of it waiting.
 """
@@ -67,6 +67,17 @@ def dead_node(lab):
     until(lambda: time.sleep(5) or not lab.run("squeue", "-h", "-t", "R"), 900)
 
 
+def bad_node(lab):
+    """Its failures page as a spike, before any job has ended elsewhere. Then it is named, and drained."""
+    script = "--wrap 'test $SLURMD_NODENAME != node01'"
+    for node, count in (("node01", 6), ("node02", 4), ("node01", 2), ("node03", 4)):
+        for user in ON_THE_NODE:
+            loop = f"for n in $(seq {count}); do sbatch -o /dev/null -J {node}-$n -w {node} {script}; done"
+            lab.run("sh", "-ec", loop, user=user)
+        time.sleep(120)
+    set_node(lab, "node01", "state=drain", "reason=no mount")
+
+
 def controller_outage(lab):
     failed = lab.submit("exit 0", user="stalled")
     lab.submit("true", f"--dependency=afternotok:{failed}", user="stalled")
@@ -109,6 +120,7 @@ def trouble_through_outages(lab):
 ROUNDS = {
     "jobs": (cancelled_array, broken_array, failure_in_a_flood),
     "node": (dead_node,),
+    "suspect": (bad_node,),
     "controller": (controller_outage,),
     "blind": (trouble_through_outages,),
 }
@@ -116,7 +128,10 @@ ROUNDS = {
 
 def note(request):
     """Prints each delivery as it comes, resolutions too."""
-    alerts = {f"{alert['labels']['alertname']} {alert['status']}" for alert in request.message["alerts"]}
+    alerts = {
+        "{alertname} ({severity}) {0}".format(alert["status"], **alert["labels"])
+        for alert in request.message["alerts"]
+    }
     print(f"{time.strftime('%T')} to {request.message['receiver']}: {', '.join(sorted(alerts))}", flush=True)
     return 200
 
