@@ -17,7 +17,7 @@ from jobtail.model.limits import MIB
 from jobtail.model.text import printable
 from jobtail.model.times import iso
 from jobtail.words import events as wording
-from jobtail.words.json_lines import json_line
+from jobtail.words.rows import json_line
 
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "exception": 3, "critical": 2}
 _LAST_LINES_SECONDS = 1.0  # how long the exit waits for the log to be read

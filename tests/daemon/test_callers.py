@@ -25,8 +25,8 @@ from jobtail.model.privacy import SlurmPrivacy
 from jobtail.model.viewer import Viewer
 from jobtail.web import callers, page_process
 from jobtail.web.access import hash_password
+from jobtail.web.connections import RateLimiter
 from jobtail.web.peers import peer_of
-from jobtail.web.rates import RateLimiter
 from tests.support import require, until
 from tests.support.process import RunningDaemon
 from tests.support.replaying import Bench
@@ -193,7 +193,7 @@ def test_a_kept_answer_goes_only_to_its_viewer(monkeypatch):
 
 def test_a_rate_is_for_each_caller(monkeypatch):
     clock = Mock(return_value=0)
-    monkeypatch.setattr("jobtail.web.rates.time", Mock(monotonic=clock))
+    monkeypatch.setattr("jobtail.web.connections.time", Mock(monotonic=clock))
     rate = RateLimiter(per_second=2, burst=3)
     assert [rate.take(user) for user in "bbbbab"] == [True, True, True, False, True, False]
     clock.return_value = 1

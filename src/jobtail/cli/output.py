@@ -11,7 +11,7 @@ import click
 from msgspec import Struct, structs
 
 from jobtail.model.text import clip, printable, width_of
-from jobtail.words.json_lines import json_line
+from jobtail.words.rows import json_line, write_csv
 
 _GAP = "  "
 _NARROWEST = 8
@@ -25,8 +25,6 @@ def print_json(rows: Iterable[object]) -> None:
 
 
 def print_csv(fields: Sequence[str], rows: Iterable[Mapping[str, object]], header: bool = True) -> None:
-    from jobtail.words.csv_rows import write_csv
-
     write_csv(sys.stdout, fields, rows, header)
     sys.stdout.flush()
 

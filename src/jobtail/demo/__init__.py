@@ -11,8 +11,7 @@ from importlib import resources
 from pathlib import Path
 
 from jobtail.config import Config, FileSettings
-from jobtail.demo.jobs import ARRAY_ID, JOBS, NEVER
-from jobtail.demo.queue import MadeUpHour, log_name
+from jobtail.demo.queue import ARRAY_ID, JOBS, NEVER, MadeUpHour, log_name
 from jobtail.model.policy import Origin
 
 _BEAT_SECONDS = 0.5

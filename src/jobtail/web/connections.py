@@ -1,4 +1,4 @@
-"""Accepts connections, so that one user's cannot crowd out another's.
+"""Paces each user's connections and requests, so that one user cannot crowd out another.
 
 Reading a request costs far more than accepting its connection, and a malformed one never reaches the limit
 on requests. So each user's connections are taken up one by one, at a fixed pace, and lie unread until then.
@@ -8,7 +8,7 @@ import asyncio
 import resource
 import socket
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Hashable
 from contextlib import suppress
 from itertools import count
 from ssl import SSLContext
@@ -20,6 +20,7 @@ _HANDSHAKE_SECONDS = 5
 _PACE_SECONDS = 0.01
 _BACKLOG = 100
 _ACCEPTS_IN_A_ROW, _REST_SECONDS = 25, 0.001
+_LEAST_PAUSE = 0.25  # so that many waiters do not keep the loop awake
 
 
 class Connections:
@@ -106,3 +107,24 @@ def _raise_file_limit(wanted: int) -> int:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, wanted) if most > 0 else wanted, most))
     return min(wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+
+
+class RateLimiter:
+    """A token bucket for each key, held as the time at which it will be full again."""
+
+    def __init__(self, per_second: int, burst: int) -> None:
+        self._cost, self._depth = 1 / per_second, burst / per_second
+        self._full_at: dict[Hashable, float] = {}
+
+    def take(self, key: Hashable) -> bool:
+        now = time.monotonic()
+        if key not in self._full_at:
+            self._full_at = {other: at for other, at in self._full_at.items() if at > now}
+        full_at = max(now, self._full_at.get(key, now)) + self._cost
+        if has_token := full_at - now <= self._depth:
+            self._full_at[key] = full_at
+        return has_token
+
+    async def wait(self, key: Hashable) -> None:
+        while not self.take(key):
+            await asyncio.sleep(_LEAST_PAUSE)

@@ -19,9 +19,9 @@ from jobtail.model.errors import JobtailError, StoreError
 from jobtail.model.limits import MIB
 from jobtail.model.subscriptions import SUBSCRIBE_PATH, Choice, Level
 from jobtail.web.callers import Caller, Callers
+from jobtail.web.connections import RateLimiter
 from jobtail.web.page_process import PagePool, PageRequest, PageResponse
 from jobtail.web.peers import is_own_or_root, peer_of
-from jobtail.web.rates import RateLimiter
 from jobtail.web.waiters import Waiters
 
 # Each names a page in pages/content.py, or a JSON route in pages/data.py.

@@ -3,20 +3,29 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from jobtail.api.stored_jobs import COMPLETED_CLEANLY, ONE_JOB, Submission, find_part, find_task, task_set
+from jobtail.api.stored_jobs import (
+    COMPLETED_CLEANLY,
+    ONE_JOB,
+    Submission,
+    find_part,
+    find_task,
+    task_lists,
+    task_set,
+)
 from jobtail.api.view import View
 from jobtail.api.why.cluster import partition_of
 from jobtail.api.why.ended import advise_against, advise_on_end, say_node_trouble
 from jobtail.api.why.explanation import Explanation, TaskFailures
-from jobtail.api.why.reruns import say_reruns
 from jobtail.api.why.running import say_stall
 from jobtail.api.why.waiting import say_wait
 from jobtail.model.records import Job
 from jobtail.model.states import (
     UNSUCCESSFUL_ENDS,
+    VANISHED,
     is_failure_on_node,
 )
 from jobtail.model.tasks import TaskSet
+from jobtail.model.text import clip
 from jobtail.words.causes import outcome
 from jobtail.words.labels import job_label, name_and_owner, progress_word
 from jobtail.words.reasons import waiting_reason
@@ -27,6 +36,7 @@ _GROUPS_ADVISED = 3
 _TASKS_SHOWN, _TASKS_ADVISED = 60, 24  # characters
 _LONGEST_RERUN = 4_000
 _ENOUGH_TO_DOUBT_A_NODE = 3
+_MOST_RERUNS = 20
 
 
 class TaskGroup(NamedTuple):
@@ -87,7 +97,7 @@ def explain_array(view: View, array: Submission, groups: list[TaskGroup]) -> Exp
     )
     _say_failures(view, explanation, array, groups)
     failed = _tasks_of([group for group in groups if group.state in UNSUCCESSFUL_ENDS])
-    rerun = str(say_reruns(view, explanation, array, job, failed))
+    rerun = str(_say_reruns(view, explanation, array, job, failed))
     _say_waiting(view, explanation, array, groups)
     _say_stalls(view, explanation, array, groups)
     if running := _tasks_of([group for group in groups if group.state == "RUNNING" and group.in_queue]):
@@ -233,3 +243,38 @@ def _say_stalls(view: View, explanation: Explanation, array: Submission, groups:
         job, others = example.entry.job, _size(kind) - example.entry.count
         subject = f"Job {job_label(job)}" + (f", like {amount(others, 'other')}," if others > 0 else "")
         say_stall(view, explanation, example, subject)
+
+
+def _say_reruns(
+    view: View, explanation: Explanation, array: Submission, job: Job, failed: TaskSet
+) -> TaskSet:
+    """Name the later arrays that ran failed tasks again, and return the tasks that still need a rerun.
+
+    Slurm does not link them. One counts if it has the same owner, name and folder, and only failed tasks.
+    """
+    if not failed:
+        return failed
+    query = f"""
+        SELECT DISTINCT public_id, incarnation FROM jobs
+        WHERE user = ?1 AND present_until >= ?2 AND (+incarnation, +public_id) > (?2, ?3) AND cluster = ?4
+            AND name = ?5 AND work_dir IS ?6 AND array_id NOT NULL
+        ORDER BY 2, 1 LIMIT {_MOST_RERUNS}"""
+    values = job.user, array.incarnation, int(array.public_id), array.cluster, job.name, job.work_dir
+    left = failed
+    for later_id, incarnation in view.rows(query, values):
+        later = Submission(str(later_id), array.cluster, incarnation)
+        by_state = {state: task_set(tasks) for state, tasks in task_lists(view, later.where())[later].items()}
+        tasks = task_set(",".join(str(own) for own in by_state.values() if own))
+        if not tasks or tasks - failed:
+            continue
+        counts = listed([f"{len(own):,} {state}" for state, own in sorted(by_state.items())])
+        explanation.say(
+            f"Array {later_id}, of the same name and folder, ran {'tasks' if len(tasks) > 1 else 'task'} "
+            f"{clip(str(tasks), _TASKS_SHOWN)} again: {counts}."
+        )
+        for state, own in by_state.items():
+            left = left if state in UNSUCCESSFUL_ENDS or state == VANISHED else left - own
+    if not left:
+        explanation.say("So no task is left to run again.")
+        explanation.advice.clear()
+    return left

@@ -10,8 +10,8 @@ from jobtail.cli.options import timezone_option
 from jobtail.formats.capture import CaptureReader
 from jobtail.formats.items import Problem, Sighting
 from jobtail.machine import capture_zones
-from jobtail.words.json_lines import json_line
 from jobtail.words.records import describe
+from jobtail.words.rows import json_line
 
 
 @click.command()

@@ -23,7 +23,7 @@ from jobtail.model.times import iso
 from jobtail.web.pages.address import Pairs, read_common
 from jobtail.web.pages.content import jobs_request, report_request
 from jobtail.web.pages.page import Context, searched_by_id
-from jobtail.words.csv_rows import write_csv
+from jobtail.words.rows import write_csv
 
 JOBS_PER_PAGE = 1_000
 MOST_JOBS_PER_PAGE = 10_000

@@ -1,13 +1,23 @@
-"""CSV that is safe to open in a spreadsheet."""
+"""Rows for programs: JSON that cannot drive a terminal, and CSV that is safe in a spreadsheet."""
 
 import csv
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TextIO
 
-from jobtail.model.text import printable
-from jobtail.words.json_lines import json_line
+import msgspec
 
+from jobtail.model.text import printable
+
+_RAW_CONTROLS = "[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 _FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def json_line(value: object) -> str:
+    """JSON escapes most control characters; these others could also drive a terminal or split a line."""
+    line = _encode(value).decode()
+    return line if line.isascii() else re.sub(_RAW_CONTROLS, lambda match: f"\\u{ord(match[0]):04x}", line)
 
 
 def write_csv(
