@@ -11,7 +11,7 @@ from jobtail.config.table import Table
 from jobtail.config.types import Duration, FilePath
 from jobtail.model.errors import ConfigError
 from jobtail.model.policy import Threshold
-from jobtail.model.ratios import Share
+from jobtail.model.ratios import Percentage
 
 
 class Options(Struct, frozen=True):
@@ -19,7 +19,7 @@ class Options(Struct, frozen=True):
     count: int = 3
     every: Duration | None = None
     patience: Threshold = 60
-    near: Share | None = 0.9
+    near: Percentage | None = 0.9
     order: Literal["oldest", "newest"] = "oldest"
     report: FilePath | None = None
 

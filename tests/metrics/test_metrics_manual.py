@@ -5,7 +5,7 @@ import re
 import jobtail.daemon  # noqa: F401 (metrics are declared as their modules are loaded)
 from jobtail.metrics.self_metrics import SelfMetrics
 from jobtail.model.metrics import FAMILIES
-from jobtail.notify.outbox import DeliveryMetrics
+from jobtail.notify.metrics import DeliveryMetrics
 from tests.support import ROOT
 
 MANUAL = (ROOT / "docs/metrics.md").read_text("utf-8")

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from jobtail.api.managers import all_runs
-from jobtail.api.why.managers import explain_run
+from jobtail.api.why.managers import explain_manager_run
 from jobtail.model.errors import SourceError
 from jobtail.words import events as wording
 from tests.support import CAPTURES
@@ -22,7 +22,7 @@ def manager_logs(data):
     bench.metrics()
     bench.restart()  # what was stored must load
     for stored in all_runs(view_of(bench.store)):
-        explain_run(view_of(bench.store), stored)
+        explain_manager_run(view_of(bench.store), stored)
         log = stored.run.log
         assert log is None or min(log.waiting, log.running, log.workers, log.looping_count) >= 0
 

@@ -10,7 +10,7 @@ from jobtail.api.events import incarnations_of, split_by_job
 from jobtail.api.job_rows import JobRow, row_of
 from jobtail.api.question import Answer, Limit, Request
 from jobtail.api.reach import Reach
-from jobtail.api.sql import Where
+from jobtail.api.sql import Where, event_field
 from jobtail.api.stored_jobs import (
     NamedJob,
     Submission,
@@ -143,7 +143,7 @@ def _latest_events(
     """
     where = Where().also("+id < ?", before or NEVER).also("cluster = coalesce(?, cluster)", cluster)
     if job.tasks:
-        listed = "json_extract(CAST(body AS TEXT), '$.array_tasks')"
+        listed = event_field("array_tasks")
         test = f"has_any_task(array_job_id, {listed}, json_array(json_array(?, ?)))"
         where = where.also(test, job.id, str(job.tasks))
     if own_ids:

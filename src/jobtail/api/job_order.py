@@ -13,7 +13,7 @@ from msgspec import DecodeError, Meta, Struct, msgpack
 from jobtail.api.job_rows import RUNNING_FROM, STATE_RANK
 from jobtail.api.job_selection import Selection
 from jobtail.api.question import Limit
-from jobtail.api.sql import Where, quoted_states
+from jobtail.api.sql import Where, event_field, quoted_states
 from jobtail.api.stored_jobs import HAS_ENDED, Submission, with_tasks
 from jobtail.api.view import View
 from jobtail.model.errors import RequestError
@@ -66,7 +66,9 @@ class Position(NamedTuple):
 
 
 class Listed(NamedTuple):
-    place: Position
+    """A position in the list, with what is needed to read its rows."""
+
+    position: Position
     is_array: bool
     keys: str | None  # of its parts, as JSON, unless it has all that were selected
 
@@ -76,7 +78,7 @@ class Cursor(Struct, array_like=True):
 
     event_id: Limit
     seen_at: Limit
-    place: Position | None = None
+    position: Position | None = None
     task: int = -1
 
     @classmethod
@@ -93,11 +95,11 @@ class Cursor(Struct, array_like=True):
 def in_order(
     view: View, selection: Selection, sort: str, unfolds: bool, cursor: Cursor, most: int | None
 ) -> list[Listed]:
-    """From the cursor's own place on, as that may have more tasks."""
+    """The next positions in the list. The cursor's own is included, as its array may have more tasks."""
     if (field := sort.removeprefix("-")) not in SORT_KEYS:
         raise RequestError(f"cannot sort by {quoted(sort)}; {suggest(sort, SORT_KEYS)}")
     direction, beyond = ("DESC", "<") if sort.startswith("-") else ("ASC", ">")
-    source, where, place = _source(selection.table, cursor), selection.where, cursor.place
+    source, where, position = _source(selection.table, cursor), selection.where, cursor.position
     key = SORT_KEYS[field][0].format(seen_at=cursor.seen_at)
     is_split = "1" if unfolds else f"public_id IN ({', '.join(str(int(one)) for one in selection.unfolded)})"
     value = Where(key)
@@ -105,7 +107,7 @@ def in_order(
         whole = _of_whole_array(source, field, key, selection)
         value = Where(f"CASE WHEN tasks IS NULL OR {is_split} THEN {key} ELSE {whole.sql} END", whole.values)
     elif most and sort == "-job_id" and selection.table == "jobs" and not selection.tasks:
-        where = _among_highest_ids(view, where, most + 1, place.public_id if place else NEVER)
+        where = _among_highest_ids(view, where, most + 1, position.public_id if position else NEVER)
     may_split = field != "job_id" and (unfolds or selection.unfolded)
     # The plus keeps SQLite from walking the whole table in the order of its key.
     groups = (
@@ -114,10 +116,10 @@ def in_order(
         "GROUP BY +public_id, cluster, incarnation, number"
     ) + (f", CASE WHEN {is_split} THEN {key} END" if may_split else "")
     onward = Where()
-    if place:
+    if position:
         tie = f"value IS ? AND (+public_id, cluster, incarnation, number) {beyond}= (?, ?, ?, ?)"
         test = f"(value IS NULL AND ? NOT NULL) OR value {beyond} ? OR ({tie})"
-        onward = onward.also(test, place.value, place.value, *place)
+        onward = onward.also(test, position.value, position.value, *position)
     order = ", ".join(f"{column} {direction} NULLS LAST" for column in Position._fields)
     rows: list[Any] = view.rows(
         f"SELECT * FROM ({groups}) WHERE {onward.sql} ORDER BY {order} LIMIT ?",
@@ -130,19 +132,21 @@ def _source(table: str, cursor: Cursor) -> str:
     """The table, with the columns that the keys need."""
     if table == "attempts":
         return "(SELECT *, NULL AS earlier, 0 AS in_queue, ended_at AS present_until FROM attempts)"
-    if cursor.place is None:
+    if cursor.position is None:
         return "(SELECT *, NULL AS earlier, 0 AS number FROM jobs)"
-    body = "CAST(body AS TEXT)"
+    earlier = f"coalesce({event_field('from')}, {event_field('to')}, 'RUNNING')"
     changes = (
-        f"SELECT job_id, cluster, min(id), coalesce(json_extract({body}, '$.from'), "
-        f"json_extract({body}, '$.to'), 'RUNNING') AS earlier FROM events WHERE id > {cursor.event_id:d} "
+        f"SELECT job_id, cluster, min(id), {earlier} AS earlier FROM events WHERE id > {cursor.event_id:d} "
         "AND kind IN ('job_state_changed', 'job_requeued', 'job_vanished') GROUP BY +job_id, cluster"
     )
     return f"(SELECT jobs.*, earlier, 0 AS number FROM jobs LEFT JOIN ({changes}) USING (job_id, cluster))"
 
 
 def _of_whole_array(source: str, field: str, key: str, selection: Selection) -> Where:
-    """As in its row: all tasks count, whatever the filter, and those in its own state give the cause."""
+    """The value that a whole array is sorted by.
+
+    As in its row, all tasks count, whatever the filter, and those in its own state give the cause.
+    """
     same = Where("(public_id, cluster, incarnation) = (jobs.public_id, jobs.cluster, jobs.incarnation)")
     where = same.unindexed(with_tasks(Where(), selection.tasks))
     query = f"SELECT {SORT_KEYS[field][1]}({key}) FROM {source} WHERE {where.sql}"

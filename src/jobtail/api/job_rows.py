@@ -141,8 +141,6 @@ def job_row(stored: StoredJob | Attempt, seen_at: Mapping[str, int]) -> JobRow:
     else:
         row = _row(cluster, stored.entry.public_id, job, stored.state, stored.in_queue, stored.stall)
     _add_workflow(row, job)
-    if job.cpu_seconds_used is not None:
-        row.cpu_efficiency = ratio(job.cpu_seconds_used, (job.cpus or 0) * (job.run_time_seconds or 0))
     if row.state == "RUNNING" and row.followed:
         since = job.start_time
         if job.captured_at is not None and job.run_time_seconds is not None:
@@ -191,10 +189,10 @@ def _row(
         memory_bytes=job.memory_bytes,
         time_limit_seconds=job.time_limit_seconds,
         run_time_seconds=job.run_time_seconds,
-        attempts=(job.restarts or 0) + 1,
+        attempts=job.attempt_number,
         cpu_seconds_used=job.cpu_seconds_used,
         max_rss_bytes=job.max_rss_bytes,
-        cpu_efficiency=None,
+        cpu_efficiency=job.cpu_efficiency,
         memory_efficiency=ratio(job.max_rss_bytes, job.memory_bytes),
         gpu_efficiency=job.gpu_efficiency,
         evidence=job.evidence if is_over else None,
@@ -261,12 +259,13 @@ def _first_start(view: View, where: Where, has_requeues: bool) -> int | None:
     """Skips tasks that were cancelled before they ran. A requeued task's first start is in its attempts."""
     ran = f"{where.sql} AND (node_list NOT NULL OR run_time_seconds)"
     queries = [f"SELECT min(start_time) FROM jobs WHERE {ran} AND NOT {_WAITS}"]
-    queries += [f"SELECT min(start_time) FROM attempts WHERE {ran}"] * has_requeues
+    if has_requeues:
+        queries.append(f"SELECT min(start_time) FROM attempts WHERE {ran}")
     return min(_known(view.rows(query, where.values)[0][0] for query in queries), default=None)
 
 
 def _commonest_reason(view: View, where: Where) -> str | None:
-    """Of the tasks that wait."""
+    """The reason that most of the waiting tasks have."""
     query = f"SELECT reason FROM jobs WHERE {where.sql} AND {_WAITS} AND reason != 'None' GROUP BY 1"
     found = view.rows(f"{query} ORDER BY sum(task_count) DESC LIMIT 1", where.values)
     return found[0][0] if found else None

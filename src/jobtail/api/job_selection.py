@@ -30,7 +30,7 @@ class Selection(Struct):
 
 
 def select_jobs(view: View, wanted: Filter, only_queued: bool = False) -> Selection:
-    """With no job ids or times: the jobs in the queue, and those that ended in the last day."""
+    """A filter with no ids or times chooses the jobs in the queue, and those that ended in the last day."""
     tasks, unfolded = named_tasks(view, wanted)
     parts = with_tasks(matching(structs.replace(wanted, causes=())), tasks)
     if wanted.stalled:
@@ -81,7 +81,10 @@ def select_attempts(view: View, wanted: Filter) -> Selection:
 
 
 def ended_attempts(view: View, wanted: Filter) -> Where:
-    """With no job ids or times: those of the last day. A good run of a scrontab job counts as COMPLETED."""
+    """A filter with no ids or times chooses the last day's attempts.
+
+    A good run of a scrontab job counts as COMPLETED.
+    """
     if wanted.stalled:
         raise RequestError("an attempt that has ended is not stalled; leave out attempts or stalled")
     plus = "+" if wanted.users else ""  # it hides the indexes by time, as users have a better one

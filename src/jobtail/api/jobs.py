@@ -80,8 +80,8 @@ def answer(view: View, request: JobsRequest) -> JobList:
             rows = list(_rows(source, selection, request, cursor, limit and limit + 1))
             found.rows, found.more = [row for _, row in rows[:limit]], len(rows) > (limit or len(rows))
         if found.more:
-            place, row = rows[-2]
-            found.next_after = str(structs.replace(cursor, place=place, task=_task_of(row)))
+            position, row = rows[-2]
+            found.next_after = str(structs.replace(cursor, position=position, task=_task_of(row)))
     return found
 
 
@@ -127,26 +127,26 @@ def _task_of(row: JobRow) -> int:
 def _rows(
     view: View, selection: Selection, request: JobsRequest, cursor: Cursor, limit: int | None
 ) -> Iterator[tuple[Position, JobRow]]:
-    """The rows are made as they are taken."""
+    """Each row with its position. They are made lazily, so a page reads only what it shows."""
     offset, seen_at = request.offset, queues_seen_at(view)
     stop = limit and offset + limit
     listed = in_order(view, selection, request.sort, request.unfolds, cursor, stop)
 
     def rows_of(batch: list[Listed]) -> Iterator[tuple[Position, JobRow]]:
-        plain = _plain_jobs(view, selection, [one.place for one in batch if not one.is_array])
+        plain = _plain_jobs(view, selection, [one.position for one in batch if not one.is_array])
         for one in batch:
-            job, is_begun = one.place.submission, one.place == cursor.place
+            job, is_begun = one.position.submission, one.position == cursor.position
             only = selection.tasks.get(job.public_id)
             if one.is_array and (request.unfolds or job.public_id in selection.unfolded):
                 after = cursor.task if is_begun else -1
                 tasks = task_rows(_first_tasks(view, selection, one, after, stop), only, seen_at)
-                yield from ((one.place, row) for row in tasks if _task_of(row) > after)
+                yield from ((one.position, row) for row in tasks if _task_of(row) > after)
             elif one.is_array and not is_begun:
-                yield one.place, array_row(view, job, only, seen_at)
+                yield one.position, array_row(view, job, only, seen_at)
             elif not is_begun:
-                yield one.place, job_row(plain[(*job, one.place.number)], seen_at)
+                yield one.position, job_row(plain[(*job, one.position.number)], seen_at)
 
-    skipped = 0 if request.unfolds or selection.unfolded or cursor.place else offset
+    skipped = 0 if request.unfolds or selection.unfolded or cursor.position else offset
     batches = (listed[at : at + _JOBS_PER_READ] for at in range(skipped, len(listed), _JOBS_PER_READ))
     return islice(
         (row for batch in batches for row in rows_of(batch)), offset - skipped, stop and stop - skipped
@@ -154,15 +154,15 @@ def _rows(
 
 
 def _plain_jobs(
-    view: View, selection: Selection, places: list[Position]
+    view: View, selection: Selection, positions: list[Position]
 ) -> dict[tuple[str, str, int, int], StoredJob | Attempt]:
     """The jobs that are not arrays, by submission and attempt number."""
-    where = Where("tasks IS NULL").among("public_id", {str(place.public_id) for place in places})
+    where = Where("tasks IS NULL").among("public_id", {str(position.public_id) for position in positions})
     if selection.table == "jobs":
         return {
             (*submission_of(stored), 0): stored for stored in reversed(view.jobs(where.sql, where.values))
         }
-    where = where.among("number", {str(place.number) for place in places})
+    where = where.among("number", {str(position.number) for position in positions})
     attempts = view.attempts(where.sql, where.values)
     return {(public_id(one.key), one.cluster, one.incarnation, one.number): one for one in attempts}
 
@@ -171,13 +171,13 @@ def _first_tasks(
     view: View, selection: Selection, array: Listed, after: int, most: int | None
 ) -> Sequence[StoredJob | Attempt]:
     """Stored parts of an array that hold its first `most` tasks above `after`, and perhaps more."""
-    where = array.place.submission.where()
+    where = array.position.submission.where()
     if array.keys:
         where = where.also("key IN (SELECT value FROM json_each(?))", array.keys)
     else:
         where = where.unindexed(selection.parts)
     if selection.table == "attempts":
-        where = where.also("number = ?", array.place.number)
+        where = where.also("number = ?", array.position.number)
     read = view.attempts if selection.table == "attempts" else view.jobs
     task = "CAST(tasks AS INTEGER)"
     singles = f"{where.sql} AND task_count = 1 AND {task} > ? ORDER BY {task} LIMIT ?"

@@ -8,7 +8,7 @@ from jobtail.api.question import Answer, Request
 from jobtail.api.reach import Reach
 from jobtail.api.view import View
 from jobtail.api.why.explanation import Explanation
-from jobtail.api.why.managers import explain_run
+from jobtail.api.why.managers import explain_manager_run
 from jobtail.model.errors import NotFoundError
 from jobtail.model.managers import Counts, FailureGroup
 from jobtail.model.records import Category
@@ -48,7 +48,7 @@ def answer(view: View, request: ManagerRequest) -> CurrentRuns:
 
 
 def _details(view: View, stored: StoredRun) -> RunDetails:
-    row, explanation = explain_run(view, stored, groups_shown=0)
+    row, explanation = explain_manager_run(view, stored, groups_shown=0)
     run = stored.run
     return RunDetails(
         row, explanation, counts_over_time(view, stored), failure_groups(run), run.manager.categories

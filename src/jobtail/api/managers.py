@@ -36,7 +36,7 @@ class StoredRun(NamedTuple):
 
     @property
     def state(self) -> str:
-        """active, silent, exited or gone; or replaced by a restart; or unknown, if there is no more news."""
+        """One of active, silent, exited, gone, replaced (by a restart) and unknown (no longer followed)."""
         if self.run.has_exited or self.run.status in ("exited", "gone"):
             return "exited" if self.run.has_exited else self.run.status
         if self.run.replaced:
@@ -45,7 +45,7 @@ class StoredRun(NamedTuple):
 
     @property
     def stalls(self) -> dict[str, int]:
-        """Each reason, with its start."""
+        """When each of the run's stalls began, by its reason."""
         timers = self.run.timers if self.state == "active" else {}
         return {reason: timer.since for reason, timer in timers.items() if timer.announced}
 
@@ -141,7 +141,7 @@ def _start(run: Run) -> int:
 
 
 def find_runs(view: View, name: str, cluster: str | None = None) -> list[StoredRun]:
-    """By a run's id, its project, its name, or failing those its source. The last to start comes first."""
+    """The runs with this id, project or name, or else with this source. The last to start comes first."""
     runs = all_runs(view, cluster)
     found = [each for each in runs if name in (each.run.id, each.run.manager.project, each.run.name)]
     found = found or [each for each in runs if each.run.source == name]
@@ -162,7 +162,7 @@ def current(runs: list[StoredRun], asker: str | None) -> list[StoredRun]:
 
 
 def counts_over_time(view: View, stored: StoredRun) -> list[Counts]:
-    """Oldest first, ending with the latest. A long run is thinned to about HISTORY_POINTS."""
+    """The run's counts, from the oldest to the latest. A long run is thinned to about HISTORY_POINTS."""
     points = view.recall(HISTORY_SPACE + stored.cluster, stored.run.id, list[Counts]) or []
     last = stored.run.counts
     return [point for point in points if point.time < last.time] + [last]
@@ -226,7 +226,7 @@ def manager_row(stored: StoredRun, pace: Pace | None = None) -> ManagerRow:
 
 
 def failure_groups(run: Run) -> list[FailureGroup]:
-    """By category and cause, the largest first. Only a transaction log has them."""
+    """The run's failures by category and cause, the largest group first. Only a transaction log has them."""
     groups = run.log.failures.values() if run.log else ()
     return sorted(groups, key=lambda group: (-group.tasks, -group.retried, group.category))
 

@@ -40,18 +40,10 @@ from jobtail.model.times import iso, local_minute
 
 NODE_FLAGS: Final = ("unavailable", "suspect", "flapping")
 NODE_FILTERS: Final = (
-    "cluster",
-    "node",
-    "partition",
-    "user",
-    "account",
-    "state",
-    "summary",
-    "since",
-    "until",
-    "at",
-    *NODE_FLAGS,
+    *("cluster", "node", "partition", "user", "account", "state", "summary"),
+    *("since", "until", "at", *NODE_FLAGS),
 )
+_EVIDENCE = ("attempts", "failures", "users", "attempts_elsewhere", "failures_elsewhere", "p_value")
 
 
 class NodeRow(Struct):
@@ -103,16 +95,6 @@ class NodesRequest(Request[NodeList], frozen=True, kw_only=True):
     def reach(self, view: View, found: NodeList) -> Reach:
         jobs, at = found.attempts_since or 0, self.wanted.at
         return {"jobs": jobs} if at is None else {"jobs": jobs, "events": at}
-
-
-_EVIDENCE = (
-    "attempts",
-    "failures",
-    "users",
-    "attempts_elsewhere",
-    "failures_elsewhere",
-    "p_value",
-)
 
 
 def read_nodes_request(pairs: Iterable[tuple[str, str]], now: float) -> NodesRequest:
@@ -215,13 +197,13 @@ def _row(cluster: str, entry: TrackedNode, now: int | None) -> NodeRow:
 
 
 def count_nodes(view: View, clusters: Iterable[str]) -> dict[str, int]:
-    """By state, most first."""
+    """How many nodes are in each state, the commonest first."""
     nodes = [entry for cluster in clusters for entry in view.space(node_space(cluster), TrackedNode).values()]
     return dict(Counter(summary_state(entry.node.state) for entry in nodes).most_common())
 
 
 def whole_state(row: NodeRow) -> str | None:
-    """As scontrol prints it: "IDLE+DRAIN"."""
+    """The state with its flags, as scontrol prints it: "IDLE+DRAIN"."""
     return row.state and "+".join((row.state, *(row.flags or ())))
 
 
@@ -236,7 +218,7 @@ def _matches(row: NodeRow, request: NodesRequest) -> bool:
 
 
 def _natural_order(name: str) -> list[tuple[int, str]]:
-    """So that n9 comes before n10."""
+    """A sort key that puts n9 before n10."""
     return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", name)]
 
 

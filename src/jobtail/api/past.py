@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from msgspec import structs
 
 from jobtail.api.job_selection import named_tasks
-from jobtail.api.sql import Where, matching
+from jobtail.api.sql import Where, event_field, matching
 from jobtail.api.stored_jobs import ONE_JOB, submission_of
 from jobtail.api.timeline import start_of
 from jobtail.api.view import View
@@ -78,7 +78,7 @@ def _take_pauses(view: View, cluster: str, jobs: list[Job], at: int) -> None:
     """Sets the states that only events record, such as SUSPENDED and SPECIAL_EXIT."""
     begun = {job.job_id: job for job in jobs if job.start_time or job.restarts}
     where = Where().among("job_id", begun).also("+cluster = ? AND kind = 'job_state_changed'", cluster)
-    state = "json_extract(CAST(body AS TEXT), '$.to')"
+    state = event_field("to")
     query = f"SELECT job_id, time, {state}, max(id) FROM events WHERE {where.sql} AND time <= ? GROUP BY 1"
     for job_id, time, latest, _ in view.rows(query, (*where.values, iso(at))):
         job = begun[job_id]
@@ -136,6 +136,6 @@ def _node_events(view: View, cluster: str, at: int, is_after: bool) -> list[Stor
     nearest, side = ("min", ">") if is_after else ("max", "<=")
     query = (
         f"SELECT {nearest}(id) FROM events WHERE kind IN {NODE_KINDS} AND cluster = ? AND time {side} ? "
-        "GROUP BY json_extract(CAST(body AS TEXT), '$.name'), kind = 'node_state_changed'"
+        f"GROUP BY {event_field('name')}, kind = 'node_state_changed'"
     )
     return view.events_where(f"id IN ({query})", (cluster, iso(at)))

@@ -57,6 +57,11 @@ def node_lists(view: View, table: str, where: Where, nodes: Collection[str]) -> 
     return [text for (text,) in lists if text and not wanted.isdisjoint(hosts(text))]
 
 
+def event_field(name: str) -> str:
+    """The SQL for a field of an event's body. For jobtail's own names only, as nothing is escaped."""
+    return f"json_extract(CAST(body AS TEXT), '$.{name}')"
+
+
 def quoted_states(states: Collection[str]) -> str:
     """For jobtail's own constants only, as nothing is escaped."""
     return ", ".join(f"'{state}'" for state in sorted(states))

@@ -9,9 +9,9 @@ from jobtail.api.managers import all_runs, matches
 from jobtail.api.notices import Topic
 from jobtail.api.question import Answer, Limit, Request
 from jobtail.api.sql import Where
+from jobtail.api.stored_jobs import IS_STALLED
 from jobtail.api.view import View
 from jobtail.model.filter import Filter, spell_job_id
-from jobtail.model.tracked import NEVER
 from jobtail.store.job_rows import read_timers
 
 
@@ -60,10 +60,8 @@ def find_stalls(view: View, wanted: Filter) -> list[Stall]:
 
 
 def _job_stalls(view: View, wanted: Filter) -> list[Stall]:
-    """In the order of their ids."""
-    # The range makes SQLite take the index of stalled jobs.
-    stalled = Where("stall IS NOT NULL AND stalled_since BETWEEN 0 AND ?", (NEVER,))
-    where = stalled.unindexed(select_jobs(view, wanted).where)
+    """The stalls of jobs, in the order of the jobs' ids."""
+    where = Where(IS_STALLED).unindexed(select_jobs(view, wanted).where)
     columns = "public_id, cluster, incarnation, het_job_id, name, user, task_count, extra"
     rows = view.rows(f"SELECT {columns} FROM jobs WHERE {where.sql}", where.values)
     stalls: dict[tuple[int, str, int, str], Stall] = {}

@@ -17,11 +17,14 @@ from jobtail.model.records import Job
 from jobtail.model.states import ENDED_OR_VANISHED, REJECTED, UNSUCCESSFUL_ENDS
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip
+from jobtail.model.tracked import NEVER
 from jobtail.store.job_rows import StoredJob
 
 ONE_JOB: Final = "public_id = ? AND cluster = ? AND incarnation = ?"  # takes a Submission
 HAS_ENDED: Final = f"state IN ({quoted_states(ENDED_OR_VANISHED)})"
 HAS_FAILED: Final = f"state IN ({quoted_states(UNSUCCESSFUL_ENDS)}) AND cause IS NOT '{REJECTED}'"
+# The range makes SQLite take the index of stalled jobs.
+IS_STALLED: Final = f"stall IS NOT NULL AND stalled_since BETWEEN 0 AND {NEVER}"
 COMPLETED_CLEANLY: Final = "state = 'COMPLETED' AND +cause IS NULL"
 _MOST_COMPONENTS = 128  # Slurm's limit for a heterogeneous job
 _TASK_ID_REACH = 100_000  # a task's own job id is looked for in the arrays up to this far below it
@@ -201,7 +204,6 @@ def with_tasks(where: Where, named: Mapping[str, TaskSet | None]) -> Where:
 
 def queues_seen_at(view: View) -> dict[str, int]:
     """By cluster, the time of the latest poll or dump. Nothing is known of a job after that."""
-
     seen: dict[str, int] = {}
     for health in view.sources().values():
         seen[health.cluster] = max(seen.get(health.cluster, 0), health.polled_at or health.last_dump or 0)

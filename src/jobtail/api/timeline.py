@@ -43,15 +43,14 @@ class Timeline(Struct):
 
 
 def start_of(attempt: Job) -> int | None:
-    """None if it never ran. Slurm gives a start time even to a job that was cancelled while it waited."""
-    return attempt.start_time if attempt.node_list or attempt.run_time_seconds else None
+    return attempt.start_time if attempt.has_run else None
 
 
 def of_job(ended: Sequence[Job], current: Job | None, events: list[StoredEvent], seen_at: int) -> Timeline:
-    """Of one job or task. Nothing is known of it after `seen_at`.
+    """The timeline of one job or task. Nothing is known of it after `seen_at`.
 
-    Its attempts give each wait, run and end, also those that no poll saw. Its events, oldest first, add
-    what no record keeps, such as a suspension or a stall.
+    Its attempts give each wait, run and end, also those that no poll saw. Its events, oldest first, add what
+    no record keeps, such as a suspension or a stall.
     """
     changes: list[tuple[int, str]] = []
     free_from = 0  # a requeued job may keep its first submit time
@@ -96,7 +95,7 @@ def _stalls(events: list[StoredEvent], seen_at: int) -> list[Stretch]:
 
 
 def of_row(row: JobRow, seen_at: int) -> Timeline:
-    """Of the latest attempt, from the times in a job's row."""
+    """The timeline of a job's latest attempt, from the times in its row."""
     line = Timeline()
     if row.submit_time:
         line.enter("PENDING", unix_time(row.submit_time), seen_at)

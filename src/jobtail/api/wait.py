@@ -97,15 +97,10 @@ def _status(view: View, job: NamedJob, watched: list[str]) -> JobStatus:
     where = with_tasks(job.submission.where(), {job.submission.public_id: job.tasks})
     unended = where.also(f"NOT {HAS_ENDED}")
     if not has_jobs(view, unended):
-        return (
-            JobStatus.UNSUCCESSFUL
-            if has_jobs(view, where.also("state != 'COMPLETED'"))
-            else JobStatus.COMPLETED
-        )
-    if has_jobs(
-        view,
-        unended.also("in_queue AND (state != 'PENDING' OR coalesce(reason, '') NOT GLOB 'Dependency*')"),
-    ):
+        has_failed = has_jobs(view, where.also("state != 'COMPLETED'"))
+        return JobStatus.UNSUCCESSFUL if has_failed else JobStatus.COMPLETED
+    can_run = "in_queue AND (state != 'PENDING' OR coalesce(reason, '') NOT GLOB 'Dependency*')"
+    if has_jobs(view, unended.also(can_run)):
         return JobStatus.OPEN
     if has_jobs(view, unended.also("NOT in_queue")):
         return JobStatus.UNFOLLOWED

@@ -102,7 +102,7 @@ def _pairs(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def complete_choice(_: click.Context, option: click.Parameter, typed: str) -> list[str]:
-    """The last word of a list such as FAILED,TIME."""
+    """Complete the last word of a list such as FAILED,TIME."""
     before, comma, word = typed.rpartition(",")
     known = choices(option.name or "")
     return [before + comma + choice for choice in known if choice.lower().startswith(word.lower())]

@@ -34,7 +34,7 @@ def print_structs_as_csv(kind: type[Struct], rows: Iterable[Struct]) -> None:
 
 
 def print_error(error: object) -> None:
-    """As click would, but the command goes on."""
+    """Print an error as click does, without ending the command."""
     click.echo(f"Error: {printable(error)}", err=True)
 
 

@@ -23,7 +23,7 @@ class Sighting(Struct, gc=False):
     cluster: str | None = None  # if the file names one that is not the source's own
     # Set if the record is from accounting. Those are tracked in batches: the last sighting of a batch holds
     # the attempts of all its jobs, and the others hold an empty list.
-    accounts: list[JobRows] | None = None
+    sacct_rows: list[JobRows] | None = None
 
 
 class Coverage(Enum):

@@ -174,7 +174,7 @@ def plain(cell: str) -> str:
 
 
 def split_row(header: Header, row: str, spans: Sequence[tuple[int, int]] = ()) -> Cells | None:
-    """None if it is no row of this table. `spans` are the columns' exact places, where a rule gives them."""
+    """A row's cells, or None if it does not fit. `spans` are the columns' places, if dashes mark them."""
     if header.literals:
         return _between_literals(header, row)
     if header.delimiter:

@@ -99,7 +99,10 @@ class Tools:
         headers: Mapping[str, str] | None = None,
         other_statuses: Collection[int] = (),
     ) -> bytes:
-        """With `form`, it posts. Redirects are not followed, as nobody configured the address they give."""
+        """Get a URL, or post `form` to it.
+
+        Redirects are not followed, as nobody configured the address they give.
+        """
         import aiohttp
 
         where, reply = f"{what} at {urlsplit(url).hostname}", bytearray()
@@ -202,7 +205,7 @@ class ReadingCollector(Collector[SlurmSettings], Generic[Reading]):
         return CollectorResult(again_in=None if reading else self.interval_while_empty())
 
     def interval_while_empty(self) -> float | None:
-        """In place of the usual one, after a reply that lists nothing."""
+        """The interval to use after a reply that lists nothing, or None for the usual one."""
         return None
 
     def keep(self, pipeline: Pipeline, reading: Reading) -> None:

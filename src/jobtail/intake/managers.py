@@ -202,7 +202,7 @@ def take_safe_reply(
 
 def take_refusal(pipeline: Pipeline, origin: Origin, address: tuple[str, int]) -> bool:
     """Nothing listens at a manager's port. True if a manager has ended, and the source is not at fault."""
-    snapshot = Snapshot(origin, origin.name, pipeline.tick())
+    snapshot = pipeline.snapshot(origin)
     managers = pipeline.tracker.cluster(origin.cluster).managers
     has_ended = managers.polls.port_closed(address, snapshot)
     managers.sweep(snapshot)

@@ -9,6 +9,7 @@ from jobtail.model.errors import StoreError
 from jobtail.model.metrics import counter
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.store import Store
+from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.tracker import Tracker
 
 # Bounds the memory that a first poll or a long history takes on its way to the store.
@@ -53,6 +54,10 @@ class Pipeline:
     def tick(self) -> int:
         self.tracker.work.now = self.clock()
         return int(self.tracker.work.now)
+
+    def snapshot(self, origin: Origin) -> Snapshot:
+        """Begin a snapshot of a live source, at the present time."""
+        return self.snapshot(origin)
 
     def reject(self, origin: Origin, place: str, problem: Problem) -> None:
         if problem.fault != "doubtful":

@@ -77,7 +77,7 @@ def _is_own_address(family: int, address: str) -> bool:
 
 
 def _listening_socket(port: int) -> tuple[int, int] | None:
-    """Its owner's uid and its inode."""
+    """The owner's uid and the inode of the socket that listens on a port."""
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with suppress(OSError), open(table) as lines:
             for cells in map(str.split, lines):
@@ -88,7 +88,10 @@ def _listening_socket(port: int) -> tuple[int, int] | None:
 
 @lru_cache
 def _process_with_socket(uid: int, inode: int) -> tuple[int | None, int]:
-    """Its pid, and a time just before its start. Its children inherit the socket, so take the oldest."""
+    """The pid of the process that holds a socket, and a time just before its start.
+
+    Children inherit the socket, so the oldest holder is taken.
+    """
     holders = []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

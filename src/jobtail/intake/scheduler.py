@@ -82,10 +82,8 @@ class Runner:
         while True:
             self.tried.clear()
             # A collection on a hung mount never ends, so wait only until it has been tried.
-            collecting, tried = (
-                asyncio.create_task(self.collect_once()),
-                asyncio.create_task(self.tried.wait()),
-            )
+            collecting = asyncio.create_task(self.collect_once())
+            tried = asyncio.create_task(self.tried.wait())
             _, pending = await asyncio.wait((collecting, tried), return_when=asyncio.FIRST_COMPLETED)
             for task in pending:
                 task.cancel()

@@ -51,9 +51,8 @@ class _FamilyText:
         if series != self._values:
             for labels in self._changed(series):
                 self._lines[labels] = _histogram(self._family, labels, series[labels])
-            self._join(
-                {labels: list(counts) for labels, counts in series.items()}
-            )  # the lists go on counting
+            # They are copied, because the caller goes on counting in its lists.
+            self._join({labels: list(counts) for labels, counts in series.items()})
         return self._text
 
     def _changed(self, values: Mapping[Labels, object]) -> list[Labels]:

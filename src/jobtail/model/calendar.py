@@ -28,7 +28,10 @@ def next_month(day: date) -> date:
 
 
 def divided(whole: Period, unit: str) -> Iterator[Period]:
-    """The first and the last may be cut short. An hour that the clocks repeat has one name for both."""
+    """Divide a period into hours, days or months.
+
+    The first and the last may be cut short. An hour that the clocks repeat has one name for both.
+    """
     since = whole.since
     while since < whole.before:
         text = local_time(since)

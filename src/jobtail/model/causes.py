@@ -127,7 +127,7 @@ def _requeue(job: Job, steps: Sequence[Step]) -> Cause:
 
 
 def _failure(job: Job, steps: Sequence[Step]) -> Cause:
-    if job.reason == "BadConstraints" and not (job.node_list or job.run_time_seconds or steps):
+    if job.reason == "BadConstraints" and not (job.has_run or steps):
         return Cause(REJECTED, "Slurm ended it at once, and never gave it a node")
     if found := _step_at_limit(job, steps):
         return found

@@ -208,3 +208,7 @@ class WorkerEvent(Event):
     project: str | None = None
     owner: str | None = None
     manager_run: str | None = None
+
+
+def owner_of(event: StoredEvent) -> str | None:
+    return event.get("user") or event.get("owner") or None

@@ -13,7 +13,7 @@ from typing import Any, Final
 from msgspec import Struct
 
 from jobtail.model.attempts import CAUSES
-from jobtail.model.events import KINDS, StoredEvent
+from jobtail.model.events import KINDS, StoredEvent, owner_of
 from jobtail.model.hostlist import hosts
 from jobtail.model.node_states import is_in_any_state
 from jobtail.model.states import JOB_STATES, STATE_CODES, is_failure
@@ -89,7 +89,7 @@ class Filter(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def matches(self, event: StoredEvent) -> bool:
         exact = (
             (self.kinds, event["kind"]),
-            (self.users, event.get("user") or event.get("owner")),
+            (self.users, owner_of(event)),
             (self.accounts, event.get("account")),
             (self.causes, event.get("cause")),
             (self.reasons, event.get("reason")),

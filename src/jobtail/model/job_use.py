@@ -124,7 +124,7 @@ class JobUse(Struct, array_like=True, gc=False):
         self.history, self.measured_at = self.history[3 - 3 * HISTORY_POINTS :] + point, now
 
     def points(self) -> Iterator[UsePoint]:
-        """Oldest first."""
+        """The points of its history, the oldest first."""
         shares = [None if percent > 100 else percent / 100 for percent in self.history]
         for at in range(0, len(shares), 3):
             age = ((len(shares) - at) // 3 - 1) * self.step

@@ -38,12 +38,12 @@ def is_named_for(path: str, job: Job) -> bool:
 
 
 def _expand(pattern: str, job: Job) -> str:
-    """As Slurm names the file of a batch script."""
+    """Fill in a pattern as Slurm does for a batch script's output."""
     if "\\" in pattern:  # sbatch's way to turn patterns off
         return pattern.replace("\\", "")
     task = job.array.tasks if job.array else _NO_TASK
     numbers = {"j": job.job_id, "J": job.job_id, "n": "0", "t": "0"}
-    numbers["A"] = job.array.job_id if job.array else job.job_id
+    numbers["A"] = job.public_id
     if task.isdecimal():
         numbers |= {"a": task, "b": task[-1]}
     words = {"%": "%", "s": "batch", "x": job.name, "u": job.user}

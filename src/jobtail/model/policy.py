@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from jobtail.model.ratios import Share
+from jobtail.model.ratios import Percentage
 from jobtail.model.records import Factory, Job, Manager
 from jobtail.model.times import HOUR, MINUTE
 
@@ -34,7 +34,7 @@ class StallLimits(Struct, frozen=True):
     stuck_in_prolog: Threshold = 30 * MINUTE
     idle_gpus: Threshold = 30 * MINUTE
     # A warning, not a stall: the share of its time or memory limit at which a job is near that limit.
-    near_limit: Share | None = 0.9
+    near_limit: Percentage | None = 0.9
 
     def shortest_idle(self) -> float:
         """The shorter of the two limits on idleness. It sets how often use is measured."""
@@ -65,7 +65,7 @@ class Scope(Struct, frozen=True):
         return (
             (not self.users or job.user in self.users)
             and (not self.accounts or job.account in self.accounts)
-            and (not self.partitions or not self.partitions.isdisjoint((job.partition or "").split(",")))
+            and (not self.partitions or not self.partitions.isdisjoint(job.partitions))
         )
 
     def holds_manager(self, manager: Manager | Factory) -> bool:

@@ -4,14 +4,14 @@ import re
 from typing import Annotated, TypeAlias
 
 
-def parse_share(value: object) -> float:
+def _parse_percentage(value: object) -> float:
     match = re.fullmatch(r"\s*(\d{1,3}(?:\.\d{1,9})?)\s?%\s*", value) if isinstance(value, str) else None
     if not match or not 0 < float(match[1]) <= 100:
         raise ValueError('must be a percentage in quotes, above 0 and up to 100, such as "90%"')
     return float(match[1]) / 100
 
 
-Share: TypeAlias = Annotated[float, parse_share]  # "90%" is 0.9
+Percentage: TypeAlias = Annotated[float, _parse_percentage]  # "90%" is 0.9
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:

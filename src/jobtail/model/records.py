@@ -7,6 +7,8 @@ from typing import Literal, Self, TypeAlias
 
 from msgspec import Struct
 
+from jobtail.model.ratios import ratio
+
 # Slurm's jobs
 
 
@@ -75,6 +77,33 @@ class Job(Struct, array_like=True, gc=False):
     array_throttle: int | None = None  # the number after % in --array
     is_interactive: bool | None = None  # True if it has no batch script; never False
     gpu_efficiency: float | None = None  # this attempt's mean use of its GPUs; 1 is full use
+
+    @property
+    def public_id(self) -> str:
+        """The id that people know it by: an array's own, for any of its tasks."""
+        return self.array.job_id if self.array else self.job_id
+
+    @property
+    def task_count(self) -> int:
+        return self.array.count if self.array else 1
+
+    @property
+    def attempt_number(self) -> int:
+        return (self.restarts or 0) + 1
+
+    @property
+    def partitions(self) -> list[str]:
+        """A waiting job may name several, as in "short,long"."""
+        return self.partition.split(",") if self.partition else []
+
+    @property
+    def has_run(self) -> bool:
+        """A start time does not show it: Slurm gives one even to a job that was cancelled while it waited."""
+        return bool(self.node_list or self.run_time_seconds)
+
+    @property
+    def cpu_efficiency(self) -> float | None:
+        return ratio(self.cpu_seconds_used, (self.cpus or 0) * (self.run_time_seconds or 0))
 
 
 # Slurm's nodes
@@ -192,7 +221,7 @@ class WaitingJob(Struct, array_like=True, frozen=True, gc=False):
 
 # Work Queue and TaskVine
 
-Step: TypeAlias = Literal[
+TransactionStep: TypeAlias = Literal[
     "start", "end", "connected", "disconnected", "waiting", "running", "retrieved", "cancelled", "library"
 ]
 
@@ -248,7 +277,7 @@ class Manager(Struct, array_like=True):
 
     @property
     def tasks_sent(self) -> int | None:
-        """Those on workers. The plain table has only the ones that run."""
+        """The tasks that are on workers. The plain status table counts only those that run."""
         sent = self.figures.get("tasks_on_workers", self.figures.get("tasks_running"))
         return None if sent is None else int(sent)
 
@@ -285,7 +314,7 @@ class TaskExit(Struct, array_like=True):
 class Transaction(Struct, array_like=True, gc=False):
     """Any other line of that log that bears on a task's fate."""
 
-    step: Step
+    step: TransactionStep
     manager_pid: int
     microseconds: int
     captured_at: int

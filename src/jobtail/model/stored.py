@@ -99,7 +99,7 @@ class NodeSpan(Struct, array_like=True, frozen=True, gc=False):
 
 
 def capacity_space(cluster: str) -> str:
-    """By node, all its spans. Retention leaves them."""
+    """The space that holds each node's list of spans. Retention never deletes them."""
     return f"capacity/{cluster}"
 
 

@@ -52,7 +52,7 @@ def brief_duration(seconds: float) -> str:
 
 
 def local_time(seconds: int) -> str:
-    """In this machine's zone, or $TZ, for people."""
+    """A time for people to read, in this machine's zone or in $TZ."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 

@@ -26,25 +26,24 @@ def add_waits(waits: Waits, more: Iterable[tuple[int, int]]) -> Waits:
 
 
 def merge_waits(*texts: str | None) -> str | None:
-    """Where there are many lengths, they are rounded."""
+    """Add up lists of waits. If there are many different lengths, they are rounded."""
     waits = add_waits({}, read_waits(",".join(filter(None, texts))))
-    if (
-        len(waits) > _MOST_EXACT or min(waits.values(), default=0) < 0
-    ):  # a negative count must cancel a length that was rounded
+    # A negative count is rounded too, because it must cancel a length that was rounded earlier.
+    if len(waits) > _MOST_EXACT or min(waits.values(), default=0) < 0:
         waits = add_waits({}, zip(map(_rounded, waits), waits.values(), strict=True))
     return ",".join([f"{seconds},{count}" for seconds, count in waits.items() if count]) or None
 
 
 @lru_cache(maxsize=2**14)
 def _rounded(seconds: int) -> int:
-    """By at most 5%, to one of 35 round numbers for each power of ten."""
+    """Round by at most 5%, to one of 35 round numbers for each power of ten."""
     digits = str(seconds)
     step: int = 10 ** max(0, len(digits) - 2) * (1 if digits < "2" else 2 if digits < "5" else 5)
     return seconds if seconds < 20 else (seconds + step // 2) // step * step
 
 
 def percentiles(waits: Waits, percents: Iterable[int]) -> list[int | None]:
-    """By nearest rank."""
+    """The percentiles of the waits, by the nearest-rank method."""
     lengths = sorted(waits)
     passed = [0, *accumulate(map(waits.__getitem__, lengths))]
     return [

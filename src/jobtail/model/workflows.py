@@ -43,6 +43,6 @@ def step_of(job: Job) -> WorkflowStep | None:
 
 def _shared_folder(job: Job, folder: str) -> str:
     """The part of the folder that is above any directory named after the job."""
-    own = re.compile(rf"%[jA]|(?<!\d){re.escape(job.array.job_id if job.array else job.job_id)}(?:_\d+)?$")
+    own = re.compile(rf"%[jA]|(?<!\d){re.escape(job.public_id)}(?:_\d+)?$")
     parts = folder.split("/")
     return "/".join(parts[: next((at for at, part in enumerate(parts) if own.search(part)), len(parts))])

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final, Literal, Self, TypeAlias
 
-from msgspec import Struct, field, structs
+from msgspec import Raw, Struct, field, msgpack, structs
 
-from jobtail.config.notify_rule import NotifyRule, Rate
+from jobtail.config import NotifyRule
+from jobtail.config.notify_rule import Rate
 from jobtail.model.events import StoredEvent
 from jobtail.model.filter import Filter
 from jobtail.model.states import END_STATES, REJECTED
@@ -25,10 +26,6 @@ _SEEN_AT_ONCE = (
 
 # Why an array is reported now: it has ended, all its first tasks have failed, or it has run for long.
 Occasion: TypeAlias = Literal["ended", "failing", "running"]
-
-
-def owner_of(event: StoredEvent) -> str | None:
-    return event.get("user") or event.get("owner") or None
 
 
 def array_key(event: StoredEvent) -> str:
@@ -189,3 +186,8 @@ class RuleState(Struct):
         """The rule needs no event up to this id any more."""
         needed = (span.after for backlog in self.backlogs.values() for span in backlog.spans())
         return min(needed, default=self.cursor.read_up_to)
+
+
+def as_row(value: object) -> Raw | None:
+    """Encoded at once, because the original goes on changing while the row is written."""
+    return None if value is None else Raw(msgpack.encode(value))

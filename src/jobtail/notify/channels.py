@@ -27,7 +27,7 @@ from jobtail.config.headers import Header
 from jobtail.config.notify_rule import USER, NotifyRule
 from jobtail.model.errors import ConfigError
 from jobtail.model.text import clip, printable
-from jobtail.notify.addresses import AddressBook, with_owner
+from jobtail.notify.audience import AddressBook, with_owner
 from jobtail.notify.message import Message, fit
 from jobtail.threads import in_own_thread
 
@@ -78,9 +78,10 @@ def _address_for(address: str, owner: str | None, book: AddressBook | None) -> s
 
 
 def is_lasting_status(status: int) -> bool:
-    """For HTTP. A redirect is a refusal too: it leads to an address that the configuration does not name.
+    """Whether an HTTP status refuses the message for good.
 
-    A failed login (401, 407) is no fault of the message, which waits until the token is renewed.
+    A redirect does, as it leads to an address that the configuration does not name. A failed login (401, 407)
+    is no fault of the message, which waits until the token is renewed.
     """
     return 300 <= status < 500 and status not in (401, 407, 408, 423, 425, 429)
 
@@ -162,7 +163,7 @@ class WebhookChannel:
 
 
 def _proxy_for(address: str) -> str | None:
-    """From HTTPS_PROXY, HTTP_PROXY and NO_PROXY. aiohttp's `trust_env` would also send ~/.netrc."""
+    """The proxy that the environment chooses. aiohttp's `trust_env` would also send ~/.netrc."""
     parts = urlsplit(address)
     is_local = parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1")
     proxy = getproxies().get(parts.scheme)

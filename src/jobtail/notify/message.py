@@ -43,9 +43,8 @@ def fit(text: str, fits: Callable[[str], bool]) -> str:
     if kept := bisect_left(range(1, len(lines)), True, key=lambda count: not fits(first_lines(count))):
         return first_lines(kept)
     line = lines[0]
-    return (
-        line[: bisect_left(range(1, len(line) + 1), True, key=lambda end: not fits(line[:end] + _CUT))] + _CUT
-    )
+    kept = bisect_left(range(1, len(line) + 1), True, key=lambda end: not fits(line[:end] + _CUT))
+    return line[:kept] + _CUT
 
 
 def smaller_size(refused: Message, limit: int | None) -> int | None:

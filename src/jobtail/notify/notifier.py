@@ -17,6 +17,7 @@ from jobtail.api.view import View
 from jobtail.config import NotifyRule
 from jobtail.model.errors import JobtailError
 from jobtail.model.subscriptions import Level, Subscription
+from jobtail.notify.audience import Audience
 from jobtail.notify.backlog import (
     BACKLOG_SPACE,
     CURSOR_SPACE,
@@ -25,9 +26,11 @@ from jobtail.notify.backlog import (
     Cursor,
     RuleFilter,
     RuleState,
+    as_row,
 )
 from jobtail.notify.channels import fingerprints, is_for_each_owner, open_channels
-from jobtail.notify.outbox import Audience, DeliveryMetrics, Outbox, SaveRows, as_row
+from jobtail.notify.metrics import DeliveryMetrics
+from jobtail.notify.outbox import Outbox, SaveRows
 from jobtail.notify.reading import Reader
 from jobtail.threads import Tasks
 

@@ -4,20 +4,19 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from typing import Literal, TypeAlias, get_args
+from typing import TypeAlias
 
 import structlog
-from msgspec import Raw, Struct, msgpack
-from prometheus_client import CollectorRegistry, Counter
+from msgspec import Raw
 
 from jobtail.api.view import View
 from jobtail.config import NotifyRule
 from jobtail.model.errors import StoreError
-from jobtail.model.events import StoredEvent
+from jobtail.model.events import StoredEvent, owner_of
 from jobtail.model.filter import Filter
-from jobtail.model.subscriptions import Level, Subscription
+from jobtail.model.subscriptions import Level
 from jobtail.model.times import DAY
-from jobtail.model.viewer import Viewer
+from jobtail.notify.audience import Audience
 from jobtail.notify.backlog import (
     BACKLOG_SPACE,
     CURSOR_SPACE,
@@ -27,16 +26,16 @@ from jobtail.notify.backlog import (
     RuleState,
     Span,
     array_key,
-    owner_of,
+    as_row,
 )
 from jobtail.notify.channels import Channel, DeliveryError, is_for_each_owner
 from jobtail.notify.digest import next_digest
 from jobtail.notify.message import Message, Parts, smaller_size
+from jobtail.notify.metrics import DeliveryMetrics, DropReason
 from jobtail.notify.reading import Reader, events_of, occasion_for
 from jobtail.notify.summary import Summary, summarise
 from jobtail.words.subscriptions import subscription_text
 
-DropReason: TypeAlias = Literal["max_age", "refused", "pruned", "rule_changed"]
 # Commits rows, by space and key, in one transaction. None deletes a row.
 SaveRows: TypeAlias = Callable[[Mapping[tuple[str, str], Raw | None]], Awaitable[None]]
 
@@ -48,52 +47,6 @@ _CLOCK_RECHECK_SECONDS = 600
 _SENDS_AT_ONCE, _SLOW_SEND_SECONDS = 8, 1
 _STOP_GRACE_SECONDS = 1
 log = structlog.get_logger()
-
-
-class DeliveryMetrics:
-    """All rules share one instance."""
-
-    def __init__(self, registry: CollectorRegistry) -> None:
-        self.attempts = Counter(
-            "jobtail_notifications",
-            "Attempts to send, since the start.",
-            ["rule", "outcome"],
-            registry=registry,
-        )
-        self._dropped = Counter(
-            "jobtail_notification_events_dropped",
-            "Events that a rule gave up on, since the start.",
-            ["rule", "reason"],
-            registry=registry,
-        )
-
-    def start_at_zero(self, rule: str) -> None:
-        """Prometheus sees no increase in a counter that first appears at 1."""
-        for outcome in ("sent", "failed"):
-            self.attempts.labels(rule, outcome)
-        for reason in get_args(DropReason):
-            self._dropped.labels(rule, reason)
-
-    def drop(self, rule: str, events: int, reason: DropReason, cause: str, **recipient: object) -> None:
-        if events > 0:
-            self._dropped.labels(rule, reason).inc(events)
-            log.error("notification_dropped", rule=rule, **recipient, events=events, cause=cause)
-
-
-class Audience(Struct):
-    """What all rules know of those who get their messages. The daemon keeps it up to date."""
-
-    subscriptions: dict[str, Subscription] = {}  # by user
-    url: str | None = None  # where they find the pages
-    viewer_of: Callable[[str], Viewer] = Viewer  # what the site lets a user see
-
-    def level(self, owner: str | None) -> Level | None:
-        return chosen.level if (chosen := self.subscriptions.get(owner or "")) else None
-
-    def own_viewer(self, owner: str) -> Viewer:
-        """Mail is forwarded and kept, so it shows only the owner's jobs, even to an operator."""
-        allowed = self.viewer_of(owner)
-        return Viewer(owner, sees_nodes=allowed.sees_nodes, sees_reservations=allowed.sees_reservations)
 
 
 class Outbox:
@@ -245,11 +198,6 @@ class Outbox:
             for blank in self._backlogs_for(owner):
                 if recipient := self._recipients.get(blank.key):
                     recipient.recheck(array)
-
-
-def as_row(value: object) -> Raw | None:
-    """Encoded at once, because the original goes on changing while the row is written."""
-    return None if value is None else Raw(msgpack.encode(value))
 
 
 class _Recipient:

@@ -23,17 +23,18 @@ from jobtail.host.users import user_name
 from jobtail.job_logs.examining import JobLog
 from jobtail.job_logs.explaining import LogReader
 from jobtail.model.errors import JobtailError, StoreError
-from jobtail.model.events import StoredEvent
+from jobtail.model.events import StoredEvent, owner_of
 from jobtail.model.filter import Filter
 from jobtail.model.findings import Finding
 from jobtail.model.records import Job
 from jobtail.model.text import clip, printable
-from jobtail.notify.backlog import Batch, Occasion, array_key, is_end, owner_of
+from jobtail.notify.backlog import Batch, Occasion, array_key, is_end
 from jobtail.notify.digest import unused
 from jobtail.words import events as wording
 from jobtail.words.findings import finding_name
 from jobtail.words.labels import command_id
 from jobtail.words.manager_events import manager_name
+from jobtail.words.units import amount
 
 _LINES_SHOWN = 20
 _JOBS_EXPLAINED = 5
@@ -144,7 +145,7 @@ def _title(batch: Batch, groups: list[_Group], tally: Counter[str], is_one_job: 
 
 
 def part_text(events: list[StoredEvent]) -> str:
-    """For a part after the first."""
+    """The text of any part of a message but the first."""
     tally: Counter[str] = Counter()
     for event in events:
         tally[_outcome(event)] += event["count"]
@@ -318,7 +319,8 @@ class _TaskSummary:
     def heading(self) -> str:
         named = self._named
         owner = f" ({named['owner']})" if named.get("owner") else ""
-        return f"manager {manager_name(named)}: {_tasks(self._total)} {_TASK_OUTCOMES[named['kind']]}{owner}"
+        tasks = amount(self._total, "task")
+        return f"manager {manager_name(named)}: {tasks} {_TASK_OUTCOMES[named['kind']]}{owner}"
 
     def details(self) -> list[str]:
         """A line for each way of failing, the commonest first."""
@@ -329,16 +331,12 @@ class _TaskSummary:
         return lines
 
 
-def _tasks(count: int) -> str:
-    return "1 task" if count == 1 else f"{count} tasks"
-
-
 def _failure_line(count: int, examples: list[StoredEvent]) -> str:
     first = examples[0]
     category = f" of {first['category']}" if first.get("category") not in (None, "default") else ""
     why = first.get("evidence") or " ".join(filter(None, (first["result"], first["exit_code"])))
     ids = ", ".join(str(event["task_id"]) for event in examples) + ", …" * (count > len(examples))
-    return f"{_tasks(count)}{category} ({ids}): {why}"
+    return f"{amount(count, 'task')}{category} ({ids}): {why}"
 
 
 def daemon_user() -> str | None:

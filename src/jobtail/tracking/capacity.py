@@ -60,7 +60,10 @@ class Capacity:
         return sorted({partition for partitions, _ in self._kinds for partition in partitions})
 
     def nodes(self) -> Counter[tuple[str | None, str]]:
-        """By partition and state. The partition None is the whole cluster, where a node counts once."""
+        """How many nodes each partition has in each state.
+
+        The partition None is the whole cluster, where a node counts once.
+        """
         counts: Counter[tuple[str | None, str]] = Counter()
         for (partitions, state), kind in self._kinds.items():
             for partition in (None, *partitions):

@@ -109,7 +109,7 @@ class _PageProcess:
         return response
 
     async def _try(self, request: PageRequest) -> PageResponse | None:
-        """None if the child had to be ended."""
+        """The child's response, or None if it hung and had to be ended."""
         if self._child is None or self._child.returncode is not None:
             self._child = await self._start()
         child = self._child

@@ -11,7 +11,7 @@ from jobtail.model.states import signal_name
 from jobtail.words.labels import job_label
 
 
-class Cause(NamedTuple):
+class _Words(NamedTuple):
     name: str  # for an event's line, a table or a link
     outcome: str  # follows "Job 7" or "3 tasks"; {was} and {its} agree with either
     meaning: str | None = None  # one more sentence, where the outcome needs one
@@ -19,71 +19,71 @@ class Cause(NamedTuple):
 
 
 _CAUSES: Final = {
-    "cancelled_by_owner": Cause(
+    "cancelled_by_owner": _Words(
         "cancelled by its owner",
         "{was} cancelled by {its} owner",
         advice="If that was not meant, submit it again.",
     ),
-    "cancelled_by_other": Cause("cancelled by someone else", "{was} cancelled by someone else"),
-    "cancelled": Cause(
+    "cancelled_by_other": _Words("cancelled by someone else", "{was} cancelled by someone else"),
+    "cancelled": _Words(
         "cancelled",
         "{was} cancelled",
         advice="If that was not meant, ask the cluster's administrators who cancelled it.",
     ),
-    "dependency_failed": Cause("a dependency failed", "never ran, because of a dependency"),
-    "time_limit": Cause("out of time", "ran out of time"),
-    "deadline": Cause(
+    "dependency_failed": _Words("a dependency failed", "never ran, because of a dependency"),
+    "time_limit": _Words("out of time", "ran out of time"),
+    "deadline": _Words(
         "missed its deadline",
         "could not meet the deadline",
         advice="Submit it with a later --deadline, or a shorter --time.",
     ),
-    "out_of_memory": Cause("out of memory", "ran out of memory"),
-    "node_failure": Cause(
+    "out_of_memory": _Words("out of memory", "ran out of memory"),
+    "node_failure": _Words(
         "a node failed",
         "stopped because a node failed",
         advice="Submit it again as it is. With --requeue, Slurm does that by itself.",
     ),
-    "preempted": Cause(
+    "preempted": _Words(
         "preempted",
         "had to make way for a more urgent job",
         "Slurm calls this preemption. It is no fault of the job.",
         "Submit it again. Save progress as it runs, so that the next attempt can go on from there.",
     ),
-    "launch_failed": Cause(
+    "launch_failed": _Words(
         "could not be launched",
         "could not be started",
         "Its script never ran.",
         "Submit it again. If that fails too, tell the cluster's administrators.",
     ),
-    "command_not_found": Cause(
+    "command_not_found": _Words(
         "command not found",
         "failed with exit code 127 (command not found)",
         "A shell ends with that code when it cannot find a command.",
         "Check the command's spelling, and that the script loads its module or environment.",
     ),
-    "not_executable": Cause(
+    "not_executable": _Words(
         "command not executable",
         "failed with exit code 126 (cannot run a file)",
         "A shell ends with that code when it finds a file but may not run it.",
         "Make the file executable with `chmod +x FILE`, and check that it is not a folder.",
     ),
-    "signal": Cause(
+    "signal": _Words(
         "killed by a signal", "{was} killed by {signal}", advice="Look in its log for what sent the signal."
     ),
-    "step_failed": Cause(
+    "step_failed": _Words(
         "a step failed",
         "finished, but with a failed step",
         "The script ended without an error, but a step (a command run with srun) did not.",
         "Check its results. Put `set -e` at the top of the script, so that it stops at an error.",
     ),
-    "exit_status": Cause(
+    "exit_status": _Words(
         "exited with an error",
         "failed with exit code {status}",
         "Any exit code but 0 is a program's way to report an error.",
         "Read the end of its log for the program's own message, fix that, and submit it again.",
     ),
-    "requeued": Cause("requeued on request", "went back into the queue"),
-    "rejected": Cause(
+    "requeued": _Words("requeued on request", "went back into the queue"),
+    "rejected": _Words(
         "refused at submission",
         "{was} refused by Slurm at submission",
         "Nothing ran, so it has no log. sbatch, srun or salloc printed Slurm's reason at the time.",
@@ -96,15 +96,15 @@ _STEP_LIMIT = (
 )
 # Where a step's end is the cause, the job's own state changes the words.
 _IN_STATE: Final = {
-    ("out_of_memory", "COMPLETED"): Cause("", "finished, but with a step that ran out of memory"),
-    ("out_of_memory", "TIMEOUT"): Cause(
+    ("out_of_memory", "COMPLETED"): _Words("", "finished, but with a step that ran out of memory"),
+    ("out_of_memory", "TIMEOUT"): _Words(
         "",
         "ran out of memory, and later out of time",
         "When one process is killed for memory, the others often wait for it until the time is up.",
     ),
-    ("time_limit", "COMPLETED"): Cause("", "finished, but with a step that ran out of time", *_STEP_LIMIT),
-    ("time_limit", "FAILED"): Cause("", "failed, because a step ran out of time", *_STEP_LIMIT),
-    ("step_failed", "FAILED"): Cause(
+    ("time_limit", "COMPLETED"): _Words("", "finished, but with a step that ran out of time", *_STEP_LIMIT),
+    ("time_limit", "FAILED"): _Words("", "failed, because a step ran out of time", *_STEP_LIMIT),
+    ("step_failed", "FAILED"): _Words(
         "",
         "failed in a step (a command run with srun)",
         "When one task (MPI rank) of a step fails, srun stops the others, and reports only that signal.",
@@ -160,7 +160,7 @@ def cause_name(cause: str | None) -> str:
     return _CAUSES[cause].name if cause in _CAUSES else cause.replace("_", " ")
 
 
-def _cause_of(job: Job) -> Cause | None:
+def _cause_of(job: Job) -> _Words | None:
     return _IN_STATE.get((job.cause or "", job.state)) or _CAUSES.get(job.cause or "")
 
 

@@ -56,15 +56,12 @@ def _cause(event: StoredEvent) -> str | None:
 
 
 def _requeue(event: StoredEvent) -> str:
-    """Of the attempt that ended."""
+    """Say how the attempt before a requeue ended."""
     cause, code = event.get("cause"), event.get("exit_code")
-    what = (
-        cause_name(cause)
-        if cause == "requeued"
-        else f"requeued: {cause_name(cause)}"
-        if cause
-        else "requeued"
-    )
+    if cause == "requeued":
+        what = cause_name(cause)
+    else:
+        what = f"requeued: {cause_name(cause)}" if cause else "requeued"
     facts = (
         code not in (None, "0:0") and f"exit {code}",
         event.get("attempt_state") and event.get("node_list") and f"was on {event['node_list']}",
@@ -104,7 +101,7 @@ def _suspicion(event: StoredEvent) -> str:
 
 
 def change(event: StoredEvent) -> str:
-    """What happened to it."""
+    """What happened to the event's subject."""
     if manager_wording.is_manager_event(event):
         return manager_wording.change(event)
     kind = event["kind"]
@@ -134,7 +131,7 @@ def change(event: StoredEvent) -> str:
 
 
 def detail(event: StoredEvent) -> str:
-    """Its owner, its name and how long it ran."""
+    """The job's owner, its name and how long it ran."""
     if manager_wording.is_manager_event(event):
         return manager_wording.detail(event)
     ran = (event.get("exit_code") or event.get("attempt_state")) and event.get("run_time_seconds")

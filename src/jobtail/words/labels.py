@@ -28,7 +28,7 @@ def event_label(event: StoredEvent, whole: bool = False) -> str:
 
 
 def name_and_owner(job: Job) -> str:
-    """In brackets, to follow a label. Empty if neither is known."""
+    """The job's name and owner in brackets, to follow its label. It is empty if neither is known."""
     name = step.name if (step := step_of(job)) else job.name
     known = ", ".join(filter(None, (name and clip(name, _NAME_COLUMNS), job.user)))
     return known and f" ({known})"

@@ -241,7 +241,7 @@ def waiting_reason(job: Job, partition: Partition | None = None) -> Reason:
         )
     names = {
         "id": command_id(job),
-        "array": job.array.job_id if job.array else job.job_id,
+        "array": job.public_id,
         "partition": job.partition or "NAME",
         "user": job.user or "$USER",
         "most": slurm_time(partition.max_time_seconds)

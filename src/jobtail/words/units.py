@@ -25,13 +25,13 @@ def percent(ratio: float) -> str:
 
 
 def size(count: float) -> str:
-    """In Slurm's units, which are powers of 1024."""
+    """A number of bytes in Slurm's units, which are powers of 1024."""
     unit, name = (GIB, "GB") if count >= GIB else (MIB, "MB") if count >= MIB else (1024, "KB")
     return f"{count / unit:,.1f}".removesuffix(".0") + f" {name}"
 
 
 def memory_option(count: float, per: str = "node", most: int | None = None) -> str:
-    """Rounded up, but not past `most`. `count` is for one node, CPU or GPU."""
+    """sbatch's option for this many bytes on each node, CPU or GPU, rounded up but not past `most`."""
     step = GIB if count > 2 * GIB or count % GIB == 0 else 50 * MIB
     megabytes = min(math.ceil(count / step) * step, most or math.inf) // MIB
     figure = f"{megabytes // 1024:.0f}G" if megabytes % 1024 == 0 else f"{megabytes:.0f}M"
@@ -45,14 +45,14 @@ def hours(seconds: float) -> str:
 
 
 def slurm_time(seconds: float) -> str:
-    """Always with hours, since sbatch reads "2:00" as two minutes."""
+    """A duration as Slurm spells it. It always has hours, since sbatch reads "2:00" as two minutes."""
     days, rest = divmod(int(seconds), DAY)
     hours, tail = rest // HOUR, f"{rest % HOUR // MINUTE:02}:{rest % MINUTE:02}"
     return f"{days}-{hours:02}:{tail}" if days else f"{hours}:{tail}"
 
 
 def span(seconds: float) -> str:
-    """For prose, where few would know Slurm's "2-00:00:00"."""
+    """A duration for prose, where few would know Slurm's "2-00:00:00"."""
     days, rest = divmod(int(seconds), DAY)
     if not days:
         return slurm_time(rest)
@@ -60,7 +60,7 @@ def span(seconds: float) -> str:
 
 
 def roughly(seconds: float) -> str:
-    """In one unit, as in "40 s" or "3 h"."""
+    """A duration in one unit, as in "40 s" or "3 h"."""
     units = ((DAY, "days"), (HOUR, "h"), (MINUTE, "min"))
     unit, name = next(((unit, name) for unit, name in units if seconds >= 2 * unit), (1, "s"))
     return f"{seconds / unit:,.0f} {name}"
@@ -73,7 +73,7 @@ def every(seconds: float) -> str:
 
 
 def time_option(seconds: float, most: int | None = None) -> str:
-    """Rounded up to a figure that a person would choose, but not past `most`."""
+    """sbatch's --time, rounded up to a figure that a person would choose, but not past `most`."""
     step = MINUTE if seconds <= 15 * MINUTE else 5 * MINUTE if seconds <= HOUR else 15 * MINUTE
     step = HOUR if seconds > 8 * HOUR else step
     return f"--time={slurm_time(min(max(1, math.ceil(seconds / step)) * step, most or math.inf))}"

@@ -38,7 +38,7 @@ _SBATCH = re.compile(r"sbatch|(?<![\w-])--(?!help|json)[a-z]|set -e")
 
 
 def in_own_terms(advice: str, tool: Tool) -> str:
-    """With the tool's settings for memory and time. A sentence with another option of sbatch is left out."""
+    """Put sbatch's options for memory and time in the tool's terms, and drop sentences with other ones."""
     terms = _TERMS[tool]
     advice = _MEMORY_PER_CPU.sub(r"\1\2B of memory for each CPU", _OPTION_AS_HINT.sub("", advice))
     advice = _MEMORY.sub(

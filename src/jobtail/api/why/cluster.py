@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def latest_reading(view: View, query: str, cluster: str, kind: type[T]) -> T | None:
-    """None if there is none, or if the query has failed since: an old reading is no evidence."""
+    """A query's latest reading, or None if it has failed since: an old reading is no evidence."""
     sources = view.sources()
     for source, reading in view.space(f"{query}/{cluster}", kind).items():
         if source in sources and sources[source].queries.get(query, True):
@@ -29,8 +29,11 @@ def partition_of(view: View, stored: StoredJob) -> Partition | None:
 
 
 def nodes_for(view: View, stored: StoredJob) -> list[Node]:
-    """Those of the job's partitions. Empty if they are not known, or are hidden from the viewer."""
-    wanted, sources = set((stored.entry.job.partition or "").split(",")), view.sources()
+    """The nodes of the job's partitions.
+
+    The list is empty if they are not known, or are hidden from the viewer.
+    """
+    wanted, sources = set(stored.entry.job.partitions), view.sources()
     return [
         tracked.node
         for tracked in view.space(node_space(stored.cluster), TrackedNode).values()

@@ -14,7 +14,7 @@ from jobtail.api.stored_jobs import ONE_JOB, find_named, find_part, find_task
 from jobtail.api.view import View
 from jobtail.api.why.explanation import Explanation
 from jobtail.model.filter import JobId
-from jobtail.model.states import END_STATES, WAITING_STATES
+from jobtail.model.states import END_STATES, VANISHED, WAITING_STATES
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.causes import outcome
 from jobtail.words.labels import command_id, job_label
@@ -80,7 +80,7 @@ def _is_held_back(stored: StoredJob) -> bool:
 
 
 def _rank(path: tuple[Link, ...]) -> int:
-    """The worst is 0."""
+    """How well a chain of dependencies stands, from 0 for the worst."""
     if not path or any(link.failed for link in path):
         return 0
     root = path[-1].job
@@ -197,7 +197,7 @@ def _describe_root(view: View, link: Link) -> str:
     if state in END_STATES:
         ended = f" {when(job.end_time, now)}" if job.end_time else ""
         return f"Job {job_label(job)} {outcome(job)}{ended}."
-    if state == "VANISHED":
+    if state == VANISHED:
         return f"Job {job_label(job)} left the queue, and how it ended is not known."
     if state in WAITING_STATES:
         return f"Job {job_label(job)} is waiting, because {waiting_reason(job).because}."

@@ -50,22 +50,19 @@ def explain_end(view: View, stored: StoredJob) -> Explanation:
     elif job.cause == REJECTED:
         explanation.say(f"It was submitted{ended}, and asked for {asks_for(job) or 'resources not known'}.")
         say_if_too_large(view, explanation, stored)
-    elif job.node_list or job.run_time_seconds:
+    elif job.has_run:
         say_usage(view, explanation, stored, ended)
-    else:
-        explanation.say(
-            f"It left the queue{ended} without having started." if job.run_time_seconds == 0 else None
-        )
+    elif job.run_time_seconds == 0:
+        explanation.say(f"It left the queue{ended} without having started.")
     if job.cause == "dependency_failed":
         say_chain(view, explanation, stored)
-    elif job.cause and (job.node_list or job.run_time_seconds):
+    elif job.cause and job.has_run:
         explanation.log_of = job
     say_earlier_attempts(view, explanation, stored, has_ended=True)
     certain = len(explanation.advice)
     advise_on_end(view, explanation, stored)
-    if may_have_lacked_memory(
-        view, stored
-    ):  # this advice has a figure, so a log's advice must not replace it
+    # This advice has a figure, so a log's advice must not replace it.
+    if may_have_lacked_memory(view, stored):
         certain = len(explanation.advice)
     explanation.guesses += filter(None, (meaning, *explanation.advice[certain:]))
     say_node_trouble(view, explanation, stored.cluster, job)

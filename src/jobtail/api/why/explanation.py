@@ -59,5 +59,5 @@ class Explanation(Struct):
         self.advice.extend(line for line in advice if line and line not in self.advice)
 
     def replace_advice(self, advice: str) -> None:
-        """For a finding that makes the general advice wrong."""
+        """Use it when a specific fact makes the general advice wrong."""
         self.advice = [advice]

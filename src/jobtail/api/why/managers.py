@@ -27,14 +27,14 @@ _WORKER_ORDER = ("waiting", "running", "failed", "ended")
 def explain_managers(view: View, name: str, cluster: str | None) -> list[tuple[ManagerRow, Explanation]]:
     """The newest run with this name, and any other that is still active. Empty if there is none."""
     runs = managers.find_runs(view, name, cluster)
-    answers = [explain_run(view, stored) for stored in managers.current(runs, view.viewer.user)]
+    answers = [explain_manager_run(view, stored) for stored in managers.current(runs, view.viewer.user)]
     if others := len(runs) - len(answers):
         _, last = answers[-1]
         last.say(f"Not shown: {amount(others, 'other run')} of that name. `jobtail managers` lists them.")
     return answers
 
 
-def explain_run(
+def explain_manager_run(
     view: View, stored: StoredRun, groups_shown: int = _GROUPS_SHOWN
 ) -> tuple[ManagerRow, Explanation]:
     run, pace, now = stored.run, managers.pace(view, stored), view.now
@@ -223,7 +223,7 @@ def _say_why_no_workers(view: View, stored: StoredRun, explanation: Explanation)
 def _worker_job_status(stored: StoredJob) -> tuple[str, str | None] | None:
     """None for a job that has left the queue with no known end."""
     job = stored.entry.job
-    if job.state == "COMPLETED" or job.state == "CANCELLED":
+    if job.state in ("COMPLETED", "CANCELLED"):
         return "ended", job.state
     if job.state in END_STATES:
         return "failed", f"{job.state} {job.cause} {job.exit_code}"

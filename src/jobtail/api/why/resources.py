@@ -67,7 +67,7 @@ def asks_for(job: Job) -> str:
 
 
 def say_if_too_large(view: View, explanation: Explanation, stored: StoredJob) -> None:
-    """For a job that Slurm cannot place anywhere. Slurm's reason does not say which part is at fault."""
+    """Say which part of the request no partition can meet. Slurm's reason does not name it."""
     job, nodes = stored.entry.job, nodes_for(view, stored)
     for needed, noun, amounts, spell in (
         (job.nodes, "nodes", [len(nodes)], str),
@@ -100,7 +100,7 @@ def say_usage(view: View, explanation: Explanation, stored: StoredJob, ended: st
             explanation.say("Slurm measures memory only now and then, so the true peak can be higher.")
     elif had:
         explanation.say(f"It had asked for {size(had)} of memory{each}; how much it used is not known.")
-    ratio = _cpu_ratio(job)
+    ratio = job.cpu_efficiency
     if ratio is not None and job.cpus and (job.run_time_seconds or 0) >= MINUTE:
         cpus = "Its CPU was" if job.cpus == 1 else f"Its {job.cpus:,} CPUs were"
         explanation.say(f"{cpus} busy {percent(ratio)} of the time.")
@@ -217,23 +217,21 @@ def _memory_request(job: Job, total: float, ceiling: int = 0) -> str:
 def may_have_lacked_memory(view: View, stored: StoredJob) -> bool:
     """Without cgroups, Slurm kills a job that passes its memory with signal 9, and records no more."""
     job = stored.entry.job
-    was_killed = not {"0:9", "137:0"}.isdisjoint((job.exit_code, job.derived_exit_code))
-    if job.cause not in ("signal", "step_failed", "exit_status") or not (
-        was_killed or other_reading(job) == 137
-    ):
+    was_killed = {"0:9", "137:0"} & {job.exit_code, job.derived_exit_code} or other_reading(job) == 137
+    if not was_killed or job.cause not in ("signal", "step_failed", "exit_status"):
         return False
     return bool(job.memory_bytes and _peak_memory(view, stored) >= job.memory_bytes * _NEARLY_ALL)
 
 
 def _peak_memory(view: View, stored: StoredJob) -> int:
-    """0 unless Slurm's figure says what the job needed."""
+    """The job's peak memory, or 0 if Slurm's figure includes cached files and so shows no need."""
     return (
         0 if policies_of(view, stored.cluster).memory_includes_cache else stored.entry.job.max_rss_bytes or 0
     )
 
 
 def advise_on_waste(view: View, explanation: Explanation, stored: StoredJob) -> None:
-    """For a job that completed: asking for less shortens the next wait."""
+    """Advise a job that completed to ask for less next time, which shortens its wait."""
     job = stored.entry.job
     ran, nodes, peak = job.run_time_seconds or 0, _node_count(job), _peak_memory(view, stored)
     if ran < _LONG_ENOUGH_TO_JUDGE:
@@ -246,17 +244,11 @@ def advise_on_waste(view: View, explanation: Explanation, stored: StoredJob) -> 
         less.append(_memory_request(job, peak * nodes * 1.5))
     if less:
         explanation.advise(f"A job like this may start sooner if it asks for less: {' '.join(less)}.")
-    ratio = _cpu_ratio(job)
+    ratio = job.cpu_efficiency
     if ratio is not None and ratio < _WASTEFUL and job.cpus and job.cpus > 2 and not job.gpus:
         explanation.advise(
             f"On average it kept {ratio * job.cpus:.1f} of its {job.cpus} CPUs busy. Try fewer."
         )
-
-
-def _cpu_ratio(job: Job) -> float | None:
-    if job.cpu_seconds_used is None or not job.cpus or not job.run_time_seconds:
-        return None
-    return job.cpu_seconds_used / (job.cpus * job.run_time_seconds)
 
 
 def _node_count(job: Job) -> int | None:

@@ -7,6 +7,7 @@ from jobtail.api.why.explanation import Explanation, Running
 from jobtail.api.why.resources import INCLUDES_CACHE
 from jobtail.model.job_use import IDLE_STALLS, CurrentUse, JobUse, idle_evidence
 from jobtail.model.records import Job
+from jobtail.model.states import VANISHED
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.labels import command_id, job_label, job_title
 from jobtail.words.stalls import WHEN_SUSPENDED, stall_words
@@ -27,15 +28,15 @@ def explain_running(view: View, stored: StoredJob) -> Explanation:
     job, doing = stored.entry.job, _DOING.get(stored.state, f"is in the state {stored.state}")
     explanation = Explanation([f"{job_title(job)} {doing}."])
     _say_progress(explanation, job, stored.state, view.now)
+    includes_cache = policies_of(view, stored.cluster).memory_includes_cache
     if job.usage and job.usage.max_rss_bytes and job.memory_bytes:
         used = size(job.usage.max_rss_bytes)
         explanation.say(f"It has used up to {used} of memory so far, and asked for {size(job.memory_bytes)}.")
-        explanation.say(INCLUDES_CACHE if policies_of(view, stored.cluster).memory_includes_cache else None)
+        explanation.say(INCLUDES_CACHE if includes_cache else None)
     if stored.state == "RUNNING" and job.reason != "Prolog":
-        includes_cache = policies_of(view, stored.cluster).memory_includes_cache
         use = view.job_use(stored)
         history = list(use.points()) if use else []
-        explanation.running = Running(job, *_current_use(view, stored, use), bool(includes_cache), history)
+        explanation.running = Running(job, *_current_use(view, stored, use), includes_cache, history)
         explanation.log_of = None if job.is_interactive else job
     return explanation
 
@@ -115,7 +116,7 @@ def say_stall(view: View, explanation: Explanation, stored: StoredJob, subject: 
 
 def explain_unknown_end(view: View, stored: StoredJob) -> Explanation:
     job = stored.entry.job
-    what = "left the queue" if stored.state == "VANISHED" else "is no longer followed by jobtail"
+    what = "left the queue" if stored.state == VANISHED else "is no longer followed by jobtail"
     explanation = Explanation([f"{job_title(job)} {what}, and how it ended is not known."])
     explanation.say(f"It was {job.state} when it was last seen, {when(stored.present_until, view.now)}.")
     say_earlier_attempts(view, explanation, stored, has_ended=False)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from operator import attrgetter
 
+from jobtail.api.stored_jobs import IS_STALLED
 from jobtail.api.view import View
 from jobtail.api.why.cluster import latest_reading, nodes_for, partition_of, policies_of
 from jobtail.api.why.dependencies import say_chain
@@ -18,7 +19,6 @@ from jobtail.model.job_use import IDLE_STALLS
 from jobtail.model.node_states import UNAVAILABLE_STATES, summary_state
 from jobtail.model.records import Job, License, Node, Reservation, Share
 from jobtail.model.times import HOUR, MINUTE
-from jobtail.model.tracked import NEVER
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.labels import command_id, job_title
 from jobtail.words.reasons import reason_word, waiting_reason
@@ -90,9 +90,7 @@ def _say_contention(view: View, explanation: Explanation, stored: StoredJob) -> 
 
 def _say_place(view: View, explanation: Explanation, stored: StoredJob) -> None:
     job, hides_jobs = stored.entry.job, policies_of(view, stored.cluster).hides_jobs
-    if not job.partition:
-        return
-    for partition in job.partition.split(",")[:_PARTITIONS_SHOWN]:
+    for partition in job.partitions[:_PARTITIONS_SHOWN]:
         ahead = view.jobs_ahead(stored, partition)
         asks = listed([amount(n, unit) for n, unit in ((ahead.cpus, "CPU"), (ahead.gpus, "GPU")) if n])
         own = f" ({ahead.own:,} of them {job.user}'s)" if ahead.own and ahead.jobs > 1 else ""
@@ -118,13 +116,12 @@ def _say_place(view: View, explanation: Explanation, stored: StoredJob) -> None:
 
 def _say_idle_gpus(view: View, explanation: Explanation, stored: StoredJob) -> None:
     """Count the GPUs that stalled jobs hold idle, among the jobs that the viewer may see."""
-    job, partitions = stored.entry.job, (stored.entry.job.partition or "").split(",")
-    # The range makes SQLite take the index of stalled jobs.
-    where = "stall IS NOT NULL AND stalled_since BETWEEN 0 AND ? AND +cluster = ? AND +gpus > 0"
+    job = stored.entry.job
+    where = f"{IS_STALLED} AND +cluster = ? AND +gpus > 0 AND +state = 'RUNNING'"
     idle = [
         other.entry.job
-        for other in view.jobs(f"{where} AND +state = 'RUNNING'", (NEVER, stored.cluster))
-        if other.entry.job.partition in partitions
+        for other in view.jobs(where, (stored.cluster,))
+        if other.entry.job.partition in job.partitions
         if any(timer.announced and timer.reason in IDLE_STALLS for timer in other.entry.timers)
         if not unseen_since(view, other)
     ]

@@ -75,7 +75,10 @@ def command(
 
 
 def _screenfuls(client: Client, request: JobsRequest, sort: str | None) -> JobList:
-    """As many rows as anyone scrolls through. Unless sorted otherwise, they are the newest jobs'."""
+    """Ask for only as many rows as anyone scrolls through.
+
+    Unless sorted otherwise, they are the newest jobs'.
+    """
     page = client.ask(structs.replace(request, sort=sort or "-job_id", limit=_ROWS_ON_A_TERMINAL))
     if sort is None:
         page.rows.sort(key=lambda row: int(row.job_id.partition("_")[0]))

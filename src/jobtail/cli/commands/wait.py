@@ -98,7 +98,7 @@ def command(
 
 
 def _wait(client: Client, wanted: Filter, timeout: float | None) -> list[AwaitedJob]:
-    """Until no job is open, or until the timeout. Raises JobtailError if no answer can come."""
+    """Wait until no job is open, or until the timeout. Raises JobtailError if no answer can come."""
     deadline = float("inf") if timeout is None else time.monotonic() + timeout
     jobs = {job: AwaitedJob(job, {}, []) for job in wanted.jobs}
     started, daemon_seen = None, 0

@@ -48,9 +48,8 @@ def split_margin(line: str, kind: str) -> tuple[Margin, str] | None:
     if not match:
         return None
     parts = match.groupdict()
-    return Margin(kind, _FRACTIONS.sub("", parts.get("time", "")), parts.get("writer", "")), line[
-        match.end() :
-    ]
+    margin = Margin(kind, _FRACTIONS.sub("", parts.get("time", "")), parts.get("writer", ""))
+    return margin, line[match.end() :]
 
 
 def possible_margins(line: str) -> list[tuple[Margin, str]]:

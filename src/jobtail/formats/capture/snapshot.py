@@ -48,7 +48,7 @@ class Context(Struct, array_like=True):
     queue_picked_by: str | None = None  # the options of the tables that stand for this file's queue
     on_screen: bool = False  # under `watch`, which shows only the rows that fit
     has_queue_tables: bool = False
-    told_unread_time: bool = False
+    has_noted_unread_time: bool = False
     own_cluster: str | None = None  # the name under which accounting knows the source's cluster
     log_context: LogContext | None = None  # in a manager's log
     lines_end_in_cr: bool = False
@@ -228,8 +228,8 @@ class OpenSnapshot:
 
     def note_unread_time(self, text: str | None) -> Iterator[Problem]:
         """Say once in a file that its times cannot be read."""
-        if text and not self.context.told_unread_time:
-            self.context.told_unread_time = True
+        if text and not self.context.has_noted_unread_time:
+            self.context.has_noted_unread_time = True
             advice = "capture with SLURM_TIME_FORMAT=standard"
             yield Problem(
                 "doubtful", f"times such as {text[:40]!r} give no certain date and stay unknown; {advice}"

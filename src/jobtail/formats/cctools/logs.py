@@ -78,7 +78,7 @@ class LogContext(Struct, array_like=True, frozen=True):
 def read_line(
     line: str, context: LogContext | None, unterminated: bool = False
 ) -> tuple[LogContext, Found] | None:
-    """None if the line belongs to neither log. `unterminated`: it may be half written."""
+    """Read a line, or give None if it belongs to neither log. An `unterminated` one may be half written."""
     if not line[:16].isdecimal() and not line.startswith(("#", "time")):
         return None
     context = context or LogContext()
@@ -117,7 +117,7 @@ def _read_transaction(line: str, context: LogContext, unterminated: bool) -> tup
 
 
 def _header_columns(line: str) -> tuple[str, ...]:
-    """Empty if the line is no header."""
+    """The columns of a performance log's header, or none if the line is not one."""
     match = _HEADER.fullmatch(line)
     columns = match[1].split() if match else []
     return tuple(_COLUMN_KEYS.get(name, name) for name in columns) if "tasks_waiting" in columns else ()

@@ -279,7 +279,7 @@ def _tasks_in(mask: int) -> str:
 
 
 def _tres_text(value: object) -> str:
-    """As the tables print it. Memory is in MiB in both."""
+    """A list of resources, spelt as Slurm's tables spell it. Memory is in MiB in both."""
     names = (
         (text(item.get("type")), text(item.get("name")), number(item.get("count")))
         for item in _objects(value)

@@ -94,9 +94,10 @@ def _partitions(text: str) -> tuple[str, ...]:
 def gpu_groups(
     gres: str | None, gres_used: str | None, tres: str | None = None, tres_used: str | None = None
 ) -> tuple[GpuGroup, ...]:
-    """From Gres, GresUsed, CfgTRES and AllocTRES. Pass None for one that was not printed.
+    """A node's GPUs by type, from Gres, GresUsed, CfgTRES and AllocTRES.
 
-    GresUsed needs `scontrol -d`, and TRES counts GPUs only where the site accounts for them.
+    Pass None for one that was not printed. GresUsed needs `scontrol -d`, and TRES counts GPUs only where the
+    site accounts for them.
     """
     gpus_in_tres = values.tres(tres)[1]
     totals = _gres_by_type(gres) or _tres_by_type(tres)

@@ -98,10 +98,10 @@ class CaptureFeed:
         for item in items:
             if isinstance(item, Sighting):
                 self.records += 1
-                if item.accounts is None:
+                if item.sacct_rows is None:
                     self._observe(item)
-                elif item.accounts:
-                    self._take_sacct_rows(item, item.accounts)
+                elif item.sacct_rows:
+                    self._take_sacct_rows(item, item.sacct_rows)
             elif isinstance(item, Problem):
                 self._pipeline.reject(self._origin, f"{self.path}:{item.line}", item)
             else:

@@ -35,7 +35,7 @@ from jobtail.model.limits import CHUNK_BYTES
 from jobtail.model.policy import Origin
 from jobtail.model.text import printable
 from jobtail.tracking.managers.presence import ProcessCheck
-from jobtail.tracking.snapshot import Snapshot, file_lister
+from jobtail.tracking.snapshot import file_lister
 from jobtail.tracking.tracker import Tracker
 
 _OPEN_FEEDS = 32
@@ -326,10 +326,10 @@ class FileCollector(Collector[FileSettings]):
             self._has_had_data, why = True, None
         elif found.special or any(stat.size for stat in found.files.values()):
             why = f"nothing in {self._shown} can be read; `jobtail parse FILE` says why"
+        elif self._has_had_data and not found.files:
+            why = f"no file matches {self._shown} any more"
         else:
-            why = (
-                f"no file matches {self._shown} any more" if self._has_had_data and not found.files else None
-            )
+            why = None
         if why is None:
             self._unreadable_since = None
         elif self._unreadable_since is None:
@@ -527,7 +527,7 @@ def _take_writers(pipeline: Pipeline, origin: Origin, check: ProcessCheck | None
     """Gives the processes to look for next time."""
     processes = pipeline.tracker.cluster(origin.cluster).managers.processes
     if check:
-        processes.take(check, Snapshot(origin, origin.name, pipeline.tick()))
+        processes.take(check, pipeline.snapshot(origin))
         if pipeline.tracker.work.pending:
             pipeline.commit()
     return processes.pids(origin.name)

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from jobtail.formats.capture import Bookmark
 from jobtail.host.filesystems import is_local
@@ -62,9 +62,7 @@ def checksum(head: bytes, tail: bytes) -> int:
 
 class Scan(Struct):
     files: dict[str, Stat] = field(default_factory=dict)
-    unmatched: set[str] = field(
-        default_factory=set
-    )  # files that are still followed, but no longer match the pattern
+    unmatched: set[str] = field(default_factory=set)  # still followed, but the pattern no longer matches
     special: set[str] = field(default_factory=set)  # pipes and devices, which could block for ever
     faults: dict[str, str] = field(default_factory=dict)  # paths that cannot be looked at just now
     folders: frozenset[Folder] = frozenset()
@@ -161,55 +159,50 @@ def find_rotations(
         if folder not in listings:
             listings[folder] = _inodes(folder)
             by_inode = {inode: f"{folder}/{entry}" for entry, inode in listings[folder].items()} | by_inode
-        # When many files go at once they were deleted, so no copies are looked for.
-        names = (
-            [entry for entry in listings[folder] if entry.startswith(name) and entry != name]
-            if len(lost) < MOST_ROTATED
-            else []
-        )
-        siblings = [
-            os.path.join(os.path.dirname(path), entry) for entry in names if not entry.endswith(".gz")
-        ]
-        candidates: dict[str, Stat] = {}
-        for candidate in filter(None, [by_inode.get(cursor.stat.inode), *siblings]):
-            with suppress(OSError):
-                if (
-                    candidate != path
-                    and candidate not in taken
-                    and stat.S_ISREG((status := os.stat(candidate)).st_mode)
-                ):
-                    candidates[candidate] = Stat.of(status)
-        for candidate, found in candidates.items():
-            if (
-                cursor.read_to
-                and found.mtime_ns >= cursor.stat.mtime_ns
-                and holds(candidate, found.size, cursor)
-            ):
-                later = {
-                    other: seen
-                    for other, seen in candidates.items()
-                    if other != candidate and other not in matched and seen.mtime_ns >= found.mtime_ns
-                    if _ROTATED.fullmatch(other) or seen.mtime_ns > found.mtime_ns
-                }
-                ordered = in_order({candidate: found, **later, path: found})
-                rotations[path] = [
-                    (p, candidates[p]) for p in ordered[ordered.index(candidate) :] if p != path
-                ]
-                taken.add(candidate)
-                break
+        paths = [by_inode.get(cursor.stat.inode)]
+        if len(lost) < MOST_ROTATED:  # when many files go at once they were deleted, and have no copies
+            names = (entry for entry in listings[folder] if entry.startswith(name) and entry != name)
+            paths += (os.path.join(os.path.dirname(path), one) for one in names if not one.endswith(".gz"))
+        candidates = _regular_files(one for one in paths if one and one != path and one not in taken)
+        if holder := _holder(cursor, candidates):
+            found = candidates[holder]
+            later = {
+                other: seen
+                for other, seen in candidates.items()
+                if other != holder and other not in matched and seen.mtime_ns >= found.mtime_ns
+                if _ROTATED.fullmatch(other) or seen.mtime_ns > found.mtime_ns
+            }
+            ordered = in_order({holder: found, **later, path: found})
+            rotations[path] = [(p, candidates[p]) for p in ordered[ordered.index(holder) :] if p != path]
+            taken.add(holder)
     return rotations
+
+
+def _regular_files(paths: Iterable[str]) -> dict[str, Stat]:
+    files = {}
+    for path in paths:
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.stat(path)).st_mode):
+                files[path] = Stat.of(status)
+    return files
+
+
+def _holder(cursor: Cursor, candidates: dict[str, Stat]) -> str | None:
+    """The first of the files that begins with what the cursor has read."""
+    for path, found in candidates.items():
+        if cursor.read_to and found.mtime_ns >= cursor.stat.mtime_ns and holds(path, found.size, cursor):
+            return path
+    return None
 
 
 def find_compressed_rotations(path: str, cursor: Cursor) -> list[tuple[str, Stat]]:
     """The `.gz` file that now holds the cursor's bytes, if any, then any later rotations of its path."""
-    recent: dict[str, Stat] = {}
-    for sibling in glob.glob(f"{glob.escape(path)}?*") if cursor.read_to else ():
-        with suppress(OSError):
-            if (
-                stat.S_ISREG((found := os.stat(sibling)).st_mode)
-                and found.st_mtime_ns >= cursor.stat.mtime_ns
-            ):
-                recent[sibling] = Stat(found.st_ino, sys.maxsize, found.st_mtime_ns)  # read it to its end
+    siblings = _regular_files(glob.glob(f"{glob.escape(path)}?*")) if cursor.read_to else {}
+    recent = {
+        sibling: structs.replace(found, size=sys.maxsize)  # so that it is read to its end
+        for sibling, found in siblings.items()
+        if found.mtime_ns >= cursor.stat.mtime_ns
+    }
     ordered = sorted(recent.items(), key=lambda item: item[1].mtime_ns)
     for place, (sibling, _) in enumerate(ordered):
         with suppress(*DAMAGED):
@@ -228,7 +221,10 @@ def _inodes(folder: str) -> dict[str, int]:
 
 
 def in_order(files: dict[str, Stat]) -> list[str]:
-    """By the time of writing. Files written at the same moment, as by a copy, go by name."""
+    """Sort files by the time of their last write.
+
+    Files written at the same moment, as by a copy, go by name.
+    """
 
     def by_name(path: str) -> tuple[list[str], int]:
         rotated = _ROTATED.fullmatch(path)

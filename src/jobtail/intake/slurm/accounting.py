@@ -74,7 +74,7 @@ class AccountingRound:
         self._shared: list[JobRows] = []
 
     def _snapshot(self) -> Snapshot:
-        return Snapshot(self._origin, self._origin.name, self._pipeline.tick())
+        return self._pipeline.snapshot(self._origin)
 
     def open_question(self) -> AccountingQuery:
         """The jobs that have left with no end, and those of whose end accounting has more to say."""
@@ -228,7 +228,7 @@ class WindowCollector(Collector[SlurmSettings]):
             raise
 
     def pause(self) -> float:
-        """Before the next window, when there is one to read."""
+        """How long to rest before the next window is read."""
         rest = max(_REST_FOR_EACH_SECOND * (time.monotonic() - self._began), _LEAST_PAUSE)
         return min(rest, self.settings.interval)
 

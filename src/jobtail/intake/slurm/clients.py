@@ -62,7 +62,7 @@ class UserSelection:
 
     @property
     def users(self) -> frozenset[str]:
-        """Empty for everyone."""
+        """The users to ask Slurm for. The set is empty if everyone's jobs are to be asked for."""
         return self._users if time.monotonic() >= self._refused_until else frozenset()
 
     def is_refused(self, complaints: str) -> bool:

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-import pwd
 import re
 from contextlib import suppress
 
 from msgspec import structs
 
 from jobtail.config import SlurmSettings
+from jobtail.host.users import user_name
 from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, UnavailableError
 from jobtail.intake.log import log
 from jobtail.intake.slurm.clients import ask
@@ -82,11 +82,11 @@ class PrivacyCollector(Collector[SlurmSettings]):
         )
 
     async def _own_user(self) -> str | None:
-        with suppress(KeyError, SourceError, TimeoutError):
+        with suppress(SourceError, TimeoutError):
             if self.settings.command_prefix:
                 return (await self._text("id", "-un")).strip()
             async with asyncio.timeout(_LOOKUP_SECONDS):  # the directory of users may hang
-                return (await in_own_thread(lambda: pwd.getpwuid(os.geteuid()))).pw_name
+                return await in_own_thread(lambda: user_name(os.geteuid()))
         return None
 
     async def _text(self, *command: str) -> str:
@@ -98,6 +98,7 @@ class PrivacyCollector(Collector[SlurmSettings]):
 
 
 def _setting(config: str, key: str) -> str:
+    """A key that is printed more than once gives all its values."""
     return ",".join(re.findall(rf"(?m)^{key} *= *(\S+)", config))
 
 

@@ -27,7 +27,6 @@ from jobtail.model.policy import StallLimits
 from jobtail.model.records import Job
 from jobtail.model.tracked import TrackedJob
 from jobtail.threads import SerialExecutor
-from jobtail.tracking.snapshot import Snapshot
 
 Readings = dict[str, tuple[int, ...]]
 
@@ -84,9 +83,6 @@ class ProgressCollector(Collector[SlurmSettings]):
         if (limits.no_progress, limits.idle_gpus) != (None, None) and not other_cluster(self.settings):
             self._unmeasured = list(jobs)
 
-    def _snapshot(self, pipeline: Pipeline) -> Snapshot:
-        return Snapshot(self.origin, self.origin.name, pipeline.tick())
-
     def _next_jobs(self, pipeline: Pipeline, last_key: str) -> tuple[StallLimits, dict[str, Job]]:
         cluster = pipeline.tracker.cluster(self.origin.cluster)
         cluster.use.drop_ended_sstat_figures()
@@ -116,14 +112,14 @@ class ProgressCollector(Collector[SlurmSettings]):
         if policies is None or policies.memory_includes_cache:
             measured = {key: used._replace(memory_bytes=0) for key, used in measured.items()}
         interval = self.interval(self.settings, pipeline.tracker.limits) or 1
-        cluster.use.take_sstat(measured, interval, self._snapshot(pipeline))
+        cluster.use.take_sstat(measured, interval, pipeline.snapshot(self.origin))
         cluster.jobs.watcher.measure_memory(
-            {key: used.memory_bytes for key, used in measured.items()}, self._snapshot(pipeline)
+            {key: used.memory_bytes for key, used in measured.items()}, pipeline.snapshot(self.origin)
         )
 
     def _record_sizes(self, pipeline: Pipeline, sizes: Readings) -> None:
         watcher = pipeline.tracker.cluster(self.origin.cluster).jobs.watcher
-        watcher.measure("no_output", sizes, self._snapshot(pipeline))
+        watcher.measure("no_output", sizes, pipeline.snapshot(self.origin))
 
     async def _output_sizes(self, jobs: dict[str, Job]) -> Readings:
         if self._last_stat and not self._last_stat.done():

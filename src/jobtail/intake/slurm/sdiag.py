@@ -10,7 +10,6 @@ from jobtail.intake.slurm.clients import ask_and_read
 from jobtail.model.errors import SourceError
 from jobtail.model.policy import Origin, StallLimits
 from jobtail.model.records import SchedulerStats
-from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.tracker import Tracker
 
 
@@ -43,7 +42,7 @@ class SdiagCollector(Collector[SlurmSettings]):
             return None
 
     def _apply(self, pipeline: Pipeline, stats: SchedulerStats) -> None:
-        snapshot = Snapshot(self.origin, self.origin.name, pipeline.tick())
+        snapshot = pipeline.snapshot(self.origin)
         pipeline.tracker.cluster(self.origin.cluster).scheduler.observe(stats, snapshot, self._own_uid)
 
     @classmethod

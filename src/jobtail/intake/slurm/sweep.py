@@ -23,7 +23,7 @@ _LONGEST_LAG = 6 * HOUR
 
 
 def sweep_states(tracker: Tracker, cluster: str) -> Table[SweepState]:
-    """By source."""
+    """How far each of a cluster's sources has read accounting."""
     return tracker.work.table(sweep_space(cluster), SweepState)
 
 

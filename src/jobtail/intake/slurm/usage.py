@@ -19,7 +19,6 @@ from jobtail.model.policy import Origin, StallLimits
 from jobtail.model.text import quoted
 from jobtail.model.times import MINUTE
 from jobtail.tracking.jobs.use import Coverage, Round
-from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.tracker import Tracker
 
 Labels = TypeVar("Labels")
@@ -63,11 +62,8 @@ class UsageCollector(Collector[SlurmSettings]):
 
     @classmethod
     def interval(cls, settings: SlurmSettings, limits: StallLimits) -> float | None:
-        return (
-            (settings.usage_interval or max(limits.idle_interval(), settings.interval))
-            if settings.usage
-            else None
-        )
+        pace = settings.usage_interval or max(limits.idle_interval(), settings.interval)
+        return pace if settings.usage else None
 
     @classmethod
     def forget(cls, tracker: Tracker, origin: Origin) -> None:
@@ -155,7 +151,7 @@ class UsageCollector(Collector[SlurmSettings]):
     async def _ask(self, name: str, query: str | None, labels: type[Labels]) -> list[tuple[Labels, float]]:
         if query is None:
             return []
-        url = f"{self.settings.usage or ''}".rstrip("/") + "/api/v1/query"
+        url = (self.settings.usage or "").rstrip("/") + "/api/v1/query"
         try:
             headers = await self.tools.thread.run(
                 lambda: {one.name: one.read() for one in self.settings.usage_headers}
@@ -169,5 +165,5 @@ class UsageCollector(Collector[SlurmSettings]):
     def _apply(self, pipeline: Pipeline, taken: Round) -> Coverage:
         if pipeline.tracker.health.of(self.origin).failures:  # a job may have been suspended, or requeued
             return Coverage()
-        snapshot = Snapshot(self.origin, self.origin.name, pipeline.tick())
+        snapshot = pipeline.snapshot(self.origin)
         return pipeline.tracker.cluster(self.origin.cluster).use.take_round(taken, snapshot)

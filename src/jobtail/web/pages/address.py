@@ -44,9 +44,8 @@ class Form(Struct, frozen=True):
     """What a page's address may hold."""
 
     filters: tuple[str, ...] = ()
-    options: Mapping[
-        str, Sequence[str] | None
-    ] = {}  # each with its values, None for a whole number, or () for any
+    # Each option has its choices, or None if it takes a whole number, or () if it takes any text.
+    options: Mapping[str, Sequence[str] | None] = {}
     read: Callable[[Pairs, float], object] = read_common  # raises ValueError for filters that it cannot use
     is_lenient: bool = False  # an unknown parameter has never been an error on this route
 
@@ -58,9 +57,8 @@ class Address(Struct):
     refused: Pairs = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
-    when_empty: Pairs = field(
-        default_factory=list
-    )  # for a page on which no filter at all means one's own jobs
+    # What a link holds in place of no filter, on a page where no filter means the viewer's own jobs.
+    when_empty: Pairs = field(default_factory=list)
 
     @property
     def filters(self) -> Pairs:
@@ -79,7 +77,10 @@ class Address(Struct):
         self.complaints.append(complaint)
 
     def link(self, path: str | None = None, **changes: object) -> str:
-        """None takes a parameter away. Any change leads back to the first page."""
+        """This page with some parameters changed.
+
+        None takes one away. Any change leads back to the first page.
+        """
         return url(path or self.path, self._changed(self.pairs, changes) or ([] if path else self.when_empty))
 
     def filtered(self, path: str, **changes: object) -> str:

@@ -32,7 +32,7 @@ def tone(state: str) -> str:
 
 
 def node_tone(state: str) -> str:
-    """Of a state as nodes are counted under it."""
+    """The colour of a node's summary state."""
     if state in USABLE_STATES:
         return "done" if state == "IDLE" else "running"
     return "paused" if state in ("DRAIN", "MAINTENANCE") else "bad" if state in FAULTY_STATES else "waiting"
@@ -51,7 +51,7 @@ def seconds_of(moment: int | str) -> int:
 
 
 def clock(moment: int | str, exact: bool = False) -> str:
-    """As short as it can be and not mislead."""
+    """A time of day, with the date unless it is today, and the year unless it is this year."""
     then, today = time.localtime(seconds_of(moment)), time.localtime()
     day = "" if then[:3] == today[:3] else "%b %d " if then.tm_year == today.tm_year else "%Y-%m-%d "
     return time.strftime(day + ("%H:%M:%S" if exact else "%H:%M"), then)

@@ -43,8 +43,8 @@ def _sightings(
             add_usage(row)
             if len(attempts) > 1:
                 row.job.restarts = max(row.job.restarts or 0, number)
-            sightings.append(structs.replace(snapshot.sight(row.job), cluster=cluster, accounts=[]))
-    sightings[-1].accounts = jobs
+            sightings.append(structs.replace(snapshot.sight(row.job), cluster=cluster, sacct_rows=[]))
+    sightings[-1].sacct_rows = jobs
     return sightings
 
 

@@ -89,5 +89,5 @@ class Block:
         return quiet
 
     def read(self, snapshot: OpenSnapshot) -> Iterator[Found]:
-        """Its records. A ValueError is reported with the block's first line."""
+        """Give the block's records. A ValueError is reported with the block's first line."""
         raise NotImplementedError

@@ -1,10 +1,15 @@
-"""Puts an owner into an address that has {user}: by their name, or by their line in a rule's `addresses`."""
+"""The owners who get messages: what each has chosen, what each may see, and where their messages go."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote
 
+from msgspec import Struct
+
 from jobtail.config.notify_rule import USER
+from jobtail.model.subscriptions import Level, Subscription
+from jobtail.model.viewer import Viewer
 
 # Nothing that means something in an address, a list of addresses or a header.
 _SAFE_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
@@ -12,6 +17,22 @@ _LINE = re.compile(r'"?([^\s,;:="]+)"?[\s,;:=]+["<]?([^\s,;"<>]+)[">]?')
 # Apprise would drop the start of any other, and mail o'neil's jobs to neil.
 _SAFE_ADDRESS = re.compile(r"\w[\w+-]*(?:\.[\w+-]+)*(?:@[\w.-]+)?", re.ASCII)
 _WITH_DOMAIN = re.compile(r"\{user\}(?:(?:@|%40)[\w.-]+)?")
+
+
+class Audience(Struct):
+    """What all rules know of those who get their messages. The daemon keeps it up to date."""
+
+    subscriptions: dict[str, Subscription] = {}  # by user
+    url: str | None = None  # where they find the pages
+    viewer_of: Callable[[str], Viewer] = Viewer  # what the site lets a user see
+
+    def level(self, owner: str | None) -> Level | None:
+        return chosen.level if (chosen := self.subscriptions.get(owner or "")) else None
+
+    def own_viewer(self, owner: str) -> Viewer:
+        """Mail is forwarded and kept, so it shows only the owner's jobs, even to an operator."""
+        allowed = self.viewer_of(owner)
+        return Viewer(owner, sees_nodes=allowed.sees_nodes, sees_reservations=allowed.sees_reservations)
 
 
 class AddressBook:
