@@ -57,7 +57,7 @@ class Pipeline:
 
     def snapshot(self, origin: Origin) -> Snapshot:
         """Begin a snapshot of a live source, at the present time."""
-        return self.snapshot(origin)
+        return Snapshot(origin, origin.name, self.tick())
 
     def reject(self, origin: Origin, place: str, problem: Problem) -> None:
         if problem.fault != "doubtful":
