@@ -88,7 +88,7 @@ class Rig:
             os.mkfifo(folder / "go")
             (folder / kind).write_text(STAND_IN.format(folder=folder))
             (folder / kind).chmod(0o755)
-            only_jobs = ONLY_JOBS if side == NOW else "nodes = false\n"
+            only_jobs = ONLY_JOBS + "priorities = false\n" * (side == NOW)
             config = (
                 f'[[source]]\nkind = "{kind}"\ncluster = "lab"\ninterval = "50ms"\ntimeout = "30m"\n'
                 f"{only_jobs}accounting = false\n[stall]\nno_progress = false\n"

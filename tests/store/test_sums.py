@@ -156,6 +156,30 @@ def test_a_day_is_the_readers_own_while_attempts_are_kept_and_then_the_daemons(s
     assert odd_days() == {"2025-03-30": 23}
 
 
+def test_in_a_full_store_the_oldest_days_give_way_to_jobs_and_their_months_stay(site, zone):
+    pick = random.Random(1)
+    site.write(*(ended(n, START + n * HOUR, pick.randrange(DAY), user=f"u{n % 50}") for n in range(2200)))
+    months = site.report("month").rows
+    site.delete_jobs()
+    limit = site.store.size
+    site.write(*(ended(n, NOW - HOUR, 0) for n in range(3000, 3100)))
+    while site.store.prune(0, limit * 2 // 3):
+        pass
+    assert site.store.rows("SELECT count(*) FROM jobs") == [(100,)]
+    assert site.report("month").rows[:3] == months[:3]
+    site.write(ended(4000, START + 30 * DAY, DAY))  # a late one, in a month that has no days
+    site.delete_jobs()
+    site.check(midnight(date(2025, 3, 1)), midnight(date(2025, 5, 10)))
+    days = site.report("day")
+    assert [row["day"] for row in days.rows[:4]] == ["2025-02", "2025-03", "2025-04", "2025-05-01"]
+    assert days.total == site.report().total and "whole months" in days.notices[0]
+    week = site.report(since=midnight(date(2025, 3, 3)), until=midnight(date(2025, 3, 10)) - 1)
+    assert (week.since, week.until) == (midnight(date(2025, 3, 1)), midnight(date(2025, 4, 1)))
+    assert week.total["cpu_seconds"] == months[1]["cpu_seconds"] + 2 * DAY
+    zone(NEW_YORK)
+    assert site.report("month").rows[1]["cpu_seconds"] == week.total["cpu_seconds"]
+
+
 def test_the_sums_obey_what_a_viewer_may_see(site):
     site.write(
         *(ended(n, START, 10, user=user, account=user[0]) for n, user in enumerate(("ann", "bob", "cy")))

@@ -18,7 +18,7 @@ from jobtail.api.view import View
 from jobtail.model.calendar import Period, day_of, midnight
 from jobtail.model.changes import JOB_SPACE
 from jobtail.model.filter import Filter
-from jobtail.model.times import DAY, LATEST
+from jobtail.model.times import DAY, HOUR, LATEST
 from jobtail.model.tracked import NEVER
 from jobtail.model.waits import Waits, add_waits, read_waits
 from jobtail.store import sums
@@ -28,6 +28,7 @@ _HOLDS_NODES = (
     f"present_until = {NEVER} AND +state IN "
     "('RUNNING', 'CONFIGURING', 'SUSPENDED', 'STOPPED', 'COMPLETING', 'STAGE_OUT', 'SIGNALING', 'RESIZING')"
 )
+_FARTHEST_ZONE = 13 * HOUR
 
 
 class Sums(Struct):
@@ -63,7 +64,7 @@ class Allocations:
             self._where = self._where.also("on_any_node(node_list, ?)", json.encode(wanted.nodes).decode())
         has_sums = not (wanted.nodes or wanted.names) and set(labels) <= set(sums.LABELS)
         self.uses_sums = may_use_sums and has_sums
-        self._mark, self._midnights = view.summed_days() if self.uses_sums else (0, {})
+        self.days_since, self._mark, self._midnights = view.summed_days() if self.uses_sums else (0, 0, {})
         self._days, self._times = list(self._midnights), list(self._midnights.values())
         self._deleted_until = (view.horizon(JOB_SPACE, wanted.cluster) or (-1,))[0]
         self._has_few_users = bool(wanted.users) or not (view.viewer.sees_all_jobs or view.viewer.accounts)
@@ -72,18 +73,19 @@ class Allocations:
         self._grouped: Grouped = defaultdict(Sums)
 
     def edge(self, moment: int, is_start: bool) -> int:
-        """Where the attempts have been deleted only whole days are known, so a period must end with one.
+        """Where the attempts are gone only whole days or months are known, so a period ends with one.
 
-        Midnight in another zone becomes the daemon's nearest. Any other time takes in the rest of its day.
+        Midnight in another zone becomes the daemon's nearest. Any other time takes in the rest of its block.
         """
         later = bisect_left(self._times, moment)
         if moment > self._deleted_until or not 0 < later < len(self._times):
             return moment
         before, after = self._times[later - 1 : later + 1]
-        if after == moment or after - before > 2 * DAY:
+        if after == moment or (after - before > 2 * DAY and after > self.days_since):
             return moment
-        if moment == midnight(day_of(moment)):
-            return before if moment - before < after - moment else after
+        nearest = before if moment - before < after - moment else after
+        if moment == midnight(day_of(moment)) and abs(nearest - moment) < _FARTHEST_ZONE:
+            return nearest
         return before if is_start else after
 
     def first_time(self, since: int, known: int) -> int:
@@ -99,7 +101,8 @@ class Allocations:
             ),
         ]
         if self._times and self._deleted_until >= 0:
-            query = "SELECT block FROM sums WHERE length(block) = 10 ORDER BY block LIMIT 1"
+            block, length = ("block || '-01'", 7) if self.days_since else ("block", 10)
+            query = f"SELECT {block} FROM sums WHERE length(block) = {length} ORDER BY block LIMIT 1"
             known = min([known, *(self._midnights[date.fromisoformat(d)] for (d,) in self._view.rows(query))])
         for query in queries:
             if known > since:

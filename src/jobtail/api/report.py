@@ -6,7 +6,7 @@ the last poll. An attempt on several nodes counts on each of them, and they shar
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import islice, zip_longest
+from itertools import islice, pairwise, zip_longest
 from typing import Any, Final
 
 from msgspec import structs
@@ -47,6 +47,7 @@ class Report(Answer):
     first: int  # where the record begins, or else `since`
     notices: list[str]
     is_from_sums: bool  # so retention has taken nothing from it
+    days_since: int = 0  # of earlier times, only whole months may be known
 
     def depths(self) -> dict[str | None, int]:
         """How many accounts stand above each one in the rows."""
@@ -122,9 +123,14 @@ def _report(view: View, wanted: Filter, by: str, is_all_on_record: bool) -> Repo
     totals = _figures(total)
     totals |= _against(totals, available.get(()), is_own=True)
     notices = list(_notices(view, wanted, allocations, total))
+    if first < allocations.days_since and (whole != asked or by == "day"):
+        notices.append(
+            f"Only the sums of whole months are kept from before {local_time(allocations.days_since)[:10]}. "
+            "Raise max_size under [retention] to keep more days."
+        )
     if whole != asked:
         notices.append(
-            "Only daily sums are kept of that time, so this covers whole days of the daemon's zone: "
+            "Only sums are kept of that time, so this covers whole days of the daemon's zone: "
             f"from {local_time(max(whole.since, first))[:-3]} until {local_time(recorded.before)[:-3]}."
         )
     if nodes.known_since and available and nodes.known_since - first > (recorded.before - first) / 20:
@@ -134,8 +140,9 @@ def _report(view: View, wanted: Filter, by: str, is_all_on_record: bool) -> Repo
         )
     since = whole.since if wanted.since is not None else first
     rows = _in_tree_order(rows) if by == "account" else rows
+    fields, until = [*labels, *totals], min(stop, view.now)
     return Report(
-        [*labels, *totals], rows, totals, since, min(stop, view.now), first, notices, allocations.uses_sums
+        fields, rows, totals, since, until, first, notices, allocations.uses_sums, allocations.days_since
     )
 
 
@@ -147,7 +154,12 @@ def _divided(view: View, allocations: Allocations, whole: Period, unit: str) -> 
     if len(periods) > _MOST_PERIODS:
         raise RequestError(f"that is more than {_MOST_PERIODS:,} {unit}s; choose a shorter period with since")
     edges = [allocations.edge(period.since, is_start=True) for period in periods] + [whole.before]
-    return [Period(edges[n], edges[n + 1], period.name) for n, period in enumerate(periods)]
+    # Where only a month is known, one row stands for its days.
+    return [
+        Period(since, before, period.name if since >= allocations.days_since else local_time(since + DAY)[:7])
+        for (since, before), period in zip(pairwise(edges), periods, strict=True)
+        if since < before
+    ]
 
 
 def _regrouped(grouped: Grouped, by: str, wanted: Filter, parents: Mapping[str, str]) -> Grouped:

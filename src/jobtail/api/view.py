@@ -127,11 +127,12 @@ class View:
     def attempts(self, where: str, parameters: Parameters = ()) -> list[Attempt]:
         return self._run(self._store.attempts, where, parameters)
 
-    def summed_days(self) -> tuple[int, dict[date, int]]:
-        """The time up to which ended attempts are in `sums`, and when each of its days began."""
-        days = self._store.rows("SELECT day, time FROM midnights ORDER BY day")
-        mark = self._store.rows("SELECT summed_until FROM writer")[0][0]
-        return mark, {date.fromisoformat(day): time for day, time in days}
+    def summed_days(self) -> tuple[int, int, dict[date, int]]:
+        """From when `sums` has single days, until when it has ended attempts, and when its blocks begin."""
+        ((days_since, mark),) = self._store.rows("SELECT days_since, summed_until FROM writer")
+        query = "SELECT day, time FROM midnights WHERE time >= ? OR day LIKE '%-01' ORDER BY day"
+        days = self._store.rows(query, (days_since,))
+        return days_since, mark, {date.fromisoformat(day): time for day, time in days}
 
     def queue_totals(self) -> dict[str, dict[str, int]]:
         """How many jobs each cluster's queue has in each state."""

@@ -231,6 +231,7 @@ def _add_sums(connection: sqlite3.Connection) -> None:
         CREATE TABLE midnights (day TEXT PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
         ALTER TABLE writer ADD COLUMN summed_until INTEGER NOT NULL DEFAULT 0;
         ALTER TABLE writer ADD COLUMN unsummed INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE writer ADD COLUMN days_since INTEGER NOT NULL DEFAULT 0;
         UPDATE writer SET unsummed = (SELECT count(*) FROM attempts);
         CREATE INDEX long_attempts ON attempts (ended_at, start_time, run_time_seconds)
         WHERE max(ended_at - coalesce(start_time, ended_at), coalesce(run_time_seconds, 0)) > 14400;

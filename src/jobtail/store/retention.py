@@ -7,7 +7,8 @@ order they were recorded.
 A job goes whole: with all its attempts, and with all the other tasks or components of its submission. Nothing
 of it goes while any of it is queued, except for the old runs of a scrontab job, which never leaves the queue.
 
-What a job used stays in the daily sums, which are never deleted.
+What a job used stays in the sums. Those of months are never deleted. Those of days may take a share of a
+full store.
 
 A horizon is the latest time of which something has been deleted. Tracking does not take older records for
 news, and readers say when a question reaches past it.
@@ -35,6 +36,7 @@ _ROW_BYTES = 1000  # a little more than an event takes, or a job with its attemp
 _EVENT_OVERHEAD = 130  # the bytes of an event's other columns and indexes
 # Without a reserve, a full store would have no timeline, and a program that follows events would miss some.
 _EVENT_RESERVE = 0.1  # of max_size
+SUMS_SHARE = 0.25  # of max_size
 _UNDELIVERED_ALLOWANCE = 64 * MIB  # past max_size, for events that a notification rule still needs
 _SMALL_CLOCK_STEP = 5 * MINUTE
 _CLOCK_PROBATION = DAY

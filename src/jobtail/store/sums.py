@@ -9,6 +9,8 @@ an attempt before the mark is written or removed, the sums are corrected in the 
 job may yet turn up, so it enters the sums only as retention deletes it.
 
 A day begins at midnight in the daemon's zone. `midnights` keeps each one, so a new zone moves no old day.
+
+In a full store the oldest days make room for jobs. Before `writer.days_since`, only months are read.
 """
 
 import sqlite3
@@ -51,6 +53,7 @@ HAS_VANISHED: Final = "NOT in_queue AND state IN ('VANISHED', 'RUNNING')"
 BEGAN: Final = "min(coalesce(start_time, ended_at), ended_at - coalesce(run_time_seconds, 0))"
 _KEY = ("public_id", "cluster", "key", "incarnation")
 _MOST_UNSUMMED, _AT_ONCE = 5_000, 20_000  # attempts
+_ROW_BYTES = 160  # without its waits
 
 
 def attempt_runs(labels: str, where: str) -> str:
@@ -170,6 +173,22 @@ def keep_vanished(connection: sqlite3.Connection, keys: Sequence[tuple[object, .
     """Before jobs are deleted. Each key is a public id, a cluster and an incarnation."""
     where = f"{_among(('public_id', 'cluster', 'incarnation'))} AND +({HAS_VANISHED})"
     _add(connection, unended_runs(", ".join(LABELS), where), (json.encode(keys).decode(),))
+
+
+def drop_oldest_days(connection: sqlite3.Connection, most_bytes: float) -> int:
+    """If the sums are larger, delete the days and weeks of one month that is over. Gives how many rows."""
+    size, day = connection.execute(
+        f"SELECT total({_ROW_BYTES} + coalesce(length(waits), 0)), "
+        "min(CASE WHEN length(block) = 10 THEN block END) FROM sums"
+    ).fetchone()
+    if size <= most_bytes or day is None:
+        return 0
+    query = "SELECT time FROM midnights WHERE day = ?"
+    (end,) = connection.execute(query, (str(next_month(date.fromisoformat(day))),)).fetchone()
+    if end > summed_until(connection):
+        return 0
+    connection.execute("UPDATE writer SET days_since = max(days_since, ?)", (end,))
+    return connection.execute("DELETE FROM sums WHERE block GLOB ?", (f"{day[:7]}?*",)).rowcount
 
 
 def _among(columns: Sequence[str]) -> str:

@@ -17,6 +17,7 @@ from jobtail.model.changes import Changes
 from jobtail.model.errors import StoreError
 from jobtail.model.events import Event
 from jobtail.model.limits import MIB
+from jobtail.model.times import DAY
 from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.store import job_rows, retention, sums
 from jobtail.store.event_index import BLOCK, index_full_blocks
@@ -47,6 +48,7 @@ class Store(StoreReader):
         self._horizons: dict[str, int] = self._read_horizons()
         self._clock = retention.TrustedClock(*self.rows("SELECT trusted_time, jumped_at FROM writer")[0])
         self._forgotten: retention.Forgotten = Counter()
+        self._sums_fitted = (0, 0)
         self._has_readers = True
         # These save a look-up for each new job. Slurm's ids rise, so few are as low as one that has left.
         self._has_retired: dict[str, bool] = {}
@@ -231,7 +233,9 @@ class Store(StoreReader):
             step = retention.Step(connection)
             step.apply_max_age(oldest_kept)
             if not step.rows and (size := self.size) > max_bytes:
-                step.apply_max_size(max_bytes, size, delivered)
+                step.rows = self._fit_sums(max_bytes)
+                if not step.rows:
+                    step.apply_max_size(max_bytes, size, delivered)
             if not step.rows:
                 connection.rollback()  # an idle daemon writes nothing
                 return False
@@ -242,6 +246,15 @@ class Store(StoreReader):
                 f"BEGIN IMMEDIATE; {_COUNT_COMMIT}; PRAGMA incremental_vacuum; COMMIT"
             )
         return True
+
+    def _fit_sums(self, max_bytes: int) -> int:
+        """Gives the rows deleted. To weigh the sums is to read them all, so that is done once a day."""
+        today = (sums.summed_until(self._connection) // DAY, max_bytes)
+        if today == self._sums_fitted:
+            return 0
+        if not (rows := sums.drop_oldest_days(self._connection, retention.SUMS_SHARE * max_bytes)):
+            self._sums_fitted = today
+        return rows
 
     def take_forgotten(self) -> retention.Forgotten:
         """What `prune` has deleted since the last call."""

@@ -186,6 +186,7 @@ def _report(page: Context) -> Values:
     length = sums.until - sums.since
     unit = "hour" if length <= 2 * DAY else "day" if length <= 100 * DAY else "month"
     unit = request.by if request.by in UNITS else unit
+    unit = "month" if unit == "day" and sums.first < sums.days_since else unit
     over_time = sums if unit == request.by else page.ask(structs.replace(request, by=unit))
     rows = sorted(sums.rows, key=lambda row: -(row[sort[1:]] or 0)) if sort else sums.rows
     return {
