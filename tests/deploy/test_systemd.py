@@ -45,6 +45,12 @@ def test_the_system_unit_makes_the_sockets_folder_for_all_users():
     )
 
 
+def test_the_system_units_temporary_files_go_where_its_sandbox_lets_it_write():
+    unit = SYSTEM.read_text()
+    writable = [f"%S/{name}" for name in re.findall(r"(?m)^StateDirectory=(.*)", unit)]
+    assert re.findall(r"(?m)^Environment=TMPDIR=(.*)", unit) == writable != []
+
+
 def test_the_system_units_exposure_is_at_most_two():
     status, report = analyse("security", "--offline=true", "--threshold=20", SYSTEM)
     assert status == 0, report
