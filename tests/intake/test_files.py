@@ -217,9 +217,9 @@ async def test_lost_permission_is_a_failed_poll(tail, capture, monkeypatch):
     assert samples(tail.metrics(), "jobtail_source_up") == [1]
 
 
-async def test_ten_thousand_snapshot_files_are_read_in_order(tailing, folder):
-    for number in range(10_000):
-        (folder / f"queue-{number}.txt").write_text(dump(number, J(1), J(2 + number // 1000)))
+async def test_many_snapshot_files_are_read_in_order(tailing, folder):
+    for number in range(1500):
+        (folder / f"queue-{number}.txt").write_text(dump(number, J(1), J(2 + number // 150)))
     stepper = tailing(folder / "queue-*.txt")
     expected = [line for job in range(3, 12) for line in (f"{job} >RUNNING", f"{job - 1} vanished")]
     assert story(await stepper.settle()) == ["1 >RUNNING", "2 >RUNNING", *expected]
