@@ -182,7 +182,7 @@ def test_a_verified_certificate_makes_an_operator(tmp_path, monkeypatch):
 
 def test_a_kept_answer_goes_only_to_its_viewer(monkeypatch):
     monkeypatch.setattr(cache, "_SLOW_SECONDS", 0)
-    monkeypatch.setattr(cache, "_KEPT_FOR_EACH_SECOND", 10**9)
+    monkeypatch.setattr(cache, "_MAX_AGE_PER_CPU_SECOND", 10**9)
     bench, kept = Bench(), cache.Cache(Path())
     bench.replay(dump(0, J(1, user="ann"), J(2, user="bob")))
     ann, again, bob = (

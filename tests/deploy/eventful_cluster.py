@@ -39,7 +39,8 @@ class EventfulCluster:
         self._append(texts)
         self.path = self._scheduler.path
         self.sources = "".join(
-            f'[[source]]\nname = "{name}"\nkind = "file"\npath = "{name}.txt"\n' for name in texts
+            f'[[source]]\nname = "{name}"\nkind = "file"\npath = "{name}.txt"\ncluster = "default"\n'
+            for name in texts
         )
         self.sources += '[[source]]\nkind = "squeue"\ncluster = "lab"\ninterval = "200ms"\n'
         self.sources += 'node_interval = "200ms"\nscheduler_interval = "200ms"\n'

@@ -23,7 +23,7 @@ def test_nothing_grows_with_the_jobs_that_have_passed(tmp_path):
     assert last.series < 1.15 * warm.series
     assert last.store_mib < 1.15 * warm.store_mib
     assert last.jobs_in_memory < 200
-    assert last.open_files == warm.open_files
+    assert last.open_files <= warm.open_files  # those of earlier tests may be closed meanwhile
 
 
 @pytest.mark.parametrize("kind", ["squeue", "scontrol"])
