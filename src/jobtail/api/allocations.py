@@ -46,7 +46,7 @@ class Sums(Struct):
         add_waits(self.waits, other.waits.items())
 
     def of(self, *outcomes: str) -> dict[str, float]:
-        """Of these outcomes, or of all."""
+        """The amounts of these outcomes added up. With none named, all count."""
         chosen = (amounts for name, amounts in self.amounts.items() if not outcomes or name in outcomes)
         return dict(zip(AMOUNTS, map(sum, zip([0.0] * len(AMOUNTS), *chosen, strict=True)), strict=True))
 

@@ -4,8 +4,8 @@ from msgspec import Struct, structs
 
 from jobtail.api.job_rows import JobRow, job_row, task_rows
 from jobtail.api.job_selection import ended_attempts
+from jobtail.api.notices import Reach, period_start
 from jobtail.api.question import Answer, Limit, Request
-from jobtail.api.reach import Reach, period_start
 from jobtail.api.sql import Where
 from jobtail.api.stored_jobs import ONE_JOB
 from jobtail.api.view import View

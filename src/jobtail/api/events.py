@@ -6,9 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from jobtail.api.notices import ALL_TOPICS, Topic
+from jobtail.api.notices import ALL_TOPICS, Reach, Topic, events_start
 from jobtail.api.question import Answer, Limit, Request
-from jobtail.api.reach import Reach, events_start
 from jobtail.api.view import View
 from jobtail.model.events import StoredEvent
 from jobtail.model.limits import EVENTS_PER_PAGE

@@ -1,8 +1,8 @@
 """`history`: all the events of each job that has had an id, for `jobtail show`."""
 
 from jobtail.api.events import History, split_by_job
+from jobtail.api.notices import Reach, events_start, retention_notices
 from jobtail.api.question import Answer, Request
-from jobtail.api.reach import Reach, events_start, retention_notices
 from jobtail.api.stored_jobs import is_known, no_such_job, resolve
 from jobtail.api.view import View
 from jobtail.model.errors import NotFoundError

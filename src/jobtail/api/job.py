@@ -8,8 +8,8 @@ from msgspec import Struct, field
 from jobtail.api import timeline
 from jobtail.api.events import incarnations_of, split_by_job
 from jobtail.api.job_rows import JobRow, row_of
+from jobtail.api.notices import Reach
 from jobtail.api.question import Answer, Limit, Request
-from jobtail.api.reach import Reach
 from jobtail.api.sql import Where, event_field
 from jobtail.api.stored_jobs import (
     NamedJob,

@@ -15,9 +15,9 @@ from msgspec import structs
 from jobtail.api.job_order import Cursor, Listed, Position, in_order
 from jobtail.api.job_rows import JobRow, array_row, job_row, task_rows
 from jobtail.api.job_selection import Selection, count_rows, count_states, select_attempts, select_jobs
+from jobtail.api.notices import Reach, period_start
 from jobtail.api.past import queue_at, unrecorded
 from jobtail.api.question import Answer, Freshness, Limit, Request
-from jobtail.api.reach import Reach, period_start
 from jobtail.api.sql import Where
 from jobtail.api.stored_jobs import is_known, no_such_job, queues_seen_at, submission_of
 from jobtail.api.view import View

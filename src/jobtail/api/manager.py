@@ -3,9 +3,8 @@
 from msgspec import Struct
 
 from jobtail.api.managers import ManagerRow, StoredRun, counts_over_time, current, failure_groups, find_runs
-from jobtail.api.notices import Topic
+from jobtail.api.notices import Reach, Topic
 from jobtail.api.question import Answer, Request
-from jobtail.api.reach import Reach
 from jobtail.api.view import View
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.managers import explain_manager_run

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from jobtail.api.notices import Topic
+from jobtail.api.notices import Reach, Topic
 from jobtail.api.question import Answer, Request
-from jobtail.api.reach import Reach
 from jobtail.api.view import View
 from jobtail.model.filter import Filter
 from jobtail.model.managers import (

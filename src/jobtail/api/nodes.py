@@ -12,10 +12,9 @@ from typing import Any, Final
 from msgspec import Struct, structs
 
 from jobtail.api.job_selection import ended_attempts
-from jobtail.api.notices import Topic
+from jobtail.api.notices import Reach, Topic
 from jobtail.api.past import nodes_at
 from jobtail.api.question import Answer, Request
-from jobtail.api.reach import Reach
 from jobtail.api.view import View
 from jobtail.model.filter import Filter, read_filter, read_flag
 from jobtail.model.hostlist import hosts

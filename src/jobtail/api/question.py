@@ -11,8 +11,7 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct, json
 
-from jobtail.api.notices import Topic, notices
-from jobtail.api.reach import Reach, retention_notices
+from jobtail.api.notices import Reach, Topic, notices, retention_notices
 from jobtail.api.view import View
 from jobtail.model.errors import NotFoundError, RequestError
 from jobtail.model.filter import Filter

@@ -1,7 +1,7 @@
 """`recent_events`: a page of events in the order of their own times, which a late source does not disturb."""
 
+from jobtail.api.notices import Reach, events_start
 from jobtail.api.question import Answer, Limit, Request
-from jobtail.api.reach import Reach, events_start
 from jobtail.api.view import View
 from jobtail.model.events import StoredEvent
 

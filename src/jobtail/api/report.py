@@ -14,8 +14,8 @@ from msgspec import structs
 from jobtail.api import capacity
 from jobtail.api.accounts import account_parents, ancestors, with_subaccounts
 from jobtail.api.allocations import Allocations, Grouped, Sums
+from jobtail.api.notices import Reach
 from jobtail.api.question import Answer, Request
-from jobtail.api.reach import Reach
 from jobtail.api.view import View
 from jobtail.model.calendar import UNITS, Period, divided
 from jobtail.model.changes import UNSUMMED_SPACE

@@ -224,7 +224,7 @@ class View:
             yield from (run.id for run in self.space(RUN_SPACE + cluster, Run, retired).values())
 
     def sources(self, cluster: str | None = None) -> dict[str, Health]:
-        """In the order of their names."""
+        """Each source's health, in the order of their names."""
         sources = sorted(self.space(SOURCE_SPACE, Health).items())
         return {name: health for name, health in sources if cluster in (None, health.cluster)}
 

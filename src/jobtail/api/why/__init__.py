@@ -12,9 +12,8 @@ from msgspec import Struct, structs
 
 from jobtail.api.job_rows import JobRow, row_of
 from jobtail.api.managers import ManagerRow, all_runs
-from jobtail.api.notices import Topic
+from jobtail.api.notices import Reach, Topic, retention_notices
 from jobtail.api.question import Answer, Request
-from jobtail.api.reach import Reach, retention_notices
 from jobtail.api.stored_jobs import NamedJob, find_newest, find_part, find_task, no_such_job
 from jobtail.api.view import View
 from jobtail.api.why.arrays import explain_array, task_groups

@@ -141,7 +141,7 @@ def _stalls(page: Context) -> Values:
 
 
 def _nodes(page: Context) -> Values:
-    """Those that need attention come first."""
+    """By default, the nodes that need attention come first."""
     found = page.ask(read_nodes_request(page.address.filters, page.now))
     sort = page.address.get("sort") or "trouble"
     states = Counter(summary_state(whole_state(row) or "") for row in found.rows if row.state)
