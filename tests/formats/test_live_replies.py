@@ -1,7 +1,7 @@
 import pytest
 
 from jobtail.formats.items import ForgedError
-from jobtail.formats.slurm.live_queue import ScontrolReader
+from jobtail.formats.slurm.live_scontrol import ScontrolReader
 from jobtail.formats.slurm.values import exit_code
 from jobtail.machine import machine_zone
 from jobtail.model.states import signal_name

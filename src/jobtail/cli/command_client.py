@@ -61,7 +61,7 @@ class CommandClient:
 
     @cached_property
     def _slurm(self) -> "SlurmClient":
-        with loading():
+        with loading(without="ssl"):  # asyncio only runs Slurm's commands here
             from jobtail.cli.slurm_client import SlurmClient
 
         return SlurmClient(self._viewer)

@@ -19,16 +19,19 @@ _ABSENT: Any = None  # in sys.modules, it makes an import fail
 
 
 @contextmanager
-def loading() -> Iterator[None]:
-    """Wraps slow imports. Modules never become garbage, and collecting them takes a tenth of a command."""
+def loading(without: str = "rich") -> Iterator[None]:
+    """Import with the garbage collector off: searching modules for garbage takes a tenth of a short command.
+
+    `without` is a module that a library loads if it can, and that jobtail does not need. structlog would
+    load rich, which takes 7 MiB, for tracebacks that jobtail never draws.
+    """
     gc.disable()
-    # structlog would load rich, which takes 7 MiB, for tracebacks that jobtail never draws.
-    hides_rich = sys.modules.setdefault("rich", _ABSENT) is _ABSENT
+    is_hidden = sys.modules.setdefault(without, _ABSENT) is _ABSENT
     try:
         yield
     finally:
-        if hides_rich:
-            del sys.modules["rich"]
+        if is_hidden:
+            del sys.modules[without]
         gc.freeze()
         gc.enable()
 

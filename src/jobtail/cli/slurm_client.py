@@ -22,6 +22,7 @@ from jobtail.api.why.runs import find_run
 from jobtail.api.why.waiting import FOR_NODES
 from jobtail.intake.base import UnavailableError
 from jobtail.intake.slurm.lookup import Lookup
+from jobtail.intake.slurm.policies import PolicyCollector
 from jobtail.model.errors import JobtailError, NotFoundError, SourceError
 from jobtail.model.filter import Filter, JobId, read_job_id
 from jobtail.model.policy import Scope
@@ -209,6 +210,7 @@ class SlurmClient:
                 return
 
     def _fill_why(self, name: str | None) -> None:
+        self._lookup.collect_with_poll(PolicyCollector)  # advice must fit the partition's limits
         try:
             jobs = [read_job_id(name or "")]
         except ValueError:
@@ -229,7 +231,7 @@ class SlurmClient:
             # A later array of the same name may have run the failed tasks again.
             owner, now = Scope(frozenset(_owners([task]))), int(time.time())
             self._lookup.read_ends(task.end_time or now, now, owner, **_by_name(task.name or ""))
-        self._read_limits(found)
+        self._read_nodes(found)
         self._read_contention([job for job in found if job.state in WAITING_STATES])
 
     def _choose(self, name: str | None) -> list[JobId]:
@@ -259,14 +261,11 @@ class SlurmClient:
                 days = _LOOKS_BACK[-1] // DAY
                 self._remarks.append(f"With no daemon, a name is sought in your own jobs of {days} days.")
 
-    def _read_limits(self, jobs: list[Job]) -> None:
-        """Advice on time, memory and waiting must fit the partition and its nodes."""
-        from jobtail.intake.slurm.nodes import NodeCollector
-        from jobtail.intake.slurm.policies import PolicyCollector
-
-        if jobs:
-            self._lookup.collect(PolicyCollector)
+    def _read_nodes(self, jobs: list[Job]) -> None:
+        """Advice on memory and waiting must fit the nodes."""
         if any(job.cause == "out_of_memory" or FOR_NODES.match(job.reason or "") for job in jobs):
+            from jobtail.intake.slurm.nodes import NodeCollector
+
             self._lookup.collect(NodeCollector)
 
     def _read_contention(self, waiting: list[Job]) -> None:
@@ -413,8 +412,6 @@ class SlurmClient:
 
     def _old_arrays(self, jobs: Collection[JobId]) -> set[str]:
         """The queue keeps a task for MinJobAge after its end, so a younger array is whole."""
-        from jobtail.intake.slurm.policies import PolicyCollector
-
         tasks, now = [job for job in self._stored(jobs) if job.array], time.time()
         if not tasks:
             return set()

@@ -1,6 +1,5 @@
 """Loads a TOML file into checked settings. The structs in settings.py declare the keys."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -67,6 +66,8 @@ _SOURCE_KINDS: dict[str, tuple[type[SourceSettings], list[type[Struct]]]] = {
 def load_config(path: Path | None) -> Config:
     if path is None:
         return Config()
+    import tomllib
+
     try:
         return _config(Table(tomllib.loads(path.read_text("utf-8-sig")), "", path.absolute().parent))
     except OSError as error:

@@ -3,7 +3,6 @@
 import re
 import shlex
 from urllib.parse import urlsplit
-from zoneinfo import ZoneInfoNotFoundError
 
 from jobtail.config.types import names, one_of, text
 from jobtail.formats.zones import named_zone
@@ -28,7 +27,7 @@ def parse_zone(value: object) -> str:
         if not text(value)[0].isalpha():
             raise ValueError
         return named_zone(str(value)).name
-    except (ValueError, OSError, ZoneInfoNotFoundError):
+    except (ValueError, OSError, KeyError):
         raise ValueError(f'{value!r} is not a time zone; write one like "Europe/Paris" or "UTC"') from None
 
 

@@ -4,7 +4,6 @@ A Struct's fields are the keys. Each value first goes through the reading functi
 it has one (see types.py), and then through `msgspec.convert`, which holds it to the type.
 """
 
-import difflib
 from collections.abc import Collection
 from pathlib import Path
 from types import NoneType, UnionType
@@ -102,6 +101,8 @@ class Table:
     def _missing(self, field: FieldInfo) -> ConfigError:
         key, notes = field.encode_name, _unwrap(field.type)[1]
         example = next((note.text for note in notes if isinstance(note, types.Example)), "...")
+        import difflib
+
         typos = difflib.get_close_matches(key, self.content.keys() - set(self._known), n=1)
         in_place = f" (in place of {typos[0]!r})" if typos else ""
         return self.error(key, f"missing; add {key} = {example}{in_place}")

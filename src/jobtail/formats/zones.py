@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
-from zoneinfo import ZoneInfo
 
 from jobtail.model.times import LATEST, MINUTE
 
@@ -93,6 +92,8 @@ def named_zone(name: str) -> Zone:
     """A zone from an IANA name, or from its distance east of UTC in seconds, as "+7200"."""
     if name[:1] in ("+", "-"):
         return Zone(timezone(timedelta(seconds=int(name))), name)
+    from zoneinfo import ZoneInfo
+
     return Zone(UTC if name == "UTC" else ZoneInfo(name), name)
 
 

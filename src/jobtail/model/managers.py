@@ -1,6 +1,5 @@
 """What is remembered about managers. These are stored by position: add a field at the end."""
 
-from hashlib import blake2s
 from typing import ClassVar, Final
 
 from msgspec import Struct, field
@@ -93,6 +92,8 @@ class LogSummary(Struct, array_like=True):
 
 
 def run_id(key: str) -> str:
+    from hashlib import blake2s
+
     return blake2s(key.encode(errors="replace"), digest_size=5).hexdigest()
 
 

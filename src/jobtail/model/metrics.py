@@ -5,8 +5,9 @@ label is `cluster`.
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from jobtail.model.limits import SERIES_PER_METRIC
 from jobtail.model.times import DAY, HOUR, MINUTE
@@ -18,8 +19,7 @@ OTHER = "(other)"  # stands in for label values past a cap
 DURATION_BUCKETS = (10, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, 12 * HOUR, DAY, 3 * DAY, 7 * DAY)
 
 
-@dataclass(frozen=True, eq=False)
-class Family:
+class Family(Struct, eq=False):
     name: str
     kind: Kind
     labels: Labels

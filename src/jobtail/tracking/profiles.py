@@ -1,8 +1,6 @@
 """MAQAO runs: each is recorded once, and compared with the last run of the same command."""
 
-import hashlib
 import json
-from statistics import fmean
 
 from jobtail.model.events import ProfileEvent
 from jobtail.model.metrics import (
@@ -39,6 +37,8 @@ def thread_count(profile: Profile) -> int:
 
 def imbalance(profile: Profile) -> tuple[float | None, float | None]:
     """The slowest over the mean: of all threads, and of the processes."""
+    from statistics import fmean
+
     processes = profile.processes
     thread_mean = fmean([p.thread_seconds_mean for p in processes], [p.threads for p in processes])
     return (
@@ -48,7 +48,9 @@ def imbalance(profile: Profile) -> tuple[float | None, float | None]:
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
+    from hashlib import sha256
+
+    return sha256(json.dumps(parts).encode()).hexdigest()[:12]
 
 
 class ProfileTracker:

@@ -12,7 +12,8 @@ from jobtail.formats.capture.lines import LineReader
 from jobtail.formats.capture.markers import EMPTY_QUEUE
 from jobtail.formats.capture.snapshot import Awaited, Bookmark, Context, OpenSnapshot
 from jobtail.formats.items import Item, Problem, Sighting, SnapshotEnd
-from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock, split_quickly
+from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock
+from jobtail.formats.slurm.values import split_quickly
 from jobtail.formats.zones import Zone
 from jobtail.model.limits import JOBS_PER_SNAPSHOT, JSON_BYTES, LINE_BYTES, MIB
 from jobtail.model.records import Job

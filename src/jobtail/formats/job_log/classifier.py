@@ -9,8 +9,9 @@ still at work.
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
+
+from msgspec import Struct
 
 from jobtail.formats.job_log.rules import (
     CLUES,
@@ -53,8 +54,7 @@ _LOGGED = re.compile(r"\b(?:WARN(?:ING)?|ERROR|INFO)\b|Exception ignored|Error i
 _PYTHON = Rule("Python", ERROR, "")
 
 
-@dataclass(slots=True)
-class _Message:
+class _Message(Struct):
     index: int
     text: str  # without its rank's prefix
     rule: Rule
@@ -63,8 +63,7 @@ class _Message:
     cause: "_Message | None" = None  # the exception before it in a Python chain
 
 
-@dataclass(slots=True)
-class _Traceback:
+class _Traceback(Struct):
     is_logged: bool  # the program caught the exception, and printed it itself
     cause: _Message | None
     is_uncaught: bool | None = None  # known at its first frame

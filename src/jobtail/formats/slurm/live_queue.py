@@ -1,4 +1,4 @@
-"""The job queue as a live scontrol or squeue prints it, read so that no user's text can pose as a record.
+"""The job queue as a live squeue prints it, read so that no user's text can pose as a record.
 
 Each poll makes Slurm print a secret that no job can have been written to hold. The readers take a
 reply chunk by chunk, and read only the records that have changed.
@@ -8,17 +8,14 @@ a merged list with no word, and that sibling's jobs would seem to have left.
 """
 
 import re
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from sys import intern
 from typing import Protocol
 
-from jobtail.formats.items import ForgedError, Problem, Sighting
+from jobtail.formats.items import Problem, Sighting
 from jobtail.formats.slurm import values
-from jobtail.formats.slurm.job_text import parse_job
-from jobtail.formats.slurm.stock_text import RECORD_START, fingerprint, parse_stock, split_quickly
-from jobtail.formats.slurm.values import MARK, duration, epoch, optional, path, shared
-from jobtail.formats.zones import Zone
+from jobtail.formats.slurm.values import duration, epoch, optional, path, shared, split_quickly
 from jobtail.model.errors import SourceError
 from jobtail.model.limits import LIVE_RECORD_BYTES, MIB
 from jobtail.model.records import Job
@@ -27,8 +24,6 @@ from jobtail.model.records import Job
 ChangeFilter = Callable[[list[int]], list[int]]
 
 
-_MARK = MARK.encode()
-_ARRAY_ID = re.compile(rb"\d+ ArrayJobId=(\d+) ")
 _JOINED_REASONS = re.compile(",[A-Z]")  # a comma within one reason is followed by a space, or by a node
 
 
@@ -36,116 +31,17 @@ class QueueReader(Protocol):
     program: str
     arguments: list[str]
     environment: dict[str, str]
+    unmarked: int  # how many records have lacked the secret
 
     def feed(self, chunk: bytes) -> Iterator[Sighting | Problem]: ...
 
     def finish(self) -> Iterator[Sighting | Problem]: ...
 
 
-def _bounded(rest: bytes) -> bytes:
+def bounded(rest: bytes) -> bytes:
     if len(rest) > LIVE_RECORD_BYTES:
         raise SourceError(f"the reply has a record over {LIVE_RECORD_BYTES // MIB} MiB")
     return rest
-
-
-class ScontrolReader:
-    """Only real records carry the secret after their SubmitTime. Any doubt raises ForgedError.
-
-    Taking the secret out of every record costs a quarter of a poll, so that is done only where it
-    differs from poll to poll (`is_fresh`).
-    """
-
-    program = "scontrol"
-
-    def __init__(
-        self,
-        secret: str,
-        changed: ChangeFilter,
-        zone: Zone,
-        now: int,
-        is_fresh: bool = True,
-        with_details: bool = False,
-    ) -> None:
-        self.arguments = ["--all", *(["--details"] if with_details else []), "show", "job"]
-        self.environment = {"SLURM_TIME_FORMAT": f"%s@{secret}", "SCONTROL_LOCAL": "1"}
-        self.unmarked = 0
-        self._secret = f"@{secret}".encode()
-        self._changed, self._zone, self._now = changed, zone, now
-        self._is_fresh = is_fresh
-        self._rest = b"\n"
-        self._started = False
-        self._marked = False
-        self._ids: set[str] = set()
-
-    def feed(self, chunk: bytes) -> Iterator[Sighting | Problem]:
-        text = self._rest + chunk
-        self._marked = self._marked or self._secret in text
-        if self._is_fresh:
-            text = text.replace(self._secret, _MARK)
-        *records, rest = split_quickly(text, RECORD_START)
-        self._rest = _bounded(rest)
-        if records and not self._started:
-            self._started = True
-            del records[0]  # whatever a login script printed
-        return self._read(records)
-
-    def finish(self) -> Iterator[Sighting | Problem]:
-        if not self._started:
-            if b"No jobs in the system" not in self._rest:
-                raise SourceError("scontrol printed neither a job nor 'No jobs in the system'")
-            return
-        if self._marked and not self._rest.endswith(b"\n\n"):
-            raise SourceError("scontrol's reply was cut short")
-        yield from self._read([self._rest.removesuffix(b"\n")])
-        if self._marked and self.unmarked:
-            raise ForgedError("a job's text imitates a record")
-
-    def _read(self, records: list[bytes]) -> Iterator[Sighting | Problem]:
-        prints = list(map(fingerprint, records))
-        for index in self._changed(prints):
-            text = records[index].replace(self._secret, _MARK).decode(errors="replace")
-            try:
-                job = self._marked_job(text) if MARK in text else self._unmarked_job(text)
-            except ForgedError:
-                raise
-            except ValueError as error:
-                yield Problem.of(error)
-            else:
-                yield Sighting(job, self._now, True, prints[index] if MARK in text else None)
-
-    def _marked_job(self, text: str) -> Job:
-        stock = parse_stock(text, self._zone, self._now)
-        # The first mark is the real SubmitTime's, so the lines that matched must be those that lead to it.
-        if stock is None or not 0 < text.find(MARK) - text.find("\n   SubmitTime=") < 30:
-            raise ForgedError(f"the record of job {text.partition(' ')[0][:12]} is not laid out as usual")
-        return stock[0]
-
-    def _unmarked_job(self, text: str) -> Job:
-        """A record without the secret is forged, unless all lack it, as behind a site's wrapper."""
-        self.unmarked += 1
-        if self._marked:
-            raise ForgedError("a job's text imitates a record")
-        job = parse_job(f"JobId={text}", self._zone, self._now)
-        if job.job_id in self._ids:
-            raise ForgedError(f"job {job.job_id} is listed twice")
-        if "Contiguous=" not in text and "Priority=" in text and not text.endswith("\n"):
-            raise ValueError(f"the record of job {job.job_id} is cut short")
-        self._ids.add(job.job_id)
-        return job
-
-
-class ArrayReader(ScontrolReader):
-    """Reads only these arrays' records from a reply of scontrol, which never folds one into another."""
-
-    def __init__(self, secret: str, array_ids: Set[str], zone: Zone, now: int) -> None:
-        super().__init__(secret, lambda prints: list(range(len(prints))), zone, now)
-        self._array_ids = array_ids
-
-    def _read(self, records: list[bytes]) -> Iterator[Sighting | Problem]:
-        if not all(_MARK in record for record in records):
-            raise ForgedError("a record lacks the secret")
-        found = ((record, _ARRAY_ID.match(record)) for record in records)
-        return super()._read([record for record, id_ in found if id_ and id_[1].decode() in self._array_ids])
 
 
 def has_joined_reasons(row: Job) -> bool:
@@ -206,6 +102,7 @@ def _paths(group: str) -> tuple[str | None, str | None, str | None]:
 
 class SqueueReader:
     program = "squeue"
+    unmarked = 0
 
     def __init__(self, secret: str, changed: ChangeFilter, now: int, users: frozenset[str]) -> None:
         fields = [f"{group.replace(',', f':{_JOINER},')}:{_SEPARATOR}" for group in _GROUPS.split()]
@@ -225,7 +122,7 @@ class SqueueReader:
     def feed(self, chunk: bytes) -> Iterator[Sighting | Problem]:
         pieces = split_quickly(self._rest + chunk, self._secret)
         whole = (len(pieces) - 1) // 3 * 3
-        self._rest = _bounded(self._secret.join(pieces[whole:]))
+        self._rest = bounded(self._secret.join(pieces[whole:]))
         prints = list(map(hash, zip(pieces[0:whole:3], pieces[1:whole:3], strict=True)))
         for index in self._changed(prints):
             try:

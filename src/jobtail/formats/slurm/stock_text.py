@@ -30,7 +30,6 @@ from jobtail.model.records import Job
 
 # The functions here take a record without this beginning, which is what splitting a dump on it leaves.
 RECORD_START = b"\nJobId="
-_SLICE_BYTES = 25_000
 
 _STOCK = re.compile(
     r"(\d{1,12}+)(?: ArrayJobId=(\d++) ArrayTaskId=([-\d,:%.]++)(?: ArrayTaskThrottle=(\d++))?"
@@ -197,15 +196,6 @@ def _output_paths(text: str, tail: int) -> tuple[str | None, str | None]:
     _, has_stderr, rest = before.rpartition("\n   StdErr=")
     stderr = rest.partition("\n")[0].rstrip() if has_stderr else ""
     return stdout or None, (stdout if stderr == stdout else stderr) or None
-
-
-def split_quickly(text: bytes, separator: bytes) -> list[bytes]:
-    """From 30,000 bytes on, split() prepares its search anew for each piece, at 4 times the cost."""
-    pieces, start = [], 0
-    while (cut := text.find(separator, start + _SLICE_BYTES)) > 0:
-        pieces += text[start:cut].split(separator)
-        start = cut + len(separator)
-    return pieces + text[start:].split(separator)
 
 
 def fingerprint(record: bytes) -> int:

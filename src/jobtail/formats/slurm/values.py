@@ -43,6 +43,7 @@ _LOST_TASKS = frozenset({"N/A", "4294967294", "4294967295"})
 # What a live reader leaves in place of the secret that it has Slurm print after each time.
 # No user's text can hold it: Slurm's strings end at the first NUL.
 MARK = "\0"
+_SLICE_BYTES = 25_000
 
 
 @lru_cache(maxsize=8192)
@@ -231,3 +232,12 @@ def array_part(array_job_id: str, text: str, throttled: bool = False) -> ArrayPa
     if not known or not array_job_id.isdecimal():
         raise ValueError(f"{text[:40]!r} names no array task")
     return ArrayPart(intern(array_job_id), intern(str(known)), len(known), throttled or bool(percent), cut)
+
+
+def split_quickly(text: bytes, separator: bytes) -> list[bytes]:
+    """From 30,000 bytes on, split() prepares its search anew for each piece, at 4 times the cost."""
+    pieces, start = [], 0
+    while (cut := text.find(separator, start + _SLICE_BYTES)) > 0:
+        pieces += text[start:cut].split(separator)
+        start = cut + len(separator)
+    return pieces + text[start:].split(separator)

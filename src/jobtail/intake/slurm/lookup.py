@@ -1,6 +1,6 @@
 """Fills a scratch store for one command, where there is no daemon to ask.
 
-The usual collectors run, one at a time, and each is narrowed to the jobs or the time that the caller names.
+The usual collectors run once, and each is narrowed to the jobs or the time that the caller names.
 A query that fails is only noted in `errors`, since the others may still give an answer.
 """
 
@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from jobtail.config import SlurmSettings
-from jobtail.formats.slurm.node_text import OUTAGE_COLUMNS, parse_outages
 from jobtail.intake.base import Collector, CollectorResult, Tools, UnavailableError
 from jobtail.intake.cluster_names import ClusterNameCollector, label_sources
 from jobtail.intake.files.watcher import Watcher
@@ -67,6 +66,8 @@ class _Outages(Collector[SlurmSettings]):
     at = 0
 
     async def collect(self) -> CollectorResult:
+        from jobtail.formats.slurm.node_text import OUTAGE_COLUMNS, parse_outages
+
         age, cluster = max(int(time.time()) - self.at, 0), self.origin.cluster
         period = (f"start=now-{age + MINUTE}", f"end=now-{max(age - MINUTE, 0)}")
         query = ("sacctmgr", "-nP", "show", "event", "event=node", f"clusters={cluster}", *period)
@@ -92,6 +93,7 @@ class Lookup:
         self._pipeline = Pipeline(self.store, StallLimits(), keep_events=False)
         self._gate = Gate(self._pipeline, SerialExecutor("tracking"))
         own = self._settings = SlurmSettings(Origin("slurm", live=True), "squeue", names_cluster=False)
+        self._alongside: list[type[Collector[Any]]] = []
         self._run(self._new(ClusterNameCollector))
         # Each try to reach a controller that is down takes ten seconds, so the first poll is spared it.
         self._no_contact = self.errors.pop(ClusterNameCollector.name)
@@ -112,8 +114,12 @@ class Lookup:
             self.errors[QueueCollector.name], self._no_contact = self._no_contact, None
             return
         queue = self._new(QueueCollector, Scope(frozenset(users)))
-        queue.job_ids = job_ids
-        self._run(queue)
+        queue.job_ids, others, self._alongside = job_ids, self._alongside, []
+        self._run(queue, *map(self._new, others))
+
+    def collect_with_poll(self, collector: type[Collector[Any]]) -> None:
+        """It runs beside the next poll, which mostly waits for Slurm."""
+        self._alongside.append(collector)
 
     def read_jobs(self, job_ids: Collection[str] = (), array_ids: Collection[str] = ()) -> None:
         """What accounting has of these jobs, and of those that have just left the queue.
@@ -145,10 +151,17 @@ class Lookup:
         tools = Tools(collector.name, settings, self._gate, Watcher(), lambda *_: None, _ignore)
         return collector(settings, tools)
 
-    def _run(self, collector: Collector[Any]) -> None:
+    def _run(self, *collectors: Collector[Any]) -> None:
+        async def together() -> None:
+            await asyncio.gather(*map(self._collect, collectors))
+
+        asyncio.run(together())
+        self._pipeline.commit()  # the tracking thread is idle
+
+    async def _collect(self, collector: Collector[Any]) -> None:
         self.errors[collector.name] = None
         try:
-            asyncio.run(collector.collect())
+            await collector.collect()
         except SourceError as error:
             self.errors[collector.name] = error
             if isinstance(collector, _Accounts) and isinstance(error, UnavailableError):
@@ -156,7 +169,6 @@ class Lookup:
         finally:
             collector.close()
             collector.tools.thread.shutdown()
-        self._pipeline.commit()  # the tracking thread is idle
 
 
 async def _ignore(_: str) -> None:

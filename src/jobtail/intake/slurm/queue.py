@@ -8,7 +8,7 @@ never sees a record that is as it was.
 """
 
 import asyncio
-import secrets
+import os
 import time
 import zlib
 from collections import deque
@@ -22,13 +22,7 @@ from msgspec import msgpack
 from jobtail.config import SlurmSettings
 from jobtail.formats.items import ForgedError, Problem, Sighting
 from jobtail.formats.slurm.accounting import SacctReply
-from jobtail.formats.slurm.live_queue import (
-    ArrayReader,
-    QueueReader,
-    ScontrolReader,
-    SqueueReader,
-    has_joined_reasons,
-)
+from jobtail.formats.slurm.live_queue import QueueReader, SqueueReader, has_joined_reasons
 from jobtail.intake.base import SLURM_KINDS, Collector, CollectorResult, Tools
 from jobtail.intake.commands import CommandTimeoutError
 from jobtail.intake.gate import Gate
@@ -148,11 +142,13 @@ class SlurmPoll:
         changed = partial(self._jobs.unknown, snapshot=self._snapshot)
         # Without accounting, only scontrol's details say that a step failed.
         # The reader shares only this poll's copy of the fingerprints, so another thread may feed it.
-        self.reader: QueueReader = (
-            ScontrolReader(secret, changed, machine_zone(), self.started, is_fresh, not has_accounting)
-            if program == "scontrol"
-            else SqueueReader(secret, changed, self.started, users)
-        )
+        self.reader: QueueReader = SqueueReader(secret, changed, self.started, users)
+        if program == "scontrol":
+            from jobtail.formats.slurm.live_scontrol import ScontrolReader
+
+            self.reader = ScontrolReader(
+                secret, changed, machine_zone(), self.started, is_fresh, not has_accounting
+            )
 
     def stage(self, items: Iterable[Sighting | Problem]) -> None:
         for item in items:
@@ -194,7 +190,7 @@ class SlurmPoll:
         has_skipped = len(self._awaited) < self._awaited_at_first
         if self._problems and not (self._changed or self._folded or self._snapshot.seen or has_skipped):
             raise SourceError(f"no record in the reply can be read: {self._problems[0].message}")
-        return Doubts(set(self._folded), isinstance(self.reader, ScontrolReader) and self.reader.unmarked > 0)
+        return Doubts(set(self._folded), self.reader.unmarked > 0)
 
     def _unfold(self, records: Iterable[Job]) -> None:
         """Stage scontrol's records in place of the folded rows. A row that has none stands as it is."""
@@ -301,7 +297,7 @@ class QueueCollector(Collector[SlurmSettings]):
         super().__init__(settings, tools)
         self._sacct = Sacct(settings, tools)
         self._selection = UserSelection(settings)
-        self._lasting_secret = secrets.token_hex(8)
+        self._lasting_secret = os.urandom(8).hex()
         self._polls_on_squeue = 0
         self._is_squeue_wrapped = False
 
@@ -356,7 +352,7 @@ class QueueCollector(Collector[SlurmSettings]):
     async def _read_with(self, program: str) -> tuple[Gate[SlurmPoll], Doubts]:
         # Behind a prefix the secret is among the arguments, which anyone on the node can read.
         is_fresh = program == "squeue" or bool(self.settings.command_prefix)
-        secret = secrets.token_hex(8) if is_fresh else self._lasting_secret
+        secret = os.urandom(8).hex() if is_fresh else self._lasting_secret
         poll = await self.tools.gate.create(
             SlurmPoll,
             self.origin,
@@ -412,7 +408,9 @@ class QueueCollector(Collector[SlurmSettings]):
         return records
 
     async def _show_jobs(self, selection: list[str], array_ids: set[str]) -> list[Job]:
-        reader = ArrayReader(secrets.token_hex(8), array_ids, machine_zone(), int(time.time()))
+        from jobtail.formats.slurm.live_scontrol import ArrayReader
+
+        reader = ArrayReader(os.urandom(8).hex(), array_ids, machine_zone(), int(time.time()))
         items: list[Sighting | Problem] = []
         command = [reader.program, *reader.arguments, *selection]
         await self.tools.commands.stream(

@@ -8,9 +8,9 @@ far heavier, so it is asked only for the failed jobs whose status no queue has s
 """
 
 import asyncio
+import os
 import pwd
 import re
-import secrets
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
@@ -108,7 +108,7 @@ class Sacct:
                 yield reply
 
     async def _ask(self, selection: list[str], timeout: float | None = None) -> SacctReply:
-        secret, layout = secrets.token_hex(8), self._layout
+        secret, layout = os.urandom(8).hex(), self._layout
         command = self._command("--noheader", "--parsable2", "--noconvert", f"--format={layout}", *selection)
         environment = _ENVIRONMENT | {"SLURM_TIME_FORMAT": f"%s@{secret}"}
         chunks: list[bytes] = []

@@ -26,7 +26,7 @@ from jobtail.model.tracked import NEVER, TrackedJob
 
 NumberedRows: TypeAlias = dict[int, AccountingRow]
 
-_LOST_IN_ACCOUNTING = re.compile(r'["`?\x80-\U0010ffff]+')
+_LOST_IN_ACCOUNTING = re.compile(r'(?:["`?]|[^\x00-\x7f])+')
 
 # True of the job through all its attempts.
 _OF_JOB = (
