@@ -67,3 +67,6 @@ def test_a_released_store_opens_whole_and_goes_on(tmp_path, version):
         news = bench.poll(2, *QUEUE[:2], J(5, "PENDING", array=(5, "2-9")), J(6, array=(5, "1")))
         assert story(news) == ["5_1 PENDING>RUNNING"]
         assert news[0]["id"] == len(events) + 1
+        counted = sum(samples(bench.metrics(), "jobtail_usage_attempts_total"))
+        bench.poll(3, J(9, "FAILED", "1:0", end=T0))  # of the owner of job 3, whose sums were stored
+        assert sum(samples(bench.metrics(), "jobtail_usage_attempts_total")) == counted + 1

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Any, TypeAlias
 
-from msgspec import Struct, field, json
+from msgspec import Struct, field
 
 from jobtail.api.sql import Where, matching
 from jobtail.api.stored_jobs import queues_seen_at
@@ -22,6 +22,7 @@ from jobtail.model.times import DAY, HOUR, LATEST
 from jobtail.model.tracked import NEVER
 from jobtail.model.waits import Waits, add_waits, read_waits
 from jobtail.store import sums
+from jobtail.store.functions import json_list
 from jobtail.store.sums import AMOUNTS, BEGAN, HAS_VANISHED, IS_LONG, LONG_RUN
 
 _HOLDS_NODES = (
@@ -61,7 +62,7 @@ class Allocations:
         self._view, self._wanted, self._labels = view, wanted, ", ".join(labels)
         self._where = matching(wanted)
         if wanted.nodes:
-            self._where = self._where.also("on_any_node(node_list, ?)", json.encode(wanted.nodes).decode())
+            self._where = self._where.also("on_any_node(node_list, ?)", json_list(wanted.nodes))
         has_sums = not (wanted.nodes or wanted.names) and set(labels) <= set(sums.LABELS)
         self.uses_sums = may_use_sums and has_sums
         self.days_since, self._mark, self._midnights = view.summed_days() if self.uses_sums else (0, 0, {})

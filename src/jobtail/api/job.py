@@ -10,7 +10,7 @@ from jobtail.api.events import incarnations_of, split_by_job
 from jobtail.api.job_rows import JobRow, row_of
 from jobtail.api.notices import Reach
 from jobtail.api.question import Answer, Limit, Request
-from jobtail.api.sql import Where, event_field
+from jobtail.api.sql import Where
 from jobtail.api.stored_jobs import (
     NamedJob,
     Submission,
@@ -28,6 +28,7 @@ from jobtail.model.events import StoredEvent
 from jobtail.model.filter import JobId
 from jobtail.model.records import Job
 from jobtail.model.tracked import NEVER
+from jobtail.store.functions import event_field
 
 JOBS_PER_PAGE: Final = 5
 _ATTEMPTS_SHOWN = 50

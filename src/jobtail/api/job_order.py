@@ -13,13 +13,14 @@ from msgspec import DecodeError, Meta, Struct, msgpack
 from jobtail.api.job_rows import RUNNING_FROM, STATE_RANK
 from jobtail.api.job_selection import Selection
 from jobtail.api.question import Limit
-from jobtail.api.sql import Where, event_field, quoted_states
+from jobtail.api.sql import Where, quoted_states
 from jobtail.api.stored_jobs import HAS_ENDED, Submission, with_tasks
 from jobtail.api.view import View
 from jobtail.model.errors import RequestError
 from jobtail.model.states import PHASES, WAITING_STATES
 from jobtail.model.text import quoted, suggest
 from jobtail.model.tracked import NEVER
+from jobtail.store.functions import event_field
 
 # `earlier` is the state of a job that has changed since the first page. No event tells of a phase.
 _STATE = f"coalesce(earlier, CASE WHEN state IN ({quoted_states(PHASES)}) THEN 'RUNNING' ELSE state END)"

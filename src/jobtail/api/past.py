@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from msgspec import structs
 
 from jobtail.api.job_selection import named_tasks
-from jobtail.api.sql import Where, event_field, matching
+from jobtail.api.sql import Where, matching
 from jobtail.api.stored_jobs import ONE_JOB, submission_of
 from jobtail.api.timeline import start_of
 from jobtail.api.view import View
@@ -25,6 +25,7 @@ from jobtail.model.times import iso, local_time, unix_time
 from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.model.viewer import Viewer
 from jobtail.store import Store
+from jobtail.store.functions import event_field
 from jobtail.store.job_rows import StoredJob, write_jobs
 
 

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from msgspec import Struct
 
 from jobtail.api.question import Answer, Request
-from jobtail.api.sql import Where, json_list
+from jobtail.api.sql import Where
 from jobtail.api.view import View
 from jobtail.model.errors import NotFoundError
 from jobtail.model.events import StoredEvent
@@ -19,6 +19,7 @@ from jobtail.model.records import Profile
 from jobtail.model.stored import RecordedProfile, profile_space
 from jobtail.model.times import DAY, unix_time
 from jobtail.model.tracked import NEVER
+from jobtail.store.functions import json_list
 from jobtail.store.job_rows import StoredJob
 
 _STAMPED_FOLDER = re.compile(r"oneview_run_([0-9]{10})\b")

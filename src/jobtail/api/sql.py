@@ -1,13 +1,14 @@
 """A filter as SQL, over the columns that the `jobs` and `attempts` tables share."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Self
 
-from msgspec import Struct, json
+from msgspec import Struct
 
 from jobtail.api.view import View
 from jobtail.model.filter import Filter
 from jobtail.model.hostlist import hosts
+from jobtail.store.functions import json_list
 
 
 class Where(Struct, frozen=True):
@@ -57,16 +58,6 @@ def node_lists(view: View, table: str, where: Where, nodes: Collection[str]) -> 
     return [text for (text,) in lists if text and not wanted.isdisjoint(hosts(text))]
 
 
-def event_field(name: str) -> str:
-    """The SQL for a field of an event's body. For jobtail's own names only, as nothing is escaped."""
-    return f"json_extract(CAST(body AS TEXT), '$.{name}')"
-
-
 def quoted_states(states: Collection[str]) -> str:
     """For jobtail's own constants only, as nothing is escaped."""
     return ", ".join(f"'{state}'" for state in sorted(states))
-
-
-def json_list(values: Iterable[object]) -> str:
-    """A list as one parameter, for SQLite's json_each."""
-    return json.encode(list(values)).decode()

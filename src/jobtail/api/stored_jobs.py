@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Final, NamedTuple
 
-from jobtail.api.sql import Where, in_cluster, json_list, quoted_states
+from jobtail.api.sql import Where, in_cluster, quoted_states
 from jobtail.api.view import View
 from jobtail.model.errors import JobtailError, NotFoundError
 from jobtail.model.filter import JobId
@@ -18,6 +18,7 @@ from jobtail.model.states import ENDED_OR_VANISHED, REJECTED, UNSUCCESSFUL_ENDS
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip
 from jobtail.model.tracked import NEVER
+from jobtail.store.functions import json_list
 from jobtail.store.job_rows import StoredJob
 
 ONE_JOB: Final = "public_id = ? AND cluster = ? AND incarnation = ?"  # takes a Submission
@@ -144,10 +145,9 @@ def find_part(view: View, submission: Submission, key: str | None = None) -> Sto
 def find_task(view: View, array: Submission, number: int) -> StoredJob | None:
     # A task that has its own row nearly always has its own key, which is quicker than a search of the array.
     found = view.jobs(f"{ONE_JOB} AND key = ?", (*array, f"{array.public_id}_{number}"))
-    where = (
-        f"{ONE_JOB} AND (tasks = ? OR (task_count > 1 AND has_task(tasks, ?))) ORDER BY task_count LIMIT 1"
-    )
-    return next(iter(found or view.jobs(where, (*array, str(number), number))), None)
+    where = f"{ONE_JOB} AND (tasks = ? OR (task_count > 1 AND has_any_task(array_id, tasks, ?)))"
+    values = (*array, str(number), json_list([(array.public_id, str(number))]))
+    return next(iter(found or view.jobs(f"{where} ORDER BY task_count LIMIT 1", values)), None)
 
 
 def attempts_of(view: View, stored: StoredJob) -> list[tuple[int, Job]]:

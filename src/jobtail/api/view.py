@@ -34,6 +34,7 @@ from jobtail.model.times import HOUR, MINUTE
 from jobtail.model.tracked import NEVER
 from jobtail.model.viewer import Viewer
 from jobtail.store.event_index import term
+from jobtail.store.functions import event_field, json_list
 from jobtail.store.job_rows import StoredJob
 from jobtail.store.reader import Parameters, StoreReader
 
@@ -267,9 +268,9 @@ class View:
         node = max(failed, key=failed.__getitem__)
         query = (
             "SELECT count(*), total(succeeded) FROM main.attempts "
-            "WHERE user = ? AND +ended_at BETWEEN ? AND ? AND +cluster = ? AND on_node(node_list, ?)"
+            "WHERE user = ? AND +ended_at BETWEEN ? AND ? AND +cluster = ? AND on_any_node(node_list, ?)"
         )
-        ((own, completed),) = self._store.rows(query, (user, since, until, cluster, node))
+        ((own, completed),) = self._store.rows(query, (user, since, until, cluster, json_list([node])))
         users = len(period.by_user[node]) - (user in period.by_user[node])
         return NodeFailures(node, failed[node], users, period.ends[node] - own, int(completed))
 
@@ -318,9 +319,7 @@ class _EndsOnNodes:
     def __init__(self, store: StoreReader, cluster: str, since: int, until: int) -> None:
         self._store, self._values = store, (since, until, cluster)
         self.failures = Counter[str]()
-        self.by_user: defaultdict[str, Counter[str]] = defaultdict(
-            Counter
-        )  # the same failures, by node and user
+        self.by_user = defaultdict[str, Counter[str]](Counter)  # the same failures, by node and user
         query = (
             f"SELECT node_list, user, state, cause, count(*) {_ENDED} AND NOT succeeded GROUP BY 1, 2, 3, 4"
         )
@@ -360,7 +359,7 @@ def _restrictions(viewer: Viewer) -> dict[str, str]:
         events = f"user = {user} OR kind IN {_public_kinds(viewer)}"
         if accounts:
             jobs += f" OR account IN ({accounts})"
-            events += f" OR json_extract(CAST(body AS TEXT), '$.account') IN ({accounts})"
+            events += f" OR {event_field('account')} IN ({accounts})"
         text = "CAST(body AS TEXT)"
         body = (
             f"CASE WHEN kind IN {NODE_KINDS} THEN CAST(json_remove({text}, '$.failed_jobs') AS BLOB) "

@@ -10,7 +10,6 @@ from jobtail.model.records import Job
 from jobtail.model.times import brief_duration
 from jobtail.model.tracked import StallTimer
 
-IDLE_STALLS: Final = ("idle_gpus", "no_progress")
 QUERY_NAMES = ("cpu", "memory", "gpu", "gpu_memory")  # what is asked of Prometheus
 IDLE_CPUS = 0.005  # on each node; a process that only waits still wakes now and then
 IDLE_GPU = 0.0005  # the profiling counters of an unused GPU are not quite 0

@@ -1,10 +1,13 @@
 """What is remembered about a job. It is stored, by position: add a field at the end."""
 
+from typing import Final
+
 from msgspec import Struct
 
 from jobtail.model.records import Job
 
 NEVER = 2**62
+IDLE_STALLS: Final = ("idle_gpus", "no_progress")
 
 
 class StallTimer(Struct, array_like=True, gc=False):
@@ -64,13 +67,18 @@ class TrackedJob(Struct, array_like=True, gc=False):
 
     @property
     def attempt_number(self) -> int:
-        return (self.job.restarts or 0) + 1
+        return self.job.attempt_number
 
     @property
     def count(self) -> int:
-        return self.job.array.count if self.job.array else 1
+        return self.job.task_count
 
     @property
     def public_id(self) -> str:
-        """The id that people know it by: an array's own, for any of its tasks."""
-        return self.job.array.job_id if self.job.array else self.job.job_id
+        return self.job.public_id
+
+    @property
+    def idle_stalls(self) -> list[StallTimer]:
+        """Its announced stalls for idleness, the one about its GPUs first."""
+        timers = map(self.timer, IDLE_STALLS)
+        return [timer for timer in timers if timer and timer.announced]

@@ -16,6 +16,7 @@ from msgspec import DecodeError, Struct, json
 
 from jobtail.model.filter import NODE_KINDS
 from jobtail.model.hostlist import hosts
+from jobtail.store.functions import json_list
 
 BLOCK: Final = 2048
 NAME_START: Final = 3  # names are too many for the vocabulary, so it has only this many characters of each
@@ -109,7 +110,7 @@ def _index_block(connection: sqlite3.Connection, number: int, events: list[_Inde
     }
     terms = sorted([term(field, value) for field, found in by_field.items() for value in found])
     pairs = [pair(user, term(field, value)) for field, found in with_users.items() for user, value in found]
-    vocabulary = json.encode(terms + pairs).decode()
+    vocabulary = json_list(terms + pairs)
     connection.execute("INSERT OR IGNORE INTO event_terms SELECT value FROM json_each(?)", (vocabulary,))
     connection.execute(
         "INSERT INTO event_blocks VALUES (?, ?, ?, ?, ?)",

@@ -4,25 +4,16 @@ import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec import json
-
 from jobtail.model.filter import NODE_KINDS, STALL_KINDS, TASK_FAILURE_KINDS, Filter
 from jobtail.model.states import JOB_STATES, REJECTED, UNSUCCESSFUL_ENDS
 from jobtail.model.times import iso
 from jobtail.model.tracked import NEVER
 from jobtail.store.event_index import BLOCK, NAME_START, PAIRED_WITH_USER, first_unindexed, pair, term
+from jobtail.store.functions import event_field, json_list
 
 _WILDCARD = re.compile(r"[*?\[]")
 _ANY = "(SELECT value FROM json_each(?))"  # one parameter holds a list of any length
 _GLOB = "replace(value, '[!', '[^')"
-
-
-def _field(name: str) -> str:
-    return f"json_extract(CAST(body AS TEXT), '$.{name}')"
-
-
-def _listed(values: Iterable[object]) -> str:
-    return json.encode(list(values)).decode()
 
 
 def _any_value(test: str) -> str:
@@ -50,20 +41,22 @@ class Search:
     def _add_tests(self, wanted: Filter) -> None:
         clusters = () if wanted.cluster is None else (wanted.cluster,)
         runs = () if wanted.manager_run is None else (wanted.manager_run,)
-        node = f"CASE WHEN kind IN {NODE_KINDS} THEN {_field('name')} ELSE {_field('node_list')} END"
-        partition = f"instr(',' || {_field('partition')} || ',', ',' || value || ',')"
+        node = (
+            f"CASE WHEN kind IN {NODE_KINDS} THEN {event_field('name')} ELSE {event_field('node_list')} END"
+        )
+        partition = f"instr(',' || {event_field('partition')} || ',', ',' || value || ',')"
         for field, values, test in (
             ("kind", wanted.kinds, f"kind IN {_ANY}"),
             ("user", wanted.users, f"user IN {_ANY}"),
-            ("cluster", clusters, f"{_field('cluster')} IN {_ANY}"),
-            ("account", wanted.accounts, f"{_field('account')} IN {_ANY}"),
-            ("cause", wanted.causes, f"{_field('cause')} IN {_ANY}"),
-            ("run", runs, f"{_field('manager_run')} IN {_ANY}"),
+            ("cluster", clusters, f"{event_field('cluster')} IN {_ANY}"),
+            ("account", wanted.accounts, f"{event_field('account')} IN {_ANY}"),
+            ("cause", wanted.causes, f"{event_field('cause')} IN {_ANY}"),
+            ("run", runs, f"{event_field('manager_run')} IN {_ANY}"),
             ("partition", wanted.partitions, _any_value(partition)),
             ("node", wanted.nodes, f"on_any_node({node}, ?)"),
         ):
             if values:
-                self._require(test, _listed(values))
+                self._require(test, json_list(values))
                 self._terms.append([term(field, value) for value in values])
         if wanted.users and wanted.kinds:  # most blocks may have each, and none both
             self._terms.append(
@@ -72,18 +65,20 @@ class Search:
         if wanted.states:
             self._add_state_test(wanted.states)
         if wanted.names:
-            name = f"coalesce({_field('project')}, {_field('name')})"
-            self._require(_any_value(f"{name} = value OR {name} GLOB {_GLOB}"), _listed(wanted.names))
+            name = f"coalesce({event_field('project')}, {event_field('name')})"
+            self._require(_any_value(f"{name} = value OR {name} GLOB {_GLOB}"), json_list(wanted.names))
         if wanted.reasons:
-            self._require(f"{_field('reason')} IN {_ANY}", _listed(wanted.reasons))
+            self._require(f"{event_field('reason')} IN {_ANY}", json_list(wanted.reasons))
         if wanted.except_causes:
-            self._require(f"coalesce({_field('cause')}, '') NOT IN {_ANY}", _listed(wanted.except_causes))
+            self._require(
+                f"coalesce({event_field('cause')}, '') NOT IN {_ANY}", json_list(wanted.except_causes)
+            )
         if wanted.failed:
             self._require(
-                f"kind = 'job_state_changed' AND {_field('to')} IN {_ANY} "
-                f"AND {_field('cause')} IS NOT '{REJECTED}' OR kind IN {TASK_FAILURE_KINDS} "
-                f"OR kind = 'job_requeued' AND {_field('cause')} IS NOT NULL",
-                _listed(UNSUCCESSFUL_ENDS),
+                f"kind = 'job_state_changed' AND {event_field('to')} IN {_ANY} "
+                f"AND {event_field('cause')} IS NOT '{REJECTED}' OR kind IN {TASK_FAILURE_KINDS} "
+                f"OR kind = 'job_requeued' AND {event_field('cause')} IS NOT NULL",
+                json_list(UNSUCCESSFUL_ENDS),
             )
             kinds = [term("kind", kind) for kind in ("job_requeued", *TASK_FAILURE_KINDS)]
             self._terms.append([*(term("state", state) for state in UNSUCCESSFUL_ENDS), *kinds])
@@ -95,22 +90,22 @@ class Search:
 
     def _add_state_test(self, states: Sequence[str]) -> None:
         self._require(
-            f"CASE kind WHEN 'node_state_changed' THEN node_in_any_state({_field('to')}, ?) "
-            f"ELSE {_field('to')} IN {_ANY} OR {_field('attempt_state')} IN {_ANY} END",
-            *[_listed(states)] * 3,
+            f"CASE kind WHEN 'node_state_changed' THEN node_in_any_state({event_field('to')}, ?) "
+            f"ELSE {event_field('to')} IN {_ANY} OR {event_field('attempt_state')} IN {_ANY} END",
+            *[json_list(states)] * 3,
         )
         # The index lacks the words that Slurm does not print, such as DRAINED.
         of_nodes = [] if JOB_STATES.issuperset(states) else [term("kind", "node_state_changed")]
         self._terms.append([*(term("state", state) for state in states), *of_nodes])
 
     def _add_job_tests(self) -> None:
-        whole = _listed(job.id for job in self._jobs if job.tasks is None)
+        whole = json_list(job.id for job in self._jobs if job.tasks is None)
         tasks = [(job.id, str(job.tasks)) for job in self._jobs if job.tasks is not None]
         by_id = f"job_id IN {_ANY} OR array_job_id IN {_ANY}"
-        self._require(by_id, whole, _listed(job.id for job in self._jobs))
+        self._require(by_id, whole, json_list(job.id for job in self._jobs))
         if tasks:
-            test = f"{by_id} OR has_any_task(array_job_id, {_field('array_tasks')}, ?)"
-            self._require(test, whole, whole, _listed(tasks))
+            test = f"{by_id} OR has_any_task(array_job_id, {event_field('array_tasks')}, ?)"
+            self._require(test, whole, whole, json_list(tasks))
 
     def _spans(self, after: int, before: int, direction: str) -> Iterator[tuple[int, int]]:
         """The first and last ids of each stretch that may hold a wanted event."""
@@ -140,21 +135,21 @@ class Search:
             if not (seen := self._seen(terms)) or not self._users_may_have(seen):
                 return
             tests.append(_any_value("instr(terms, value)"))
-            values.append(_listed(f"\n{found}\n" for found in seen))
+            values.append(json_list(f"\n{found}\n" for found in seen))
         if self._any_term:
             tests.append(_any_value("instr(terms, value)"))
-            values.append(_listed(f"\n{one}\n" for one in self._any_term))
+            values.append(json_list(f"\n{one}\n" for one in self._any_term))
         if wanted.names:
             if not any(map(self._may_have_name, wanted.names)):
                 return
             tests.append(_any_value(f"instr(names, value) OR names GLOB '*' || {_GLOB} || '*'"))
-            values.append(_listed(f"\n{name}\n" for name in wanted.names))
+            values.append(json_list(f"\n{name}\n" for name in wanted.names))
         query = f"SELECT number, earliest, latest FROM event_blocks WHERE {' AND '.join(tests)}"
         yield from self._connection.execute(f"{query} ORDER BY {order}", values)
 
     def _seen(self, terms: Iterable[str]) -> list[str]:
         query = f"SELECT term FROM event_terms WHERE term IN {_ANY}"
-        return [found for (found,) in self._connection.execute(query, (_listed(terms),))]
+        return [found for (found,) in self._connection.execute(query, (json_list(terms),))]
 
     def _users_may_have(self, terms: list[str]) -> bool:
         if not self._users or terms[0].partition(" ")[0] not in PAIRED_WITH_USER:

@@ -1,6 +1,7 @@
-"""SQL functions for Slurm's lists of nodes and of array tasks, which SQL cannot look into by itself."""
+"""What queries need beyond SQL itself: fields of events, lists as parameters, and Slurm's lists."""
 
 import sqlite3
+from collections.abc import Iterable
 from functools import lru_cache
 
 from msgspec import json
@@ -12,18 +13,10 @@ from jobtail.model.waits import merge_waits
 
 
 def add_functions(connection: sqlite3.Connection) -> None:
-    connection.create_function("on_node", 2, _on_node)
     connection.create_function("on_any_node", 2, _on_any_node)
     connection.create_function("node_in_any_state", 2, _node_in_any_state)
-    connection.create_function("has_task", 2, _has_task)
     connection.create_function("has_any_task", 3, _has_any_task)
     connection.create_function("merge_waits", 2, merge_waits)
-
-
-def _on_node(node_list: str | None, name: str) -> bool:
-    if not node_list or ("[" not in node_list and "," not in node_list):
-        return node_list == name
-    return name in hosts(node_list)
 
 
 def _on_any_node(node_list: str | None, names: str) -> bool:
@@ -35,12 +28,6 @@ def _on_any_node(node_list: str | None, names: str) -> bool:
 
 def _node_in_any_state(state: str, wanted: str) -> bool:
     return is_in_any_state(state, _names(wanted))
-
-
-def _has_task(tasks: str | None, task: int | str) -> bool:
-    if not tasks:
-        return False
-    return int(tasks) == int(task) if tasks.isdecimal() else int(task) in TaskSet.parse(tasks)
 
 
 def _has_any_task(array_id: str | None, tasks: str | None, parts: str) -> bool:
@@ -64,3 +51,13 @@ def _tasks_by_array(text: str) -> dict[str | None, TaskSet]:
         except ValueError:
             continue  # no array can have such tasks
     return by_array
+
+
+def event_field(name: str) -> str:
+    """The SQL for a field of an event's body. For jobtail's own names only, as nothing is escaped."""
+    return f"json_extract(CAST(body AS TEXT), '$.{name}')"
+
+
+def json_list(values: Iterable[object]) -> str:
+    """A list as one parameter, for SQLite's json_each."""
+    return json.encode(list(values)).decode()

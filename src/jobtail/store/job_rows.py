@@ -16,7 +16,7 @@ from msgspec.structs import astuple
 
 from jobtail.model.attempts import Attempt
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES
+from jobtail.model.states import END_STATES, VANISHED
 from jobtail.model.tracked import NEVER, StallTimer, TrackedJob
 
 _FIELDS = Job.__struct_fields__[: Job.__struct_fields__.index("evidence") + 1]
@@ -77,7 +77,7 @@ def write_jobs(
     keys, jobs, *tracking = zip(*map(astuple, entries), strict=True)
     columns = _job_columns(keys, jobs, tracking)
     columns["incarnation"] = [entry.incarnation for entry in entries]
-    columns["state"] = ["VANISHED" if entry.vanished else entry.phase or entry.job.state for entry in entries]
+    columns["state"] = [VANISHED if entry.vanished else entry.phase or entry.job.state for entry in entries]
     shared: dict[str, object] = {"cluster": cluster, "in_queue": int(retired_at is None)}
     if retired_at is None:
         shared["present_until"] = NEVER
@@ -145,7 +145,7 @@ def delete_attempts(connection: sqlite3.Connection, attempts: Iterable[Attempt])
 
 
 def read_job(row: Sequence[Any]) -> StoredJob:
-    """From a row of SELECT_JOBS."""
+    """Decode a row of SELECT_JOBS."""
     cluster, in_queue, stall, stalled_since, present_until, key, extra, *fields = row
     shown_state = fields[_STATE]
     tracking = _unpack(extra, fields)
@@ -154,12 +154,12 @@ def read_job(row: Sequence[Any]) -> StoredJob:
 
 
 def read_timers(extra: bytes) -> list[StallTimer]:
-    """From a job's `extra`, for a reader of many rows that needs nothing else of it."""
+    """Decode only the stall timers in a job's `extra`, which is quicker than decoding the job."""
     return convert(_decode(extra)[1][_TIMERS], list[StallTimer])
 
 
 def read_attempt(row: Sequence[Any]) -> Attempt:
-    """From a row of SELECT_ATTEMPTS."""
+    """Decode a row of SELECT_ATTEMPTS."""
     cluster, key, incarnation, number, succeeded, extra, *fields = row
     rest = _unpack(extra, fields)
     values = (cluster, key, incarnation, number, fields, bool(succeeded), *rest)

@@ -272,6 +272,15 @@ def _add_label_names(connection: sqlite3.Connection) -> None:
             connection.execute(query, (msgpack.encode(series), key))
 
 
+def _add_usage_sums(connection: sqlite3.Connection) -> None:
+    """Version 2 kept four sums of use for each owner, and version 3 keeps eight."""
+    rows = connection.execute("SELECT space, key, data FROM state WHERE space GLOB 'usage/*'").fetchall()
+    for space, key, data in rows:
+        *fields, use = msgpack.decode(data, type=list)
+        query = "UPDATE state SET data = ? WHERE space = ? AND key = ?"
+        connection.execute(query, (msgpack.encode([*fields, [*use, 0, 0, 0, 0]]), space, key))
+
+
 def _to_version_3(connection: sqlite3.Connection) -> None:
     """Each change is a function of its own, which is called from here."""
     _add_retention_state(connection)
@@ -281,6 +290,7 @@ def _to_version_3(connection: sqlite3.Connection) -> None:
     _add_gpu_efficiency(connection)
     _add_sums(connection)
     _add_label_names(connection)
+    _add_usage_sums(connection)
 
 
 # Step N takes a store from version N to N + 1.

@@ -71,10 +71,6 @@ class Cluster:
         self.jobs.watcher.set_limits(limits)
         self.managers.limits = limits
 
-    def expire(self) -> None:
-        """Drop the metrics of recent ends and of idle users once their time is up."""
-        self.jobs.expire()
-
     def save(self, ends_collection: bool = True) -> None:
         """Copy the state that is not kept in a Table into the unit of work, ahead of a commit."""
         self.jobs.arrays.save()

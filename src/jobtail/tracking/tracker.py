@@ -49,7 +49,7 @@ class Tracker:
 
     def expire(self) -> None:
         for cluster in self.clusters.values():
-            cluster.expire()
+            cluster.jobs.expire()
 
     def fill(self, page: Samples, settings: MetricSettings) -> None:
         self.work.counters.fill(page)

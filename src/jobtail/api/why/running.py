@@ -5,9 +5,10 @@ from jobtail.api.why.cluster import policies_of
 from jobtail.api.why.ended import say_earlier_attempts
 from jobtail.api.why.explanation import Explanation, Running
 from jobtail.api.why.resources import INCLUDES_CACHE
-from jobtail.model.job_use import IDLE_STALLS, CurrentUse, JobUse, idle_evidence
+from jobtail.model.job_use import CurrentUse, JobUse, idle_evidence
 from jobtail.model.records import Job
 from jobtail.model.states import VANISHED
+from jobtail.model.tracked import IDLE_STALLS
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.labels import command_id, job_label, job_title
 from jobtail.words.stalls import WHEN_SUSPENDED, stall_words
@@ -65,7 +66,7 @@ def _current_use(view: View, stored: StoredJob, use: JobUse | None) -> tuple[Cur
 
 def unseen_since(view: View, stored: StoredJob) -> int | None:
     """When Prometheus last saw the job idle, if it has been silent since. The stall stays in force."""
-    idle = [timer for timer in stored.entry.timers if timer.announced and timer.reason in IDLE_STALLS]
+    idle = stored.entry.idle_stalls
     if not idle or any(timer.witness != "usage" for timer in idle):
         return None
     use, seen_at = view.job_use(stored), max(timer.seen_at for timer in idle)
@@ -92,9 +93,8 @@ def _say_progress(explanation: Explanation, job: Job, state: str, now: int) -> N
 
 
 def say_stall(view: View, explanation: Explanation, stored: StoredJob, subject: str = "It") -> None:
-    job, reason, timers = stored.entry.job, stored.stall or "", stored.entry.timers
+    job, reason, idle = stored.entry.job, stored.stall or "", stored.entry.idle_stalls
     start = when(stored.stalled_since or view.now, view.now).removeprefix("on ")
-    idle = [timer for name in IDLE_STALLS for timer in timers if timer.reason == name and timer.announced]
     # Of two such stalls, the one about its GPUs has the more useful advice.
     stall = stall_words(idle[0].reason if idle and reason in IDLE_STALLS else reason, job.is_interactive)
     explanation.say(f"{subject} has been stalled since {start}: {stall.meaning}.")

@@ -15,7 +15,6 @@ from jobtail.api.why.dependencies import say_chain
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.resources import asks_for, say_if_too_large
 from jobtail.api.why.running import unseen_since
-from jobtail.model.job_use import IDLE_STALLS
 from jobtail.model.node_states import UNAVAILABLE_STATES, summary_state
 from jobtail.model.records import Job, License, Node, Reservation, Share
 from jobtail.model.times import HOUR, MINUTE
@@ -122,8 +121,8 @@ def _say_idle_gpus(view: View, explanation: Explanation, stored: StoredJob) -> N
         other.entry.job
         for other in view.jobs(where, (stored.cluster,))
         if other.entry.job.partition in job.partitions
-        if any(timer.announced and timer.reason in IDLE_STALLS for timer in other.entry.timers)
-        if not unseen_since(view, other)
+        and other.entry.idle_stalls
+        and not unseen_since(view, other)
     ]
     if not idle:
         return

@@ -125,7 +125,7 @@ class AccountingRound:
     def _account(self, jobs: Iterable[JobRows]) -> None:
         jobs = list(jobs)
         self._note_unfinished(jobs)
-        self._jobs.account(jobs, self._snapshot(), self._sweep.state.news_since, self._polled_at)
+        self._jobs.accountant.take(jobs, self._snapshot(), self._sweep.state.news_since, self._polled_at)
         self._pipeline.checkpoint()
 
     def _note_unfinished(self, jobs: Iterable[JobRows]) -> None:

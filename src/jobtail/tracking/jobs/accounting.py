@@ -21,7 +21,7 @@ from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, PHASES, REVOKED
 from jobtail.model.times import MINUTE
 from jobtail.model.tracked import NEVER, TrackedJob
-from jobtail.tracking.jobs.arrays import Arrays, is_range, public_id
+from jobtail.tracking.jobs.arrays import Arrays, is_range
 from jobtail.tracking.jobs.entries import EntryFinder, is_followed, key_of
 from jobtail.tracking.jobs.index import JobIndex
 from jobtail.tracking.jobs.lifecycle import Lifecycle
@@ -68,7 +68,7 @@ class Questions:
             if job.state in END_STATES and job.exit_code and not job.exit_may_be_cut:
                 question.known_exits.add(job.job_id)
             if self.is_shared(job):
-                question.arrays.add(public_id(job))
+                question.arrays.add(job.public_id)
             elif job.array and job.job_id == job.array.job_id:  # the id alone would bring every task
                 question.jobs.add(key_of(job))
             elif (entry := self._index.entries.live.get(job.job_id)) and entry.job.is_cron:

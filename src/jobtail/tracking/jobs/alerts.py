@@ -20,7 +20,7 @@ from jobtail.model.hostlist import hosts
 from jobtail.model.limits import SERIES_PER_METRIC
 from jobtail.model.metrics import OTHER, OVERFLOW, Samples, counter, gauge
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS
+from jobtail.model.states import END_STATES, REJECTED, UNSUCCESSFUL_ENDS
 from jobtail.model.stored import Health, Suspect
 from jobtail.model.times import DAY, HOUR, MINUTE
 from jobtail.model.tracked import TrackedJob
@@ -107,7 +107,7 @@ class RecentEnds:
     def record(self, job: Job, count: int, ended_at: int) -> None:
         """Take the end of a job, or of `count` tasks of an array."""
         now = int(self._work.now)
-        if now - ended_at > OLD_NEWS or job.cause == "rejected":  # its owner saw the refusal at once
+        if now - ended_at > OLD_NEWS or job.cause == REJECTED:  # its owner saw the refusal at once
             return
         self._work.counters.add(ENDS, (self._cluster, job.state), count)
         self.spread.record(job, count)

@@ -57,10 +57,6 @@ def task_key(array: ArrayPart) -> str:
     return f"{array.job_id}_{array.tasks}"
 
 
-def public_id(job: Job) -> str:
-    return job.array.job_id if job.array else job.job_id
-
-
 def is_range_key(key: str) -> bool:
     return "#" in key
 
@@ -128,7 +124,7 @@ class Arrays:
 
         A record with no restart count may be that of a requeued task, which has a later submit time.
         """
-        array_id = public_id(first)
+        array_id = first.public_id
         task_map = self._task_map(array_id)
         if first.restarts or not first.submit_time:
             return 0
@@ -142,7 +138,7 @@ class Arrays:
 
     def task_map(self, first: Job, snapshot: Snapshot) -> TaskMap:
         """The TaskMap of this attempt's array. If the id is reused, retire the `outgoing` entries first."""
-        array_id, submitted = public_id(first), first.submit_time
+        array_id, submitted = first.public_id, first.submit_time
         task_map, shift = self._task_map(array_id), self._shift(first)
         if shift > 0:
             self._open[f"{array_id}@{task_map.submit_time or task_map.incarnation}"] = task_map
@@ -162,7 +158,7 @@ class Arrays:
 
     def outgoing(self, first: Job) -> list[TrackedJob]:
         """The live entries of an earlier array whose id this one has taken."""
-        array_id = public_id(first)
+        array_id = first.public_id
         if array_id not in self._index.array_entries or self._shift(first) <= 0:
             return []
         self.spell_ranges()
@@ -172,7 +168,7 @@ class Arrays:
 
     def begins_at(self, job: Job) -> bool:
         """Whether this row is certainly a task's first attempt, in the newest array that has its id."""
-        task_map = self._task_map(public_id(job))
+        task_map = self._task_map(job.public_id)
         return task_map.is_dated and task_map.submit_time == job.submit_time
 
     def save(self) -> None:
@@ -221,7 +217,7 @@ class Arrays:
 
     def waiting(self, job: Job) -> list[TrackedJob]:
         """Given an array's own record: the entries of the tasks that were last seen waiting in it."""
-        array_id, live = public_id(job), self._index.entries.live
+        array_id, live = job.public_id, self._index.entries.live
         if array_id not in self._index.array_entries or self._shift(job):
             return []
         task_map = self._task_map(array_id)

@@ -13,7 +13,7 @@ from jobtail.model.states import END_STATES
 from jobtail.model.tasks import TaskSet
 from jobtail.model.times import MINUTE
 from jobtail.model.tracked import TrackedJob
-from jobtail.tracking.jobs.arrays import Arrays, is_range, public_id, task_key, with_tasks
+from jobtail.tracking.jobs.arrays import Arrays, is_range, task_key, with_tasks
 from jobtail.tracking.jobs.index import JobIndex
 from jobtail.tracking.jobs.lifecycle import Lifecycle
 from jobtail.tracking.jobs.order import is_of_earlier_job
@@ -41,7 +41,7 @@ class EntryFinder:
     def find(
         self, job: Job, first: Job, snapshot: Snapshot, rows: JobRows | None = None
     ) -> list[tuple[TrackedJob | None, Job]]:
-        """Each entry with its part of the record. The entry is None for a job, or tasks, that are new."""
+        """The entries that a record speaks of, each with its part of it. New jobs or tasks have None."""
         array, entries = job.array, self._index.entries
         if array is None:
             entry = entries.get(job.job_id)
@@ -100,7 +100,7 @@ class EntryFinder:
         """
         unended = [e for e in outgoing if snapshot.lister in e.listers and e.state not in END_STATES]
         if unended and snapshot.origin.live and snapshot.accounting is not None:
-            since = self._successors.setdefault((public_id(first), first.submit_time), snapshot.time)
+            since = self._successors.setdefault((first.public_id, first.submit_time), snapshot.time)
             if 0 <= snapshot.time - since < _WAIT_FOR_AN_END:
                 return False
         for entry in filter(lambda entry: entry.listers, outgoing):
@@ -115,7 +115,7 @@ class EntryFinder:
     def has_successor(self, entry: TrackedJob, first: Job) -> bool:
         """Is this the first attempt of the job that waits for the entry's id?"""
         is_later = entry.incarnation < (first.submit_time or 0)
-        return is_later and (public_id(first), first.submit_time) in self._successors
+        return is_later and (first.public_id, first.submit_time) in self._successors
 
     def split(self, rows: JobRows) -> list[JobRows]:
         """Split rows that look like one job's attempts, where the queue has shown that the id was reused."""
@@ -129,7 +129,7 @@ class EntryFinder:
         submitted, entries = job.submit_time, self._index.entries
         if not submitted or submitted == earlier[-1].job.submit_time:
             return False
-        if (public_id(job), submitted) in self._successors:
+        if (job.public_id, submitted) in self._successors:
             return True
         if job.array:
             return self._arrays.begins_at(job)

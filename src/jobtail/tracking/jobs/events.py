@@ -1,11 +1,11 @@
 """Writes job events, and moves the counters that go with them."""
 
 from jobtail.model.events import JobEvent
-from jobtail.model.job_use import IDLE_STALLS, idle_evidence
+from jobtail.model.job_use import idle_evidence
 from jobtail.model.records import Job
 from jobtail.model.states import REJECTED, signal_name, stage
 from jobtail.model.times import HOUR, MINUTE, iso
-from jobtail.model.tracked import StallTimer, TrackedJob
+from jobtail.model.tracked import IDLE_STALLS, StallTimer, TrackedJob
 from jobtail.model.workflows import step_of
 from jobtail.tracking.jobs.alerts import RecentEnds
 from jobtail.tracking.jobs.metrics import JobCounters
@@ -67,7 +67,7 @@ class JobEvents:
 
         Requeues of which nothing is known share one event, with `times` as its count.
         """
-        restarts = (ended.restarts or 0) + 1
+        restarts = ended.attempt_number
         time = (now.submit_time if restarts == now.restarts else None) or ended.end_time
         if time and time < (ended.start_time or 0):  # Slurm has kept the old submit time
             time = ended.end_time

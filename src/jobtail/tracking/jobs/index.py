@@ -102,7 +102,7 @@ class QueueTotals:
                 del table[key]
 
     def by_group(self) -> tuple[Totals, Totals, Totals]:
-        """By partition, by user and by account."""
+        """The totals by partition, by user and by account."""
         if self._tally:
             self._settle()
         return self._tables
@@ -198,7 +198,7 @@ class JobIndex:
         return listing
 
     def started(self) -> Iterator[TrackedJob]:
-        """In the order of their keys, and only to read."""
+        """The jobs that run or are paused, in the order of their keys. They must not be changed."""
         return filter(None, map(self.entries.live.peek, sorted(self._started)))
 
     def known_until(self, entry: TrackedJob) -> int:

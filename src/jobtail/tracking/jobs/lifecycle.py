@@ -91,7 +91,7 @@ class Lifecycle:
                 self._events.state_change(previous, job, snapshot, requeued)
         elif changed:
             job = self._end(entry, job, rows, snapshot, requeued)
-            number = (job.restarts or 0) + 1
+            number = job.attempt_number
             recorded = range(recorded.start if recorded else number, number + 1)
         else:
             job = same_end(old, job, entry.accounted_number >= entry.attempt_number)
@@ -124,7 +124,7 @@ class Lifecycle:
         self, entry: TrackedJob, job: Job, rows: NumberedRows, snapshot: Snapshot, requeued: bool
     ) -> Job:
         """The event has the queue's exit code, and the row has accounting's."""
-        number = (job.restarts or 0) + 1
+        number = job.attempt_number
         row = rows.get(number)
         if row is not None and row.job.state in END_STATES:
             if snapshot.via:  # the queue never showed this end
@@ -160,7 +160,7 @@ class Lifecycle:
         self.close(entry, entry.attempt_number, snapshot)
 
     def _record(self, entry: TrackedJob, job: Job) -> Attempt:
-        number = (job.restarts or 0) + 1
+        number = job.attempt_number
         if job.gpus and job.node_list and (measured := self._gpu_efficiency(entry, number)) is not None:
             job.gpu_efficiency = measured
         attempt = Attempt(self._cluster, entry.key, entry.incarnation, number, job, has_succeeded(job))
@@ -169,7 +169,7 @@ class Lifecycle:
         return attempt
 
     def _gpu_efficiency(self, entry: TrackedJob, number: int) -> float | None:
-        """As measured while the attempt ran. Neither the queue nor accounting has it."""
+        """The attempt's GPU use as it was measured while it ran. Neither the queue nor accounting has it."""
         if number > entry.attempt_number:
             return None
         if number == entry.attempt_number:
@@ -289,7 +289,7 @@ def _own_rows(rows: JobRows, job: Job) -> JobRows:
 
 
 def _requeued_since(entry: TrackedJob, job: Job, rows: NumberedRows, accounting: Accounting | None) -> range:
-    old, current = entry.job, (job.restarts or 0) + 1
+    old, current = entry.job, job.attempt_number
     if entry.state is not None:
         is_same_end = old.state in END_STATES and (old.state, old.end_time) == (job.state, job.end_time)
         if is_same_end or restarts_rise(old, job) <= 0:

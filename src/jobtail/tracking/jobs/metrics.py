@@ -9,7 +9,6 @@ all start at 0 either, and docs/metrics.md says how to take their growth.
 
 import json
 from collections import Counter, defaultdict
-from itertools import zip_longest
 
 from msgspec import Struct
 
@@ -97,7 +96,7 @@ class JobCounters:
     def end(self, job: Job, count: int) -> None:
         cluster, partition = self._cluster, home_partition(job.partition)
         self._counters.add(EXITS, (cluster, job.state, job.exit_code or UNKNOWN, partition), count)
-        if job.run_time_seconds is not None and (job.run_time_seconds or job.node_list):
+        if job.run_time_seconds is not None and job.has_run:
             self._counters.observe(RUN, (cluster, job.state, partition), job.run_time_seconds, count)
 
     def requeue(self, job: Job, count: int) -> None:
@@ -106,7 +105,7 @@ class JobCounters:
     def attempt_end(self, attempt: Attempt, is_requeued: bool, times: int = 1) -> None:
         job = attempt.job
         cause = _cause_label(job, attempt.succeeded)
-        count = times * (job.array.count if job.array else 1)
+        count = times * job.task_count
         self._counters.add(ATTEMPT_ENDS_TOTAL, (self._cluster, cause, home_partition(job.partition)), count)
         outcome = "COMPLETED" if attempt.succeeded else "REQUEUED" if is_requeued else job.state
         self._spend(job, outcome, *_allocated(job))
@@ -133,7 +132,7 @@ def _cause_label(job: Job, succeeded: bool) -> str:
 
 def _allocated(job: Job) -> tuple[int, int]:
     """CPU seconds and GPU seconds."""
-    seconds = (job.run_time_seconds or 0) * (job.array.count if job.array else 1)
+    seconds = (job.run_time_seconds or 0) * job.task_count
     return seconds * (job.cpus or 0), seconds * (job.gpus or 0)
 
 
@@ -262,8 +261,7 @@ def _amounts(job: Job) -> list[float]:
 
 
 def _plus(sums: list[float], amounts: list[float]) -> list[float]:
-    """An older store has fewer sums."""
-    return [float(total + amount) for total, amount in zip_longest(sums, amounts, fillvalue=0)]
+    return [float(total + amount) for total, amount in zip(sums, amounts, strict=True)]
 
 
 _MOST_PARTITIONS = 500

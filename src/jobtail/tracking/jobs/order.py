@@ -138,7 +138,7 @@ def judge(entry: TrackedJob, job: Job, snapshot: Snapshot, known_until: Callable
 
 
 def judge_rows(entry: TrackedJob, rows: JobRows) -> Verdict:
-    """For accounting's rows of one job. NEWER means only that they are this job's."""
+    """Judge accounting's rows of one job. NEWER means only that they belong to the entry's job."""
     old, first = entry.job, rows[0].job
     if old.submit_time is None or first.submit_time is None:
         return NEWER

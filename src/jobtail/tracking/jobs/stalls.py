@@ -258,8 +258,7 @@ class JobWatcher:
     def _has_node_news(self, entry: TrackedJob) -> bool:
         if entry.state != "RUNNING":
             return False
-        has_timer = any(timer.reason == "node_not_responding" for timer in entry.timers)
-        return self._is_on_silent_node(entry.job) != has_timer
+        return self._is_on_silent_node(entry.job) != bool(entry.timer("node_not_responding"))
 
     def forget_silent_nodes(self, still_silent: frozenset[str]) -> None:
         """Drop the stalls of nodes that are not followed. Nothing has recovered, so there is no event."""

@@ -16,7 +16,7 @@ from jobtail.model.policy import MetricSettings, Scope, StallLimits
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, PHASES, REVOKED
 from jobtail.model.times import DAY, MINUTE
-from jobtail.model.tracked import NEVER, TrackedJob
+from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.jobs.accounting import Accountant, Questions
 from jobtail.tracking.jobs.arrays import Arrays, is_range, is_range_key, may_be_an_array
 from jobtail.tracking.jobs.entries import EntryFinder, is_followed, key_of
@@ -153,11 +153,6 @@ class JobTracker:
         for last in (rows[-1] for rows in jobs):
             if not (last.is_stub or last.job.state in END_STATES or last.job.state == "REQUEUED"):
                 self.observe(last.job, page)
-
-    def account(
-        self, jobs: Iterable[JobRows], snapshot: Snapshot, news_since: int = 0, listed_until: int = NEVER
-    ) -> None:
-        self.accountant.take(jobs, snapshot, news_since, listed_until)
 
     def postpone(self, lister: str, blind_seconds: int, clock_step: int) -> None:
         self.watcher.postpone(lister, blind_seconds, clock_step)

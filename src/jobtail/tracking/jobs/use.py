@@ -15,7 +15,6 @@ from jobtail.model.job_use import (
     IDLE_CPUS,
     IDLE_GPU,
     IDLE_LOAD,
-    IDLE_STALLS,
     MIG_PROFILE,
     JobUse,
     Progress,
@@ -116,7 +115,7 @@ class UseTracker:
     def _take_figures(
         self, entry: TrackedJob, nodes: int, use: JobUse, reading: Reading, taken: Round, now: int
     ) -> None:
-        """Keep those that cover the whole job, and no more than it."""
+        """Keep the figures that cover the whole job, and nothing beyond it."""
         job = entry.job
         is_whole, age = reading.nodes in (nodes, None), now - (job.start_time or 0)
         # A young job's means reach back before its start, where an earlier attempt may have run.
@@ -168,14 +167,14 @@ class UseTracker:
             self._index.entries.put(entry.key, entry)
 
     def _is_left_to_prometheus(self, job: Job) -> bool:
-        """Also while Prometheus is silent, or its outage would start the stalls that it had ruled out."""
+        """This holds even while Prometheus is silent, or an outage would start stalls that it ruled out."""
         use = self._use_of(job)
         return use is not None and (use.has_had_cpu_data or use.were_gpus_idle is False)
 
     # sstat
 
     def take_sstat(self, measured: Mapping[str, Progress], interval: float, snapshot: Snapshot) -> None:
-        """By entry key. A GPU may work between two samples, so only its peak can show it idle."""
+        """Take sstat's figures, by entry key. A GPU may work between samples, so only its peak counts."""
         for key, progress in measured.items():
             entry = self._index.entries.live.get(key)
             if entry is None or not _is_running(entry):
@@ -208,7 +207,7 @@ class UseTracker:
         self._groups.put(name, self._groups.live.get(name, {}) | {job.job_id: use})
 
     def drop_ended_sstat_figures(self) -> None:
-        """A round of Prometheus drops its own."""
+        """Drop sstat's figures for jobs that have ended. Each round of Prometheus drops its own."""
         groups = self._groups.live.values()
         ended = {job_id for group in groups for job_id, use in group.items() if use.cpu_seconds is not None}
         if ended:
@@ -243,9 +242,8 @@ class UseTracker:
             elif timer and entry.key in watched:
                 is_working = any(loads.get(name, 0) > _WORKING_LOAD for name in names)
                 if is_working or not timer.announced:
-                    is_alone = sum(node.cpus_allocated or 0 for node in self._nodes_of(job)) <= (
-                        job.cpus or 0
-                    )
+                    allocated = sum(node.cpus_allocated or 0 for node in self._nodes_of(job))
+                    is_alone = allocated <= (job.cpus or 0)
                     self._end(entry, timer, snapshot if is_alone else None)
 
     # Timers
@@ -290,7 +288,7 @@ class UseTracker:
         self._index.place(entry)
 
     def forget(self, witness: str) -> None:
-        """It is no longer asked."""
+        """Drop, with no event, the stalls that rest on a witness that is no longer asked."""
         for entry in list(self._index.with_gauges.values()):
             for timer in entry.timers:
                 if timer.witness == witness:
@@ -316,7 +314,7 @@ class UseTracker:
         waiting: defaultdict[str, dict[tuple[str, str], int]] = defaultdict(dict)
         for entry in self._index.with_gauges.values():
             job = entry.job
-            if job.gpus and any(timer.announced and timer.reason in IDLE_STALLS for timer in entry.timers):
+            if job.gpus and entry.idle_stalls:
                 gpus[home_partition(job.partition)] += job.gpus
                 waiting[home_partition(job.partition)] |= self._kept_waiting(job)
         for partition, count in gpus.items():
