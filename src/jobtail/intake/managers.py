@@ -170,7 +170,7 @@ def take_status(
         if isinstance(item, Problem):
             pipeline.reject(origin, "status", item)
         elif not isinstance(item, Manager):
-            managers.observe_factory(item, snapshot)
+            managers.factories.observe(item, snapshot)
         elif item.system == system:
             item.host = item.host or (address[0] if address else None)
             managers.observe(item, snapshot)
@@ -178,7 +178,7 @@ def take_status(
         managers.polls.answered(address, snapshot)
     else:
         is_whole = not any(isinstance(item, Problem) for item in found)
-        pipeline.tracker.health.edit(origin).frozen = managers.close_catalog(snapshot, is_whole)
+        pipeline.tracker.health.edit(origin).frozen = managers.presence.close_catalog(snapshot, is_whole)
     managers.sweep(snapshot)
     return records[0].version if address else None
 

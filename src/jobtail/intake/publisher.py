@@ -22,13 +22,14 @@ from jobtail.model.errors import StoreError
 from jobtail.model.events import Event
 from jobtail.model.policy import MetricSettings
 from jobtail.model.privacy import PRIVACY_SPACE, SlurmPrivacy
+from jobtail.model.stored import SOURCE_SPACE
 from jobtail.model.times import HOUR
 from jobtail.store import Store
 
 _RENDER_GAP = 1.0  # between pages, in the middle of a long poll or file
 _RETRY_SECONDS = 1.0
 # A change to these alone needs no whole new page.
-_SPACES_WITHOUT_GAUGES = ("source", "file/", "job_use/", "outbox", PRIVACY_SPACE)
+_SPACES_WITHOUT_GAUGES = (SOURCE_SPACE, "file/", "job_use/", "outbox", PRIVACY_SPACE)
 log = structlog.get_logger()
 
 

@@ -97,6 +97,13 @@ def run_id(key: str) -> str:
     return blake2s(key.encode(errors="replace"), digest_size=5).hexdigest()
 
 
+def name_of_manager(project: str | None, port: int | None, source: str, pid: int | None) -> str:
+    """A manager's logs hold no project or port, so one that is known only from them goes by its source."""
+    if project or port:
+        return project or f"port {port}"
+    return f"{source} (pid {pid})" if pid else source
+
+
 class Counts(Struct, array_like=True, frozen=True):
     """A run's tasks and workers at one time."""
 
@@ -199,10 +206,8 @@ class Run(Struct, array_like=True):
 
     @property
     def name(self) -> str:
-        manager = self.manager
-        if manager.is_anonymous:
-            return f"{self.source} (pid {self.log.pid})" if self.log else self.source
-        return manager.project or f"port {manager.port}"
+        pid = self.log.pid if self.log else None
+        return name_of_manager(self.manager.project, self.manager.port, self.source, pid)
 
     @property
     def counts(self) -> Counts:

@@ -43,7 +43,7 @@ class Cluster:
         elif isinstance(record, Manager):
             self.managers.observe(record, snapshot)
         elif isinstance(record, Factory):
-            self.managers.observe_factory(record, snapshot)
+            self.managers.factories.observe(record, snapshot)
         elif isinstance(record, TaskExit | Transaction):
             self.managers.observe_log(record, snapshot)
         else:

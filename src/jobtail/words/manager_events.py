@@ -1,6 +1,7 @@
 """The events of managers, their tasks and their workers, in words."""
 
 from jobtail.model.events import MANAGER_KINDS, StoredEvent
+from jobtail.model.managers import name_of_manager
 from jobtail.model.text import clip, printable
 from jobtail.words.units import amount
 
@@ -22,14 +23,7 @@ def is_trouble(event: StoredEvent) -> bool:
 
 
 def manager_name(event: StoredEvent) -> str:
-    """A manager's logs do not hold its project, so one that is known only from them goes by its source."""
-    if event.get("project") or event.get("port"):
-        return str(event.get("project") or f"port {event['port']}")
-    return (
-        f"{event['source']} (pid {event['manager_pid']})"
-        if event.get("manager_pid")
-        else str(event["source"])
-    )
+    return name_of_manager(event.get("project"), event.get("port"), event["source"], event.get("manager_pid"))
 
 
 def subject(event: StoredEvent, whole: bool = False) -> str:

@@ -152,7 +152,7 @@ class CaptureFeed:
             return
         snapshot.time = end.time or self.written_at
         if coverage is Coverage.CATALOG:
-            cluster.managers.close_catalog(snapshot)
+            cluster.managers.presence.close_catalog(snapshot)
             return
         health.last_dump = snapshot.time
         snapshot.exact = end.exact

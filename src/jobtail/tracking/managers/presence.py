@@ -38,7 +38,8 @@ class Presence:
             self._announce_end(run.status, run, snapshot, time).since = iso(run.record_time)
             self._runs.put(key, run)
 
-    def close_catalog(self, snapshot: Snapshot, is_whole: bool) -> bool:
+    def close_catalog(self, snapshot: Snapshot, is_whole: bool = True) -> bool:
+        """End a listing of every manager. True if the catalog itself seems to have stopped hearing."""
         listed = {key: run for key in sorted(snapshot.seen) if (run := self._runs.live.get(key))}
         for key, run in listed.items():
             if run.lister != snapshot.lister or run.misses:
@@ -150,7 +151,7 @@ class Processes:
         self._runs, self._status, self._presence = index.runs, status, presence
 
     def _open_runs(self, source: str) -> dict[int, tuple[str, Run]]:
-        """By process id. Of two runs with one id, the later has the process."""
+        """The open runs by process id. Of two runs with one id, the later has the process."""
         runs = sorted(self._runs.live.items(), key=lambda item: item[1].manager.start_time or 0)
         return {
             run.log.pid: (key, run)

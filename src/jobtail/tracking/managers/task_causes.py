@@ -50,7 +50,7 @@ UNEXPLAINED = Failure(None, "the log gives no reason")
 
 
 def of_result(result: str, exit_status: int | None, exceeded: str | None) -> Failure | None:
-    """None if the task did not fail."""
+    """The failure that a task's result shows, or None if it did not fail."""
     if result in ("CANCELLED", "CANCELED"):
         return None
     by_status = _of_exit_status(exit_status) if exit_status and exit_status > 0 else None

@@ -49,7 +49,7 @@ class TrackedTask(Struct, array_like=True):
     last_evidence: str | None = None
 
 
-class Tasks:
+class TaskTracker:
     def __init__(self, cluster: str, work: UnitOfWork, events: ManagerEvents) -> None:
         self._cluster, self._work, self._events = cluster, work, events
         self._workers = Workers(cluster, work, events)
@@ -187,7 +187,7 @@ def _count(log: LogSummary, task: TrackedTask, step: int) -> None:
 
 
 def _exit_code(end: TaskExit) -> str | None:
-    """As Slurm spells one. With the result SIGNAL, the log has the signal's number in its place."""
+    """The exit code as Slurm spells one. With the result SIGNAL, the logged status is the signal."""
     if end.exit_status is None or end.exit_status < 0:
         return None
     return f"0:{end.exit_status}" if end.result == "SIGNAL" else f"{end.exit_status}:0"

@@ -13,14 +13,14 @@ from jobtail.model.managers import (
 )
 from jobtail.model.policy import StallLimits
 from jobtail.model.records import Factory, Manager, TaskExit, Transaction
-from jobtail.model.stored import Health
+from jobtail.model.stored import SOURCE_SPACE, Health
 from jobtail.model.times import DAY, MINUTE
 from jobtail.tracking.managers.events import ManagerEvents
 from jobtail.tracking.managers.index import Part, RunIndex
 from jobtail.tracking.managers.polls import DirectPolls
 from jobtail.tracking.managers.presence import Presence, Processes
 from jobtail.tracking.managers.status import StatusChanges, record_time
-from jobtail.tracking.managers.tasks import Tasks
+from jobtail.tracking.managers.tasks import TaskTracker
 from jobtail.tracking.snapshot import Snapshot
 from jobtail.tracking.unit_of_work import UnitOfWork
 
@@ -36,7 +36,7 @@ class ManagerTracker:
         self.presence = Presence(self._index, events, limits)
         self._status = StatusChanges(self._index, events, limits)
         self.processes = Processes(self._index, self._status, self.presence)
-        self._tasks = Tasks(cluster, work, events)
+        self._tasks = TaskTracker(cluster, work, events)
         self.polls = DirectPolls(cluster, work, self._index, self._status, self.presence)
         self._swept_at: dict[str, int] = {}  # by source
 
@@ -86,13 +86,10 @@ class ManagerTracker:
         return run if self._status.begin(run, snapshot) else None
 
     def _is_polling(self) -> bool:
-        sources = self._work.table("source", Health).live.values()
+        sources = self._work.table(SOURCE_SPACE, Health).live.values()
         return any(
             (each.cluster, each.main_collector) == (self._cluster, POLLING_COLLECTOR) for each in sources
         )
-
-    def observe_factory(self, factory: Factory, snapshot: Snapshot) -> None:
-        self.factories.observe(factory, snapshot)
 
     def observe_log(self, line: TaskExit | Transaction, snapshot: Snapshot) -> None:
         if self._tasks.is_forgotten(snapshot):
@@ -134,10 +131,6 @@ class ManagerTracker:
         manager = Manager.anonymous(system or "work_queue", line.log_start)
         key, run = self._index.join("transactions", identity, manager, snapshot)
         return key, run or self._begin(key, "transactions", manager, snapshot)
-
-    def close_catalog(self, snapshot: Snapshot, is_whole: bool = True) -> bool:
-        """End a listing of every manager. True if the catalog itself seems to have stopped hearing."""
-        return self.presence.close_catalog(snapshot, is_whole)
 
     def sweep(self, snapshot: Snapshot) -> None:
         """Retire the runs and factories of which the source has had no news for a day."""
