@@ -11,6 +11,15 @@ from tests.support import CAPTURES
 
 LOGS = CAPTURES / "job-logs"
 CASES = json.loads((LOGS / "cases.json").read_text())
+SHAPES = (LOGS / "shapes.txt").read_text("utf-8").split("\n=== ")[1:]
+# Line ends, colours, srun's --label, and a time from `ts`.
+DRESSES = ("{}", "{}\r", "\x1b[1;31m{}\x1b[0m", "12: {}", "[2026-01-01 09:10:00] {}")
+EPILOGUE = [
+    "#######  Job Accounting  #######",
+    *(f"{label:20}: 1" for label in ("Name", "QOS", "Submit", "Used walltime", "Max Mem used", "Energy")),
+    "7.batch           batch    RUNNING   00:09:59    210412K",
+    "Questions? Write to help@example.org",
+]
 SCRIPT = "/var/spool/slurmd/job7/slurm_script: line 4: "
 TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***"
 EXITED = "srun: error: n1: task 0: Exited with exit code 1"
@@ -29,13 +38,34 @@ def verdict(lines, has_failed=False):
     return found and (found.finding, found.text)
 
 
+def expanded(line):
+    if line.startswith("@work"):
+        return work(int(line.split()[1]))
+    return EPILOGUE if line == "@epilogue" else [line.replace("<CR>", "\r")]
+
+
+def assert_in_every_dress(lines, finding, decisive):
+    for dress in DRESSES:
+        found = classify([dress.format(line) for line in lines])
+        assert (found and found.finding) == finding, dress
+        assert found is None or found.index in decisive, dress
+    if finding:
+        assert classify([*lines, *EPILOGUE]).index in decisive
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
-def test_written_logs(case, ending):
-    text = (LOGS / case["file"]).read_bytes().decode("utf-8", "replace")
-    found = classify(text.replace("\n", ending).split("\n"))
-    assert (found and found.finding) == case["finding"]
-    assert found is None or found.index + 1 in case["lines"]
+def test_written_logs(case):
+    lines = (LOGS / case["file"]).read_bytes().decode("utf-8", "replace").split("\n")
+    assert_in_every_dress(lines, case["finding"], [number - 1 for number in case["lines"]])
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: shape.partition("\n")[0])
+def test_short_logs(shape):
+    title, *written = shape.rstrip("\n").split("\n")
+    marked = [each for line in written for each in expanded(line)]
+    decisive = [index for index, line in enumerate(marked) if line.startswith(">>") and line[2:].strip()]
+    lines = [line[2:] if index in decisive else line for index, line in enumerate(marked)]
+    assert_in_every_dress(lines, None if title.startswith("none") else title.partition(":")[0], decisive)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +142,7 @@ def test_every_rule_can_be_reached_through_a_clue():
 
     def has_clue(text):
         plain = text.lower().replace("\\", "").removeprefix("^")
-        return re.search(CLUES, plain) or plain.startswith(("[iw]d", "[d: .-]"))
+        return re.search(CLUES, plain) or plain.startswith(("[iw]d", "[iwe] ", "f[ d]", " at s+ line d"))
 
     assert [one for rule in RULES for one in alternatives(rule.pattern) if not has_clue(one)] == []
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from jobtail.api import timeline
 from jobtail.formats.capture.guessing import HEAD_BYTES, what_it_seems
 from jobtail.formats.items import ForgedError
-from jobtail.formats.job_log.classifier import classify, classify_streams, visible
+from jobtail.formats.job_log.classifier import classify, classify_streams
+from jobtail.formats.job_log.messages import visible
 from jobtail.formats.slurm.accounting import SACCT_FIELDS, parse_sacct, parse_sstat
 from jobtail.formats.slurm.live_queue import SqueueReader
 from jobtail.formats.slurm.node_text import fingerprinted, parse_live_node

@@ -144,6 +144,7 @@ LOG_SHAPES = {
     ),
     "ranks": "[rank{0}]: Traceback (most recent call last):\n[rank{0}]: OSError: no\n",
     "endings": "Segmentation fault\n*** JOB {} ON n1 CANCELLED AT 10:00 ***\n",
+    "retries": "Segmentation fault\nERROR: no {}, retrying\n",
     "headers": "Error in f({}) :\n",
     "echoes": "srun: error: n{}: task 0: Killed\nValueError: x\n",
 }
@@ -160,10 +161,12 @@ def test_ten_times_the_log(shape):
     assert calls(300) <= 12 * calls(30)
 
 
-@pytest.mark.parametrize("run", [*RUNS, "error: ", "a: ", "/", "\x1b[", "\r", "not found ", "'a' "])
+@pytest.mark.parametrize(
+    "run", [*RUNS, "error: ", "a: ", "/", "\x1b[", "\r", "not found ", "'a' ", "1%|", "a - "]
+)
 def test_long_runs_in_a_log(run, restart_alarm):
     restart_alarm()
     text = run * (100_000 // len(run))
     starts = ("", "ERROR: ", "a.sh: line 1: ", "OSError: cannot open file ", "srun: error: ")
     lines = [line for start in starts for line in (start + text, start + text[:700] + " error")]
-    assert classify([*lines, "Segmentation fault"]).finding == "crash"
+    assert classify([*lines, *["at work"] * 5, "Segmentation fault"]).finding == "crash"

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from msgspec import Struct
 
-from jobtail.formats.job_log.classifier import visible
+from jobtail.formats.job_log.messages import visible
 from jobtail.model.limits import MIB
 from jobtail.model.text import clip, printable
 
