@@ -39,6 +39,12 @@ def test_an_array_is_listed_with_the_tasks_that_ended_before_the_period(schedule
     assert (row["state"], row["task_states"]) == ("FAILED", {"FAILED": "1", "COMPLETED": "2"})
 
 
+def test_a_long_period_is_read_a_month_at_a_time(scheduler):
+    scheduler.hold(accounts=[job(1, "COMPLETED", DAY)])
+    assert json_lines(ask("jobs --json --since 119d").stdout)
+    assert sum("--endtime" in call for call in scheduler.calls()) == 4
+
+
 def test_wait_outlasts_outages_of_the_controller_and_of_accounting(scheduler, pauses):
     def leave_unaccounted():
         scheduler.mend()

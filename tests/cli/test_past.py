@@ -117,7 +117,12 @@ def test_a_node_was_suspect_only_once_it_had_been_named(bench, ask):
     assert ["SUSPECT" in ask("nodes", "--at", T0 + at).stdout for at in (0, 3000)] == [False, True]
 
 
-def test_only_the_outages_that_span_the_time_count():
+def test_slurms_outages_have_their_times_and_reasons():
     reply = b"n1|100|200|DOWN|root(0)|a|b\nn2|150|Unknown|DRAIN|ann(7)|fan\nn3|50|150|DOWN*|slurm(1)|silent\n"
-    outages = [(one.name, one.state, one.reason, one.reason_by) for one in parse_outages(reply, 150)]
-    assert outages == [("n1", "DOWN", "a|b", "root"), ("n2", "DRAIN", "fan", "ann")]
+    assert [
+        (one.name, one.state, one.reason, one.reason_by, *times) for one, *times in parse_outages(reply)
+    ] == [
+        ("n1", "DOWN", "a|b", "root", 100, 200),
+        ("n2", "DRAIN", "fan", "ann", 150, None),
+        ("n3", "DOWN*", "silent", "slurm", 50, 150),
+    ]

@@ -42,7 +42,7 @@ def test_an_hour_agrees_with_sreport(lab, monkeypatch):
     lab.stop("dbd")
     lab.start("dbd")
     until(lambda: time.time() > end + 1)
-    lab.run("scancel", crossing)
+    lab.run("sh", "-c", f"scancel {crossing}; scontrol update nodename=node02 state=resume", user="root")
     until(lambda: "CANCELLED" in lab.run("bash", "-c", f"sacct -X -j {crossing} || true"))
 
     since, before = (lab.run("date", "+%FT%T", "-d", f"@{moment}").strip() for moment in (end - 3600, end))
@@ -66,6 +66,9 @@ def test_an_hour_agrees_with_sreport(lab, monkeypatch):
 
     # A running job's start is known to a second, and the one that still runs has 8 CPUs.
     assert report() == pytest.approx(expected, abs=8)
+    down = lab.run("sreport", "cluster", "utilization", *hour, "format=down").split()[0]
+    nodes = json_lines(lab.run(*JOBTAIL, "report", "--by=node", "--json", f"--until={before}", user="olga"))
+    assert sum(row["cpu_down_seconds"] or 0 for row in nodes) == pytest.approx(int(down), abs=32) != 0
     assert {account for account, _ in report("--account=physics")} == {"physics", "lasers"}
     lab.run(*JOBTAIL, "run", "--once", "--config=own.toml", user="olga")
     assert report("--config=own.toml") == pytest.approx(expected, abs=8)

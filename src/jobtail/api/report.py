@@ -135,8 +135,10 @@ def _report(view: View, wanted: Filter, by: str, is_all_on_record: bool) -> Repo
         )
     if nodes.known_since and available and nodes.known_since - first > (recorded.before - first) / 20:
         notices.append(
-            f"The nodes were first seen at {local_time(nodes.known_since)[:-3]}. Before then, capacity is "
-            "taken to have been the same, and downtime that had ended is not known."
+            "With no daemon, the cluster is taken to have had the nodes that it has now."
+            if is_all_on_record
+            else f"The nodes were first seen at {local_time(nodes.known_since)[:-3]}. Before then, "
+            "capacity is taken to have been the same, and downtime that had ended is not known."
         )
     since = whole.since if wanted.since is not None else first
     rows = _in_tree_order(rows) if by == "account" else rows

@@ -136,8 +136,10 @@ class SlurmClient:
                 "Slurm's accounting does not answer, so the jobs that have left the queue are not known. "
                 f"The error: {error}."
             )
-        if error := errors.get("nodes") or errors.get("outages"):
+        if error := errors.get("nodes"):
             yield f"The nodes' states are not known. The error: {error}."
+        elif error := errors.get("outages"):
+            yield f"The nodes' earlier outages are not known. The error: {error}."
         yield from self._remarks
 
     def _remark_on_privacy(self, wanted: Filter) -> None:
@@ -305,6 +307,8 @@ class SlurmClient:
         scope = Scope(frozenset(wanted.users), frozenset(accounts), frozenset(wanted.partitions))
         narrowed = _options(accounts=accounts, partition=wanted.partitions, nodelist=wanted.nodes)
         self._lookup.read_ends(since, until, scope, **narrowed)
+        if self.has_accounts:
+            self._lookup.read_outages(since, until + 1)
         if until < now:  # those that ran on past the period, without every end since then
             self._lookup.read_ends(until, until + 1, scope, **narrowed, state="R,S")
         if wanted.since is None and self.has_accounts:
@@ -332,7 +336,7 @@ class SlurmClient:
 
             self._lookup.collect(NodeCollector)
             if wanted.at:
-                self._lookup.read_outages(wanted.at)
+                self._lookup.read_outages(wanted.at, wanted.at)
                 self._remarks.append(
                     "With no daemon, a node's earlier state is known only if it was out of service."
                 )

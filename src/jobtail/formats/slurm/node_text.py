@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from sys import intern
+from typing import NamedTuple
 
 from jobtail.formats.slurm import values
 from jobtail.formats.zones import Zone
@@ -34,12 +35,21 @@ OUTAGE_COLUMNS = "nodename,start,end,state,user,reason"
 _OUTAGE = re.compile(r"^([^|\n]+)\|(\d+)\|(\w*)\|([^|\n]+)\|([^|(\n]*)[^|\n]*\|(.*)$", re.MULTILINE)
 
 
-def parse_outages(reply: bytes, at: int) -> list[Node]:
-    """The nodes that were out of service at a time, from the OUTAGE_COLUMNS of `sacctmgr show event`."""
+class Outage(NamedTuple):
+    node: Node  # as it was meanwhile
+    start: int
+    end: int | None
+
+
+def parse_outages(reply: bytes) -> list[Outage]:
+    """From the OUTAGE_COLUMNS of `sacctmgr show event`."""
     return [
-        Node(name, state, reason or None, reason_by=user or None, reason_time=int(start))
-        for name, start, end, state, user, reason in _OUTAGE.findall(reply.decode(errors="replace"))
-        if int(start) <= at and (not end.isdecimal() or at < int(end))
+        Outage(
+            Node(name, state, why or None, reason_by=user or None),
+            int(start),
+            int(end) if end.isdecimal() else None,
+        )
+        for name, start, end, state, user, why in _OUTAGE.findall(reply.decode(errors="replace"))
     ]
 
 

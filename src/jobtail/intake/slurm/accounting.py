@@ -265,7 +265,7 @@ class WindowCollector(Collector[SlurmSettings]):
         self._holds_for -= 1
         if was_heavy:
             self.longest = max(length // 2, _SHORTEST)
-        elif length == self.longest and self._holds_for < 0:
+        elif length == self.longest < _LONGEST and self._holds_for < 0:
             self.longest = min(length * 2, _LONGEST)
         await self.answer(round_, await round_.call(AccountingRound.sift, reply, False))
         return window

@@ -7,12 +7,12 @@ A query that fails is only noted in `errors`, since the others may still give an
 import asyncio
 import time
 from collections.abc import Collection
-from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import structs
 
 from jobtail.config import SlurmSettings
+from jobtail.formats.slurm.node_text import OUTAGE_COLUMNS, Outage, parse_outages
 from jobtail.intake.base import Collector, CollectorResult, Tools, UnavailableError
 from jobtail.intake.cluster_names import ClusterNameCollector, label_sources
 from jobtail.intake.files.watcher import Watcher
@@ -23,10 +23,10 @@ from jobtail.intake.slurm.clients import ask_and_read
 from jobtail.intake.slurm.queue import QueueCollector
 from jobtail.model.attempts import AccountingQuery
 from jobtail.model.errors import SourceError
+from jobtail.model.node_states import UNAVAILABLE_STATES, summary_state
 from jobtail.model.policy import Origin, Scope, StallLimits
-from jobtail.model.records import Node
-from jobtail.model.stored import TrackedNode
-from jobtail.model.times import DAY, MINUTE
+from jobtail.model.stored import NodeSpan, TrackedNode, capacity_space
+from jobtail.model.times import DAY, LATEST, MINUTE
 from jobtail.store import Store
 from jobtail.threads import SerialExecutor
 
@@ -60,28 +60,43 @@ class _Accounts(WindowCollector):
 
 
 class _Outages(Collector[SlurmSettings]):
-    """Puts back the states of the nodes that were out of service at a time. Slurm keeps no others."""
+    """Puts back the nodes' downtime in a period, or their states at an instant. Slurm keeps no others."""
 
     name = "outages"
-    at = 0
+    since = until = 0
 
     async def collect(self) -> CollectorResult:
-        from jobtail.formats.slurm.node_text import OUTAGE_COLUMNS, parse_outages
-
-        age, cluster = max(int(time.time()) - self.at, 0), self.origin.cluster
-        period = (f"start=now-{age + MINUTE}", f"end=now-{max(age - MINUTE, 0)}")
+        now, cluster = int(time.time()), self.origin.cluster
+        period = (
+            f"start=now-{max(now - self.since, 0) + MINUTE}",
+            f"end=now-{max(now - self.until - MINUTE, 0)}",
+        )
         query = ("sacctmgr", "-nP", "show", "event", "event=node", f"clusters={cluster}", *period)
-        parse = partial(parse_outages, at=self.at)
-        outages = await ask_and_read(self.tools, parse, *query, f"format={OUTAGE_COLUMNS}")
-        await self.tools.gate.call(self._take, outages)
+        outages = await ask_and_read(self.tools, parse_outages, *query, f"format={OUTAGE_COLUMNS}")
+        await self.tools.gate.call(
+            self._take_states if self.since == self.until else self._take_downtime, outages
+        )
         return CollectorResult()
 
-    def _take(self, pipeline: Pipeline, outages: list[Node]) -> None:
+    def _take_downtime(self, pipeline: Pipeline, outages: list[Outage]) -> None:
+        table = pipeline.tracker.work.table(capacity_space(self.origin.cluster), list[NodeSpan])
+        spans: dict[str, list[NodeSpan]] = {}
+        for then, start, end in sorted(outages, key=lambda outage: outage.start):
+            if summary_state(then.state) in UNAVAILABLE_STATES and (present := table.live.get(then.name)):
+                up = structs.replace(present[0], since=0, is_down=False)
+                own = spans.setdefault(then.name, [up])
+                own.append(structs.replace(up, since=max(start, own[-1].since), is_down=True))
+                own += [structs.replace(up, since=max(end, own[-1].since))] if end else []
+        for name, own in spans.items():
+            table.put(name, own)
+
+    def _take_states(self, pipeline: Pipeline, outages: list[Outage]) -> None:
         entries = pipeline.tracker.cluster(self.origin.cluster).nodes.entries
-        for then in outages:
-            node = entry.node if (entry := entries.get(then.name)) else then
-            node = structs.replace(node, state=then.state, reason=then.reason, reason_by=then.reason_by)
-            entries.put(node.name, TrackedNode(node, self.at, self.origin.name, then.reason_time))
+        for then, start, end in outages:
+            if start <= self.since < (end or LATEST):
+                node = entry.node if (entry := entries.get(then.name)) else then
+                node = structs.replace(node, state=then.state, reason=then.reason, reason_by=then.reason_by)
+                entries.put(node.name, TrackedNode(node, self.since, self.origin.name, start))
 
 
 class Lookup:
@@ -136,9 +151,9 @@ class Lookup:
         accounts.period, accounts.sacct.window_options = (since, until), options
         self._run(accounts)
 
-    def read_outages(self, at: int) -> None:
+    def read_outages(self, since: int, until: int) -> None:
         outages = self._new(_Outages)
-        outages.at = at
+        outages.since, outages.until = since, until
         self._run(outages)
 
     def collect(self, collector: type[Collector[Any]]) -> None:
