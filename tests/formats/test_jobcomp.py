@@ -31,6 +31,15 @@ def test_an_old_release_ends_the_line_at_the_folder():
     assert fields(records, "job_id", "work_dir", "exit_code") == [(n, "/home/ann", None) for n in "78"]
 
 
+@pytest.mark.parametrize(
+    ("gres", "gpus"),
+    [("gpu:k80:2", 6), ("PER_NODE:gpu:2,tmp:5G", 6), ("PER_JOB:gpu:4,PER_NODE:tmp:5G", 4), ("", None)],
+)
+def test_the_gpus_of_old_releases(gres, gpus):
+    line = record().replace("Tres=cpu=4,mem=8G,node=1,gres/gpu=2", f"Gres={gres}")
+    assert fields(read(line.replace("NodeCnt=1", "NodeCnt=3"))[0], "gpus", "nodes") == [(gpus, 3)]
+
+
 def test_a_task_belongs_to_its_array():
     records, _ = read(record(more=" ArrayJobId=5 ArrayTaskId=2"))
     assert fields(records, "array_job_id", "array_tasks") == [("5", "2")]

@@ -22,6 +22,16 @@ def test_a_size_with_a_question_mark_is_unknown(unset):
     assert not problems
 
 
+def test_odd_marks_among_a_jobs_resources():
+    table = "JobID|State|AllocTRES|AllocGRES\n1|FAILED|cpu=4,mem=16?,node=1|7696487:2\n"
+    assert fields(read(table)[0], "cpus", "memory_bytes", "gpus") == [(4, None, 2)]
+
+
+def test_gpus_for_each_socket():
+    text = "JobId=1 JobName=a\n JobState=PENDING\n NumNodes=3\n Socks/Node=2\n TresPerSocket=gres/gpu:2\n\n"
+    assert fields(read(text)[0], "gpus") == [(12,)]
+
+
 def queue_json(**job):
     return json.dumps({"jobs": [{"job_id": 1, "job_state": ["PENDING"], **job}]}, indent=2)
 
@@ -32,6 +42,9 @@ def queue_json(**job):
         ({"tres_per_task": "cpu=1,gres/gpu=2", "tasks": {"set": True, "number": 3}}, 6),
         ({"tres_per_task": "gres:gpu:a100:2", "tasks": 1}, 2),
         ({"tres_per_task": "cpu=4", "tasks": 3}, 0),
+        ({"tres_per_task": "gres/gpu:1", "node_count": 2, "tasks_per_node": 3}, 6),
+        ({"tres_per_task": "gres/gpu:1", "node_count": 2, "tasks_per_node": 65534}, 2),
+        ({"tres_per_socket": "gres/gpu:2", "node_count": 3, "sockets_per_node": 2}, 12),
     ],
 )
 def test_gpus_for_each_task_in_json(asked, gpus):
@@ -75,6 +88,31 @@ def test_a_header_of_sacct_in_capitals(form):
     text = content(form).decode()
     header = next(line for line in text.splitlines() if "JobID" in line)
     assert read(text.replace(header, header.upper())) == read(text)
+
+
+@pytest.mark.parametrize("case", [str.upper, str.lower, str.title, lambda header: header])
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("JobID|State|Start|End|Elapsed", "7|CANCELLED by 5|2025-03-04T09:00:00|2025-03-04T09:01:00|01:00"),
+        ("JobID|State|Submit|Timelimit", "7|CANCELLED by 5|2025-03-04T09:00:00|01:00:00"),
+        ("JOBID|NAME|STATE|TIME|NODES|NODELIST(REASON)", "7|fit|RUNNING|1:00|1|n1"),
+        ("JOBID PARTITION NAME USER ST TIME NODES", "7 cpu fit ann R 1:00 1"),
+    ],
+)
+def test_a_header_is_known_by_its_titles_in_any_case(header, row, case):
+    records, problems = read(f"{case(header)}\n{row}\n", "UTC")
+    assert (len(records), problems) == (1, [])
+    assert records == read(f"{header}\n{row}\n", "UTC")[0]
+
+
+@pytest.mark.parametrize(("used", "asked"), [("1.5 GB", "8.0 GB"), ("1.50 GiB", "8GB"), ("1536 MB", "8 GiB")])
+def test_the_sizes_of_a_sites_own_seff(used, asked):
+    report = (
+        "Job ID: 5\nCluster: east\nState: COMPLETED (exit code 0)\nCores: 4\n"
+        f"Memory Utilized: {used}\nMemory Efficiency: 18.75% of {asked} (2.00 GB/core)\n"
+    )
+    assert fields(read(report)[0], "max_rss_bytes", "memory_bytes") == [(3 << 29, 8 << 30)]
 
 
 def test_a_report_that_only_resembles_seff_says_what_it_lacks():

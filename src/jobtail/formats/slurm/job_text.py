@@ -144,12 +144,12 @@ def _job(fields: dict[str, str], name: str | None, zone: Zone, now: int | None) 
     _, wanted_gpus, wanted_memory, _ = values.tres(get("ReqTRES"))
     gpus = wanted_gpus if gpus is None else gpus
     if gpus is None:
-        gpus = (
-            values.gres_gpus(get("JOB_GRES"))
-            or values.requested_gpus(get("TresPerJob"), get("TresPerNode") or get("Gres"), nodes)
-            or values.gres_gpus(get("TresPerTask")) * (values.count(get("NumTasks")) or 1)
-            or (0 if "Contiguous" in fields else None)
+        gpus = values.gres_gpus(get("JOB_GRES")) or values.requested_gpus(
+            *(get("TresPerJob"), get("TresPerNode") or get("Gres"), nodes),
+            *(get("TresPerTask"), values.count(get("NumTasks"))),
+            *(get("TresPerSocket"), values.count(get("Socks/Node"))),
         )
+        gpus = gpus or (0 if "Contiguous" in fields else None)
     array = None
     if "ArrayJobId" in fields and get("ArrayTaskId"):
         array = values.array_part(fields["ArrayJobId"], fields["ArrayTaskId"], "ArrayTaskThrottle" in fields)

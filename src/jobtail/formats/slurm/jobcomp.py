@@ -38,7 +38,8 @@ def read_fields(text: str) -> Row:
 def job_from_row(row: Row, times: Times, now: int | None) -> Job:
     get = row.whole.get
     state, minutes = values.state(row.whole["JobState"]), values.count(get("TimeLimit"))
-    wanted_cpus, gpus, memory, _ = values.tres(get("Tres"))
+    wanted_cpus, gpus, memory, wanted_nodes = values.tres(get("Tres"))
+    nodes = values.count(get("NodeCnt")) or wanted_nodes
     submitted, eligible, start, end = map(times, _TIMES)
     node_list, array = values.optional(get("NodeList")), None
     if "ArrayJobId" in row.whole and "ArrayTaskId" in row.whole:
@@ -52,7 +53,7 @@ def job_from_row(row: Row, times: Times, now: int | None) -> Job:
         partition=values.optional(get("Partition")),
         exit_code=values.exit_code(get("ExitCode")),
         cpus=values.count(get("ProcCnt")) or wanted_cpus,
-        gpus=gpus or values.gres_gpus(get("Gres")) * (values.count(get("NodeCnt")) or 1) or None,
+        gpus=gpus or _old_gpus(get("Gres", ""), nodes),
         memory_bytes=memory,
         time_limit_seconds=minutes * 60 if minutes else None,
         run_time_seconds=max(end - start, 0) if start and end else None,
@@ -67,4 +68,12 @@ def job_from_row(row: Row, times: Times, now: int | None) -> Job:
         qos=values.optional(get("QOS")),
         work_dir=values.path(get("WorkDir")),
         derived_exit_code=values.exit_code(get("DerivedExitCode")),
+        nodes=nodes,
     )
+
+
+def _old_gpus(gres: str, nodes: int | None) -> int | None:
+    """Before 20.11 the log has "gpu:2", for each node, or from 18.08 "PER_JOB:gpu:4,PER_NODE:gpu:2"."""
+    first, *rest = re.split(r"PER_([A-Z]+):", gres)
+    asked = dict(zip(rest[::2], rest[1::2], strict=True))
+    return values.requested_gpus(asked.get("JOB"), asked.get("NODE", first), nodes) or None

@@ -154,9 +154,12 @@ def _id_text(value: object) -> str | None:
 def _requested_gpus(fields: Fields, nodes: int | None) -> int:
     detail = fields.get("gres_detail")
     held = sum(values.gres_gpus(text(node)) for node in detail) if isinstance(detail, list) else 0
-    per_job, per_node = text(fields.get("tres_per_job")), text(fields.get("tres_per_node"))
-    for_tasks = values.gres_gpus(text(fields.get("tres_per_task"))) * (number(fields.get("tasks")) or 1)
-    return held or values.requested_gpus(per_job, per_node, nodes) or for_tasks
+    job, node, task, socket = (text(fields.get(f"tres_per_{of}")) for of in ("job", "node", "task", "socket"))
+    each, sockets = (
+        values.small_count(_id_text(fields.get(f"{of}_per_node"))) for of in ("tasks", "sockets")
+    )
+    tasks = number(fields.get("tasks")) or (each or 1) * (nodes or 1)
+    return held or values.requested_gpus(job, node, nodes, task, tasks, socket, sockets)
 
 
 def exit_code(value: object) -> str | None:

@@ -87,11 +87,6 @@ FIELDS = {
     "REASON": Field(None, pattern(r"[^|\n]*")),
     **dict.fromkeys(_FREE_TEXT.split(), Field(None, TEXT)),
 }
-# Titles that squeue never prints. They tell sacct's header when a script has put it in capitals.
-OWN_TITLES = re.compile(
-    r"\b(?:JOBIDRAW|JOBNAME|(?:DERIVED)?EXITCODE|ELAPSED(?:RAW)?|TOTALCPU|NCPUS|NNODES|MAXRSS"
-    r"|(?:ALLOC|REQ)(?:CPUS|MEM|TRES))\b"
-)
 NEVER_CUT = frozenset({"state"})  # it is read as far as it goes
 
 

@@ -15,7 +15,7 @@ LABELS = frozenset({
 })  # fmt: skip
 
 _STATE = re.compile(r"([A-Z_]{1,20})(?: by \d{1,10})?(?: \(exit code (\d{1,3})\))?", re.ASCII)
-_SIZE = re.compile(r"(\d{1,6}\.\d\d) ([KMGTP])B\b", re.ASCII)
+_SIZE = re.compile(r"(?:\S+ +of +)?(\d{1,9}(?:\.\d{1,9})?) ?([KMGTP])i?B\b", re.ASCII)
 _CORE_TIME = re.compile(r" of (\S+) core-walltime")
 
 
@@ -52,7 +52,7 @@ def unread_labels(fields: Mapping[str, str]) -> list[str]:
         is_read |= {
             "CPU Utilized": values.duration(get("CPU Utilized")) is not None,
             "Job Wall-clock time": values.duration(get("Job Wall-clock time")) is not None,
-            "Memory Utilized": _SIZE.search(get("Memory Utilized", "")) is not None,
+            "Memory Utilized": _SIZE.match(get("Memory Utilized", "")) is not None,
         }
     return [label for label, found in is_read.items() if not found]
 
@@ -67,5 +67,5 @@ def _cpus(fields: Mapping[str, str], run_time: int | None) -> int | None:
 
 
 def _size(text: str) -> int | None:
-    match = _SIZE.search(text)
+    match = _SIZE.match(text)
     return values.size(match[1] + match[2]) if match else None

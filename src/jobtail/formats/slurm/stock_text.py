@@ -73,7 +73,7 @@ _RESOURCES = re.compile(
 )
 _MEMORY_IS_PER = {"CPU": "cpu", "Node": "node"}
 _LICENSES = re.compile(r" Licenses=(\S*+)")
-_GPU_REQUEST = re.compile(r"   TresPer(Job|Node|Task)=([!-~]*+)")
+_GPU_REQUEST = re.compile(r"   TresPer(Job|Node|Task|Socket)=([!-~]*+)")
 
 
 @lru_cache(maxsize=4096)
@@ -135,8 +135,9 @@ def parse_stock(text: str, zone: Zone, now: int | None) -> tuple[Job, int] | Non
         gpus = gres_gpus(job_gres)
         if not gpus and text.find("TresPer", tail) > 0:
             asked = dict(reversed(_GPU_REQUEST.findall(text, tail)))
-            gpus = requested_gpus(asked.get("Job"), asked.get("Node"), nodes)
-            gpus = gpus or gres_gpus(asked.get("Task")) * task_count
+            if "Socket" in asked:
+                return None
+            gpus = requested_gpus(asked.get("Job"), asked.get("Node"), nodes, asked.get("Task"), task_count)
     submit_time, (stdout, stderr) = instant(submitted, zone, now), _output_paths(text, tail)
     job = Job(
         job_id=job_id,

@@ -21,7 +21,7 @@ TIME = pattern(
     rf"|[A-Z][a-z]{{1,7}}(?: {{1,2}}{_WORD_WITH_A_DIGIT}| [A-Z][a-z]{{2}}){{1,5}}|Unknown|None|NONE|N/A"
 )
 HOSTS = pattern(r"(?:[\w.\[\]][\w.,\[\]-]*\+?|\(null\)|None assi?g?n?e?d?\+?|n/a)?")
-RESOURCES = pattern(r"(?:[a-z][\w/:.=,()*+-]*|\(null\)|N/A)?")
+RESOURCES = pattern(r"(?:[a-z][\w/:.=,()*+?-]*|\(null\)|N/A)?")
 
 _ID = re.compile(r"(\d{1,12})(?:_(\d{1,10})|_\[([^\]]*)(\])?|\+(\d{1,4}))?", re.ASCII)
 _FIRST_TASK = re.compile(r"(\d+)-[\d:]*")

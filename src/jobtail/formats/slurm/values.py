@@ -29,7 +29,8 @@ _STATE = re.compile(r"[A-Z][A-Z0-9_]{1,39}")
 _GRES_COUNT = re.compile(r"(?::\d{1,9})?\(CNT:(\d{1,9})\)", re.ASCII)
 _GRES_INDEXES = re.compile(r"(?<![^,])(gpu(?::\d*+[^:,()]++)?)\(IDX:([^()]*+)\)", re.ASCII)
 _GRES_DETAIL = re.compile(r"\([^()]*\)")
-_GRES_GPU = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)[^:=]+)?(?:[:=](\d{1,9}))?", re.ASCII)
+# Some old releases give the number of the GPU plugin in place of its name.
+_GRES_GPU = re.compile(r"(?:gres[:/])?(?:gpu|7696487)(?::(?!\d+$)[^:=]+)?(?:[:=](\d{1,9}))?", re.ASCII)
 _LARGEST_COUNT = 2**32 - 3
 _MOST_GPUS = 2**24
 _NO_TRES = (None, None, None, None)
@@ -199,9 +200,18 @@ def _index_count(text: str) -> int:
     return min(sum(max(int(last or first) - int(first) + 1, 0) for first, last in spans), _MOST_GPUS)
 
 
-def requested_gpus(per_job: str | None, per_node: str | None, nodes: int | None) -> int:
+def requested_gpus(
+    per_job: str | None,
+    per_node: str | None,
+    nodes: int | None,
+    per_task: str | None = None,
+    tasks: int | None = None,
+    per_socket: str | None = None,
+    sockets_per_node: int | None = None,
+) -> int:
     """For clusters that leave GPUs out of TRES."""
-    return gres_gpus(per_job) or gres_gpus(per_node) * (nodes or 1)
+    on_a_node = gres_gpus(per_node) or gres_gpus(per_socket) * (sockets_per_node or 1)
+    return gres_gpus(per_job) or on_a_node * (nodes or 1) or gres_gpus(per_task) * (tasks or nodes or 1)
 
 
 def throttle(tasks: str | None) -> int | None:

@@ -13,7 +13,7 @@ from typing import Self, TypeAlias
 from msgspec import structs
 
 from jobtail.formats.capture.forms.base import Block, Found
-from jobtail.formats.capture.forms.tables import SlurmTable
+from jobtail.formats.capture.forms.tables import SlurmTable, program_of
 from jobtail.formats.capture.markers import CLUSTER_NAME
 from jobtail.formats.capture.snapshot import OpenSnapshot
 from jobtail.formats.items import Item, Problem, Sighting
@@ -129,8 +129,7 @@ class AccountingTable(SlurmTable):
     @staticmethod
     def starts(line: str) -> bool:
         title = line.upper()
-        may_be = "JOBID" in title and "STATE" in title
-        is_own = may_be and ("JobID" in line or sacct_table.OWN_TITLES.search(title))
+        is_own = "JOBID" in title and "STATE" in title and program_of(line) == "sacct"
         header = AccountingTable.header_in(line) if is_own else None
         return (
             header is not None and "state" in header.names and not header.names.isdisjoint({"id", "raw_id"})

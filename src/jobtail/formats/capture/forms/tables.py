@@ -39,6 +39,17 @@ _FINAL = re.compile(r"(?:[)\]]|\d:\d\d:\d\d)$")
 _STATE_WORD = re.compile(r"[^\s|,;]+")
 
 
+def program_of(header: str) -> str | None:
+    """squeue's titles are in capitals and sacct's are not, but a script may have changed that."""
+    titles = set(re.findall(r"\w+", header[:_LONGEST_JOINED_ROW].upper()))
+    lead = len(titles & squeue_table.FIELDS.keys()) - len(titles & sacct_table.FIELDS.keys())
+    if header.isupper():
+        return "squeue" if lead >= 0 or "ST" in titles else "sacct"
+    if lead > 2 and not titles.isdisjoint({"ST", "TIME"}):
+        return "squeue"
+    return "sacct" if lead < 0 or "JobID" in header else None
+
+
 class SlurmTable(Block):
     what = "row"
     keeps_spaces = True
@@ -231,9 +242,8 @@ class QueueTable(SlurmTable):
 
     @staticmethod
     def starts(line: str) -> bool:
-        header = QueueTable.header_in(line) if "JOBI" in line and line.isupper() else None
-        if header and "ST" not in line.split() and sacct_table.OWN_TITLES.search(line):
-            return False
+        is_own = "JOBI" in line.upper() and program_of(line) == "squeue"
+        header = QueueTable.header_in(line) if is_own else None
         return header is not None and header.names >= {"id", "state"}
 
     def open(self, snapshot: OpenSnapshot) -> Iterator[Item]:
