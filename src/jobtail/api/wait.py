@@ -42,11 +42,11 @@ class AwaitedJob(Struct):
         return not self.statuses or JobStatus.OPEN in self.statuses.values()
 
 
-class Progress(Answer):
+class AwaitedJobs(Answer):
     jobs: list[AwaitedJob]
 
 
-class WaitRequest(Request[Progress], frozen=True, kw_only=True):
+class WaitRequest(Request[AwaitedJobs], frozen=True, kw_only=True):
     """Of `wanted`, the jobs and the cluster count."""
 
     started: int | None = None  # when the wait's first request was answered
@@ -55,7 +55,7 @@ class WaitRequest(Request[Progress], frozen=True, kw_only=True):
     hold_seconds: Annotated[float, Meta(ge=0)] = 0  # an answer with no news may be held back this long
 
 
-def answer(view: View, request: WaitRequest) -> Progress:
+def answer(view: View, request: WaitRequest) -> AwaitedJobs:
     cluster, started = request.wanted.cluster, request.started or view.now
     sources = view.sources(cluster)
     polls = [health.polled_at for health in sources.values() if health.polled_at]
@@ -73,7 +73,7 @@ def answer(view: View, request: WaitRequest) -> Progress:
         if awaited.statuses and request.with_rows:
             awaited.rows = [row_of(view, named) for named in found]
         jobs.append(awaited)
-    return Progress(jobs)
+    return AwaitedJobs(jobs)
 
 
 def _searched_until(view: View, sources: dict[str, Health]) -> int:

@@ -18,8 +18,8 @@ from jobtail.api.stored_jobs import HAS_FAILED, is_known, no_such_job, resolve
 from jobtail.api.view import View
 from jobtail.api.why.choice import newest_named, own_jobs
 from jobtail.api.why.cluster import policies_of
-from jobtail.api.why.runs import find_run
 from jobtail.api.why.waiting import FOR_NODES
+from jobtail.api.why.workflows import find_workflow_run
 from jobtail.intake.base import UnavailableError
 from jobtail.intake.slurm.lookup import Lookup
 from jobtail.intake.slurm.policies import PolicyCollector
@@ -36,7 +36,7 @@ from jobtail.model.workflows import step_of
 
 if TYPE_CHECKING:
     from jobtail.api.report import ReportRequest
-    from jobtail.api.wait import Progress, WaitRequest
+    from jobtail.api.wait import AwaitedJobs, WaitRequest
 
 _USUAL_PERIOD = 7 * DAY  # where a store would give all that it has
 _LOOKS_BACK = (HOUR, DAY, 7 * DAY, 30 * DAY)  # for the latest job of some kind
@@ -259,7 +259,7 @@ class SlurmClient:
             self._lookup.read_ends(now - _LOOKS_BACK[-1], now, own, **_by_name(name))
         elif not named and self.has_accounts:
             self._lookup.read_ends(now - _USUAL_PERIOD, now, own)
-            if not find_run(self._view(), name, None):
+            if not find_workflow_run(self._view(), name, None):
                 days = _LOOKS_BACK[-1] // DAY
                 self._remarks.append(f"With no daemon, a name is sought in your own jobs of {days} days.")
 
@@ -373,7 +373,7 @@ class SlurmClient:
             arrays = self._view().rows("SELECT DISTINCT public_id FROM jobs WHERE tasks IS NOT NULL")
             self._lookup.read_jobs(array_ids=[str(array) for (array,) in arrays])
 
-    def _wait(self, request: "WaitRequest", goes_on: bool) -> "Progress":
+    def _wait(self, request: "WaitRequest", goes_on: bool) -> "AwaitedJobs":
         """One store lasts for the whole wait, so it remembers the tasks that the queue forgets."""
         from jobtail.api.wait import JobStatus
 

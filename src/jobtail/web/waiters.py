@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 
 from jobtail.api.question import from_json
-from jobtail.api.wait import AwaitedJob, Progress, WaitRequest
+from jobtail.api.wait import AwaitedJob, AwaitedJobs, WaitRequest
 from jobtail.model.events import Event, JobEvent
 from jobtail.web.page_process import PageResponse
 
@@ -52,7 +52,7 @@ class Waiters:
         wakes, response = self._wakes, await ask()
         if response.status != 200 or wakes != self._wakes:  # an event that came meanwhile may not be in it
             return response
-        jobs = from_json(response.body, Progress).jobs
+        jobs = from_json(response.body, AwaitedJobs).jobs
         seconds = min(from_json(question, WaitRequest).hold_seconds, _longest_hold(jobs, is_over_tcp))
         if seconds and all(job.is_open for job in jobs):
             self._held[woken := asyncio.Event()] = [job_id for job in jobs for job_id in job.watched]

@@ -1,7 +1,7 @@
 """`why`: why a job ended, waits or is stalled, or how a manager is getting on, in a newcomer's words.
 
 This module finds what was named, and passes it to the module for its state: `ended`, `waiting`, `running`,
-`arrays`, `runs` or `managers`. Each builds an Explanation from the View and the tables in words/. An
+`arrays`, `workflows` or `managers`. Each builds an Explanation from the View and the tables in words/. An
 explanation states only what the scheduler reported. A mere sign comes with its figures and the word "may".
 
 No log is read here, because the daemon may answer for anyone. `Explanation.log_of` says whose log is worth
@@ -23,8 +23,8 @@ from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.logs import choose_tasks, mark_overwritten
 from jobtail.api.why.managers import explain_managers
 from jobtail.api.why.running import explain_running, explain_unknown_end, say_stall
-from jobtail.api.why.runs import RunRow, explain_run, find_run, say_step
 from jobtail.api.why.waiting import explain_wait
+from jobtail.api.why.workflows import WorkflowRow, explain_workflow_run, find_workflow_run, say_step
 from jobtail.model.errors import RequestError
 from jobtail.model.filter import read_job_id
 from jobtail.model.records import ArrayPart, Job
@@ -43,7 +43,7 @@ class Subject(Struct):
     explanation: Explanation
     job: JobRow | None = None  # only if the request asks for rows
     manager: ManagerRow | None = None
-    run: RunRow | None = None
+    run: WorkflowRow | None = None
 
 
 class Why(Answer):
@@ -93,9 +93,9 @@ def answer(view: View, request: WhyRequest) -> Why:
 def _named(view: View, name: str, cluster: str | None, with_rows: bool) -> list[Subject]:
     """The newest job of that name, or a workflow's run. Snakemake names all its jobs after their run."""
     found = newest_named(view, name, cluster)
-    one = find_part(view, found[0].submission) if found else find_run(view, name, cluster)
+    one = find_part(view, found[0].submission) if found else find_workflow_run(view, name, cluster)
     if one and (step := step_of(one.entry.job)) and (step.run == name or not found):
-        row, explanation = explain_run(view, one, step)
+        row, explanation = explain_workflow_run(view, one, step)
         return [Subject(explanation, run=row)]
     return _jobs(view, found, with_rows)
 

@@ -31,7 +31,7 @@ _MENTIONS = "instr(name, ?) OR instr(stdout_path, ?) OR instr(work_dir, ?) OR in
 _PAUSE = 6 * HOUR  # a folder that had no job for this long has been used for a new run
 
 
-class RunRow(Struct):
+class WorkflowRow(Struct):
     cluster: str
     user: str | None
     workflow: str
@@ -40,7 +40,7 @@ class RunRow(Struct):
     failed_steps: dict[str, list[str]]  # each step's failed jobs, without those that were run again
 
 
-def find_run(view: View, typed: str, cluster: str | None) -> StoredJob | None:
+def find_workflow_run(view: View, typed: str, cluster: str | None) -> StoredJob | None:
     """A job of the newest run with this name, which is the start of its id or the end of its folder."""
     typed = typed.rstrip("/")
     if not typed or (typed.isdecimal() and len(typed) < _SHORTEST_PREFIX):  # most likely a mistyped job id
@@ -83,7 +83,7 @@ def _work_of(job: Job, step: WorkflowStep) -> object:
     return job.name if step.tool == "Nextflow" else job.comment or posixpath.dirname(job.stdout_path or "")
 
 
-def explain_run(view: View, one: StoredJob, step: WorkflowStep) -> tuple[RunRow, Explanation]:
+def explain_workflow_run(view: View, one: StoredJob, step: WorkflowStep) -> tuple[WorkflowRow, Explanation]:
     jobs, user = _jobs_of(view, one, step), one.entry.job.user
     states: Counter[str] = Counter()
     statuses: Counter[str] = Counter()
@@ -124,7 +124,7 @@ def explain_run(view: View, one: StoredJob, step: WorkflowStep) -> tuple[RunRow,
     in_turn = chain.from_iterable(zip_longest(*(kind for _, kind in kinds)))
     started = [stored.entry.job for stored in in_turn if stored and stored.entry.job.node_list]
     explanation.parts, explanation.failed_parts = list(islice(started, MOST_PARTS)), len(started)
-    return RunRow(one.cluster, user, step.run, step.tool, dict(states), dict(failed_steps)), explanation
+    return WorkflowRow(one.cluster, user, step.run, step.tool, dict(states), dict(failed_steps)), explanation
 
 
 def _say_failure(view: View, explanation: Explanation, step: WorkflowStep, kind: list[StoredJob]) -> None:
