@@ -1,12 +1,18 @@
 """Commands that ask Slurm themselves, in the cases that a real one is slow to bring about."""
 
 import getpass
+import sys
 import time
+from importlib import import_module
 
 import pytest
 from click.testing import CliRunner
 
+from jobtail import api
+from jobtail.api.remote import NoDaemonError
 from jobtail.cli import main
+from jobtail.cli.command_client import CommandClient
+from tests.support import ROOT
 from tests.support.cluster import ONLY_JOBS
 from tests.support.commands import jobtail, json_lines
 from tests.support.slurm import J
@@ -107,3 +113,19 @@ def test_the_store_of_single_runs_adds_the_ends_and_stalls_that_slurm_lacks(sche
     assert "stalled since" in ask("why 2").stdout and "is running" in ask("why 3").stdout
     assert ask("wait 1").exit_code == 1
     assert json_lines(ask("report --json").stdout)[0]["unsuccessful"] == 1
+
+
+def test_the_manuals_new_question_needs_only_its_own_file(scheduler, tmp_path, monkeypatch):
+    manual = (ROOT / "docs/architecture.md").read_text()
+    (tmp_path / "busiest.py").write_text(manual.partition("```python\n")[2].partition("```")[0])
+    monkeypatch.setattr(api, "__path__", [*api.__path__, str(tmp_path)])
+    monkeypatch.setitem(sys.modules, "jobtail.api.busiest", None)  # so that it is forgotten afterwards
+    del sys.modules["jobtail.api.busiest"]
+    request = import_module("jobtail.api.busiest").BusiestRequest
+    scheduler.hold(job(1), job(2), accounts=[job(3, "FAILED", DAY)])
+    client = CommandClient(getpass.getuser(), None, None, None)
+    assert client.ask(request()).jobs == {getpass.getuser(): 2}
+    assert client.ask(request(state="FAILED")).jobs == {getpass.getuser(): 1}
+    monkeypatch.setattr(request, "works_without_daemon", False)
+    with pytest.raises(NoDaemonError):
+        client.ask(request())

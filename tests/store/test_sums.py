@@ -152,7 +152,7 @@ def test_a_day_is_the_readers_own_while_attempts_are_kept_and_then_the_daemons(s
     assert odd_days() == {"2025-03-09": 23}
     site.delete_jobs()
     march = site.report(since=midnight(date(2025, 3, 1)), until=midnight(date(2025, 4, 1)) - 1)
-    assert march.total["cpu_seconds"] == 31 * DAY - HOUR and "whole days" in march.notices[0]
+    assert march.total["cpu_seconds"] == 31 * DAY - HOUR and "whole days" in march.freshness.notices[-1]
     assert odd_days() == {"2025-03-30": 23}
 
 
@@ -172,7 +172,7 @@ def test_in_a_full_store_the_oldest_days_give_way_to_jobs_and_their_months_stay(
     site.check(midnight(date(2025, 3, 1)), midnight(date(2025, 5, 10)))
     days = site.report("day")
     assert [row["day"] for row in days.rows[:4]] == ["2025-02", "2025-03", "2025-04", "2025-05-01"]
-    assert days.total == site.report().total and "whole months" in days.notices[0]
+    assert days.total == site.report().total and "whole months" in days.freshness.notices[-1]
     week = site.report(since=midnight(date(2025, 3, 3)), until=midnight(date(2025, 3, 10)) - 1)
     assert (week.since, week.until) == (midnight(date(2025, 3, 1)), midnight(date(2025, 4, 1)))
     assert week.total["cpu_seconds"] == months[1]["cpu_seconds"] + 2 * DAY

@@ -12,6 +12,8 @@ class JobIds(Answer):
 
 
 class JobIdsRequest(Request[JobIds], frozen=True, kw_only=True):
+    works_without_daemon = True
+
     prefix: str = ""
 
 

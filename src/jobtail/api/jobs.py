@@ -16,8 +16,8 @@ from jobtail.api.job_order import Cursor, Listed, Position, in_order
 from jobtail.api.job_rows import JobRow, array_row, job_row, task_rows
 from jobtail.api.job_selection import Selection, count_rows, count_states, select_attempts, select_jobs
 from jobtail.api.notices import Reach, period_start
-from jobtail.api.past import queue_at, unrecorded
-from jobtail.api.question import Answer, Freshness, Limit, Request
+from jobtail.api.past import queue_at
+from jobtail.api.question import Answer, Limit, Request
 from jobtail.api.sql import Where
 from jobtail.api.stored_jobs import is_known, no_such_job, queues_seen_at, submission_of
 from jobtail.api.view import View
@@ -43,6 +43,8 @@ class JobList(Answer):
 
 class JobsRequest(Request[JobList], frozen=True, kw_only=True):
     """With no job ids or times: the jobs in the queue, and those that ended in the last day."""
+
+    works_without_daemon = True
 
     tasks: bool = False  # a row for each task of an array
     attempts: bool = False  # a row for each attempt that has ended, also of each task
@@ -70,7 +72,6 @@ def answer(view: View, request: JobsRequest) -> JobList:
     unknown = [job for job in wanted.jobs if not is_known(view, job, wanted.cluster)]
     complaints = [str(no_such_job(view, job, wanted.cluster)) for job in unknown]
     found = JobList([], False, complaints, queues_seen_at(view))
-    found.freshness = Freshness(notices=unrecorded(view, wanted))
     with _selected(view, request) as (source, selection):
         if request.with_counts:
             found.total = count_rows(source, selection, request.unfolds)

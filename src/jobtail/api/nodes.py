@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from jobtail.api.job_selection import ended_attempts
 from jobtail.api.notices import Reach, Topic
 from jobtail.api.past import nodes_at
-from jobtail.api.question import Answer, Request
+from jobtail.api.question import Answer, Freshness, Request
 from jobtail.api.view import View
 from jobtail.model.filter import Filter, read_filter, read_flag
 from jobtail.model.hostlist import hosts
@@ -75,7 +75,6 @@ class NodeList(Answer):
     attempts_since: int | None  # None if no attempt is stored
     example: str | None  # a node that is known, whatever the filter
     unknown: list[str]  # the names that were asked for, and are no node's
-    notices: list[str]  # why states are missing
 
 
 class NodesRequest(Request[NodeList], frozen=True, kw_only=True):
@@ -83,6 +82,8 @@ class NodesRequest(Request[NodeList], frozen=True, kw_only=True):
 
     With no `since`, the last EVIDENCE_SECONDS count, up to `at` or to the latest attempt.
     """
+
+    works_without_daemon = True
 
     states: frozenset[str] = frozenset()
     summaries: frozenset[str] = frozenset()  # the one state that a node is counted under
@@ -122,7 +123,7 @@ def answer(view: View, request: NodesRequest) -> NodeList:
     counted = structs.replace(wanted, partitions=(), since=_first_counted(view, wanted), until=until)
     clusters = view.clusters(wanted.cluster)
     rows = {(row.cluster, row.name): row for name in clusters for row in _described(view, name, wanted.at)}
-    notices = [*_notices(view, wanted.cluster), *_unknown_then(rows.values(), wanted.at)]
+    notices = (*_notices(view, wanted.cluster), *_unknown_then(rows.values(), wanted.at))
     where = ended_attempts(view, counted)
     sums = "cluster, node_list, sum(task_count), sum(task_count * NOT succeeded)"
     query = f"SELECT {sums} FROM attempts WHERE {where.sql} GROUP BY +node_list, cluster"
@@ -136,7 +137,7 @@ def answer(view: View, request: NodesRequest) -> NodeList:
     chosen.sort(key=lambda row: (row.cluster, _natural_order(row.name)))
     unknown = sorted(names - {name for _, name in rows}, key=_natural_order)
     example = min((name for _, name in rows), default=None)
-    return NodeList(chosen, counted.since, example, unknown, notices)
+    return NodeList(chosen, counted.since, example, unknown, freshness=Freshness(notices=notices))
 
 
 def _first_counted(view: View, wanted: Filter) -> int | None:

@@ -12,7 +12,7 @@ from jobtail.model.changes import EVENT_SPACE, JOB_SPACE
 from jobtail.model.filter import Filter
 from jobtail.model.managers import RUN_SPACE, Run
 from jobtail.model.stored import Health, SweepState, TrackedNode, node_space, seconds_behind, sweep_space
-from jobtail.model.times import DAY, MINUTE, brief_duration, local_minute
+from jobtail.model.times import DAY, MINUTE, brief_duration, local_minute, local_time
 from jobtail.words.units import amount
 
 # What a question is about. An answer about jobs needs no notice of a catalog that is down.
@@ -44,7 +44,8 @@ def notices(view: View, wanted: Filter, topics: Collection[Topic]) -> tuple[str,
     if len(of_sources) > _SOURCES_SHOWN + 1:
         more = amount(len(of_sources) - _SOURCES_SHOWN, "more notice")
         of_sources[_SOURCES_SHOWN:] = [f"There are {more} of old data. `jobtail status` lists the sources."]
-    return tuple(filter(None, (of_daemon, *_privacy_notices(view, wanted, topics), *of_sources)))
+    of_privacy, of_history = _privacy_notices(view, wanted, topics), _history_notice(view, wanted, topics)
+    return tuple(filter(None, (of_daemon, *of_privacy, *of_sources, of_history)))
 
 
 def _privacy_notices(view: View, wanted: Filter, topics: Collection[Topic]) -> Iterator[str]:
@@ -62,6 +63,20 @@ def _privacy_notices(view: View, wanted: Filter, topics: Collection[Topic]) -> I
         yield f"Only your own jobs are shown{also}."
     elif not viewer.sees_nodes and "nodes" in topics and "managers" not in topics:
         yield "Only operators see the nodes' states here."
+
+
+def _history_notice(view: View, wanted: Filter, topics: Collection[Topic]) -> str | None:
+    """For a list of jobs at a time before the one that accounting has been read back to."""
+    if wanted.at is None or "nodes" in topics:
+        return None
+    spaces = (view.space(sweep_space(cluster), SweepState) for cluster in view.clusters(wanted.cluster))
+    begins = max((sweep.history_from for sweeps in spaces for sweep in sweeps.values()), default=0)
+    if wanted.at >= begins:
+        return None
+    return (
+        f"The record begins at {local_time(begins)}. What had ended by then is missing here. "
+        "`history` on a Slurm source reads further back."
+    )
 
 
 def _daemon_notice(view: View) -> str | None:

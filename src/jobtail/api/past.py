@@ -20,8 +20,8 @@ from jobtail.model.events import StoredEvent
 from jobtail.model.filter import NODE_KINDS, Filter
 from jobtail.model.records import Job, Node
 from jobtail.model.states import END_STATES, WAITING_STATES, stage
-from jobtail.model.stored import SweepState, TrackedNode, node_space, sweep_space
-from jobtail.model.times import iso, local_time, unix_time
+from jobtail.model.stored import TrackedNode, node_space
+from jobtail.model.times import iso, unix_time
 from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.model.viewer import Viewer
 from jobtail.store import Store
@@ -85,21 +85,6 @@ def _take_pauses(view: View, cluster: str, jobs: list[Job], at: int) -> None:
         job = begun[job_id]
         if stage(latest) == stage(job.state) and unix_time(time) >= (job.start_time or job.submit_time or 0):
             job.state = latest
-
-
-def unrecorded(view: View, wanted: Filter) -> tuple[str, ...]:
-    """A notice, if `at` is before the time that accounting has been read back to."""
-    clusters = [] if wanted.at is None else view.clusters(wanted.cluster)
-    sweeps = [
-        sweep for cluster in clusters for sweep in view.space(sweep_space(cluster), SweepState).values()
-    ]
-    begins = max((sweep.history_from for sweep in sweeps), default=0)
-    if wanted.at is None or wanted.at >= begins:
-        return ()
-    return (
-        f"The record begins at {local_time(begins)}. What had ended by then is missing here. "
-        "`history` on a Slurm source reads further back.",
-    )
 
 
 def nodes_at(view: View, cluster: str, at: int) -> tuple[list[TrackedNode], list[StoredEvent]]:

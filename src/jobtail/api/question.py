@@ -7,7 +7,7 @@ types of the request and of the answer, and both can be sent as JSON.
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Annotated, Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct, json
 
@@ -39,6 +39,9 @@ T = TypeVar("T")
 
 class Request(Struct, Generic[A], frozen=True):
     """A subclass names its answer, as in `class JobsRequest(Request[JobList])`, and has hashable fields."""
+
+    # Whether Slurm's queue and accounting hold its answer, so that a command with no daemon can ask Slurm.
+    works_without_daemon: ClassVar[bool] = False
 
     wanted: Filter = Filter()
 

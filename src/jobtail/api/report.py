@@ -15,7 +15,7 @@ from jobtail.api import capacity
 from jobtail.api.accounts import account_parents, ancestors, with_subaccounts
 from jobtail.api.allocations import Allocations, Grouped, Sums
 from jobtail.api.notices import Reach
-from jobtail.api.question import Answer, Request
+from jobtail.api.question import Answer, Freshness, Request
 from jobtail.api.view import View
 from jobtail.model.calendar import UNITS, Period, divided
 from jobtail.model.changes import UNSUMMED_SPACE
@@ -23,7 +23,7 @@ from jobtail.model.errors import RequestError
 from jobtail.model.filter import Filter
 from jobtail.model.hostlist import hosts
 from jobtail.model.ratios import ratio
-from jobtail.model.times import DAY, LATEST, MINUTE, iso, local_time
+from jobtail.model.times import DAY, LATEST, MINUTE, iso, local_minute, local_time
 from jobtail.model.waits import percentiles
 from jobtail.words.units import amount, hours
 
@@ -45,7 +45,6 @@ class Report(Answer):
     since: int  # as asked, or else from the first that is on record
     until: int
     first: int  # where the record begins, or else `since`
-    notices: list[str]
     is_from_sums: bool  # so retention has taken nothing from it
     days_since: int = 0  # of earlier times, only whole months may be known
 
@@ -65,6 +64,8 @@ class Report(Answer):
 
 
 class ReportRequest(Request[Report], frozen=True, kw_only=True):
+    works_without_daemon = True
+
     by: str = GROUPINGS[0]
     default_seconds: int | None = None  # the period, back from now, if the filter has no times
     is_all_on_record: bool = False  # the asker has just read the whole period from Slurm
@@ -131,21 +132,21 @@ def _report(view: View, wanted: Filter, by: str, is_all_on_record: bool) -> Repo
     if whole != asked:
         notices.append(
             "Only sums are kept of that time, so this covers whole days of the daemon's zone: "
-            f"from {local_time(max(whole.since, first))[:-3]} until {local_time(recorded.before)[:-3]}."
+            f"from {local_minute(max(whole.since, first))} until {local_minute(recorded.before)}."
         )
     if nodes.known_since and available and nodes.known_since - first > (recorded.before - first) / 20:
         notices.append(
             "With no daemon, the cluster is taken to have had the nodes that it has now."
             if is_all_on_record
-            else f"The nodes were first seen at {local_time(nodes.known_since)[:-3]}. Before then, "
+            else f"The nodes were first seen at {local_minute(nodes.known_since)}. Before then, "
             "capacity is taken to have been the same, and downtime that had ended is not known."
         )
     since = whole.since if wanted.since is not None else first
     rows = _in_tree_order(rows) if by == "account" else rows
     fields, until = [*labels, *totals], min(stop, view.now)
-    return Report(
-        fields, rows, totals, since, until, first, notices, allocations.uses_sums, allocations.days_since
-    )
+    found = Report(fields, rows, totals, since, until, first, allocations.uses_sums, allocations.days_since)
+    found.freshness = Freshness(notices=tuple(notices))
+    return found
 
 
 def _divided(view: View, allocations: Allocations, whole: Period, unit: str) -> list[Period]:
@@ -251,5 +252,5 @@ def _notices(view: View, wanted: Filter, allocations: Allocations, total: Sums) 
         )
     lost = view.horizon(UNSUMMED_SPACE, wanted.cluster)
     if allocations.uses_sums and lost and (wanted.since or 0) <= lost[0]:
-        until = local_time(lost[0])[:-3]
+        until = local_minute(lost[0])
         yield f"Jobs up to {until} may be missing: they were deleted before daily sums were kept."

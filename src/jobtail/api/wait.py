@@ -49,6 +49,8 @@ class AwaitedJobs(Answer):
 class WaitRequest(Request[AwaitedJobs], frozen=True, kw_only=True):
     """Of `wanted`, the jobs and the cluster count."""
 
+    works_without_daemon = True
+
     started: int | None = None  # when the wait's first request was answered
     seen: frozenset[JobId] = frozenset()  # those that an earlier answer has found
     with_rows: bool = False

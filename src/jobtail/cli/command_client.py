@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from jobtail.cli.slurm_client import SlurmClient
 
 RESTART_SECONDS = 15  # the shipped units start a daemon again within 10
-_SLURM_ANSWERS = ("why", "jobs", "report", "nodes", "wait", "job_ids")
 
 
 class CommandClient:
@@ -124,11 +123,11 @@ class CommandClient:
             try:
                 return self._ask_daemon(request)
             except NoDaemonError:
-                if self._daemon_has_answered and name_of(request) not in _SLURM_ANSWERS:
+                if self._daemon_has_answered and not request.works_without_daemon:
                     raise
                 self._daemon = None
         no_store = f"{self._store}" if isinstance(self._store, StoreError) else ""
-        if self._config or name_of(request) not in _SLURM_ANSWERS:
+        if self._config or not request.works_without_daemon:
             raise NoDaemonError(no_store)
         if not any(os.access(f"{folder}/squeue", os.X_OK) for folder in os.get_exec_path()):
             raise NoDaemonError(f"{no_store} Slurm cannot be asked either, as squeue is not on PATH.")
@@ -145,11 +144,11 @@ class CommandClient:
         if question == "jobs" and request.wanted.stalled and not self._daemon:  # only a daemon detects stalls
             return store.ask(request)
         was_watched = request.wanted.at and request.wanted.at <= store.view().written_at()
-        if was_watched and not self._daemon and (question == "nodes" or not self._slurm.has_accounts):
+        if was_watched and not self._daemon and (question == "nodes" or not self._slurm.has_accounting):
             return store.ask(request)
         if question == "jobs":
             return cast(A, _with_stored_jobs(cast(Any, request), found, cast(Any, store.ask(request))))
-        if question == "report" and not (self._daemon or self._slurm.has_accounts):
+        if question == "report" and not (self._daemon or self._slurm.has_accounting):
             return store.ask(request)
         return answer
 

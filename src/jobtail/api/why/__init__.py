@@ -54,6 +54,8 @@ class Why(Answer):
 class WhyRequest(Request[Why], frozen=True, kw_only=True):
     """Of `wanted`, only the cluster counts."""
 
+    works_without_daemon = True
+
     name: str | None = None  # a job's id or name, or a manager's project. None for the asker's own jobs
     # A large array's row takes time to make. With rows, each component of a heterogeneous job is a subject.
     with_rows: bool = False

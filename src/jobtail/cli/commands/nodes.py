@@ -57,7 +57,7 @@ def command(
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     found = client.ask(request)
-    output.print_notices([*found.freshness.notices, *found.notices], to_stderr=True)
+    output.print_notices(found.freshness.notices, to_stderr=True)
     if as_json:
         output.print_json(found.rows)
     elif as_csv:

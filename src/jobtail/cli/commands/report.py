@@ -53,7 +53,7 @@ def command(by: str, as_json: bool, as_csv: bool, client: Client, **filters: Any
     jobtail report --by cause --me --since 30d
     """
     found = client.ask(ReportRequest(chosen_filter(filters), by=by))
-    output.print_notices([*found.freshness.notices, *found.notices], to_stderr=True)
+    output.print_notices(found.freshness.notices, to_stderr=True)
     if as_json:
         output.print_json(found.rows)
     elif as_csv:

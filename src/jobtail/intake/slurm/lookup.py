@@ -34,7 +34,7 @@ C = TypeVar("C", bound=Collector[Any])
 _EVERYONE = Scope()
 
 
-class _Accounts(WindowCollector):
+class _AccountingLookup(WindowCollector):
     """Reads some jobs or a period, and then whatever the queue has left open."""
 
     name = "sacct"
@@ -59,7 +59,7 @@ class _Accounts(WindowCollector):
         return CollectorResult()
 
 
-class _Outages(Collector[SlurmSettings]):
+class _OutageLookup(Collector[SlurmSettings]):
     """Puts back the nodes' downtime in a period, or their states at an instant. Slurm keeps no others."""
 
     name = "outages"
@@ -141,18 +141,18 @@ class Lookup:
 
         Of `array_ids`, only the tasks that the store lacks are read in full.
         """
-        accounts = self._new(_Accounts)
-        accounts.job_ids, accounts.array_ids = job_ids, array_ids
-        self._run(accounts)
+        accounting = self._new(_AccountingLookup)
+        accounting.job_ids, accounting.array_ids = job_ids, array_ids
+        self._run(accounting)
 
     def read_ends(self, since: int, until: int, scope: Scope, **options: str) -> None:
         """The jobs that ended in a period. `options` are sacct's, such as name or state."""
-        accounts = self._new(_Accounts, scope)
-        accounts.period, accounts.sacct.window_options = (since, until), options
-        self._run(accounts)
+        accounting = self._new(_AccountingLookup, scope)
+        accounting.period, accounting.sacct.window_options = (since, until), options
+        self._run(accounting)
 
     def read_outages(self, since: int, until: int) -> None:
-        outages = self._new(_Outages)
+        outages = self._new(_OutageLookup)
         outages.since, outages.until = since, until
         self._run(outages)
 
@@ -179,7 +179,7 @@ class Lookup:
             await collector.collect()
         except SourceError as error:
             self.errors[collector.name] = error
-            if isinstance(collector, _Accounts) and isinstance(error, UnavailableError):
+            if isinstance(collector, _AccountingLookup) and isinstance(error, UnavailableError):
                 self._settings = structs.replace(self._settings, accounting=False)
         finally:
             collector.close()

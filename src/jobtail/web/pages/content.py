@@ -182,7 +182,6 @@ def _report(page: Context) -> Values:
     """Unless they are sorted, days stay in their order and accounts under their parents."""
     request, sort = report_request(page), page.address.get("sort") or ""
     sums = page.ask(request)
-    page.notices += sums.notices
     length = sums.until - sums.since
     unit = "hour" if length <= 2 * DAY else "day" if length <= 100 * DAY else "month"
     unit = request.by if request.by in UNITS else unit

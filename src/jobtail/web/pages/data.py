@@ -103,7 +103,7 @@ def nodes_json(client: Client, pairs: Pairs) -> dict[str, object]:
     return {
         "nodes": found.rows,
         "attempts_since": since,
-        "notices": [*found.freshness.notices, *found.notices],
+        "notices": found.freshness.notices,
     }
 
 
@@ -115,7 +115,7 @@ def report_json(client: Client, pairs: Pairs) -> dict[str, object]:
         "total": found.total,
         "since": iso(found.since),
         "until": iso(found.until),
-        "notices": [*found.freshness.notices, *found.notices],
+        "notices": found.freshness.notices,
     }
 
 
@@ -135,9 +135,7 @@ def _nodes_csv(client: Client, page: Context, file: TextIO) -> None:
 
 
 def _report_csv(client: Client, page: Context, file: TextIO) -> None:
-    sums = page.ask(report_request(page))
-    page.notices += sums.notices
-    write_csv(file, *sums.as_csv())
+    write_csv(file, *page.ask(report_request(page)).as_csv())
 
 
 JSON_ROUTES: Final = {
