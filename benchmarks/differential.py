@@ -24,6 +24,7 @@ def main() -> None:
     parser.add_argument("--debian13", metavar="FOLDER", help="run Slurm 24.11 from a system kept here")
     arguments = parser.parse_args()
     states: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
     differences = 0
     for seed in count(arguments.first_seed):
         folder = Path(tempfile.mkdtemp(prefix=f"differential-{seed}-"))
@@ -31,6 +32,7 @@ def main() -> None:
             version = lab.run("sinfo", "--version").strip()
             comparison = compare(lab, folder, seed, arguments.rounds)
         states += comparison.states
+        reasons += comparison.reasons
         differences += len(comparison.differences)
         print(
             f"seed {seed}: {comparison.states.total()} attempts",
@@ -46,6 +48,7 @@ def main() -> None:
             break
     print(f"{version}, {' and '.join(KINDS)}: {states.total():,} attempts, {differences} differences")
     print(dict(states.most_common()))
+    print(f"{reasons.total():,} reasons for waiting: {dict(reasons.most_common())}")
     sys.exit(1 if differences else 0)
 
 

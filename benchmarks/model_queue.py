@@ -160,6 +160,7 @@ class Queue:
             yield template.format_map(
                 {
                     "JobID": job.id,
+                    "JobArrayID": f"{job.array[0]}_[{job.array[1]}]" if job.array else job.id,
                     "ArrayJobID": job.array[0] if job.array else job.id,
                     "ArrayTaskID": job.array[1] if job.array else "N/A",
                     "HetJobID": "N/A",

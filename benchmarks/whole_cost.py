@@ -37,10 +37,24 @@ def children(pid: int) -> list[int]:
     return list(map(int, subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()))
 
 
+def lab_init(lab: SlurmLab) -> int:
+    return int((lab.folder / "lab.pid").read_text().split()[0])
+
+
+def servers_of(lab: SlurmLab) -> dict[int, str]:
+    names = {pid: Path(f"/proc/{pid}/comm").read_text().strip() for pid in children(lab_init(lab))}
+    return {pid: SERVERS[name] for pid, name in names.items() if name in SERVERS}
+
+
+def submit_held(lab: SlurmLab, count: int) -> None:
+    script = f"seq {count} | xargs -P2 -I@ sbatch -Q --hold -J job@ --wrap 'sleep 9999'"
+    lab.run("bash", "-c", script, timeout=3600)
+
+
 class Workload:
     def __init__(self, lab: SlurmLab, size: int) -> None:
         self._lab, self._each = lab, size // 300
-        self._submit(size - len(self._ids("all")))
+        submit_held(lab, size - len(self._ids("all")))
         self._held = self._ids("pending")
         self._start(LONG_RUNNING)
         self._running = self._start(self._each)
@@ -50,10 +64,6 @@ class Workload:
     def _ids(self, state: str) -> list[str]:
         return self._lab.run("squeue", "--noheader", "--sort=-i", "--format=%A", f"--states={state}").split()
 
-    def _submit(self, count: int) -> None:
-        script = f"seq {count} | xargs -P2 -I@ sbatch -Q --hold -J job@ --wrap 'sleep 9999'"
-        self._lab.run("bash", "-c", script, timeout=3600)
-
     def _start(self, count: int) -> list[str]:
         ids = [self._held.pop() for _ in range(count)]
         self._lab.run("scontrol", "release", ",".join(ids))
@@ -62,7 +72,7 @@ class Workload:
     def change(self) -> None:
         self._lab.run("scancel", *self._running)
         self._running = self._start(self._each)
-        self._submit(self._each)
+        submit_held(self._lab, self._each)
 
 
 class Side:
@@ -104,11 +114,8 @@ class Side:
 
 
 def start_sides(lab: SlurmLab, kind: str, folder: Path, stack: ExitStack) -> dict[str, Side]:
-    init = int((lab.folder / "lab.pid").read_text().split()[0])
-    names = {pid: Path(f"/proc/{pid}/comm").read_text().strip() for pid in children(init)}
-    servers = {pid: SERVERS[name] for pid, name in names.items() if name in SERVERS}
     for name in CLIENTS:
-        (folder / name).write_text(CLIENT.format(lab=init, name=name))
+        (folder / name).write_text(CLIENT.format(lab=lab_init(lab), name=name))
         (folder / name).chmod(0o755)
     config, path = (
         f'[[source]]\nkind = "{kind}"\ninterval = "{INTERVAL}s"\n',
@@ -118,7 +125,7 @@ def start_sides(lab: SlurmLab, kind: str, folder: Path, stack: ExitStack) -> dic
     for name, environment in environments(folder).items():
         (folder / name).mkdir()
         daemon = stack.enter_context(RunningDaemon(folder / name, config, path, environment=environment))
-        sides[name] = Side(daemon, servers)
+        sides[name] = Side(daemon, servers_of(lab))
         stack.callback(sides[name].wake)
     return sides
 

@@ -1,6 +1,7 @@
 import pytest
 
 from jobtail.formats.items import ForgedError
+from jobtail.formats.slurm.live_queue import SqueueReader
 from jobtail.formats.slurm.live_scontrol import ScontrolReader
 from jobtail.formats.slurm.values import exit_code
 from jobtail.machine import machine_zone
@@ -34,6 +35,25 @@ def test_squeue_reads_a_forger_as_one_job(forger):
     events = Bench().poll(0, J(1), forger.but(user="eve"), J(3), chunk=7)
     assert story(events) == ["1 >RUNNING", "2 >RUNNING", "3 >RUNNING"]
     assert events[1]["user"] == "eve"
+
+
+def _read_row(job, edit=("", "")):
+    reader = SqueueReader("9f3c", lambda prints: range(len(prints)), T0, frozenset())
+    (sighting,) = reader.feed(job.row(reader.environment["SQUEUE_FORMAT2"], T0).replace(*edit).encode())
+    return sighting.record
+
+
+def test_a_name_and_a_comment_may_hold_the_separators():
+    job = _read_row(J(2, name="a@%b@+c", comment="d@%e@+f"))
+    assert (job.name, job.comment) == ("a@%b@+c", "d@%e@+f")
+
+
+def test_squeue_spells_tasks_and_components_in_one_column():
+    waiting = J(2, "PENDING", array=("2", "1,14,19%2"))
+    whole, cut = _read_row(waiting), _read_row(waiting, ("19%2]", "1"))
+    assert (whole.array.tasks, whole.array.cut, whole.array_throttle) == ("1,14,19", False, 2)
+    assert (cut.array.tasks, cut.array.cut) == ("1,14", True)
+    assert _read_row(J(8), ("8@%8@%", "8@%7+1@%")).het_job_id == "7"
 
 
 @pytest.mark.parametrize("version", ["22.05.8", "26.05.3"])

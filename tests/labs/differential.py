@@ -1,4 +1,7 @@
-"""Runs a workload under two daemons, and compares each one's attempts with `sacct -D`, row by row."""
+"""Runs a workload under two daemons, and compares each one's attempts with `sacct -D`, row by row.
+
+What still waits at the workload's end is compared with `squeue -r`.
+"""
 
 import re
 import time
@@ -205,9 +208,42 @@ def differences(daemon, submitted, accounted, requeues):
     return found + [f"{total} attempts, but the metric counts {counted}"] * (counted != total)
 
 
+def listed_reasons(lab):
+    rows = lab.run("squeue", "-ahr", "-t", "PD", "-o", "%A %F %K %r", user="root").splitlines()
+    return {
+        job_id if task == "N/A" else f"{array_id}_{task}": reason.replace(" ", "_")
+        for job_id, array_id, task, reason in (row.split(" ", 3) for row in rows)
+        if reason != "None"
+    }
+
+
+def stored_reasons(daemon):
+    with closing(StoreReader.open(daemon.started().state_dir)) as store:
+        rows = store.rows("SELECT job_id, array_id, tasks, reason FROM jobs WHERE in_queue")
+    return {name: reason for *ids, reason in rows for name in _names(*ids)}
+
+
+def compare_reasons(lab, daemons, patience):
+    """Gives the reasons that were compared, and the differences. One that changes meanwhile is left out."""
+    steady, deadline = listed_reasons(lab), time.monotonic() + patience
+    while True:
+        stored = {kind: stored_reasons(daemon) for kind, daemon in daemons.items()}
+        steady = dict(steady.items() & listed_reasons(lab).items())
+        found = [
+            f"{kind}: {name} waits for {told.get(name)}, but squeue -r says {reason}"
+            for kind, told in stored.items()
+            for name, reason in steady.items()
+            if told.get(name) != reason
+        ]
+        if not found or time.monotonic() > deadline:
+            return Counter(steady.values()), found
+        time.sleep(0.5)
+
+
 @dataclass
 class Comparison:
     states: Counter  # of accounting's attempts
+    reasons: Counter
     differences: list
 
 
@@ -222,6 +258,8 @@ def compare(lab, folder, seed, rounds, patience=60):
             until(lambda kind=kind: daemons[kind].total("jobtail_source_up"))
         workload = Workload(lab, list(daemons.values()), seed)
         workload.run(rounds)
+        reasons, wrong_reasons = compare_reasons(lab, daemons, patience)
+        workload.drain()
         deadline = time.monotonic() + patience
         while True:
             accounted, requeues = accounted_attempts(lab, workload.submitted), logged_requeues(lab)
@@ -232,5 +270,6 @@ def compare(lab, folder, seed, rounds, patience=60):
                 for difference in differences(daemon.started(), workload.submitted, accounted, requeues)
             ]
             if not found or time.monotonic() > deadline:
-                return Comparison(Counter(row.state for rows in accounted.values() for row in rows), found)
+                states = Counter(row.state for rows in accounted.values() for row in rows)
+                return Comparison(states, reasons, wrong_reasons + found)
             time.sleep(2)

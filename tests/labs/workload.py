@@ -57,7 +57,7 @@ class Workload:
                 upset()
                 self._undo(time.monotonic())
         self._undo(float("inf"))
-        self._drain()
+        time.sleep(3)
 
     def _later(self, undo):
         self._to_undo.append((time.monotonic() + self._random.uniform(2, 9), undo))
@@ -71,9 +71,7 @@ class Workload:
         """A job may have ended meanwhile, so a refusal is no fault."""
         return self._lab.run("sh", "-c", '"$@" 2>/dev/null; true', "sh", *command, user=user).strip()
 
-    def _drain(self):
-        time.sleep(3)
-
+    def drain(self):
         def is_empty():
             for user in USERS:
                 self._try("scancel", "--user", user)

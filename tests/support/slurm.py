@@ -85,8 +85,13 @@ class J:
         )
 
     def row(self, layout, now):
+        spelt = self.id
+        if self.array and self.array[1] not in ("N/A", "4294967294"):
+            array_id, tasks = self.array
+            spelt = f"{array_id}_{tasks}" if tasks.isdecimal() else f"{array_id}_[{tasks}]"
         fields = {
             "JobID": self.id,
+            "JobArrayID": spelt,
             "ArrayJobID": self.array[0] if self.array else self.id,
             "ArrayTaskID": self.array and self.array[1],
             "State": self.state,

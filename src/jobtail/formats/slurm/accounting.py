@@ -41,7 +41,7 @@ SACCT_LAYOUTS = [
 SSTAT_FIELDS = "JobID,TRESUsageInTot,TRESUsageOutTot,TRESUsageInMax"
 
 _FIXED_COUNT = _FIXED_FIELDS.count(",") + 1
-_ROW_START = re.compile(rf"(?:^|\n)(?=\d+{MARK}\|)")
+_ROW_START = re.compile(rf"\n(?=\d+{MARK}\|)")
 _BETWEEN_TEXTS = re.compile(rf"\|\d+{MARK}\|")
 _GPU_USE = re.compile(r"gres/gpuutil=(\d{1,9})")
 _MEMORY = re.compile(r"(?:^|,)mem=([^,]*)")
@@ -62,7 +62,7 @@ def parse_sacct(reply: bytes, secret: str, names: dict[str, str]) -> SacctReply:
         raise SourceError("sacct ignores SLURM_TIME_FORMAT; put Slurm's own on PATH, ahead of any wrapper")
     rows: defaultdict[str, list[AccountingRow]] = defaultdict(list)
     problems, unreadable = [], set()
-    for line in _ROW_START.split(text)[1:]:
+    for line in _ROW_START.split(f"\n{text}")[1:]:
         fields = line.split("|", _FIXED_COUNT)
         job_id, is_step, step = "".join(fields[4:5]).partition(".")
         try:

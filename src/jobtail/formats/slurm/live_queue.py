@@ -51,9 +51,10 @@ def has_joined_reasons(row: Job) -> bool:
 
 # The secret ends each row. Within a row a fixed separator will do, as the user's own text comes last.
 # Fields that many jobs share are joined in groups, and each group is read once for all of them.
-_SEPARATOR, _JOINER = "@%", "@+"
+# Each column costs squeue as much as the next, about 2% of a poll.
+_SEPARATOR, _JOINER, _BEFORE_COMMENT = "@%", "@+", "@%comment@%"
 _GROUPS = (
-    "JobID ArrayJobID ArrayTaskID HetJobID SubmitTime EligibleTime StartTime EndTime NodeList UserName "
+    "JobID JobArrayID SubmitTime EligibleTime StartTime EndTime NodeList UserName "
     "Partition TimeLimit tres-alloc,tres-per-job,tres-per-node,MinMemory,mem-per-tres "
     "State,exit_code,DerivedEC,RestartCnt,Reason "
     "AllocSID,BatchFlag,QOS,Dependency,Licenses Account WorkDir,StdOut,StdErr"
@@ -107,7 +108,7 @@ class SqueueReader:
     def __init__(self, secret: str, changed: ChangeFilter, now: int, users: frozenset[str]) -> None:
         fields = [f"{group.replace(',', f':{_JOINER},')}:{_SEPARATOR}" for group in _GROUPS.split()]
         # What moves at every poll stands apart, between two secrets, and is left out of the fingerprint.
-        layout = ",".join([*fields, f"Name:@{secret}", f"Comment:@{secret}", f"TimeUsed:@{secret}"])
+        layout = ",".join([*fields, f"Name:{_BEFORE_COMMENT}", f"Comment:@{secret}", f"TimeUsed:@{secret}"])
         # By default it sorts three times. In order of id, the store's writes are in order too.
         self.arguments = ["--all", "--noheader", "--states=all", "--sort=i"]
         if users:
@@ -121,12 +122,12 @@ class SqueueReader:
 
     def feed(self, chunk: bytes) -> Iterator[Sighting | Problem]:
         pieces = split_quickly(self._rest + chunk, self._secret)
-        whole = (len(pieces) - 1) // 3 * 3
+        whole = (len(pieces) - 1) // 2 * 2
         self._rest = bounded(self._secret.join(pieces[whole:]))
-        prints = list(map(hash, zip(pieces[0:whole:3], pieces[1:whole:3], strict=True)))
+        prints = list(map(hash, pieces[:whole:2]))
         for index in self._changed(prints):
             try:
-                job = self._job(*pieces[3 * index : 3 * index + 3])
+                job = self._job(pieces[2 * index], pieces[2 * index + 1])
             except ValueError as error:
                 yield Problem.of(error)
             else:
@@ -137,10 +138,10 @@ class SqueueReader:
             raise SourceError("squeue's reply was cut short, or is not in the format that was asked for")
         return iter(())
 
-    def _job(self, row: bytes, comment: bytes, used: bytes) -> Job:
+    def _job(self, row: bytes, used: bytes) -> Job:
         (
-            job_id, array_id, tasks, het_id, submitted, eligible, started, ended, node_list, user,
-            partition, limit, resources, standing, terms, account, paths, name,
+            job_id, spelt_id, submitted, eligible, started, ended, node_list, user,
+            partition, limit, resources, standing, terms, account, paths, texts,
         ) = row.decode(errors="replace").split(_SEPARATOR, _GROUP_COUNT)  # fmt: skip
         job_id = job_id.rpartition("\n")[2]
         if not job_id.isdecimal():
@@ -148,7 +149,12 @@ class SqueueReader:
         state, reason, code, derived_code, restarts = _standing(standing)
         is_cron, is_interactive, qos, dependency, licenses = _terms(terms)
         cpus, gpus, memory, nodes, memory_is_per = _resources(resources)
-        submit_time, is_task = epoch(submitted), tasks != "N/A"
+        array_id, is_task, tasks = spelt_id.partition("_")
+        if tasks.startswith("["):  # squeue cuts a long list short if SLURM_BITSTR_LEN does not reach it
+            tasks = tasks[1:-1] if tasks.endswith("]") else f"{tasks[1:]}..."
+        het_id, is_component, _ = spelt_id.partition("+")
+        name, _, comment = texts.partition(_BEFORE_COMMENT)
+        submit_time = epoch(submitted)
         # Old versions spell out the default file, and give a task that of a plain job.
         default = "/slurm-%A_%a.out" if is_task else "/slurm-%j.out"
         work_dir, stdout, stderr = _paths(paths.replace(f"/slurm-{job_id}.out", default))
@@ -173,7 +179,7 @@ class SqueueReader:
             end_time=epoch(ended),
             node_list=optional(node_list),
             array=values.array_part(array_id, tasks) if is_task else None,
-            het_job_id=None if het_id == "N/A" else het_id,
+            het_job_id=het_id if is_component else None,
             stdout_path=stdout,
             captured_at=self._now,
             qos=qos,
@@ -187,5 +193,5 @@ class SqueueReader:
             memory_is_per=memory_is_per,
             array_throttle=values.throttle(tasks) if is_task else None,
             is_interactive=is_interactive or None,
-            comment=path(comment.decode(errors="replace").rstrip()),
+            comment=path(comment.rstrip()),
         )
