@@ -23,7 +23,9 @@ from jobtail.store.job_rows import StoredJob
 
 ONE_JOB: Final = "public_id = ? AND cluster = ? AND incarnation = ?"  # takes a Submission
 HAS_ENDED: Final = f"state IN ({quoted_states(ENDED_OR_VANISHED)})"
-HAS_FAILED: Final = f"state IN ({quoted_states(UNSUCCESSFUL_ENDS)}) AND cause IS NOT '{REJECTED}'"
+# SQLite takes the index of failures only for the same words.
+_IS_UNSUCCESSFUL = " OR ".join(f"state = '{state}'" for state in sorted(UNSUCCESSFUL_ENDS))
+HAS_FAILED: Final = f"({_IS_UNSUCCESSFUL}) AND cause IS NOT '{REJECTED}'"
 # The range makes SQLite take the index of stalled jobs.
 IS_STALLED: Final = f"stall IS NOT NULL AND stalled_since BETWEEN 0 AND {NEVER}"
 COMPLETED_CLEANLY: Final = "state = 'COMPLETED' AND +cause IS NULL"

@@ -281,6 +281,19 @@ def _add_usage_sums(connection: sqlite3.Connection) -> None:
         connection.execute(query, (msgpack.encode([*fields, [*use, 0, 0, 0, 0]]), space, key))
 
 
+def _respell_failure_index(connection: sqlite3.Connection) -> None:
+    """For a long IN list, SQLite builds a table each time that a statement writes jobs."""
+    _run(
+        connection,
+        """
+        DROP INDEX jobs_by_failure;
+        CREATE INDEX jobs_by_failure ON jobs (present_until) WHERE
+            state = 'BOOT_FAIL' OR state = 'CANCELLED' OR state = 'DEADLINE' OR state = 'FAILED' OR
+            state = 'NODE_FAIL' OR state = 'OUT_OF_MEMORY' OR state = 'PREEMPTED' OR state = 'TIMEOUT'
+        """,
+    )
+
+
 def _to_version_3(connection: sqlite3.Connection) -> None:
     """Each change is a function of its own, which is called from here."""
     _add_retention_state(connection)
@@ -290,6 +303,7 @@ def _to_version_3(connection: sqlite3.Connection) -> None:
     _add_gpu_efficiency(connection)
     _add_sums(connection)
     _add_label_names(connection)
+    _respell_failure_index(connection)
     _add_usage_sums(connection)
 
 
