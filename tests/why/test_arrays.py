@@ -38,3 +38,8 @@ def test_many_kinds_of_failure_stay_a_few_lines_and_nothing_is_lost(records):
     assert len(told.lines) < 10 and max(map(len, told.lines + told.advice)) < 250
     assert len(told.failures) == 50 and len(TaskSet.parse(told.rerun)) == 1500
     assert "--json" in told.advice[-1]
+
+
+def test_a_refused_array_is_not_to_be_submitted_again_as_it_is(records):
+    records.add(9, "FAILED", "1-3", reason="BadConstraints", node_list=None, run_time_seconds=0)
+    assert "refused" in records.why(9) and "--array" not in records.why(9)

@@ -237,3 +237,31 @@ def test_an_arrays_advice_on_time_stands_only_for_tasks_that_needed_it(add, why)
 )
 def test_a_workflows_advice_has_no_option_of_sbatch(advice, reworded):
     assert in_own_terms(advice, "Snakemake") == reworded
+
+
+@pytest.mark.parametrize(
+    ("reason", "words"),
+    [
+        ("Reservation r1, which this job was running under, has ended", "its reservation ended"),
+        ("Job is at or exceeds QOS low's group max TRES(cpu) minutes of 3 with 15", "a limit of a QOS"),
+        ("Job is at or exceeds association (acc=bio/user=(null)/part=(null)) group max", "of its account"),
+    ],
+)
+def test_the_log_says_which_other_limit_ended_a_job(add, why, reason, words):
+    add(7, f"{TIME_LIMIT}slurmstepd: error: *** REASON: {reason} ***\n", "TIMEOUT", time_limit_seconds=3600)
+    said = why(7).stdout.partition("The log")[0]
+    assert words in said.splitlines()[0] and reason in said
+    assert "--time" not in said and "stops answering" not in said
+
+
+def test_an_empty_log_is_not_to_be_read(add, why):
+    add(7, "")
+    assert "set -x" in why(7).stdout and "Read the end" not in why(7).stdout
+
+
+def test_memory_is_advised_on_once_and_for_the_limit_that_was_passed(add, why):
+    killed = "slurmstepd: error: StepId={} exceeded memory limit (209625088 > 104857600), being killed\n"
+    add(7, killed.format("7.batch"), exit_code="0:9", memory_bytes=100 << 20, max_rss_bytes=200 << 20)
+    add(8, killed.format("8.0"), "TIMEOUT", memory_bytes=900 << 20)
+    assert "--mem=250M" in row(why(7, "--json"))["advice"] and why(7).stdout.count("\n  - ") == 1
+    assert "on that srun line" in why(8).stdout and "--mem" not in why(8).stdout

@@ -165,3 +165,14 @@ def test_sstat_measures_the_caller_s_job_on_its_own_nodes_alone(running, why, tm
     assert "It keeps no CPU busy, and holds 4." in running(user=getpass.getuser())
     answer("elsewhere")  # a job of the same id on this machine's cluster
     assert "use of CPUs and memory is not known" in why(7).stdout
+
+
+def test_a_loop_of_short_commands_is_not_called_idle(running, tmp_path, monkeypatch):
+    """jobacct_gather/linux counts the bytes of the commands that have ended, but not their CPU time."""
+    sstat = tmp_path / "sstat"
+    sstat.write_text('#!/bin/sh\necho "7.batch|cpu=00:00:00,mem=1G,fs/disk=$(date +%s%6N)|||n1"\n')
+    sstat.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin")
+    monkeypatch.setattr("jobtail.cli.measuring._PAUSE", 0)
+    said = running(user=getpass.getuser())
+    assert "use of CPUs is not known: it reads or writes" in said and "no CPU" not in said

@@ -12,6 +12,7 @@ from jobtail.cli import asking
 from jobtail.formats.slurm.accounting import SSTAT_FIELDS, parse_sstat
 from jobtail.model.hostlist import hosts
 from jobtail.model.job_use import CurrentUse, Progress
+from jobtail.model.limits import MIB
 from jobtail.model.records import Job
 
 _PAUSE = 2  # seconds between two readings; sstat gives only totals, in whole seconds
@@ -25,7 +26,7 @@ def measure(explanations: Collection[Explanation]) -> None:
     lacking = [one.running for one in explanations if one.running and _lacks_prometheus(one.running.use)]
     own = [running for running in lacking if running.job.user == user][:_MOST_JOBS]
     first, began = _sstat([running.job for running in own]), time.monotonic()
-    unused = {job_id: used for job_id, used in first.items() if not used.cpu_seconds}
+    unused = {job_id: used for job_id, used in first.items() if _has_done_nothing(used)}
     if working := [running.job for running in own if running.job.job_id in first.keys() - unused.keys()]:
         time.sleep(_PAUSE)
     second = unused | _sstat(working)
@@ -41,6 +42,10 @@ def measure(explanations: Collection[Explanation]) -> None:
         explanation.say_use()
 
 
+def _has_done_nothing(used: Progress) -> bool:
+    return not used.cpu_seconds and used.bytes_moved < MIB
+
+
 def _lacks_prometheus(use: CurrentUse) -> bool:
     """True for the daemon's sstat figures too: they are means over minutes, so we measure again."""
     return use.cpus is None or use.cpu_seconds is not None
@@ -51,10 +56,12 @@ def _update_use(running: Running, before: Progress, used: Progress, seconds: flo
         running.use = CurrentUse()
     job, use = running.job, running.use
     gained = used.cpu_seconds - before.cpu_seconds
-    if gained >= 0:  # the total falls when a step ends
-        use.cpus = gained / seconds if gained else 0
-        use.cpus_are_rough = used.cpu_seconds > 0
-    use.cpu_seconds = used.cpu_seconds
+    if not used.cpu_seconds and used.bytes_moved > before.bytes_moved:  # as in a loop of short commands
+        running.why_unknown = "it reads or writes, but sstat may not count the commands that have ended"
+    else:
+        use.cpu_seconds = used.cpu_seconds
+        if gained >= 0:  # the total falls when a step ends
+            use.cpus, use.cpus_are_rough = gained / seconds if gained else 0, used.cpu_seconds > 0
     if use.memory_bytes is None:
         use.memory_bytes, use.includes_cache = used.memory_bytes, running.sstat_includes_cache
     # A peak of 0 says nothing: Slurm always gives 0 for a MIG instance.

@@ -16,6 +16,7 @@ from jobtail.intake.slurm.privacy import PrivacyCollector
 from jobtail.intake.slurm.progress import ProgressCollector
 from jobtail.intake.slurm.queue import QueueCollector
 from jobtail.intake.slurm.reservations import ReservationCollector
+from jobtail.intake.slurm.resource_limits import ResourceLimitCollector
 from jobtail.intake.slurm.sdiag import SdiagCollector
 from jobtail.intake.slurm.shares import ShareCollector
 from jobtail.intake.slurm.usage import UsageCollector
@@ -29,6 +30,7 @@ COLLECTORS: list[type[Collector[Any]]] = [
     NodeCollector,
     PolicyCollector,
     AccountTreeCollector,
+    ResourceLimitCollector,
     PriorityCollector,
     ProgressCollector,
     UsageCollector,

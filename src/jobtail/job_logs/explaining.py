@@ -1,5 +1,6 @@
 """Adds what the logs show to an explanation, which was made without reading any."""
 
+import re
 import threading
 import time
 from collections import defaultdict
@@ -25,6 +26,7 @@ from jobtail.words.units import amount, listed
 _SECONDS = 10  # the time limit for all the logs of one reader, as a file system may hang
 _BYTES_OF_A_PART = 128 * 1024
 _GROUPS_SHOWN = 6
+_SLURMS_REASON = re.compile(r"\*\*\* REASON: (.{1,300}) \*\*\*")
 # These end a job from outside, and say nothing of whether it had failed before.
 _CUT_SHORT = ("time_limit", "cancelled", "cancelled_by_owner", "cancelled_by_other")
 
@@ -107,6 +109,12 @@ class LogReader:
     def _add_one(self, explanation: Explanation, log: JobLog) -> Finding | None:
         job, found = log.job, log.found
         if not (job and found):
+            is_empty = log.log and not (log.log.lines or log.log.problem)
+            if job and is_empty and job.cause == "exit_status" and not step_of(job):
+                explanation.advice = [line for line in explanation.advice if line not in explanation.guesses]
+                explanation.advice.insert(0, words.EMPTY_LOG)
+            return None
+        if self._add_early_end(explanation, log):
             return None
         if self._may_quote:
             explanation.lines.insert(1, quote(log))
@@ -115,8 +123,7 @@ class LogReader:
         shown = words.phrase(found, self._may_quote)
         link = ": " if job.state != "COMPLETED" and _is_inexact(job) else ", but its log shows that "
         answer = explanation.lines[0]
-        explanation.lines[1:] = [line for line in explanation.lines[1:] if line not in explanation.guesses]
-        explanation.advice = [line for line in explanation.advice if line not in explanation.guesses]
+        explanation.drop_guesses()
         if job.state in END_STATES:
             explanation.lines[0] = f"{answer.removesuffix('.')}{link}{shown}."
         else:
@@ -127,8 +134,24 @@ class LogReader:
         ]
         at = 1 + self._may_quote + (job.state not in END_STATES)
         explanation.lines[at:at] = filter(None, notes)
-        explanation.advice[:0] = words.advice(found, job, self._may_quote)
+        if not (explanation.has_memory_advice and found.finding == "out_of_memory"):
+            explanation.advice[:0] = words.advice(found, job, self._may_quote)
         return found.finding
+
+    def _add_early_end(self, explanation: Explanation, log: JobLog) -> bool:
+        """Slurm's record says only TIMEOUT. Where the limit was not the job's own, the log names it."""
+        job, found = _job_and_line(log)
+        below = log.log.lines[found.index + 1 : found.index + 9] if log.log else []
+        reason = next((match[1] for match in map(_SLURMS_REASON.search, below) if match), "")
+        known = [said for start, said in words.EARLY_ENDS.items() if reason.startswith(start)]
+        if not known or job.state != "TIMEOUT" or found.finding != "time_limit":
+            return False
+        ((phrase, advice),) = known
+        explanation.drop_guesses()
+        explanation.lines[0] = f"{explanation.lines[0].removesuffix('.')}: {phrase}."
+        explanation.lines[1:1] = [f"Its log says: {as_shown(reason)}."] * self._may_quote
+        explanation.advice.insert(0, f"More time will not help. {advice}")
+        return True
 
     def _add_groups(self, explanation: Explanation, logs: list[JobLog]) -> Findings:
         alike = defaultdict(list)

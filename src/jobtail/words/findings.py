@@ -1,5 +1,6 @@
 """The words for what a log shows: one row for each finding."""
 
+import re
 from typing import Final, NamedTuple
 
 from jobtail.model.findings import DecisiveLine, Finding
@@ -155,6 +156,20 @@ _WORDS: Final[dict[Finding, _Words]] = {
     ),
 }
 _SUBJECT_COLUMNS = 200
+_STEP_MEMORY = re.compile(r"StepId=\d+\.\d+ exceeded memory limit \(\d+ > (\d{1,18})\)")
+EMPTY_LOG = "Its log is empty. To see which command fails, put `set -x` at the top of the script."
+# By how Slurm's own reason starts, where a limit other than the job's has ended it: a phrase, and advice.
+EARLY_ENDS: Final = {
+    "Reservation ": ("its reservation ended", "Run it without that reservation, or ask for a longer one."),
+    "Job is at or exceeds association": (
+        "it reached a limit of its account",
+        "Ask the cluster's administrators to raise that limit, or choose another --account.",
+    ),
+    "Job is at or exceeds QOS": (
+        "it reached a limit of a QOS",
+        "Ask the cluster's administrators to raise that limit, or choose another --qos.",
+    ),
+}
 
 
 def finding_name(finding: Finding) -> str:
@@ -180,6 +195,9 @@ def advice(found: DecisiveLine, job: Job | None, with_subject: bool = True) -> l
         )
     if found.finding == "out_of_memory" and "Java heap" in found.text:
         text = "Raise Java's own limit with -Xmx, and keep it below the memory that the job asks for."
+    of_step = _STEP_MEMORY.search(found.text)
+    if of_step and job and int(of_step[1]) * (job.nodes or 1) < (job.memory_bytes or 0):
+        text = "The limit was that of a step, and not the job's. Ask for more memory on that srun line."
     if found.finding == "gpu_unavailable" and job and job.gpus == 0:
         text = "The job had no GPU. Ask for one (--gres=gpu:1), in a partition that has them."
     folder = job.work_dir if job and not subject.startswith("/") else None

@@ -2,18 +2,18 @@
 
 Most reasons are one word. Some go on after a comma, and a few are whole sentences, which scontrol prints
 with underscores and squeue with spaces. So a reason is looked up by its letters alone.
-
-Over a hundred more name a limit, as QOSMaxCpuPerUserLimit does, and are worded from their parts: who sets the
-limit, whether it is on a group, a maximum or a minimum, on which resource, and per what. Waiting helps with a
-limit on jobs that run together, and never with one on a single job.
+Those that name a limit of a QOS or an account are in resource_limits.py.
 """
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobtail.model.records import Job, Partition
+from jobtail.model.resource_limits import Limit
 from jobtail.words.labels import command_id
-from jobtail.words.units import amount, size, slurm_time, span
+from jobtail.words.resource_limits import LIMIT_REASON, limit_reason
+from jobtail.words.units import slurm_time
 
 
 class Reason(NamedTuple):
@@ -184,29 +184,6 @@ _REASONS = {
 }
 REASON_NAMES = tuple(reason for reason in _REASONS if reason.isalpha())  # without the limits
 
-_RESOURCES = {
-    "cpu": "CPUs",
-    "mem": "memory",
-    "memory": "memory",
-    "node": "nodes",
-    "gres": "GPUs or other special hardware",
-    "license": "licences",
-    "bb": "burst buffer space",
-    "energy": "energy",
-    "billing": "billing units",
-    "unknown": "a resource that Slurm does not name",
-    "jobs": "running jobs",
-    "submitjob": "submitted jobs",
-    "submitjobs": "submitted jobs",
-    "wall": "run time",
-    "wallduration": "run time",
-}
-_LIMIT = re.compile(
-    rf"(?P<setter>assoc|qos)?(?P<kind>grp|max|min)(?P<resource>{'|'.join(_RESOURCES)})"
-    r"(?P<time>runminutes|runmins|minutes)?(?:per(?P<per>job|node|user|account))?(?:limit|notsatisfied)?"
-)
-
-
 _NAMED_RESERVATION = re.compile(r"Reservation[ _].*[ _](?:was|is)[ _](deleted|invalid)", re.DOTALL)
 
 
@@ -221,7 +198,7 @@ _BY_LETTERS = {_letters(reason): meaning for reason, meaning in _REASONS.items()
 def is_known_reason(text: str) -> bool:
     word = reason_word(text)
     is_sentence = not text.isalpha() and _letters(text) in _BY_LETTERS
-    return word in REASON_NAMES or is_sentence or bool(_LIMIT.fullmatch(word.lower()))
+    return word in REASON_NAMES or is_sentence or bool(LIMIT_REASON.fullmatch(word.lower()))
 
 
 def reason_word(reason: str | None) -> str:
@@ -229,16 +206,15 @@ def reason_word(reason: str | None) -> str:
     return re.split(r"[,:( ]", reason or "None", maxsplit=1)[0]
 
 
-def waiting_reason(job: Job, partition: Partition | None = None) -> Reason:
+def waiting_reason(job: Job, partition: Partition | None = None, limits: Sequence[Limit] = ()) -> Reason:
     """`partition` is the job's, where its settings are known."""
     word = reason_word(job.reason)
     known = _BY_LETTERS.get(_letters(job.reason or "None")) or _BY_LETTERS.get(_letters(word))
     if job.state == "SPECIAL_EXIT" and word == "JobHeldUser":  # RequeueExitHold leaves that reason
         known = _REASONS["job requeued in special exit state"]
     if known is None:
-        return _limit_reason(word, job, partition) or Reason(
-            "of a reason that jobtail has no plain words for", _ASK
-        )
+        unknown = "of a reason that jobtail has no plain words for", _ASK
+        return Reason(*limit_reason(word, job, partition, limits) or unknown)
     names = {
         "id": command_id(job),
         "array": job.public_id,
@@ -249,78 +225,3 @@ def waiting_reason(job: Job, partition: Partition | None = None) -> Reason:
         else "H:MM:SS",
     }
     return Reason(known.because.format_map(names), known.advice and known.advice.format_map(names))
-
-
-def _limit_reason(reason: str, job: Job, partition: Partition | None) -> Reason | None:
-    parts = _LIMIT.fullmatch(reason.lower())
-    if not parts:
-        return None
-    resource, per = _RESOURCES[parts["resource"]], parts["per"]
-    account = f"account {job.account}" if job.account else "its account"
-    if parts["setter"] == "assoc":
-        setter, show = _association_with(parts["kind"] == "grp", account, job)
-    else:
-        setter, show = _qos_with(job, partition)
-    asked = _asked(resource, job) if not parts["time"] else ""
-    if parts["time"]:
-        resource = f"{resource} multiplied by time"
-
-    if parts["kind"] == "min":
-        return Reason(
-            f"it asks for too little: {setter} sets a minimum on {resource}{asked}",
-            f"Waiting will not help. Cancel it and ask for more, or choose another QOS. {show}",
-        )
-    if per in ("job", "node"):
-        return Reason(
-            f"it asks for too much: {setter} limits {resource} for each {per}{asked}",
-            f"Waiting will not help. Cancel it and ask for less. {show}",
-        )
-    if parts["time"] == "minutes" or resource == "run time":
-        return Reason(
-            f"{setter} has too little left of its budget of {resource}",
-            f"A shorter --time may still fit. If not, ask the administrators for a bigger budget. {show}",
-        )
-    if parts["kind"] == "grp":
-        whose = "the jobs that share the limit"
-    else:
-        whose = f"the jobs of {account}" if per == "account" else f"the jobs of {job.user or 'its owner'}"
-    return Reason(
-        f"{setter} limits {resource}, and with this one {whose} would go over{asked}",
-        f"It can start when enough of those jobs end, unless it is over the limit by itself. {show}",
-    )
-
-
-def _association_with(is_of_group: bool, account: str, job: Job) -> tuple[str, str]:
-    """Who sets an association's limit, and how to see it. A user's row inherits all but a group's limits."""
-    if is_of_group:
-        columns = "Account,User,GrpJobs,GrpTRES%30,GrpWall,GrpTRESMins%30,GrpTRESRunMins%30"
-        return (
-            f"{account} (or an account above it)",
-            f"`sacctmgr show assoc tree format={columns}` shows the limits of every account.",
-        )
-    where = f"user={job.user or '$USER'}" + (f" account={job.account}" if job.account else "")
-    return account, f"`sacctmgr show assoc where {where}` shows the limits."
-
-
-def _qos_with(job: Job, partition: Partition | None) -> tuple[str, str]:
-    """Slurm gives the same reason for a limit of the job's QOS, and for one of its partition's."""
-    own = f"its QOS (the set of limits named {job.qos})" if job.qos else "its QOS (a set of limits)"
-    if partition is None:
-        name = job.partition or "NAME"
-        show = f"`scontrol show partition {name}` names that QOS, and `sacctmgr show qos` has the limits."
-        return f"{own}, or else its partition's,", show
-    names = ",".join(dict.fromkeys(filter(None, (partition.qos, job.qos))))
-    if partition.qos not in (None, job.qos):
-        own = f"its partition's QOS (the set of limits named {partition.qos}), or else its own,"
-    return own, f"`{f'sacctmgr show qos {names}'.strip()}` shows the limits."
-
-
-def _asked(resource: str, job: Job) -> str:
-    asked = {
-        "CPUs": job.cpus and amount(job.cpus, "CPU"),
-        "memory": job.memory_bytes and size(job.memory_bytes),
-        "run time": job.time_limit_seconds and span(job.time_limit_seconds),
-        "licences": job.licenses,
-        _RESOURCES["gres"]: job.gpus and amount(job.gpus, "GPU"),
-    }.get(resource)
-    return f"; it asks for {asked}" if asked else ""

@@ -13,13 +13,13 @@ from jobtail.api.stored_jobs import (
     task_set,
 )
 from jobtail.api.view import View
-from jobtail.api.why.cluster import partition_of
 from jobtail.api.why.ended import advise_against, advise_on_end, say_node_trouble
 from jobtail.api.why.explanation import Explanation, TaskFailures
 from jobtail.api.why.running import say_stall
-from jobtail.api.why.waiting import say_wait
+from jobtail.api.why.waiting import reason_of, say_wait
 from jobtail.model.records import Job
 from jobtail.model.states import (
+    REJECTED,
     UNSUCCESSFUL_ENDS,
     VANISHED,
     is_failure_on_node,
@@ -28,7 +28,6 @@ from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip
 from jobtail.words.causes import outcome
 from jobtail.words.labels import job_label, name_and_owner, progress_word
-from jobtail.words.reasons import waiting_reason
 from jobtail.words.units import amount, listed
 
 _GROUPS_SHOWN = 6
@@ -96,7 +95,7 @@ def explain_array(view: View, array: Submission, groups: list[TaskGroup]) -> Exp
         [f"Array {array.public_id}{name_and_owner(job)}, {amount(counts.total(), 'task')}: {summary}."]
     )
     _say_failures(view, explanation, array, groups)
-    failed = _tasks_of([group for group in groups if group.state in UNSUCCESSFUL_ENDS])
+    failed = _tasks_of([one for one in groups if one.state in UNSUCCESSFUL_ENDS and one.cause != REJECTED])
     rerun = str(_say_reruns(view, explanation, array, job, failed))
     _say_waiting(view, explanation, array, groups)
     _say_stalls(view, explanation, array, groups)
@@ -220,7 +219,7 @@ def _say_waiting(view: View, explanation: Explanation, array: Submission, groups
             by_reason[group.reason].append(group)
     for rank, kind in enumerate(sorted(by_reason.values(), key=lambda kind: -_size(kind))):
         example, tasks = find_part(view, array, kind[0].key), str(_tasks_of(kind))
-        because = waiting_reason(example.entry.job, partition_of(view, example)).because
+        because = reason_of(view, example).because
         if _size(kind) == 1:
             explanation.say(f"Task {tasks} is waiting, because {because}.")
         else:

@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from jobtail.api.view import View
 from jobtail.model.records import Node, Partition, Policies
+from jobtail.model.resource_limits import Limit, ResourceLimits
 from jobtail.model.stored import TrackedNode, node_space
 from jobtail.store.job_rows import StoredJob
 
@@ -26,6 +27,13 @@ def policies_of(view: View, cluster: str) -> Policies:
 
 def partition_of(view: View, stored: StoredJob) -> Partition | None:
     return policies_of(view, stored.cluster).partitions.get(stored.entry.job.partition or "")
+
+
+def limits_on(view: View, stored: StoredJob) -> list[Limit]:
+    """The limits of its QOS and its account that are known to hold for the job."""
+    limits = latest_reading(view, "resource_limits", stored.cluster, ResourceLimits)
+    partition = partition_of(view, stored)  # its QOS may override any other limit
+    return limits.on(stored.entry.job, partition.qos) if limits and partition else []
 
 
 def nodes_for(view: View, stored: StoredJob) -> list[Node]:

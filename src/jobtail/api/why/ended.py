@@ -49,7 +49,6 @@ def explain_end(view: View, stored: StoredJob) -> Explanation:
         explanation.say(job.node_list and f"Slurm tried to start it on {job.node_list}{ended}.")
     elif job.cause == REJECTED:
         explanation.say(f"It was submitted{ended}, and asked for {asks_for(job) or 'resources not known'}.")
-        say_if_too_large(view, explanation, stored)
     elif job.has_run:
         say_usage(view, explanation, stored, ended)
     elif job.run_time_seconds == 0:
@@ -61,9 +60,8 @@ def explain_end(view: View, stored: StoredJob) -> Explanation:
     say_earlier_attempts(view, explanation, stored, has_ended=True)
     certain = len(explanation.advice)
     advise_on_end(view, explanation, stored)
-    # This advice has a figure, so a log's advice must not replace it.
     if may_have_lacked_memory(view, stored):
-        certain = len(explanation.advice)
+        explanation.has_memory_advice, certain = True, len(explanation.advice)
     explanation.guesses += filter(None, (meaning, *explanation.advice[certain:]))
     say_node_trouble(view, explanation, stored.cluster, job)
     return explanation
@@ -77,6 +75,8 @@ def advise_on_end(view: View, explanation: Explanation, stored: StoredJob) -> No
         advise_on_memory(view, explanation, stored)
     elif job.cause is None and job.state == "COMPLETED":
         advise_on_waste(view, explanation, stored)
+    elif job.cause == REJECTED and say_if_too_large(view, explanation, stored):
+        explanation.advise("Ask for less, or choose another partition from `sinfo -o '%P %D %c %m %G'`.")
     else:
         explanation.advise(causes.advice(job))
     if job.state == "CANCELLED" and AFTER_LACK_OF_MEMORY in (job.evidence or ""):

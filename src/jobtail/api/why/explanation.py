@@ -44,6 +44,7 @@ class Explanation(Struct):
     guesses_by_cause: dict[str, list[str]] = field(default_factory=dict)  # the same, for `parts`
     # Where the exit status has two readings, the line that settles it for each finding. "" is for any other.
     readings: dict[str, str] = field(default_factory=dict)
+    has_memory_advice: bool = False  # with a figure, so a log's general advice is not needed
 
     def say(self, *lines: str | None) -> None:
         self.lines.extend(filter(None, lines))
@@ -57,6 +58,10 @@ class Explanation(Struct):
 
     def advise(self, *advice: str | None) -> None:
         self.advice.extend(line for line in advice if line and line not in self.advice)
+
+    def drop_guesses(self) -> None:
+        self.lines[1:] = [line for line in self.lines[1:] if line not in self.guesses]
+        self.advice = [line for line in self.advice if line not in self.guesses]
 
     def replace_advice(self, advice: str) -> None:
         """Use it when a specific fact makes the general advice wrong."""

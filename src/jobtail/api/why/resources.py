@@ -1,20 +1,23 @@
 """Time, memory and CPUs: what a job used against what it asked for, and what to ask for next time.
 
 Advice must be something that Slurm will accept, and that would have helped. So a figure stays within what the
-partition allows, and a job is offered more time only if it was at work when its own limit came.
+partition, the QOS and the account allow, and a job is offered more time only if it was at work when its own
+limit came.
 """
 
+import re
 from typing import NamedTuple
 
 from jobtail.api.stored_jobs import COMPLETED_CLEANLY, ONE_JOB, submission_of
 from jobtail.api.view import View
-from jobtail.api.why.cluster import nodes_for, partition_of, policies_of
+from jobtail.api.why.cluster import limits_on, nodes_for, partition_of, policies_of
 from jobtail.api.why.explanation import Explanation
 from jobtail.model.causes import other_reading
 from jobtail.model.hostlist import hosts
 from jobtail.model.records import Job, Partition
 from jobtail.model.times import MINUTE, iso, unix_time
 from jobtail.store.job_rows import StoredJob
+from jobtail.words.resource_limits import figure_of, setter_of
 from jobtail.words.stalls import stall_words
 from jobtail.words.units import GIB, amount, listed, memory_option, percent, size, span, time_option, when
 
@@ -26,6 +29,8 @@ _LONG_ENOUGH_TO_JUDGE = 10 * MINUTE  # Slurm samples memory, and a short job is 
 _MOST_SIMILAR_JOBS = 500
 _IDLE = 0.02  # of one CPU
 _EARLY = 30  # seconds. Slurm ends a job at its limit or a little after, and never before.
+_BUDGETS = ("GrpTRESMins", "GrpWall", "MaxTRESMins")
+_OF_SRUN_STEP = re.compile(r"its step \d+ (?:ran out of memory|as OUT_OF_MEMORY)")
 _NO_HANGS = ("over_time_limit", "stuck_completing", "requeue_loop", "suspended")
 
 
@@ -66,8 +71,8 @@ def asks_for(job: Job) -> str:
     return listed([ask for ask in asks if ask])
 
 
-def say_if_too_large(view: View, explanation: Explanation, stored: StoredJob) -> None:
-    """Say which part of the request no partition can meet. Slurm's reason does not name it."""
+def say_if_too_large(view: View, explanation: Explanation, stored: StoredJob) -> bool:
+    """Say which part of the request its partition cannot meet, if any. Slurm's reason does not name it."""
     job, nodes = stored.entry.job, nodes_for(view, stored)
     for needed, noun, amounts, spell in (
         (job.nodes, "nodes", [len(nodes)], str),
@@ -80,6 +85,8 @@ def say_if_too_large(view: View, explanation: Explanation, stored: StoredJob) ->
         most = sum(largest[: job.nodes] if noun == "of memory" and job.cpus == job.nodes else largest)
         if nodes and largest and needed and needed > most:
             explanation.say(f"Partition {job.partition} can give it at most {spell(most)} {noun}.")
+            return True
+    return False
 
 
 def say_usage(view: View, explanation: Explanation, stored: StoredJob, ended: str) -> None:
@@ -110,15 +117,7 @@ def advise_on_time(view: View, explanation: Explanation, stored: StoredJob) -> N
     job = stored.entry.job
     ran, limit = job.run_time_seconds, job.time_limit_seconds
     if ran and limit and ran < limit - _EARLY:
-        explanation.say(
-            "That was before its own limit. Slurm also ends a job in this way when its reservation ends, "
-            "when its account or QOS has used up a budget, or when its srun or salloc stops answering."
-        )
-        explanation.advise(
-            "More time will not help. `scontrol show reservation` shows the reservations that are left, and "
-            f"`sshare -A {job.account or 'ACCOUNT'} -o Account,GrpTRESMins,GrpTRESRaw` the account's budget "
-            "and use. If neither explains it, ask the cluster's administrators."
-        )
+        _say_early_end(view, explanation, stored)
     elif hang := _sign_of_a_hang(view, stored):
         explanation.say(hang)
         explanation.advise(
@@ -127,6 +126,28 @@ def advise_on_time(view: View, explanation: Explanation, stored: StoredJob) -> N
         )
     else:
         _advise_more_time(view, explanation, stored)
+
+
+def _say_early_end(view: View, explanation: Explanation, stored: StoredJob) -> None:
+    job = stored.entry.job
+    budgets = [one for one in limits_on(view, stored) if one.column in _BUDGETS]
+    if budgets:
+        named = listed([f"{setter_of(one)} has a budget of {figure_of(one)}" for one in budgets])
+        guess = f"Slurm also ends a job in this way when a budget is used up, and {named}."
+        advice = "Ask the cluster's administrators whether that budget is used up, and for a bigger one."
+    else:
+        guess = (
+            "Slurm also ends a job in this way when its reservation ends, when its account or QOS has used "
+            "up a budget, or when its srun or salloc stops answering."
+        )
+        advice = (
+            "`scontrol show reservation` shows the reservations that are left, and "
+            f"`sshare -A {job.account or 'ACCOUNT'} -o Account,GrpTRESMins,GrpTRESRaw` the account's budget "
+            "and use. If neither explains it, ask the cluster's administrators."
+        )
+    explanation.say("That was before its own limit.", guess)
+    explanation.advise(f"More time will not help. {advice}")
+    explanation.guesses.append(guess)
 
 
 def _sign_of_a_hang(view: View, stored: StoredJob) -> str | None:
@@ -156,18 +177,20 @@ def _advise_more_time(view: View, explanation: Explanation, stored: StoredJob) -
         return
     start = f"It ran into its limit of {span(limit)}"
     most = (partition_of(view, stored) or Partition()).max_time_seconds
+    setter, others = f"partition {job.partition}", "one with a higher limit from `sinfo -o '%P %l'`"
+    for one in limits_on(view, stored):
+        if one.column == "MaxWall" and (not most or one.most < most):
+            most, setter, others = one.most, setter_of(one), "a --qos or an --account with a higher limit"
     if most and most <= limit:
         explanation.advise(
-            f"{start}, the most that partition {job.partition} allows. Choose one with a higher limit from "
-            "`sinfo -o '%P %l'`, or save its progress and go on in a second job."
+            f"{start}, the most that {setter} allows. Choose {others}, "
+            "or save its progress and go on in a second job."
         )
     elif longest:
         option = time_option(max(longest * _MARGIN, limit * 1.5), most)
         explanation.advise(f"{start}; {similar.described} needed up to {span(longest)}. Try {option}.")
     else:
-        how_much = (
-            f"the most that partition {job.partition} allows" if most and most < 2 * limit else "twice that"
-        )
+        how_much = f"the most that {setter} allows" if most and most < 2 * limit else "twice that"
         option = time_option(2 * limit, most)
         explanation.advise(f"{start}. How long is needed is not known; try {how_much}: {option}.")
     if longest and longest < limit / 2:
@@ -195,14 +218,24 @@ def advise_on_memory(view: View, explanation: Explanation, stored: StoredJob) ->
     largest = max((node.memory_bytes or 0 for node in nodes_for(view, stored)), default=0)
     allowed = (partition_of(view, stored) or Partition()).max_memory_bytes
     ceiling = min(filter(None, (largest, allowed)), default=0) * nodes
-    if ceiling and had >= ceiling * _NEARLY_ALL:
-        explanation.advise(
-            f"{start} A node of partition {job.partition} gives at most {size(ceiling / nodes)}. Choose one "
-            "with larger nodes from `sinfo -o '%P %m'`, or work on less at a time."
-        )
+    bound = (
+        f"A node of partition {job.partition} gives at most {size(ceiling / nodes)}. "
+        "Choose one with larger nodes from `sinfo -o '%P %m'`"
+    )
+    for one in limits_on(view, stored):
+        total = one.most * nodes if one.column == "MaxTRESPerNode" else one.most
+        if one.resource == "mem" and "Min" not in one.column and (not ceiling or total < ceiling):
+            ceiling = total
+            bound = (
+                f"Under {setter_of(one)} it can have at most {size(total)}. Choose another --qos or --account"
+            )
+    if ceiling and max(had / _NEARLY_ALL, peak) >= ceiling:
+        explanation.advise(f"{start} {bound}, or work on less at a time.")
     else:
         wanted = max(2 * had if most <= had else 0, max(most, peak) * _MARGIN)
         explanation.advise(f"{start} Try {_memory_request(job, wanted, ceiling)}.")
+    if _OF_SRUN_STEP.search(job.evidence or "") and peak < had * _NEARLY_ALL:
+        explanation.advise("If that step's srun line asks for less memory than the job, raise that first.")
 
 
 def _memory_request(job: Job, total: float, ceiling: int = 0) -> str:

@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from jobtail.api.stored_jobs import IS_STALLED
 from jobtail.api.view import View
-from jobtail.api.why.cluster import latest_reading, nodes_for, partition_of, policies_of
+from jobtail.api.why.cluster import latest_reading, limits_on, nodes_for, partition_of, policies_of
 from jobtail.api.why.dependencies import say_chain
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.resources import asks_for, say_if_too_large
@@ -20,7 +20,7 @@ from jobtail.model.records import Job, License, Node, Reservation, Share
 from jobtail.model.times import HOUR, MINUTE
 from jobtail.store.job_rows import StoredJob
 from jobtail.words.labels import command_id, job_title
-from jobtail.words.reasons import reason_word, waiting_reason
+from jobtail.words.reasons import Reason, reason_word, waiting_reason
 from jobtail.words.units import amount, listed, percent, size, slurm_time, when
 
 _HOLD = re.compile("held|JobHold|special.exit|deleted|invalid$", re.IGNORECASE)
@@ -30,9 +30,13 @@ _WANTED_LICENSE = re.compile(r"([^,;|:*]+)(?:[:*](\d{1,9}))?", re.ASCII)
 _TIME_TO_ACT = 2 * MINUTE  # the room before a reservation shrinks while its owner reads and types
 
 
+def reason_of(view: View, stored: StoredJob) -> Reason:
+    return waiting_reason(stored.entry.job, partition_of(view, stored), limits_on(view, stored))
+
+
 def explain_wait(view: View, stored: StoredJob) -> Explanation:
     job = stored.entry.job
-    because = waiting_reason(job, partition_of(view, stored)).because
+    because = reason_of(view, stored).because
     explanation = Explanation([f"{job_title(job)} is waiting, because {because}."])
     say_wait(view, explanation, stored)
     if job.state == "SPECIAL_EXIT":
@@ -45,7 +49,7 @@ def say_wait(view: View, explanation: Explanation, stored: StoredJob) -> None:
     reason = reason_word(job.reason)
     if reason != "None":
         explanation.say(f'Evidence: Slurm gives the reason "{job.reason}".')
-    explanation.advise(waiting_reason(job, partition_of(view, stored)).advice)
+    explanation.advise(reason_of(view, stored).advice)
     if reason.startswith("Dependency"):
         say_chain(view, explanation, stored)
         return
@@ -71,9 +75,10 @@ def _say_contention(view: View, explanation: Explanation, stored: StoredJob) -> 
     job, cluster, reason = stored.entry.job, stored.cluster, reason_word(stored.entry.job.reason)
     if reason in ("Priority", "Resources"):
         _say_place(view, explanation, stored)
-    if reason in ("BadConstraints", "PartitionConfig"):
-        say_if_too_large(view, explanation, stored)
-    elif FOR_NODES.match(reason):
+    is_impossible = reason in ("BadConstraints", "PartitionConfig")
+    if is_impossible or reason == "PartitionNodeLimit":
+        is_impossible |= say_if_too_large(view, explanation, stored)
+    if FOR_NODES.match(reason) and not is_impossible:
         say_capacity(explanation, job, nodes_for(view, stored))
     if job.gpus and reason in ("Priority", "Resources"):
         _say_idle_gpus(view, explanation, stored)

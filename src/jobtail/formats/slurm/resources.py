@@ -7,12 +7,18 @@ import re
 
 from jobtail.formats.slurm import values
 from jobtail.model.records import License, Partition, Policies, Reservation, Share, WaitingJob
+from jobtail.model.resource_limits import LimitRow, ResourceLimits
 from jobtail.model.states import waits_in_line
 
 SHARE_COLUMNS = "Account,User,Partition,NormShares,EffectvUsage,FairShare,RawUsage"
 PRIORITY_COLUMNS = (
     "Partition:|,ArrayJobID:|,ArrayTaskID:|,tres-alloc:|,tres-per-job:|,tres-per-node:|,Reason:"
 )
+_LIMIT_COLUMNS = (
+    "GrpJobs,GrpTRES,GrpWall,GrpTRESMins,GrpTRESRunMins,MaxWall,MaxTRES,MaxTRESPerNode,MaxTRESMins"
+)
+ASSOCIATION_COLUMNS = f"Account,User,Partition,ParentName,{_LIMIT_COLUMNS},MaxJobs"
+QOS_COLUMNS = f"Name,Flags,{_LIMIT_COLUMNS},MaxJobsPU,MaxTRESPU,MaxJobsPA,MaxTRESPA,MinTRES"
 
 _RATIO = re.compile(r"\d{1,9}\.\d{1,9}", re.ASCII)
 _LICENSE = re.compile(
@@ -87,6 +93,41 @@ def parse_accounts(reply: bytes) -> dict[str, str]:
     """Each account's parent, from sacctmgr's rows of the two. The root is the whole, and is left out."""
     rows = (line.split("|") for line in reply.decode(errors="replace").splitlines() if line.count("|") == 1)
     return {account: parent for account, parent in rows if parent not in ("", "root")}
+
+
+def parse_resource_limits(associations: bytes, qos: bytes) -> ResourceLimits:
+    """The replies of sacctmgr with ASSOCIATION_COLUMNS and QOS_COLUMNS."""
+    of_qos, of_associations = (
+        _limit_rows(qos, QOS_COLUMNS, 2),
+        _limit_rows(associations, ASSOCIATION_COLUMNS, 4),
+    )
+    return ResourceLimits(
+        {name: row for (name, _), row in of_qos},
+        frozenset(name for (name, flags), _ in of_qos if "OverPartQOS" in flags),
+        {"|".join(names[:3]): row for names, row in of_associations if row},
+        {account: parent for (account, user, _, parent), _ in of_associations if parent and not user},
+    )
+
+
+def _limit_rows(reply: bytes, columns: str, names: int) -> list[tuple[list[str], LimitRow]]:
+    """Each row's first cells, which name it, and the limits in the rest."""
+    headings = columns.split(",")
+    rows = (line.split("|") for line in reply.decode(errors="replace").splitlines())
+    return [
+        (
+            row[:names],
+            {h: _figures(h, cell) for h, cell in list(zip(headings, row, strict=True))[names:] if cell},
+        )
+        for row in rows
+        if len(row) == len(headings)
+    ]
+
+
+def _figures(column: str, cell: str) -> dict[str, int]:
+    """Of a cell such as "cpu=64,mem=1T", "2-00:00:00" or "10"."""
+    read = values.duration if "Wall" in column else values.amount
+    figures = {name: read(text) for name, _, text in (part.rpartition("=") for part in cell.split(","))}
+    return {name: figure for name, figure in figures.items() if figure is not None}
 
 
 def parse_settings(reply: bytes) -> dict[str, str]:
