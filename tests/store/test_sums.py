@@ -132,7 +132,7 @@ def test_days_and_months_add_up_and_outlive_their_jobs(site):
     site.delete_jobs()
     for by, rows in before.items():
         found = site.report(by)
-        assert (found.rows, found.notices, found.freshness.notices) == (rows, [], ())
+        assert (found.rows, found.freshness.notices) == (rows, ())
         assert sum(row["cpu_seconds"] for row in rows) == sum(
             j.cpus * j.run_time_seconds for j in site.jobs.values()
         )

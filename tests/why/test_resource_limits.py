@@ -115,7 +115,7 @@ def test_an_early_timeout_names_the_budget(site):
 @pytest.mark.parametrize(("private", "is_seen"), [("jobs", True), ("users", False), ("accounts", False)])
 def test_associations_are_hidden_where_slurm_hides_them(private, is_seen):
     bench = Bench()
-    work = bench.tracker.work
+    work = bench.pipeline.tracker.work
     work.table("resource_limits/hpc", ResourceLimits).put("slurm", LIMITS)
     work.table(PRIVACY_SPACE, SlurmPrivacy).put("slurm", SlurmPrivacy(frozenset([private])))
     bench.store.commit(work.drain())
