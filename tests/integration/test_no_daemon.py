@@ -9,7 +9,7 @@ from tests.labs.slurm import SlurmLab
 from tests.support import require, until
 from tests.support.commands import json_lines
 
-SETTINGS = "MinJobAge=2\nPrivateData=jobs\nMessageTimeout=2"
+SETTINGS = "MinJobAge=2\nPrivateData=jobs\nMessageTimeout=2\nAccountingStorageEnforce=limits"
 # Stands before each of Slurm's clients, and notes what it is asked.
 RECORDER = '#!/bin/sh\necho "${0##*/} $*" >>~/calls\nexec "/usr/bin/${0##*/}" "$@"\n'
 
@@ -123,6 +123,18 @@ def test_an_earlier_time_has_its_jobs_and_its_outages(lab, alice, ids):
     assert (row["attempts"], row["cpu_seconds"]) == (0, 1)  # its attempt ended after that period
     rows = alice.rows(f"jobtail nodes --unavailable --at {then}")
     assert [(row["name"], row["reason"]) for row in rows] == [("node03", "bad fan")]
+
+
+def test_a_wait_names_the_limit_that_an_account_inherits_and_its_advice_works(lab, alice, ids):
+    add = "sacctmgr -i add account optics MaxWall=5; sacctmgr -i add account lasers parent=optics"
+    lab.run("sh", "-ec", f"{add}; sacctmgr -i add user alice account=lasers", user="root")
+    until(lambda: "lasers" in lab.run("scontrol", "show", "assoc_mgr", "users=alice", "flags=assoc"))
+    job = lab.submit("sleep 600", "--account=lasers", "--time=60")
+    until(lambda: "AssocMaxWall" in lab.run("squeue", "-h", "-o", "%r", "-j", job))
+    said = alice.run(f"jobtail why {job}")[1]
+    assert "account optics limits run time to 0:05:00" in said
+    assert alice.run(said.split("`")[1])[0] == 0
+    until(lambda: lab.state(job) == "RUNNING")
 
 
 def test_the_line_that_init_gives_cron_tells_each_change_once(lab, alice, ids):

@@ -3,7 +3,6 @@
 import pytest
 
 from jobtail.formats.slurm.resources import ASSOCIATION_COLUMNS, QOS_COLUMNS, parse_resource_limits
-from jobtail.model.privacy import PRIVACY_SPACE, SlurmPrivacy
 from jobtail.model.records import Partition, Policies
 from jobtail.model.resource_limits import ResourceLimits
 from jobtail.model.stored import SOURCE_SPACE, Health
@@ -112,12 +111,10 @@ def test_an_early_timeout_names_the_budget(site):
     assert "account bio has a budget of 6,000 CPU-minutes" in site.why(1) and "--time" not in site.why(1)
 
 
-@pytest.mark.parametrize(("private", "is_seen"), [("jobs", True), ("users", False), ("accounts", False)])
-def test_associations_are_hidden_where_slurm_hides_them(private, is_seen):
+def test_a_user_sees_the_limits_of_accounts_and_not_those_of_other_users():
     bench = Bench()
     work = bench.pipeline.tracker.work
     work.table("resource_limits/hpc", ResourceLimits).put("slurm", LIMITS)
-    work.table(PRIVACY_SPACE, SlurmPrivacy).put("slurm", SlurmPrivacy(frozenset([private])))
     bench.store.commit(work.drain())
     seen = view_of(bench.store, Viewer("ann")).space("resource_limits/hpc", ResourceLimits)["slurm"]
-    assert seen.qos and bool(seen.associations) == is_seen
+    assert seen.qos and list(seen.associations) == ["science||", "bio||", "bio|ann|"]

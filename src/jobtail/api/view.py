@@ -27,7 +27,6 @@ from jobtail.model.hostlist import hosts
 from jobtail.model.job_use import JobUse, UseGroup, find_use, use_group, use_space
 from jobtail.model.limits import EVENTS_PER_PAGE
 from jobtail.model.managers import RUN_SPACE, Run
-from jobtail.model.privacy import PRIVACY_SPACE, SlurmPrivacy
 from jobtail.model.records import WaitingJob
 from jobtail.model.states import REJECTED, is_failure_on_node, waits_in_line
 from jobtail.model.stored import SOURCE_SPACE, Health
@@ -211,10 +210,8 @@ class View:
                 return [share for share in row if viewer.sees(share.user, share.account)]
             case "accounts":
                 return {account: parent for account, parent in row.items() if parent in viewer.accounts}
-            case "resource_limits":  # answers name only those that hold for a job that the viewer sees
-                rules = self._store.space(PRIVACY_SPACE, SlurmPrivacy, False).values()
-                is_public = rules and all(one.private.isdisjoint(("users", "accounts")) for one in rules)
-                return row if is_public else structs.replace(row, associations={}, parents={})
+            case "resource_limits":  # answers name only a job's accounts, which Slurm shows to its owner
+                return row.seen_by(viewer)
             case "job_use":
                 return {job_id: use for job_id, use in row.items() if viewer.sees(use.user, use.account)}
             case "manager":

@@ -30,12 +30,14 @@ from jobtail.model.stored import EVIDENCE_SECONDS
 from jobtail.model.times import DAY
 from jobtail.model.viewer import Viewer
 from jobtail.model.workflows import step_of
+from jobtail.words.resource_limits import LIMIT_REASON
 
 if TYPE_CHECKING:
     from jobtail.api.report import ReportRequest
     from jobtail.api.wait import AwaitedJobs, WaitRequest
 
 _USUAL_PERIOD = 7 * DAY  # where a store would give all that it has
+_SHORT_OF = {"time_limit", "out_of_memory"}
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 30  # between the polls of `wait`, much as `sbatch --wait` has them
 
 
@@ -122,7 +124,7 @@ def _fill_why(search: SlurmSearch, name: str | None) -> None:
             raise search.no_such_job(jobs[0])
     search.find_dependencies(jobs)
     found = search.stored(jobs)
-    if short := next((job for job in found if job.cause in ("time_limit", "out_of_memory")), None):
+    if short := next((job for job in found if job.cause in _SHORT_OF), None):
         # The advice on how much to ask for comes from similar jobs.
         similar = Where().also("name = ? AND state = 'COMPLETED'", short.name)
         options = _by_name(short.name or "") | {"state": "CD"}
@@ -132,6 +134,7 @@ def _fill_why(search: SlurmSearch, name: str | None) -> None:
         owner, now = Scope(frozenset(owners([task]))), int(time.time())
         search.lookup.read_ends(task.end_time or now, now, owner, **_by_name(task.name or ""))
     _read_nodes(search, found)
+    _read_limits(search, found)
     _read_contention(search, [job for job in found if job.state in WAITING_STATES])
 
 
@@ -170,6 +173,16 @@ def _read_nodes(search: SlurmSearch, jobs: list[Job]) -> None:
         from jobtail.intake.slurm.nodes import NodeCollector
 
         search.lookup.collect(NodeCollector)
+
+
+def _read_limits(search: SlurmSearch, jobs: list[Job]) -> None:
+    """Advice on time and memory must fit the QOS and the account, and a wait may be for their limits."""
+    causes, reasons = {job.cause for job in jobs}, {job.reason or "" for job in jobs}
+    is_limited = causes & _SHORT_OF or any(LIMIT_REASON.fullmatch(reason.lower()) for reason in reasons)
+    if is_limited and search.has_accounting:
+        from jobtail.intake.slurm.resource_limits import ResourceLimitCollector
+
+        search.lookup.collect(ResourceLimitCollector, Scope(frozenset(owners(jobs))))
 
 
 def _read_contention(search: SlurmSearch, waiting: list[Job]) -> None:

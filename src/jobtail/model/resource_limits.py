@@ -6,9 +6,10 @@ its owner's association, its account, and each account above that. But every gro
 
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from jobtail.model.records import Job
+from jobtail.model.viewer import Viewer
 
 # By sacctmgr's column, and then by resource, as in {"GrpTRES": {"cpu": 64}, "MaxWall": {"": 3600}}.
 LimitRow = dict[str, dict[str, int]]
@@ -30,6 +31,12 @@ class ResourceLimits(Struct, array_like=True, frozen=True):
     overriding: frozenset[str] = frozenset()  # each QOS that comes before a partition's
     associations: dict[str, LimitRow] = {}  # by "account|user|partition"; only those that set a limit
     parents: dict[str, str] = {}
+
+    def seen_by(self, viewer: Viewer) -> "ResourceLimits":
+        """Without the limits of other users."""
+        rows = ((key, *key.split("|")[:2]) for key in self.associations)
+        seen = (key for key, account, user in rows if not user or viewer.sees(user, account))
+        return structs.replace(self, associations={key: self.associations[key] for key in seen})
 
     def on(self, job: Job, partition_qos: str | None) -> list[Limit]:
         names = (job.qos, partition_qos) if job.qos in self.overriding else (partition_qos, job.qos)

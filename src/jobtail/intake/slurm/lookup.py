@@ -156,10 +156,10 @@ class Lookup:
         outages.since, outages.until = since, until
         self._run(outages)
 
-    def collect(self, collector: type[Collector[Any]]) -> None:
+    def collect(self, collector: type[Collector[Any]], scope: Scope = _EVERYONE) -> None:
         """For one that asks the controller."""
         if not self.errors.get(QueueCollector.name):
-            self._run(self._new(collector))
+            self._run(self._new(collector, scope))
 
     def _new(self, collector: type[C], scope: Scope = _EVERYONE) -> C:
         settings = structs.replace(self._settings, origin=structs.replace(self._settings.origin, scope=scope))
