@@ -22,7 +22,7 @@ from jobtail.formats.job_log.messages import (
     without_bar,
 )
 from jobtail.formats.job_log.phrases import PHRASES
-from jobtail.formats.job_log.rules import ECHO, ENDING, ERROR, FATAL, MINOR, TRIVIAL, Rule
+from jobtail.formats.job_log.rules import ECHO, ENDING, ERROR, FATAL, MINOR, TRIVIAL, USAGE, Rule
 from jobtail.model.findings import DecisiveLine, Finding
 
 _FOOTER_LINES = 4  # what a script may print after its program has died, such as the date and "done"
@@ -168,6 +168,8 @@ def _cause_of(incident: list[Message]) -> Message | None:
         named = (error for error in errors if _finding(error) != "program_error")
         first = next(named, errors[0])
         first = errors[0] if errors[0].rule.tool and _finding(first) not in _BREAKDOWNS else first
+        if not first.rule.tool and _finding(first) == "program_error" and USAGE in (m.rule for m in minor):
+            first.rule = USAGE  # a program that shows its usage with an error has refused its arguments
     else:
         kills = [echo for kind in _KILLS for echo in echoes if echo.rule.finding == kind]
         is_first = kills and (kills[0] is echoes[0] or kills[0].rule.finding == "crash")

@@ -16,6 +16,7 @@ from jobtail.formats.job_log.rules import (
     NOISE,
     RULES,
     TRIVIAL,
+    USAGE,
     Rule,
     Weight,
 )
@@ -45,6 +46,7 @@ _FOOTER = re.compile(
 )
 _FIGURE = re.compile(r"\d{3,}|(?<=\.)\d+")  # no rule tells one of these from another
 _DETAIL = re.compile(r"(?:\t| {2})\s*[^-.\d\s]")
+_HELP = re.compile(r"\s|-|.*:$")
 _EPILOGUE = re.compile(
     r"(?i)^.{0,30}\b(?:epilog|resources? (?:used|usage|utili)"
     r"|job (?:\d+ )?(?:accounting|statistics|stats|summary|report|feedback|efficiency|usage))"
@@ -157,6 +159,7 @@ def read_messages(lines: Sequence[str]) -> tuple[list[Message], int]:
         if rule is None:
             in_epilogue |= len(lines) - index <= _EPILOGUE_LINES and bool(_EPILOGUE.match(text))
             is_detail = last.work == work and index - last.index <= _DETAIL_LINES and _DETAIL.match(text)
+            is_detail = is_detail or (last.rule is USAGE and last.work == work and _HELP.match(text))
             work += not (in_epilogue or is_detail or is_frame(text) or _FOOTER.search(text))
     return [message for message in messages if message.weight is not NOISE], work
 

@@ -18,7 +18,7 @@ PHRASES: tuple[tuple[Finding, *tuple[str, ...]], ...] = (
     (
         "gpu_out_of_memory",
         rf"(?:(?:CUDA|HIP) out of|out of GPU) memory\.? Tr\w+ to allocate {_SIZE}",
-        r"(?:cuda|\bhip|gpu|device memory).{0,60}out.of.?memory|out of (?:GPU|device) memory",
+        r"(?:cuda|\bhip|gpu|device memory).{0,60}out.?of.?memory|out of (?:GPU|device) memory",
         r"OOM when allocating|RESOURCE_?EXHAUSTED|_STATUS_ALLOC_FAILED|cupy.*OutOfMemory",
         r"cudaErrorMemoryAllocation",
     ),
@@ -92,6 +92,7 @@ PHRASES: tuple[tuple[Finding, *tuple[str, ...]], ...] = (
         rf"open (?:compressed )?file(?:: name =)? {_QUOTED}",
         rf"[ '\u2018\"]{_PATH}['\u2019\"]? ?(?:: |\()No such file",
         r"No such file|FileNotFound|NoSuchFile|cannot open the connection|Unable to access jarfile",
+        r"No alias or index file",
         r"(?:(?:file|directory|folder|path)\b.{0,200}|\.\w{1,5}' )(?:does(?: not|n't) exist|not found)",
         rf"(?:{_CANNOT} (?:open|find|locate)|error opening) (?:.{{0,40}}(?:file|directory)|['\"]?/)",
     ),
@@ -100,6 +101,7 @@ PHRASES: tuple[tuple[Finding, *tuple[str, ...]], ...] = (
         r"(?:unrecognized|unknown|invalid|no such) (?:command.line )?(?:option|flag)",
         r"(?:Missing (?:option|argument)|unexpected argument|Invalid value for) ['\"][-A-Z]",
         r"arguments (?:are not used by|were not provided)|Could not override",
+        r": +required (?:option|parameter)",
     ),
     ("crash", rf"{CRASH}|SIGSEGV|SIGBUS|SIGILL|SIGFPE|SIGABRT|Segmentation Violation"),
 )

@@ -36,7 +36,7 @@ CLUES = (
     r"err|exce|fail|fatal|fault|warn|not|n't|no |unable|kill|abort|signal|sig[sbi]|cancel|denied|srun|slurm|"
     r"illegal|invalid|unre|unkn|unex|undef|memory|panic|termin|halt|bad |usage|critical|assert|caught|"
     r"corrupt|lost|died|refuse|all nodes|out of range|licen|\*\*\*|^\S+: |^\+|^[fiwe][ \d]|^\[e::|^r\(|"
-    r" line \d|exceed|unreach|stale|shutdown|timed out|work dir|nccl|exit|exists|│"
+    r" line \d|exceed|unreach|stale|shutdown|timed out|work dir|nccl|exit|exist|quota|│"
 )
 
 # The advice that Lmod and conda print below an error is no sign of work.
@@ -63,6 +63,7 @@ _ERRNO = (
     r"|Network is unreachable|Connection timed out|Name or service not known)"
 )
 CRASH = r"(?:Segmentation fault|Bus error|Illegal instruction|Floating point exception)"
+USAGE = Rule("", MINOR, r"(?i)^usage:\s", "bad_arguments")
 
 RULES = (
     # Slurm. Its lines may be glued to a progress bar, and each version prefixes them differently.
@@ -128,6 +129,7 @@ RULES = (
         "script_error",
     ),
     Rule("shell", FATAL, r": bad interpreter: ", "script_error"),
+    Rule("shell", TRIVIAL, r"^(?:ls|cp|mv): .*\*.*: No such file"),  # a pattern matched nothing
     Rule("shell", TRIVIAL, r"rc: line \d+: |profile: line \d+: |: File exists$|^(?:rm|rmdir|ln|which): "),
     Rule(
         "shell",
@@ -135,9 +137,7 @@ RULES = (
         _SHELL + r"(?:[Mm]odule|ml|conda|mamba|activate|source): (?:command )?not found",
         "environment",
     ),
-    Rule(
-        "shell", MINOR, _SHELL + r"\S*(?:activate|conda\.sh|bashrc|profile|lmod): No such file", "environment"
-    ),
+    Rule("shell", MINOR, r"(?:^|: )\S*(?:activate|conda\.sh|bashrc|profile|lmod): No such f", "environment"),
     Rule("shell", TRIVIAL, _SHELL + r"(?:\[|export|ulimit|kill|nvidia-smi|#?SBATCH): "),
     Rule("shell", MINOR, _SHELL + r"(?:cd|\.): "),
     Rule(
@@ -216,7 +216,8 @@ RULES = (
         "MPI",
         FATAL,
         r"^(?:An )?[OP]RTE (?:has lost|was unable|daemon has unexp)|(?i:unable) to run bstrap_proxy"
-        r"|Transport retry count exceeded",
+        r"|Transport retry count exceeded|^It looks like \w+_(?:INIT|init) failed"
+        r"|^(?:A process or daemon was|At least one pair of MPI processes are) unable",
         "communication",
     ),
     Rule(
@@ -240,7 +241,7 @@ RULES = (
     Rule(
         "Python",
         ECHO,
-        r"^\w+: Caught \w+ in (?:DataLoader worker|replica|pin memory)|^Error executing job with",
+        r"^[\w.]+: Caught \w+ in (?:DataLoader worker|replica|pin memory)|^Error executing job with",
     ),
     Rule(
         "Snakemake", ECHO, r"^Error (?:in|executing) (?:rule|group) |^Exiting because a job execution failed"
@@ -393,7 +394,7 @@ RULES = (
     Rule(
         "",
         ERROR,
-        r"(?i)^.{0,60}\blicen[sc]e\b.{0,40}\b(?:error|fail|expired|not available|denied)",
+        r"(?i)^.{0,60}\blicen[sc]e\b.{0,40}\b(?:error|fail|expired|ended|not available|denied)",
         "licence",
     ),
     Rule(
@@ -405,7 +406,7 @@ RULES = (
         "",
         ERROR,
         rf"(?i){_LEAD}(?:fatal(?: error)?|error){_NO_FIGURE}"
-        rf"(?:[:!] *\S| (?:{_DOING}|while|during|at|occurred)\b)",
+        rf"(?:[:!] *\S| (?:{_DOING}|while|during|at|on|occur\w+)\b)",
     ),
     Rule(
         "",
@@ -413,11 +414,14 @@ RULES = (
         r"(?i)^(?:\S+: )?(?:cannot|can't|could not|couldn't|unable to|failed to) "
         r"(?:open|allocate|read|write|find)\b",
     ),
-    Rule("", FATAL, r"^\S+: (?:invalid|unrecognized|unknown|illegal) option", "bad_arguments"),
+    Rule("", ERROR, r"(?i)^\[(?:error|fatal)\] *[a-z]|^abort(?:ed|ing)?[:!] *[a-z]"),
+    Rule("", ERROR, r"Disk quota exceeded|No space left on device"),
+    Rule("", MINOR, r"(?i)\b(?:file|directory|folder|path) .{0,200}does not exist[.!]?$"),
+    Rule("", FATAL, r"^(?:\S+: ){1,2}(?:invalid|unrecognized|unknown|illegal) option", "bad_arguments"),
     Rule("", ERROR, rf"(?:: |failed ){_ERRNO}(?: \([\w ]+\)| at \S+ line \d+)?\.?$"),
     Rule(
         "", ERROR, r"\[Errno \d+\] |object has no attribute '|index out of range$|CUDA out of memory\. Tried"
     ),
     Rule("", ERROR, r"^(?:curl: \(\d+\) |wget: unable|ssh: (?:connect to|Could not))"),
-    Rule("", MINOR, r"(?i)^usage: ", "bad_arguments"),
+    USAGE,
 )
