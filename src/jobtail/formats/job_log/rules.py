@@ -129,7 +129,6 @@ RULES = (
         "script_error",
     ),
     Rule("shell", FATAL, r": bad interpreter: ", "script_error"),
-    Rule("shell", TRIVIAL, r"^(?:ls|cp|mv): .*\*.*: No such file"),  # a pattern matched nothing
     Rule("shell", TRIVIAL, r"rc: line \d+: |profile: line \d+: |: File exists$|^(?:rm|rmdir|ln|which): "),
     Rule(
         "shell",
@@ -211,7 +210,9 @@ RULES = (
         r"^(?:mpirun|mpiexec|prterun) was unable to (?:find|launch) the specified|execvp error on file",
         "command_not_found",
     ),
-    Rule("MPI", ERROR, r"\bUCX +ERROR |^PMI2?_Init failed", "communication"),
+    Rule(
+        "MPI", ERROR, r"\bUCX +ERROR |^PMI2?_Init failed|mca_btl_\w+: \w+ (?:error|failed)", "communication"
+    ),
     Rule(
         "MPI",
         FATAL,
@@ -263,6 +264,7 @@ RULES = (
     ),
     Rule("Python", FATAL, r"^Fatal Python error: " + CRASH, "crash"),
     Rule("Python", ECHO, r"^Fatal Python error: Aborted", "crash"),
+    Rule("Java", FATAL, r'^Exception in thread "main" \S+$', reason_below=r"^Caused by: "),
     Rule(
         "Java",
         FATAL,
