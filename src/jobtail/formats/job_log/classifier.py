@@ -33,6 +33,7 @@ _STACK_LINES = 200
 _MOST_COMPARED = 1000  # of an incident's messages of one weight
 
 _CONTROL_FLOW = re.compile(r"KeyError|StopIteration|AttributeError|[\w.]+:?$")
+_WORDLESS = re.compile(r"[\w.]+:")
 _GOES_ON_BELOW = re.compile(r"\s|,|Caused by|because")
 _COMPLAINT = re.compile(
     r"(?i)\b(?:error|fatal|fail(?:ed|ure)|can(?:no|')t|could(?: not|n't)|unable|invalid|must|diverged|nan"
@@ -113,7 +114,8 @@ def _last_run(messages: list[Message], work: int) -> list[Message]:
 def _error_before(messages: list[Message], index: int, work: int) -> Message | None:
     """The last error before `index`. The job is known to have failed, so later output does not excuse it."""
     errors = [one for one in messages if one.weight is ERROR and one.index < index]
-    if not errors or work - errors[-1].work > _INCIDENT_LINES:
+    # A compiler's notes on an error can be of any length.
+    if not errors or (work - errors[-1].work > _INCIDENT_LINES and errors[-1].rule.tool != "compiler"):
         return None
     return _cause_of([error for error in errors if errors[-1].work - error.work <= _FOOTER_LINES])
 
@@ -181,7 +183,8 @@ def _cause_of(incident: list[Message]) -> Message | None:
 def _led_to(error: Message, failure: Message) -> bool:
     """Does an error that might have been survived explain the failure after it?"""
     cause, finding = _finding(error), _finding(failure)
-    if cause in _CAUSES.get(finding, ()):
+    is_old_python = cause == "environment" and failure.text.startswith("SyntaxError")
+    if is_old_python or cause in _CAUSES.get(finding, ()):
         return failure.work - error.work <= _FOOTER_LINES
     if error.weight is MINOR or finding in _BREAKDOWNS:
         return False
@@ -229,6 +232,8 @@ def _reason(message: Message, lines: Sequence[str]) -> tuple[int, tuple[Finding,
             if (found := _named(message, more))[0] != "program_error":
                 return below, found
             is_open = more.endswith(":")
+        if _WORDLESS.fullmatch(text):
+            index = next(_below(index, lines), (index, ""))[0]
     return index, named
 
 

@@ -36,7 +36,7 @@ CLUES = (
     r"err|exce|fail|fatal|fault|warn|not|n't|no |unable|kill|abort|signal|sig[sbi]|cancel|denied|srun|slurm|"
     r"illegal|invalid|unre|unkn|unex|undef|memory|panic|termin|halt|bad |usage|critical|assert|caught|"
     r"corrupt|lost|died|refuse|all nodes|out of range|licen|\*\*\*|^\S+: |^\+|^[fiwe][ \d]|^\[e::|^r\(|"
-    r" line \d|exceed|unreach|stale|shutdown|timed out|work dir|nccl|exit|exist|quota|│"
+    r" line \d|exceed|unreach|stale|shutdown|timed out|work dir|nccl|exit|exist|quota|missing|at line|│"
 )
 
 # The advice that Lmod and conda print below an error is no sign of work.
@@ -237,7 +237,7 @@ RULES = (
     Rule(
         "Python",
         ECHO,
-        r"^[\w.]*(?:CalledProcessError|ProcessExitedException|ProcessRaisedException|RemoteTraceback)",
+        r"^[\w.]*(?:(?:CalledProcess|CellExecution)Error|Process(?:Exited|Raised)Exception|RemoteTraceback)",
     ),
     Rule(
         "Python",
@@ -253,6 +253,8 @@ RULES = (
     ),
     Rule("Snakemake", FATAL, r"^Missing(?:Input|Output)Exception", "missing_file"),
     Rule("Nextflow", ECHO, r"Error executing process > |^Work dir:$"),
+    Rule("Nextflow", FATAL, r" -- Check script '.* at line: \d"),
+    Rule("Nextflow", FATAL, r"^Missing output file\(s\) ", "missing_file"),
     Rule("make", ECHO, r"^g?make(?:\[\d+\])?: \*\*\* .*Error \d|^collect2: error|^ninja: build stopped"),
     Rule("", ECHO, r"^Command exited with non-zero status|^State *: FAILED"),  # time, and seff in an epilogue
     Rule("R", ECHO, r"^Execution halted"),
