@@ -158,7 +158,7 @@ def _last_incident(messages: list[Message], work: int | None) -> list[Message]:
 
 def _cause_of(incident: list[Message]) -> Message | None:
     fatal, errors, echoes, minor = (
-        [_root_of(message) for message in incident if message.weight is weight][:_MOST_COMPARED]
+        [_root_of(one) for one in islice((one for one in incident if one.weight is weight), _MOST_COMPARED)]
         for weight in (FATAL, ERROR, ECHO, MINOR)
     )
     if fatal:
