@@ -41,6 +41,7 @@ def queries(has_job_states: bool) -> dict[str, tuple[list[str], dict[str, str]]]
         f"A poll's {len(columns)} columns": (poll, environment),
         f"The {len(changing)} that can change": (poll, only(changing)),
         "The id alone": (poll, only(columns[:1])),
+        "Every column, of running jobs only": ([*poll, "--states=RUNNING"], environment),
         "Every column, of 100 jobs chosen by id": ([*poll, f"--jobs={some_ids}"], environment),
     }
     if has_job_states:
