@@ -6,11 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
+from jobtail.api.jobs import JobsRequest
+from jobtail.api.question import ask
+from jobtail.api.wait import JobStatus, WaitRequest
+from jobtail.api.why import WhyRequest
 from jobtail.intake.slurm import sacct
+from jobtail.model.errors import JobtailError
+from jobtail.model.filter import Filter, JobId
 from jobtail.model.times import DAY, HOUR, MINUTE
 from tests.support import samples, story
 from tests.support.cluster import ONLY_JOBS
-from tests.support.questions import status_of
+from tests.support.questions import status_of, view_of
 from tests.support.slurm import J
 
 START = int(time.time()) - 3 * DAY
@@ -288,6 +294,36 @@ async def test_history_fills_the_tables_and_tells_and_counts_nothing(following, 
     scheduler.calls()
     assert await source.poll(30) == []
     assert window_lengths(scheduler) == [pytest.approx(30, abs=3)]
+
+
+@pytest.mark.parametrize("keys", ["", "accounting = false"])
+async def test_an_array_that_was_under_way_at_the_first_poll_is_judged_by_all(following, scheduler, keys):
+    last = RUNNING.but(id=10, array=(10, "2"), submit=START - HOUR)
+    failed = ended(11, -600, array=(10, "1"), submit=last.submit)
+    scheduler.hold(last, accounts=[failed, last])
+    source = following(keys)
+    assert story([*await source.poll(0), *await catch_up(source, "history")]) == ["10_2 >RUNNING"]
+    last = last.but(state="COMPLETED", end=START + 20)
+    scheduler.hold(last, accounts=[failed, last])
+    await source.poll(30)
+    view, wanted = view_of(source.pipeline.store, now=START + 30), Filter(jobs=(JobId("10"),))
+    lines = ask(view, WhyRequest(name="10")).subjects[0].explanation.lines
+    if keys:
+        with pytest.raises(JobtailError, match="how those ended is not known"):
+            ask(view, WaitRequest(wanted))
+    else:
+        assert lines[0].endswith("2 tasks: 1 completed and 1 did not complete.")
+        assert ask(view, WaitRequest(wanted)).jobs[0].statuses == {"10": JobStatus.UNSUCCESSFUL}
+
+
+async def test_a_period_that_starts_before_the_record_says_so(following, scheduler):
+    scheduler.hold(RUNNING)
+    source = following()
+    await source.poll(0)
+    view = view_of(source.pipeline.store, now=START)
+    for since, is_told in ((START - DAY, True), (START, False)):
+        notices = ask(view, JobsRequest(Filter(since=since))).freshness.notices
+        assert any("The record begins" in notice for notice in notices) == is_told
 
 
 async def test_a_requeue_has_its_cause_at_the_first_poll_after_accounting_is_back(following, scheduler):

@@ -66,12 +66,13 @@ def _privacy_notices(view: View, wanted: Filter, topics: Collection[Topic]) -> I
 
 
 def _history_notice(view: View, wanted: Filter, topics: Collection[Topic]) -> str | None:
-    """For a list of jobs at a time before the one that accounting has been read back to."""
-    if wanted.at is None or "nodes" in topics:
+    """For jobs of a time before the one that accounting has been read back to."""
+    earliest = wanted.since if "nodes" in topics else wanted.at or wanted.since
+    if earliest is None or "managers" in topics:
         return None
     spaces = (view.space(sweep_space(cluster), SweepState) for cluster in view.clusters(wanted.cluster))
     begins = max((sweep.history_from for sweeps in spaces for sweep in sweeps.values()), default=0)
-    if wanted.at >= begins:
+    if earliest >= begins:
         return None
     return (
         f"The record begins at {local_time(begins)}. What had ended by then is missing here. "

@@ -14,7 +14,9 @@ from jobtail.api.job_rows import JobRow, row_of
 from jobtail.api.question import Answer, Request
 from jobtail.api.stored_jobs import HAS_ENDED, NamedJob, find_newest, has_jobs, no_such_job, with_tasks
 from jobtail.api.view import View
+from jobtail.api.why.cluster import may_lack_tasks
 from jobtail.api.why.dependencies import follow_dependencies
+from jobtail.model.errors import JobtailError
 from jobtail.model.filter import JobId
 from jobtail.model.stored import Health, SweepState, seconds_behind, sweep_space
 from jobtail.store.job_rows import StoredJob
@@ -100,6 +102,11 @@ def _status(view: View, job: NamedJob, watched: list[str]) -> JobStatus:
     unended = where.also(f"NOT {HAS_ENDED}")
     if not has_jobs(view, unended):
         has_failed = has_jobs(view, where.also("state != 'COMPLETED'"))
+        if not (has_failed or len(job.tasks or ()) == 1) and may_lack_tasks(view, job.submission):
+            raise JobtailError(
+                f"the known tasks of array {job.submission.public_id} have completed, but others may have "
+                "left the queue before the daemon first saw it, and how those ended is not known"
+            )
         return JobStatus.UNSUCCESSFUL if has_failed else JobStatus.COMPLETED
     can_run = "in_queue AND (state != 'PENDING' OR coalesce(reason, '') NOT GLOB 'Dependency*')"
     if has_jobs(view, unended.also(can_run)):

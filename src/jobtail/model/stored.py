@@ -57,6 +57,8 @@ class SweepState(Struct, array_like=True):
     latest_end: int = 0  # the latest end that accounting has shown
     answering_since: int | None = None
     resumed_at: int = 0  # the last poll of the queue that followed an outage or a restart
+    # The ids of arrays that were under way at `news_since`, until accounting has given their earlier tasks.
+    unread_arrays: list[str] | None = None  # None until the queue has been searched for them
 
 
 def sweep_space(cluster: str) -> str:

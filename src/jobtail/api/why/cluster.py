@@ -2,10 +2,11 @@
 
 from typing import TypeVar
 
+from jobtail.api.stored_jobs import Submission
 from jobtail.api.view import View
 from jobtail.model.records import Node, Partition, Policies
 from jobtail.model.resource_limits import Limit, ResourceLimits
-from jobtail.model.stored import TrackedNode, node_space
+from jobtail.model.stored import SweepState, TrackedNode, node_space, sweep_space
 from jobtail.store.job_rows import StoredJob
 
 T = TypeVar("T")
@@ -23,6 +24,15 @@ def latest_reading(view: View, query: str, cluster: str, kind: type[T]) -> T | N
 def policies_of(view: View, cluster: str) -> Policies:
     """Settings seldom change, so old ones will do."""
     return next(iter(view.space(f"policies/{cluster}", Policies).values()), Policies())
+
+
+def may_lack_tasks(view: View, array: Submission) -> bool:
+    """Whether some of its tasks may have left the queue before the first poll, and are not on record."""
+    sweeps = view.space(sweep_space(array.cluster), SweepState).values()
+    if not sweeps or not all(array.public_id in (sweep.unread_arrays or ()) for sweep in sweeps):
+        return False
+    kept = policies_of(view, array.cluster).ends_kept_seconds  # 0 keeps every end
+    return kept != 0 and array.incarnation + (kept or 0) <= min(sweep.news_since for sweep in sweeps)
 
 
 def partition_of(view: View, stored: StoredJob) -> Partition | None:
