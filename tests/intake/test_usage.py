@@ -92,6 +92,7 @@ async def test_each_family_is_found_and_read(site, family):
     cluster = site(f'usage_labels = {{ site = "{family}" }}')
     told = await cluster.until(40, job(1), job(6), job(99))
     assert told == ["35: 1 stalled idle_gpus", "35: 1 stalled no_progress"]
+    assert [one.get("after") for one in of_kind(cluster.bench.events, "job_stalled")] == [None, "idle_gpus"]
     use = cluster.use(6)
     assert (use.cpus, use.memory_bytes) == (pytest.approx(2), 2 * GIB)
     assert sorted((gpu.use, gpu.memory_bytes) for gpu in use.gpus) == [(0.7, GIB), (0.9, GIB)]

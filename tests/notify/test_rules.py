@@ -92,6 +92,7 @@ def test_an_event_must_suit_every_filter(rule, keys, change, is_wanted):
 
 
 COMPLETION = {"to": "COMPLETED", "cause": None}
+SECOND_STALL = {"kind": "job_stalled", "reason": "no_progress", "after": "idle_gpus"}
 
 
 @pytest.mark.parametrize(
@@ -107,6 +108,8 @@ COMPLETION = {"to": "COMPLETED", "cause": None}
         ('partitions = "debug"', "all", COMPLETION, False),
         ('states = "COMPLETED"', "trouble", COMPLETION, False),
         ("", "off", {}, False),
+        ("", None, SECOND_STALL, False),
+        ('reasons = "no_progress"', "trouble", SECOND_STALL, True),
     ],
 )
 def test_what_a_subscription_takes(rule, keys, level, change, is_wanted):

@@ -136,6 +136,7 @@ class JobEvent(Event):
     gpu_hours: float | None = None  # held since it fell idle
     interactive: bool | None = None  # an end has it too
     waiting_jobs: int | None = None  # of other users, for GPUs where it runs
+    after: str | None = None  # its other stall for idleness, if that was told before
 
 
 class NodeEvent(Event):

@@ -37,7 +37,10 @@ def is_end(event: StoredEvent) -> bool:
     return kind == "job_vanished" or (kind == "job_state_changed" and event["to"] in END_STATES)
 
 
-def _is_unseen_trouble(event: StoredEvent) -> bool:
+def _is_unseen_trouble(event: StoredEvent, wanted: Filter) -> bool:
+    """A job that leaves both its CPUs and its GPUs idle has two stalls, but its owner needs one message."""
+    if event["kind"] == "job_stalled" and event.get("after") and not wanted.reasons:
+        return False
     return is_trouble(event) and not (event.get("interactive") and event.get("cause") in _SEEN_AT_ONCE)
 
 
@@ -63,7 +66,9 @@ class RuleFilter(Struct, frozen=True):
             is_end(event) or event["kind"] in ("manager_exited", "manager_gone")
         ):
             wanted = structs.replace(wanted, kinds=(), states=(), reasons=(), causes=())
-        elif level == "off" or ((self.only_trouble or level == "trouble") and not _is_unseen_trouble(event)):
+        elif level == "off" or (
+            (self.only_trouble or level == "trouble") and not _is_unseen_trouble(event, wanted)
+        ):
             return False
         return wanted.matches(event) and now - unix_time(event["time"]) <= self.max_age
 

@@ -102,6 +102,7 @@ class JobEvents:
                 event.evidence = idle_evidence(job, timer, snapshot.time)
                 event.gpu_hours = round((job.gpus or 0) * (snapshot.time - timer.since) / HOUR, 4)
                 event.interactive, event.waiting_jobs = job.is_interactive, waiting_jobs or None
+                event.after = next((other.reason for other in entry.idle_stalls if other is not timer), None)
 
 
 def _change_time(
