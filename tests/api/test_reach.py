@@ -20,8 +20,14 @@ NOW = int(time.time())
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """Job 1 ended nine days ago, and is gone. Job 2 has run since then, and has lost its first event."""
     folder = tmp_path_factory.mktemp("site")
+    fill(folder)
+    with RunningDaemon(folder, '[[source]]\nname = "captures"\nkind = "file"\npath = "none"\n') as daemon:
+        yield daemon
+
+
+def fill(folder):
+    """Job 1 ended nine days ago, and is gone. Job 2 has run since then, and has lost its first event."""
     with closing(Store.open(folder / "state")) as store:
         bench, long = Bench(store), J(2, submit=NOW - 10 * DAY, start=NOW - 10 * DAY)
         for job_id, at in ((1, NOW - 9 * DAY), (3, NOW - 100)):
@@ -30,8 +36,6 @@ def site(tmp_path_factory):
             bench.replay(dump(minute, ended, long) + dump(minute + 1, long), "")
         while store.prune(NOW - 5 * DAY, 2**30):
             pass
-    with RunningDaemon(folder, '[[source]]\nname = "captures"\nkind = "file"\npath = "none"\n') as daemon:
-        yield daemon
 
 
 def deleted(text):
@@ -106,6 +110,13 @@ def test_pages(site, path, expected):
 )
 def test_the_api(site, path, expected):
     assert deleted(" ".join(json.loads(site.get(f"/api/v1/{path}")[1])["notices"])) == expected
+
+
+@pytest.mark.parametrize(("job", "expected"), [("1", "jobs"), ("2", "")])
+def test_wait_while_the_daemon_is_down(tmp_path, job, expected):
+    fill(tmp_path)
+    done = CliRunner().invoke(main, ["wait", job, "--timeout", "0", "--state-dir", str(tmp_path / "state")])
+    assert (done.exit_code, deleted(done.stderr)) == (125, expected)
 
 
 def test_a_mistyped_filter_of_events_is_named(site):

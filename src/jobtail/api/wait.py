@@ -11,6 +11,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from jobtail.api.job_rows import JobRow, row_of
+from jobtail.api.notices import Reach
 from jobtail.api.question import Answer, Request
 from jobtail.api.stored_jobs import HAS_ENDED, NamedJob, find_newest, has_jobs, no_such_job, with_tasks
 from jobtail.api.view import View
@@ -57,6 +58,10 @@ class WaitRequest(Request[AwaitedJobs], frozen=True, kw_only=True):
     seen: frozenset[JobId] = frozenset()  # those that an earlier answer has found
     with_rows: bool = False
     hold_seconds: Annotated[float, Meta(ge=0)] = 0  # an answer with no news may be held back this long
+
+    def reach(self, view: View, found: AwaitedJobs) -> Reach:
+        """While the daemon runs, a job that is not seen yet is most likely new."""
+        return {} if all(job.statuses for job in found.jobs) or view.has_daemon() else {"jobs": 0}
 
 
 def answer(view: View, request: WaitRequest) -> AwaitedJobs:
