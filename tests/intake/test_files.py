@@ -2,11 +2,13 @@
 
 import errno
 import gzip
+import lzma
 import os
 import shutil
 import time
 
 import pytest
+from structlog.testing import capture_logs
 
 from jobtail.intake.files import scanning
 from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, samples, story
@@ -132,6 +134,16 @@ async def test_a_damaged_compressed_rotation_holds_nothing_up(tail, capture):
     os.truncate(f"{capture}.1.gz", os.path.getsize(f"{capture}.1.gz") - 20)
     capture.write_text(CANCELS)
     assert story(await tail.settle())[-1:] == THIRD
+
+
+@pytest.mark.parametrize("suffix", ["xz", "zst"])
+async def test_a_rotation_that_cannot_be_unpacked_is_named_in_the_log(tail, capture, suffix):
+    append(capture, FAILS)
+    capture.with_name(f"{capture.name}.1.{suffix}").write_bytes(lzma.compress(capture.read_bytes()))
+    capture.write_text(CANCELS)
+    with capture_logs() as lines:
+        assert story(await tail.settle())[-1:] == THIRD
+    assert [line["path"] for line in lines if line["event"] == "file_skipped"] == [f"{capture}.1.{suffix}"]
 
 
 async def test_a_rotated_file_that_the_glob_matches_is_not_read_again(tailing, folder, capture):

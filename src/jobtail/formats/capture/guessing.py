@@ -108,6 +108,8 @@ SNIFFED_BYTES = 1024
 def why_not_text(head: bytes) -> str | None:
     if head.startswith(b"\x1f\x8b"):
         return "it is compressed; `jobtail replay` reads such a file if its name ends in .gz"
+    if head.startswith((b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh91AY&SY")):
+        return "it is compressed with xz, zstd or bzip2; unpack it first"
     # Copy-and-truncate, or a crash, leaves a run of NULs in text.
     if len(re.findall(rb"\0+", head[:SNIFFED_BYTES])) > 2:
         return "it is binary, or text saved as UTF-16; a capture must be UTF-8"

@@ -25,6 +25,7 @@ DAMAGED = (OSError, EOFError, zlib.error)  # what reading a compressed file can 
 MOST_ROTATED = 50  # if more files than this go at once, they were deleted, not rotated
 _MOST_WATCHED = 64
 _SAME_MOMENT_NS = 10**9
+_UNREADABLE = (".xz", ".zst", ".bz2", ".lz4", ".lzma", ".Z")  # of logrotate's other compressors
 _ROTATED = re.compile(r"(.+)\.(\d{1,4})")
 # TaskVine keeps a run's logs in vine-run-info/RUN/vine-logs/. Its `debug` is of no use, and can be gigabytes.
 _LOG_FOLDER = "vine-logs"
@@ -126,6 +127,8 @@ def _local_path(folder: str, device: int, inode: int) -> str | None:
 
 def open_bytes(path: str, unpack: bool = False) -> io.BufferedReader:
     """With `unpack`, a `.gz` file gives its text."""
+    if unpack and path.endswith(_UNREADABLE):
+        raise OSError("only gzip is unpacked; give logrotate `delaycompress`, or compress with gzip")
     if unpack and path.endswith(".gz"):
         return io.BufferedReader(gzip.open(path))
     return open(path, "rb", opener=open_without_blocking)
@@ -162,7 +165,11 @@ def find_rotations(
         paths = [by_inode.get(cursor.stat.inode)]
         if len(lost) < MOST_ROTATED:  # when many files go at once they were deleted, and have no copies
             names = (entry for entry in listings[folder] if entry.startswith(name) and entry != name)
-            paths += (os.path.join(os.path.dirname(path), one) for one in names if not one.endswith(".gz"))
+            paths += (
+                os.path.join(os.path.dirname(path), one)
+                for one in names
+                if not one.endswith((".gz", *_UNREADABLE))
+            )
         candidates = _regular_files(one for one in paths if one and one != path and one not in taken)
         if holder := _holder(cursor, candidates):
             found = candidates[holder]
@@ -196,7 +203,10 @@ def _holder(cursor: Cursor, candidates: dict[str, Stat]) -> str | None:
 
 
 def find_compressed_rotations(path: str, cursor: Cursor) -> list[tuple[str, Stat]]:
-    """The `.gz` file that now holds the cursor's bytes, if any, then any later rotations of its path."""
+    """The `.gz` file that now holds the cursor's bytes, if any, then any later rotations of its path.
+
+    Failing that, a recent one that cannot be unpacked, so that reading it reports what may be lost.
+    """
     siblings = _regular_files(glob.glob(f"{glob.escape(path)}?*")) if cursor.read_to else {}
     recent = {
         sibling: structs.replace(found, size=sys.maxsize)  # so that it is read to its end
@@ -211,7 +221,7 @@ def find_compressed_rotations(path: str, cursor: Cursor) -> list[tuple[str, Stat
                 and checksum(*samples(sibling, cursor.read_to, True)) == cursor.checksum
             ):
                 return ordered[place:]
-    return []
+    return [item for item in ordered if item[0].endswith(_UNREADABLE)][:1]
 
 
 def _inodes(folder: str) -> dict[str, int]:
