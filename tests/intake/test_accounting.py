@@ -298,8 +298,8 @@ async def test_history_fills_the_tables_and_tells_and_counts_nothing(following, 
 
 @pytest.mark.parametrize("keys", ["", "accounting = false"])
 async def test_an_array_that_was_under_way_at_the_first_poll_is_judged_by_all(following, scheduler, keys):
-    last = RUNNING.but(id=10, array=(10, "2"), submit=START - HOUR)
-    failed = ended(11, -600, array=(10, "1"), submit=last.submit)
+    last = RUNNING.but(id=10, array=(10, "2"), submit=START - HOUR, name='a"b')
+    failed = ended(11, -600, array=(10, "1"), submit=last.submit, name="a`b")  # as slurmdbd spells it
     scheduler.hold(last, accounts=[failed, last])
     source = following(keys)
     assert story([*await source.poll(0), *await catch_up(source, "history")]) == ["10_2 >RUNNING"]
@@ -307,6 +307,7 @@ async def test_an_array_that_was_under_way_at_the_first_poll_is_judged_by_all(fo
     scheduler.hold(last, accounts=[failed, last])
     await source.poll(30)
     view, wanted = view_of(source.pipeline.store, now=START + 30), Filter(jobs=(JobId("10"),))
+    assert ask(view, JobsRequest(wanted)).rows[0].name == 'a"b'
     lines = ask(view, WhyRequest(name="10")).subjects[0].explanation.lines
     if keys:
         with pytest.raises(JobtailError, match="how those ended is not known"):

@@ -27,6 +27,7 @@ from jobtail.model.ratios import ratio
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES, ENDED_OR_VANISHED, VANISHED, WAITING_STATES
 from jobtail.model.tasks import TaskSet
+from jobtail.model.text import true_spelling
 from jobtail.model.times import iso
 from jobtail.model.workflows import step_of
 from jobtail.store.job_rows import StoredJob, public_id
@@ -240,6 +241,7 @@ def array_row(view: View, array: Submission, only: TaskSet | None, seen_at: Mapp
     whole = _joined(leading.job, jobs)
     row = _row(array.cluster, array.public_id, whole, whole.state, bool(leading.in_queue), stall)
     row.cpu_efficiency = ratio(whole.cpu_seconds_used, sum(_known(f.cpu_seconds_measured for f in folds)))
+    row.name = row.name or _one_name(view, where)
     _add_workflow(row, find_part(view, array).entry.job)
     measured = sum(fold.tasks_with_gpu_efficiency for fold in folds)
     row.gpu_efficiency = ratio(sum(fold.gpu_efficiency_sum for fold in folds), measured)
@@ -253,6 +255,13 @@ def array_row(view: View, array: Submission, only: TaskSet | None, seen_at: Mapp
     row.task_states = {job.state: str(tasks[job.state]) for job in jobs if tasks[job.state]}
     row.task_counts = {state: len(tasks[state]) for state in row.task_states}
     return row
+
+
+def _one_name(view: View, where: Where) -> str | None:
+    """Tasks that only accounting has shown may have the same name in its spelling."""
+    query = f"SELECT DISTINCT name FROM jobs WHERE {where.sql} AND name NOT NULL LIMIT 3"
+    names = [name for (name,) in view.rows(query, where.values)]
+    return _shared(map(true_spelling, names, reversed(names))) if len(names) == 2 else None
 
 
 def _first_start(view: View, where: Where, has_requeues: bool) -> int | None:

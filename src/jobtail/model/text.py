@@ -1,6 +1,9 @@
 """Users' text, made safe to show."""
 
+import re
 from collections.abc import Collection
+
+_LOST_IN_ACCOUNTING = re.compile(r'(?:["`?]|[^\x00-\x7f])+')
 
 
 def printable(text: object) -> str:
@@ -29,6 +32,16 @@ def width_of(text: str) -> int:
     from rich.cells import cell_len
 
     return cell_len(text)
+
+
+def true_spelling(text: str | None, known: str | None) -> str | None:
+    """The newer text, unless it is the known one as accounting spells it.
+
+    slurmdbd stores a double quote as a backtick, and a character that its database cannot hold as "?".
+    """
+    if not (text and known) or _LOST_IN_ACCOUNTING.sub("?", text) != _LOST_IN_ACCOUNTING.sub("?", known):
+        return text
+    return min(text, known, key=lambda spelling: spelling.count("?") + spelling.count("`"))
 
 
 def suggest(word: str, known: Collection[str]) -> str:

@@ -11,7 +11,6 @@ Now and then Slurm runs a job again under its old submit time, as when its node 
 requeue. Accounting then writes the new attempt over the old row, so the start time says whose the row is.
 """
 
-import re
 from bisect import bisect_left
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -22,11 +21,11 @@ from jobtail.model.attempts import AccountingRow, JobRows
 from jobtail.model.causes import complete_exit_code, find_cause, is_launch_failure, whole_exit_code
 from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, PHASES, RETRIED, stage
+from jobtail.model.text import true_spelling
 from jobtail.model.tracked import NEVER, TrackedJob
 
 NumberedRows: TypeAlias = dict[int, AccountingRow]
 
-_LOST_IN_ACCOUNTING = re.compile(r'(?:["`?]|[^\x00-\x7f])+')
 
 # True of the job through all its attempts.
 _OF_JOB = (
@@ -52,17 +51,8 @@ def _fill(job: Job, known: Job, fields: Iterable[str]) -> None:
 def _fill_identity(job: Job, known: Job) -> None:
     _fill(job, known, _OF_JOB)
     if job.name != known.name or job.work_dir != known.work_dir:
-        job.name, job.work_dir = _true_text(job.name, known.name), _true_text(job.work_dir, known.work_dir)
-
-
-def _true_text(text: str | None, known: str | None) -> str | None:
-    """The newer text, unless it is the known one as accounting spells it.
-
-    slurmdbd stores a double quote as a backtick, and a character that its database cannot hold as "?".
-    """
-    if not (text and known) or _LOST_IN_ACCOUNTING.sub("?", text) != _LOST_IN_ACCOUNTING.sub("?", known):
-        return text
-    return min(text, known, key=lambda spelling: spelling.count("?") + spelling.count("`"))
+        job.name = true_spelling(job.name, known.name)
+        job.work_dir = true_spelling(job.work_dir, known.work_dir)
 
 
 def _drop_run_time_of_lost_start(row: Job, known: Job) -> None:
