@@ -5,6 +5,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from msgspec import structs
 
 from jobtail.api.jobs import JobsRequest
 from jobtail.api.question import ask
@@ -315,6 +316,16 @@ async def test_an_array_that_was_under_way_at_the_first_poll_is_judged_by_all(fo
     else:
         assert lines[0].endswith("2 tasks: 1 completed and 1 did not complete.")
         assert ask(view, WaitRequest(wanted)).jobs[0].statuses == {"10": JobStatus.UNSUCCESSFUL}
+
+
+async def test_history_that_is_no_longer_asked_for_no_longer_fails(following, scheduler):
+    scheduler.script("sacct", "exit 1")
+    source = following('history = "2d"')
+    await source.poll(0)
+    assert samples(source.metrics(), "jobtail_source_query_up", query="history") == [0]
+    await source.restart(structs.replace(source.runners["history"].collector.settings, history=0))
+    await source.poll(30)
+    assert samples(source.metrics(), "jobtail_source_query_up", query="history") == []
 
 
 async def test_a_period_that_starts_before_the_record_says_so(following, scheduler):

@@ -28,6 +28,7 @@ class HistoryCollector(WindowCollector):
     async def ask(self, round_: Gate[AccountingRound]) -> CollectorResult:
         arrays = await self.tools.gate.call(self._unread_arrays)
         if not (self.settings.accounting and (await self._read_window(round_) or arrays)):
+            await self.tools.gate.call(self._forget_failure)
             return CollectorResult(asked=False, again_in=DAY)
         if arrays:
             await self.answer(round_, AccountingQuery(arrays={arrays[0]}))
@@ -63,6 +64,11 @@ class HistoryCollector(WindowCollector):
         sweep = Sweep(pipeline.tracker, self.origin, pipeline.tick())
         sweep.state.unread_arrays = (sweep.state.unread_arrays or [])[1:]
         sweep.save()
+
+    def _forget_failure(self, pipeline: Pipeline) -> None:
+        """The settings may no longer ask for what failed."""
+        if pipeline.tracker.health.of(self.origin).queries.get(self.name) is False:
+            pipeline.tracker.health.forget_query(self.origin, self.name)
 
     def _unread(self, pipeline: Pipeline, history: int) -> Window:
         state = Sweep(pipeline.tracker, self.origin, pipeline.tick()).state
