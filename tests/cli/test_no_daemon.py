@@ -1,6 +1,7 @@
 """Commands that ask Slurm themselves, in the cases that a real one is slow to bring about."""
 
 import getpass
+import os
 import sys
 import time
 from importlib import import_module
@@ -45,10 +46,39 @@ def test_an_array_is_listed_with_the_tasks_that_ended_before_the_period(schedule
     assert (row["state"], row["task_states"]) == ("FAILED", {"FAILED": "1", "COMPLETED": "2"})
 
 
+def test_a_name_may_be_digits_and_a_mistyped_user_is_no_outage(scheduler):
+    scheduler.hold(accounts=[job(1, "FAILED", 60, code="3:0", name="2024", submit=NOW - 90, start=NOW - 90)])
+    assert "Job 1 (2024" in ask("why 2024").stdout and "no job 2025" in ask("why 2025").stderr
+    scheduler.set(unknown_users=["alcie"])
+    said = ask("jobs --user alcie").output
+    assert said.endswith("Slurm knows no user alcie\n") and "answer" not in said
+
+
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_a_log_that_the_next_job_wrote_is_no_evidence(scheduler, tmp_path, has_ended):
+    (log := tmp_path / "same.out").write_text("cat: /data: No such file or directory\n")
+    os.utime(log, (NOW, NOW))
+    first = job(7001, "FAILED", 60, code="1:0", log=str(log))
+    scheduler.hold(accounts=[first])
+    assert "/data is missing" in ask("why 7001").stdout
+    second = job(7002, "FAILED" if has_ended else "RUNNING", has_ended or None, start=NOW - 30, log=str(log))
+    scheduler.hold(*[second] * (not has_ended), accounts=[first] + [second] * has_ended)
+    said = ask("why 7001").stdout
+    assert "no evidence" in said and "/data" not in said and "Read the end" not in said
+
+
 def test_a_long_period_is_read_a_month_at_a_time(scheduler):
     scheduler.hold(accounts=[job(1, "COMPLETED", DAY)])
     assert json_lines(ask("jobs --json --since 119d").stdout)
     assert sum("--endtime" in call for call in scheduler.calls()) == 4
+
+
+def test_a_job_is_not_denied_while_half_of_slurm_is_down(scheduler):
+    scheduler.script("sacct", "echo Connection refused >&2; exit 1")
+    assert "may be among those that have left the queue" in ask("why 1").stderr
+    scheduler.mend()
+    scheduler.script("squeue", "exit 1")
+    assert "may be in the queue" in ask("why 1").stderr
 
 
 def test_wait_outlasts_outages_of_the_controller_and_of_accounting(scheduler, pauses):

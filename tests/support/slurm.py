@@ -34,6 +34,7 @@ class J:
     is_batch: bool = True
     steps: tuple = ()  # each: name, state, exit code, TotalCPU, bytes of memory
     cluster: str = "lab"
+    log: str | None = None  # as given to sbatch --output
     gpu_peak: int | None = None  # of each step, in percent
 
     def but(self, **changes):
@@ -108,8 +109,8 @@ class J:
             "Dependency": self.dependency,
             "Licenses": "(null)",
             "WorkDir": f"/home/{self.user}",
-            "StdOut": f"/home/{self.user}/{self.id}.out",
-            "StdErr": f"/home/{self.user}/{self.id}.out",
+            "StdOut": self.log or f"/home/{self.user}/{self.id}.out",
+            "StdErr": self.log or f"/home/{self.user}/{self.id}.out",
             "StartTime": self.started,
             "EndTime": self.end,
             "TimeLimit": self.limit,
@@ -156,6 +157,7 @@ class J:
             "WorkDir": f"/home/{self.user}",
             "JobName": self.name,
             "Comment": self.comment or "",
+            "SubmitLine": f"sbatch --output={self.log}" if self.log else "",
         }
         gpu_use = "" if self.gpu_peak is None else f"gres/gpuutil={self.gpu_peak},"
         steps = [

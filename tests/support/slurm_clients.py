@@ -11,6 +11,7 @@ from slurm import J
 _STATES = {
     "CA": "CANCELLED", "CD": "COMPLETED", "F": "FAILED", "TO": "TIMEOUT", "NF": "NODE_FAIL",
     "PR": "PREEMPTED", "OOM": "OUT_OF_MEMORY", "DL": "DEADLINE", "BF": "BOOT_FAIL", "RQ": "REQUEUED",
+    "R": "RUNNING",
 }  # fmt: skip
 
 
@@ -118,7 +119,10 @@ def sacct(site, options):
         )
         if until - since > site.get("widest_window", until):
             sys.exit("sacct: error: Too wide of a date range in query")
-        jobs = [job for job in jobs if job.state.split()[0] in states and since <= job.end <= until]
+        if states == ["RUNNING"]:  # at any time in the window
+            jobs = [job for job in jobs if job.start <= until and since <= job.end]
+        else:
+            jobs = [job for job in jobs if job.state.split()[0] in states and since <= job.end <= until]
     if "--duplicates" not in options:
         jobs = list({job.id: job for job in jobs}.values())
     if "--json" in options:

@@ -40,6 +40,12 @@ def test_many_kinds_of_failure_stay_a_few_lines_and_nothing_is_lost(records):
     assert "--json" in told.advice[-1]
 
 
+def test_a_command_names_every_task_that_waits_for_the_same_reason(records):
+    for tasks in ("2", "4", "5-6"):
+        records.add(9, "PENDING", tasks, reason="JobHeldUser")
+    assert "`scontrol release '9_[2,4-6]'`" in records.why(9)
+
+
 def test_a_refused_array_is_not_to_be_submitted_again_as_it_is(records):
     records.add(9, "FAILED", "1-3", reason="BadConstraints", node_list=None, run_time_seconds=0)
     assert "refused" in records.why(9) and "--array" not in records.why(9)

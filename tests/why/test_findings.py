@@ -139,6 +139,40 @@ def test_the_script_names_the_log_of_a_job_that_only_accounting_saw(add, why, tm
     assert [row(why(job, "--json"))["finding"] for job in (7, 8)] == ["missing_package", "disk_full"]
 
 
+def test_a_log_that_only_the_script_names_can_be_overwritten_too(add, why, tmp_path):
+    (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH --output=%x.out\n")
+    later = {"log": None, "script_path": "job.sh", "start_time": T0 - 59, "end_time": T0 - 58}
+    add(7007, NO_ROOM, log=None, file="fit.out", script_path="job.sh")
+    add(7008, NO_ROOM, file="other.out", name="other", **later)
+    assert "quota" in why(7007).stdout
+    add(7009, NO_TORCH, file="fit.out", **later)
+    assert "no evidence" in why(7007).stdout and "torch" in why(7009).stdout
+
+
+def test_the_rerun_list_has_the_throttle_that_only_the_script_names(add, why, tmp_path):
+    (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH --array=1-9%4\n")
+    add(7, NO_TORCH, tasks="3", log="7_%a.out", script_path="job.sh")
+    assert row(why(7, "--json"))["rerun"] == "3%4" and "--array=3%4\n" in why(7).stdout
+
+
+def test_a_component_has_its_leaders_log_and_a_session_has_none(add, why):
+    add(8, NO_TORCH, file="7.out", het_job_id="7")
+    add(9, NO_TORCH, is_interactive=True)
+    assert "torch is missing" in why(8).stdout
+    assert "srun or salloc" in why(9).stdout and "log" not in why(9).stdout
+
+
+def test_an_error_in_a_log_that_jobs_share_may_be_an_earlier_jobs(add, why):
+    add(7001, NO_TORCH + "done\n", "COMPLETED", log="all.out")
+    assert "unless the log is appended to" in why(7001).stdout
+
+
+def test_tasks_whose_logs_name_the_cause_are_not_sent_to_read_them(add, why):
+    add(7, NO_TORCH, tasks="1", log="7_%a.out")
+    add(7, "", tasks="2", log="7_%a.out", exit_code="255:0")
+    assert "For task 2: Read" in why(7).stdout and "For task 1: Read" not in why(7).stdout
+
+
 def test_a_file_system_that_hangs_costs_only_the_log(add, why, monkeypatch):
     add(7, NO_TORCH)
     mounted = threading.Event()

@@ -72,6 +72,15 @@ def test_every_stall_of_a_job_has_words_of_its_own(records):
         assert not line.endswith(f": {reason.replace('_', ' ')}.")
 
 
+def test_free_cpus_that_are_of_no_use_to_the_job_are_not_left_unexplained(records):
+    records.add(1, "PENDING", partition="cpu", cpus=2, reason="Resources")
+    records.add(2, "PENDING", partition="cpu", cpus=16, reason="Resources")
+    for name, busy in (("n1", 1), ("n2", 0)):
+        node = Node(name, "MIXED", cpus=8, cpus_allocated=busy, partitions=("cpu",))
+        records.work.table(node_space("hpc"), TrackedNode).put(name, TrackedNode(node, T0, "slurm"))
+    assert "Nodes with no job on them: 1 of 2" in records.why(1) and "enough" not in records.why(2)
+
+
 def test_what_is_ahead_is_counted_for_a_viewer_who_sees_no_other_job_and_no_node(records):
     asks = {"partition": "gpu", "cpus": 4, "gpus": 1, "reason": "Priority"}
     records.add(1, "PENDING", "1-3", **asks, user="bob", name="secret")

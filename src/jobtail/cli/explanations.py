@@ -46,7 +46,7 @@ def print_log(shown: JobLog, count: int) -> None:
     job, log = shown.job, shown.log
     whose = f" of {'task' if job.array else 'job'} {printable(job_label(job))}" if job else ""
     if log is None:
-        click.echo(f"\nSlurm has not said where the log{whose} is.")
+        click.echo(f"\nSlurm has not said where the log{whose} is. `jobtail why --log FILE` reads one.")
     elif log.lines:
         lines, has_more = log.last_lines(count)
         click.secho(f"\nThe {'end of the ' * has_more}log{whose}, {printable(log.path)}:", bold=True)

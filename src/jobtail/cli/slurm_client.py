@@ -22,6 +22,7 @@ from jobtail.intake.base import UnavailableError
 from jobtail.intake.slurm.policies import PolicyCollector
 from jobtail.model.errors import JobtailError, SourceError
 from jobtail.model.filter import Filter, JobId, read_job_id
+from jobtail.model.log_paths import SLACK_SECONDS, may_share_log
 from jobtail.model.policy import Scope
 from jobtail.model.privacy import PRIVACY_SPACE, SlurmPrivacy
 from jobtail.model.records import Job
@@ -121,7 +122,9 @@ def _fill_why(search: SlurmSearch, name: str | None) -> None:
         search.find(jobs)
         if search.unknown(jobs):
             search.check_answered()
-            raise search.no_such_job(jobs[0])
+            unknown = search.no_such_job(jobs[0])
+            if not search.unknown([JobId(jobs[0].id)]) or not (jobs := _choose(search, name)):
+                raise unknown  # it was no job's name either
     search.find_dependencies(jobs)
     found = search.stored(jobs)
     if short := next((job for job in found if job.cause in _SHORT_OF), None):
@@ -133,6 +136,7 @@ def _fill_why(search: SlurmSearch, name: str | None) -> None:
         # A later array of the same name may have run the failed tasks again.
         owner, now = Scope(frozenset(owners([task]))), int(time.time())
         search.lookup.read_ends(task.end_time or now, now, owner, **_by_name(task.name or ""))
+    _read_later_jobs(search, [job for job in found if job.start_time and may_share_log(job)])
     _read_nodes(search, found)
     _read_limits(search, found)
     _read_contention(search, [job for job in found if job.state in WAITING_STATES])
@@ -160,11 +164,21 @@ def _find_run(search: SlurmSearch, name: str, named: list[JobId]) -> None:
     now, own = int(time.time()), Scope(frozenset(search.me))
     if any((step := step_of(job)) and step.run == name for job in search.stored(named)):
         search.lookup.read_ends(now - LOOKS_BACK[-1], now, own, **_by_name(name))
-    elif not named and search.has_accounting:
+    elif not named and search.has_accounting and not name.isdecimal():
         search.lookup.read_ends(now - _USUAL_PERIOD, now, own)
         if not find_workflow_run(search.view(), name, None):
             days = LOOKS_BACK[-1] // DAY
             search.remarks.append(f"With no daemon, a name is sought in your own jobs of {days} days.")
+
+
+def _read_later_jobs(search: SlurmSearch, jobs: list[Job]) -> None:
+    """A log is no evidence if another job has written to it."""
+    if jobs:
+        search.poll(owners(jobs))
+    if jobs and search.has_accounting:
+        now = int(time.time())
+        since, until = min(job.start_time or now for job in jobs), max(job.end_time or now for job in jobs)
+        search.lookup.read_ends(since, until + SLACK_SECONDS, Scope(frozenset(owners(jobs))), state="R")
 
 
 def _read_nodes(search: SlurmSearch, jobs: list[Job]) -> None:
@@ -347,7 +361,7 @@ class _Wait:
 
     def _poll(self) -> None:
         search = self._search
-        search.poll(*search.polled)
+        search.lookup.poll_queue(*search.polled)
         if not isinstance(search.lookup.errors.get("sacct"), UnavailableError):
             search.lookup.read_jobs(self._partly_seen)
             if search.has_accounting:

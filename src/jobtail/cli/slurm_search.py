@@ -14,7 +14,7 @@ from jobtail.api.stored_jobs import is_known, no_such_job, resolve
 from jobtail.api.view import View
 from jobtail.intake.base import UnavailableError
 from jobtail.intake.slurm.lookup import Lookup
-from jobtail.model.errors import NotFoundError, SourceError
+from jobtail.model.errors import NotFoundError, RequestError, SourceError
 from jobtail.model.filter import JobId
 from jobtail.model.policy import Scope
 from jobtail.model.records import Job
@@ -49,7 +49,8 @@ class SlurmSearch:
 
     def poll(self, users: Collection[str] = (), job_ids: Collection[str] = ()) -> None:
         self.polled = users, job_ids
-        self.lookup.poll_queue(users, job_ids)
+        if not self.lookup.errors.get("queue"):  # each try takes ten seconds while the controller is down
+            self.lookup.poll_queue(users, job_ids)
 
     def stored(self, jobs: Collection[JobId]) -> list[Job]:
         view = self.view()
@@ -62,6 +63,9 @@ class SlurmSearch:
     def no_such_job(self, job: JobId) -> NotFoundError:
         if not self.unknown([JobId(job.id)]):  # it has no such task
             return no_such_job(self.view(), job, None)
+        if self.lookup.errors.get("queue") or not self.has_accounting:
+            where = "in the queue" if self.has_accounting else "among those that have left the queue"
+            return NotFoundError(f"job {job} was not found, but it may be {where}")
         return NotFoundError(
             f"no job {job} is known to Slurm, or shown to you; `jobtail jobs --me` lists yours"
         )
@@ -71,7 +75,7 @@ class SlurmSearch:
         ids = {job.leader or job.id for job in jobs}
         if len(ids) > 1:
             self.poll(self.me, ids)
-        if len(ids) == 1 or (self.unknown(jobs) and not self.lookup.errors["queue"]):
+        if len(ids) == 1 or self.unknown(jobs):
             self.poll((), ids)
         self.read_accounting(jobs)
         self.polled = owners(self.stored(jobs)), ids
@@ -107,6 +111,9 @@ class SlurmSearch:
 
     def check_answered(self) -> None:
         errors = self.lookup.errors
+        if "knows no user" in (complaint := str(errors["queue"])):
+            errors.clear()  # nothing is down
+            raise RequestError(complaint.partition(";")[0])  # the rest is about a daemon's settings
         lacks_accounting = "sacct" not in errors or errors["sacct"]
         # sacct lists nothing, with no error, for a cluster that does not exist.
         if errors["queue"] and (lacks_accounting or "SLURM_CLUSTERS" in str(errors["queue"])):

@@ -7,13 +7,13 @@ from msgspec import Struct, structs
 
 from jobtail.formats.job_log.classifier import classify, classify_streams
 from jobtail.formats.slurm.sbatch_options import read_directives
-from jobtail.job_logs.files import MOST_BYTES, Log, line_number, read_log
+from jobtail.formats.slurm.values import throttle
+from jobtail.job_logs.files import Log, line_number, read_log
 from jobtail.model.findings import SLURM_ENDINGS, DecisiveLine
-from jobtail.model.log_paths import default_pattern, is_named_for, log_paths
+from jobtail.model.log_paths import SLACK_SECONDS, default_pattern, is_named_for, log_paths
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES
 
-_SLACK_SECONDS = 120  # a file server's clock may differ from Slurm's, and an epilog may add a footer
 _SCRIPT_BYTES = 64 * 1024
 _OVERWRITTEN = "has been written by another job too, so it is no evidence; put %j in its name"
 _CHANGED = "has changed since the job ended, so it is no evidence; put %j in its name"
@@ -39,13 +39,24 @@ def examine_file(path: str) -> JobLog:
     return JobLog(None, log, found, line_number(log, found.index) if found else None)
 
 
-def examine_job(job: Job, is_overwritten: bool, owner: int | None, most_bytes: int = MOST_BYTES) -> JobLog:
-    """`owner` and `most_bytes` are as for `read_log`. The line is not numbered, as that can take long."""
+def writers(jobs: list[Job], owner: int | None) -> dict[str, list[Job]]:
+    """The jobs, by the paths of their logs."""
+    by_path: dict[str, list[Job]] = {}
+    for job in jobs:
+        for path in log_paths(_with_directives(job, owner)):
+            by_path.setdefault(path, []).append(job)
+    return by_path
+
+
+def examine_job(job: Job, others: dict[str, list[Job]], owner: int | None, most_bytes: int) -> JobLog:
+    """`others` is from `writers`. The line is not numbered, as that can take long."""
 
     def read(path: str) -> Log:
-        return _as_evidence(read_log(path, owner, most_bytes), job, is_overwritten)
+        return _as_evidence(read_log(path, owner, most_bytes), job, others.get(path, []))
 
-    logs = list(map(read, log_paths(_with_paths(job, owner))))
+    whole = _with_directives(job, owner)
+    job = structs.replace(job, array_throttle=whole.array_throttle)
+    logs = list(map(read, log_paths(whole)))
     if not (job.stdout_path or job.stderr_path):
         # The path was only a guess, so a missing file is not reported.
         logs = [log for log in logs if log.modified_at]
@@ -61,31 +72,43 @@ def examine_job(job: Job, is_overwritten: bool, owner: int | None, most_bytes: i
     return examined
 
 
-def _with_paths(job: Job, owner: int | None) -> Job:
-    """Old versions of accounting keep only sbatch's command line, and the script may name the files."""
-    if job.script_path and job.work_dir and not (job.stdout_path and job.stderr_path):
+def _with_directives(job: Job, owner: int | None) -> Job:
+    """Accounting keeps sbatch's command line, but the script may name the files and an array's throttle."""
+    if job.script_path and job.work_dir and (job.array or not (job.stdout_path and job.stderr_path)):
         script = read_log(posixpath.join(job.work_dir, job.script_path), owner, _SCRIPT_BYTES)
         named = read_directives(script.lines)
         job = structs.replace(
-            job, stdout_path=job.stdout_path or named.output, stderr_path=job.stderr_path or named.error
+            job,
+            stdout_path=job.stdout_path or named.output,
+            stderr_path=job.stderr_path or named.error,
+            array_throttle=job.array_throttle or throttle(named.array),
         )
     return structs.replace(job, stdout_path=job.stdout_path or default_pattern(job))
 
 
-def _as_evidence(log: Log, job: Job, is_overwritten: bool) -> Log:
+def _as_evidence(log: Log, job: Job, others: list[Job]) -> Log:
     """The log, or a problem in its place if what it holds may not be this job's."""
     if log.problem:
         return log
     problem = None
-    if job.start_time and job.state != "PENDING" and log.modified_at < job.start_time - _SLACK_SECONDS:
+    if job.start_time and job.state != "PENDING" and log.modified_at < job.start_time - SLACK_SECONDS:
         problem = _TOO_OLD
     elif is_named_for(log.path, job):
         return log
-    elif is_overwritten:
+    elif any(_wrote_later(other, job) for other in others):
         problem = _OVERWRITTEN
-    elif job.state in END_STATES and job.end_time and log.modified_at > job.end_time + _SLACK_SECONDS:
+    elif job.state in END_STATES and job.end_time and log.modified_at > job.end_time + SLACK_SECONDS:
         problem = _CHANGED
     return Log(log.path, problem=problem, modified_at=log.modified_at) if problem else log
+
+
+def _wrote_later(other: Job, job: Job) -> bool:
+    if other.job_id == job.job_id or (job.het_job_id and other.het_job_id == job.het_job_id):
+        return False
+    if other.state not in END_STATES:
+        return True
+    # Times are whole seconds, so of two jobs within one second, the higher id counts as the later.
+    return (other.end_time or 0, int(other.job_id)) > (job.start_time or 0, int(job.job_id))
 
 
 def _decide(job: Job, logs: list[Log]) -> JobLog:

@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from jobtail.api.why.explanation import Explanation
-from jobtail.job_logs.examining import JobLog, examine_file, examine_job
+from jobtail.api.why.explanation import Explanation, end_of
+from jobtail.job_logs.examining import JobLog, examine_file, examine_job, writers
 from jobtail.job_logs.files import MOST_BYTES, Log, as_shown, line_number
 from jobtail.job_logs.silence import say_silence
 from jobtail.model.errors import JobtailError
 from jobtail.model.findings import INEXACT_CAUSES, SLURM_ENDINGS, DecisiveLine, Finding
-from jobtail.model.log_paths import log_paths
+from jobtail.model.log_paths import is_named_for, log_paths
 from jobtail.model.records import Job
 from jobtail.model.states import END_STATES
 from jobtail.model.text import printable
@@ -66,10 +66,11 @@ class LogReader:
     def add_findings(self, explanation: Explanation) -> Findings:
         """Rewrite the explanation, in place, with what the logs show."""
         jobs = explanation.parts or ([explanation.log_of] if explanation.log_of else [])
-        logs = self._examine(list(filter(self._may_read, jobs)), explanation.overwritten)
+        logs = self._examine(list(filter(self._may_read, jobs)), explanation.later_jobs)
         if not logs:
             return Findings()
         if explanation.parts:
+            _add_throttle(explanation, logs[0].job)
             return self._add_groups(explanation, logs)
         (only,) = logs
         if not _is_worth_showing(only):
@@ -78,7 +79,7 @@ class LogReader:
             say_silence(explanation, explanation.running.job, only.latest, is_news(only))
         return Findings(only, self._add_one(explanation, only))
 
-    def _examine(self, jobs: list[Job], overwritten: list[str]) -> list[JobLog]:
+    def _examine(self, jobs: list[Job], later_jobs: list[Job]) -> list[JobLog]:
         """Read as many of the jobs' logs as time allows, on a thread that is abandoned if it hangs."""
         if not jobs:
             return []
@@ -87,10 +88,11 @@ class LogReader:
         most_bytes = max(MOST_BYTES // len(jobs), _BYTES_OF_A_PART)
 
         def read() -> None:
+            others = writers(later_jobs, self._owner)
             for job in jobs:
                 if time.monotonic() >= deadline:
                     return
-                examined = examine_job(job, job_label(job) in overwritten, self._owner, most_bytes)
+                examined = examine_job(job, others, self._owner, most_bytes)
                 logs.append(examined)
                 log, found = examined.log, examined.found
                 # Numbering a line of a large file is slow, so among several jobs it is skipped.
@@ -109,10 +111,10 @@ class LogReader:
     def _add_one(self, explanation: Explanation, log: JobLog) -> Finding | None:
         job, found = log.job, log.found
         if not (job and found):
-            is_empty = log.log and not (log.log.lines or log.log.problem)
-            if job and is_empty and job.cause == "exit_status" and not step_of(job):
+            if job and log.log and not log.log.lines and job.cause == "exit_status" and not step_of(job):
+                # The general advice is to read the log.
                 explanation.advice = [line for line in explanation.advice if line not in explanation.guesses]
-                explanation.advice.insert(0, words.EMPTY_LOG)
+                explanation.advice[:0] = [] if log.log.problem else [words.EMPTY_LOG]
             return None
         if self._add_early_end(explanation, log):
             return None
@@ -130,7 +132,7 @@ class LogReader:
             explanation.lines.insert(1, f"Its log shows that {shown}.")
         notes = [
             explanation.readings.get(found.finding) or explanation.readings.get(""),
-            words.aftermath(job),
+            words.aftermath(job, bool(log.log and is_named_for(log.log.path, job))),
         ]
         at = 1 + self._may_quote + (job.state not in END_STATES)
         explanation.lines[at:at] = filter(None, notes)
@@ -164,8 +166,8 @@ class LogReader:
         news = [group for group in groups if is_news(group[0])]
         if not news:
             return Findings(groups[0][0] if groups else None, None, list(map(_as_group, groups)))
-        for cause, guesses in explanation.guesses_by_cause.items():
-            if {is_news(log) for log in logs if log.job and log.job.cause == cause} == {True}:
+        for end, guesses in explanation.guesses_by_end.items():
+            if {is_news(log) for log in logs if log.job and end_of(log.job) == end} == {True}:
                 explanation.advice = [line for line in explanation.advice if line not in guesses]
         lines, advice = [], []
         for group in news[:_GROUPS_SHOWN]:
@@ -204,6 +206,14 @@ def explain_file(path: str) -> tuple[Explanation, Findings]:
     if shown.log and shown.log.tail_offset:
         explanation.say("The file is large, so only its start and its end were read.")
     return explanation, Findings(shown)
+
+
+def _add_throttle(explanation: Explanation, task: Job | None) -> None:
+    """Once no task waits, only the script may still say how many ran at once."""
+    if task and task.array_throttle and (tasks := explanation.rerun) and "%" not in tasks:
+        explanation.rerun = f"{tasks}%{task.array_throttle}"
+        old, new = f"--array={tasks}", f"--array={explanation.rerun}"
+        explanation.advice = [line.replace(old, new) for line in explanation.advice]
 
 
 def _is_worth_showing(log: JobLog) -> bool:

@@ -221,8 +221,12 @@ def advice(found: DecisiveLine, job: Job | None, with_subject: bool = True) -> l
     return lines
 
 
-def aftermath(job: Job) -> str | None:
+def aftermath(job: Job, is_own_file: bool) -> str | None:
     """Why the scheduler's record does not show the failure that the log does."""
+    if job.state == "COMPLETED" and not is_own_file:
+        return (
+            "The script ran on after that, unless the log is appended to and that line is an earlier job's."
+        )
     if job.state == "COMPLETED":
         return "The script ran on after that, and Slurm goes by the exit code of its last command."
     if job.state == "TIMEOUT":

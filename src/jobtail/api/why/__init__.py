@@ -20,7 +20,7 @@ from jobtail.api.why.arrays import explain_array, task_groups
 from jobtail.api.why.choice import newest_named, own_jobs
 from jobtail.api.why.ended import explain_end, say_earlier_attempts
 from jobtail.api.why.explanation import Explanation
-from jobtail.api.why.logs import choose_tasks, mark_overwritten
+from jobtail.api.why.logs import choose_tasks, find_later_jobs
 from jobtail.api.why.managers import explain_managers
 from jobtail.api.why.running import explain_running, explain_unknown_end, say_stall
 from jobtail.api.why.waiting import explain_wait
@@ -126,7 +126,7 @@ def explain_job(view: View, named: NamedJob) -> Explanation | None:
     """A job, an array or some of its tasks. None if it has no such tasks."""
     stored = find_part(view, named.submission)
     if explanation := _explain_named(view, named, stored):
-        mark_overwritten(view, explanation, stored.cluster)
+        find_later_jobs(view, explanation, stored.cluster)
         job = stored.entry.job
         has_failed = bool(explanation.rerun) or (not job.array and stored.state in UNSUCCESSFUL_ENDS)
         say_step(explanation, job, has_failed)

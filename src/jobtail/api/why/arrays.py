@@ -1,7 +1,10 @@
 """An array: its tasks' states, its failures by kind and node, and the list that runs them again."""
 
+import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
+
+from msgspec import structs
 
 from jobtail.api.stored_jobs import (
     COMPLETED_CLEANLY,
@@ -14,10 +17,10 @@ from jobtail.api.stored_jobs import (
 )
 from jobtail.api.view import View
 from jobtail.api.why.ended import advise_against, advise_on_end, say_node_trouble
-from jobtail.api.why.explanation import Explanation, TaskFailures
+from jobtail.api.why.explanation import Explanation, TaskFailures, end_of
 from jobtail.api.why.running import say_stall
 from jobtail.api.why.waiting import reason_of, say_wait
-from jobtail.model.records import Job
+from jobtail.model.records import ArrayPart, Job
 from jobtail.model.states import (
     REJECTED,
     UNSUCCESSFUL_ENDS,
@@ -27,7 +30,7 @@ from jobtail.model.states import (
 from jobtail.model.tasks import TaskSet
 from jobtail.model.text import clip
 from jobtail.words.causes import outcome
-from jobtail.words.labels import job_label, name_and_owner, progress_word
+from jobtail.words.labels import command_id, job_label, name_and_owner, progress_word
 from jobtail.words.units import amount, listed
 
 _GROUPS_SHOWN = 6
@@ -145,7 +148,7 @@ def _say_failures(view: View, explanation: Explanation, array: Submission, group
             _advise_for(
                 explanation, failure.tasks, own.advice, is_alone=len(kinds) == 1 and not _any_waits(groups)
             )
-            explanation.guesses_by_cause.setdefault(job.cause or "", []).extend(explanation.advice[before:])
+            explanation.guesses_by_end.setdefault(end_of(job), []).extend(explanation.advice[before:])
         if explanation.log_of is None and job.node_list:
             explanation.log_of = job
     if rest := explanation.failures[_GROUPS_SHOWN:]:
@@ -229,7 +232,12 @@ def _say_waiting(view: View, explanation: Explanation, array: Submission, groups
             say_wait(view, own, example)
             explanation.say(*own.lines)
             is_alone = len(by_reason) == 1 and not explanation.failures
-            _advise_for(explanation, tasks, own.advice, is_alone)
+            # Slurm may keep a record for each of them, and a command must name them all.
+            job = example.entry.job
+            one = re.compile(rf"(?<!\w){re.escape(command_id(job))}(?!\w)")
+            every = command_id(structs.replace(job, array=ArrayPart(array.public_id, tasks)))
+            every = every if len(every) <= _LONGEST_RERUN else command_id(job)
+            _advise_for(explanation, tasks, [one.sub(every, line) for line in own.advice], is_alone)
 
 
 def _say_stalls(view: View, explanation: Explanation, array: Submission, groups: list[TaskGroup]) -> None:

@@ -55,11 +55,15 @@ def explain_end(view: View, stored: StoredJob) -> Explanation:
         explanation.say(f"It left the queue{ended} without having started.")
     if job.cause == "dependency_failed":
         say_chain(view, explanation, stored)
+    elif job.is_interactive:
+        explanation.say("It was started with srun or salloc, so its output went where that command sent it.")
     elif job.cause and job.has_run:
         explanation.log_of = job
     say_earlier_attempts(view, explanation, stored, has_ended=True)
     certain = len(explanation.advice)
     advise_on_end(view, explanation, stored)
+    if job.is_interactive:
+        explanation.advice = [line.replace("its log", "its output") for line in explanation.advice]
     if may_have_lacked_memory(view, stored):
         explanation.has_memory_advice, certain = True, len(explanation.advice)
     explanation.guesses += filter(None, (meaning, *explanation.advice[certain:]))

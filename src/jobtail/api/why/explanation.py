@@ -29,6 +29,11 @@ class Running(Struct):
     said: list[str] = []  # the explanation's lines about its use
 
 
+def end_of(job: Job) -> str:
+    """Equal for the jobs that get the same advice from their records."""
+    return f"{job.cause} {job.exit_code}"
+
+
 class Explanation(Struct):
     lines: list[str]  # the first is the answer, and the rest are what is known about it
     advice: list[str] = field(default_factory=list)
@@ -39,9 +44,9 @@ class Explanation(Struct):
     # The other fields are for job_logs/, which reads the logs in the asker's own process.
     parts: list[Job] = field(default_factory=list)  # of an array or a run: some whose logs are worth reading
     failed_parts: int = 0  # how many there are in all that started and failed
-    overwritten: list[str] = field(default_factory=list)  # ids of those jobs whose log another job wrote too
+    later_jobs: list[Job] = field(default_factory=list)  # those that may have written the same logs
     guesses: list[str] = field(default_factory=list)  # lines and advice to drop if a log names the cause
-    guesses_by_cause: dict[str, list[str]] = field(default_factory=dict)  # the same, for `parts`
+    guesses_by_end: dict[str, list[str]] = field(default_factory=dict)  # the same for `parts`, by end_of
     # Where the exit status has two readings, the line that settles it for each finding. "" is for any other.
     readings: dict[str, str] = field(default_factory=dict)
     has_memory_advice: bool = False  # with a figure, so a log's general advice is not needed

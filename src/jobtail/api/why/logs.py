@@ -1,4 +1,4 @@
-"""Whose logs are worth reading, and which of them another job has written too. No log is opened here."""
+"""Whose logs are worth reading, and which other jobs may have written them too. No log is opened here."""
 
 from itertools import chain, islice, zip_longest
 
@@ -6,11 +6,9 @@ from jobtail.api.stored_jobs import Submission, find_task, task_set
 from jobtail.api.view import View
 from jobtail.api.why.arrays import TaskGroup
 from jobtail.api.why.explanation import Explanation
-from jobtail.model.log_paths import is_named_for, log_paths
-from jobtail.model.records import Job
+from jobtail.model.log_paths import SLACK_SECONDS, may_share_log
 from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS
 from jobtail.model.tasks import TaskSet
-from jobtail.words.labels import job_label
 
 MOST_PARTS = 50
 _COMPLETED_PARTS = 10  # their scripts may have run on after an error
@@ -44,28 +42,17 @@ def _spread(tasks: TaskSet, most: int) -> list[int]:
     return list(islice(tasks, 0, None, -(-len(tasks) // most) or 1))
 
 
-def mark_overwritten(view: View, explanation: Explanation, cluster: str) -> None:
-    """Notes the jobs whose log a later job also wrote. The file's time cannot show it: epilogs write too."""
-    others: dict[tuple[str | None, str | None], list[Job]] = {}
+def find_later_jobs(view: View, explanation: Explanation, cluster: str) -> None:
+    """A log's time shows a much later writer, but cannot tell one that followed closely from an epilog."""
     jobs = explanation.parts or ([explanation.log_of] if explanation.log_of else [])
-    for job in sorted(jobs, key=lambda job: job.start_time or 0):
-        shared = {path for path in log_paths(job) if not is_named_for(path, job)}
-        if not (shared and job.start_time):
-            continue
-        if (patterns := (job.stdout_path, job.stderr_path)) not in others:
-            where = f"""
-                user = ? AND present_until >= ? AND cluster = ? AND node_list NOT NULL AND state != 'PENDING'
-                AND (stdout_path = ? OR stderr_path = ?) ORDER BY present_until LIMIT {_LATER_JOBS}"""
-            found = view.jobs(where, (job.user, job.start_time, cluster, *patterns))
-            others[patterns] = [stored.entry.job for stored in found]
-        if any(_wrote_later(other, job) and shared & {*log_paths(other)} for other in others[patterns]):
-            explanation.overwritten.append(job_label(job))
-
-
-def _wrote_later(other: Job, job: Job) -> bool:
-    if other.job_id == job.job_id or (job.het_job_id and other.het_job_id == job.het_job_id):
-        return False
-    if other.state not in END_STATES:
-        return True
-    # Times are whole seconds, so of two jobs within one second, the higher id counts as the later.
-    return (other.end_time or 0, int(other.job_id)) > (job.start_time or 0, int(job.job_id))
+    if not (jobs := [job for job in jobs if job.start_time and may_share_log(job)]):
+        return
+    first = min(jobs, key=lambda job: job.start_time or 0)
+    until = max(job.end_time or view.now for job in jobs) + SLACK_SECONDS
+    where = f"""
+        user = ?1 AND present_until >= ?2 AND +incarnation <= ?3 AND cluster = ?4 AND node_list NOT NULL
+        AND state != 'PENDING' AND (stdout_path = ?5 OR stderr_path = ?6 OR work_dir = ?7)
+        ORDER BY stdout_path IS ?5 DESC, present_until LIMIT {_LATER_JOBS}"""
+    places = first.stdout_path, first.stderr_path, first.work_dir
+    found = view.jobs(where, (first.user, first.start_time, until, cluster, *places))
+    explanation.later_jobs = [stored.entry.job for stored in found]

@@ -145,6 +145,7 @@ def say_capacity(explanation: Explanation, job: Job, nodes: list[Node]) -> None:
     out = [node for node in nodes if summary_state(node.state) in UNAVAILABLE_STATES]
     reserved = [node for node in nodes if summary_state(node.state) == "RESERVED"]
     where = f"partition{'s' * (',' in (job.partition or ''))} {job.partition}"
+    seems_to_fit = bool(nodes) and reason_word(job.reason) == "Resources"
     is_short = bool(out) and (job.nodes or 1) > len(nodes) - len(out)
     for noun, needed, field, spell in (
         ("CPUs", job.cpus, "cpus{}", "{:,}".format),
@@ -161,6 +162,13 @@ def say_capacity(explanation: Explanation, job: Job, nodes: list[Node]) -> None:
         shares += [f"{spell(n)} {how}" for n, how in ((kept, "reserved"), (lost, "out of service")) if n]
         explanation.say(f"Of the {spell(total)} {noun} in {where}: {listed(shares)}.")
         is_short |= total - sum(total_of(node) or 0 for node in out) < needed <= total
+        seems_to_fit &= needed <= total - busy - lost - kept
+    if seems_to_fit and not is_short:
+        idle = sum(node.cpus_allocated == 0 for node in nodes if node not in out + reserved)
+        explanation.say(
+            "That is enough in sum, but it may need particular nodes, or more room on each. "
+            f"Nodes with no job on them: {idle:,} of {len(nodes):,}."
+        )
     if out:
         names = listed([f"{node.name} ({summary_state(node.state)})" for node in out])
         verb = "is" if len(out) == 1 else "are"

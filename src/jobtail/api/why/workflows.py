@@ -10,7 +10,7 @@ from jobtail.api.sql import Where, in_cluster
 from jobtail.api.view import View
 from jobtail.api.why.choice import own_first
 from jobtail.api.why.ended import advise_on_end
-from jobtail.api.why.explanation import Explanation
+from jobtail.api.why.explanation import Explanation, end_of
 from jobtail.api.why.logs import MOST_PARTS
 from jobtail.model.records import Job
 from jobtail.model.states import UNSUCCESSFUL_ENDS
@@ -135,7 +135,7 @@ def _say_failure(view: View, explanation: Explanation, step: WorkflowStep, kind:
     advise_on_end(view, own, kind[0])
     if advice := in_own_terms(" ".join(own.advice), step.tool):
         explanation.advise(advice := f"For step {step.name}: {advice}")
-        explanation.guesses_by_cause.setdefault(job.cause or "", []).append(advice)
+        explanation.guesses_by_end.setdefault(end_of(job), []).append(advice)
 
 
 def say_step(explanation: Explanation, job: Job, has_failed: bool) -> None:
@@ -144,6 +144,6 @@ def say_step(explanation: Explanation, job: Job, has_failed: bool) -> None:
         return
     explanation.say(f"It is step {step.name} of a {step.tool} run: `jobtail why {run_argument(step)}`.")
     explanation.advice = list(filter(None, (in_own_terms(line, step.tool) for line in explanation.advice)))
-    for guesses in (explanation.guesses, *explanation.guesses_by_cause.values()):
+    for guesses in (explanation.guesses, *explanation.guesses_by_end.values()):
         guesses += [in_own_terms(line, step.tool) for line in guesses]
     explanation.advise(rerun_advice(step.tool) if has_failed else None)

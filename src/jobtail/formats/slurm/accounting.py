@@ -193,7 +193,7 @@ def _add_submission(job: Job, comment: str = "", line: str = "", stdout: str = "
     job.comment = values.path(comment or asked.comment)
     job.stdout_path, job.stderr_path = values.path(stdout or asked.output), values.path(stderr or asked.error)
     job.memory_is_per, job.array_throttle = asked.memory_is_per, values.throttle(asked.array)
-    job.script_path = None if stdout else values.path(asked.script)
+    job.script_path = None if stdout and not job.array else values.path(asked.script)
 
 
 def _step(name: str, fields: list[str]) -> Step:
