@@ -44,6 +44,9 @@ def test_an_array_is_listed_with_the_tasks_that_ended_before_the_period(schedule
     scheduler.hold(accounts=[old, job(5, "COMPLETED", 60, array=(5, "2"))])
     (row,) = json_lines(ask("jobs --json").stdout)
     assert (row["state"], row["task_states"]) == ("FAILED", {"FAILED": "1", "COMPLETED": "2"})
+    scheduler.hold(job(5, array=(5, "2")), accounts=[old])
+    (row,) = json_lines(ask("jobs --json --state running").stdout)
+    assert row["task_states"] == {"FAILED": "1", "RUNNING": "2"}
 
 
 def test_a_name_may_be_digits_and_a_mistyped_user_is_no_outage(scheduler):
@@ -143,6 +146,16 @@ def test_the_store_of_single_runs_adds_the_ends_and_stalls_that_slurm_lacks(sche
     assert "stalled since" in ask("why 2").stdout and "is running" in ask("why 3").stdout
     assert ask("wait 1").exit_code == 1
     assert json_lines(ask("report --json").stdout)[0]["unsuccessful"] == 1
+
+
+def test_the_store_of_single_runs_keeps_the_exit_status_that_accounting_cuts(scheduler, tmp_path):
+    failed = job(1, "FAILED", 200, code="255:0")
+    scheduler.hold(failed, accounts=[failed])
+    (tmp_path / "config.toml").write_text(f'[[source]]\nkind = "squeue"\n{ONLY_JOBS}')
+    assert jobtail("run", "--once", "--config", tmp_path / "config.toml").returncode == 0
+    scheduler.hold(accounts=[failed])
+    for line in ("why", "why 1"):
+        assert "exit code 255." in ask(line).stdout and "not running" not in ask(line).output
 
 
 def test_the_manuals_new_question_needs_only_its_own_file(scheduler, tmp_path, monkeypatch):

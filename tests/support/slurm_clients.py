@@ -115,7 +115,7 @@ def sacct(site, options):
     else:
         until, states = (
             _moment(options["--endtime"]),
-            [_STATES[name] for name in options["--state"].split(",")],
+            [_STATES.get(name, name) for name in options["--state"].split(",")],
         )
         if until - since > site.get("widest_window", until):
             sys.exit("sacct: error: Too wide of a date range in query")

@@ -24,6 +24,7 @@ from jobtail.api.remote import NoDaemonError, RemoteClient
 from jobtail.cli.options import configured_state_dir, daemon_address, named_server
 from jobtail.cli.root import loading
 from jobtail.model.errors import JobtailError, NotFoundError, RequestError, SourceError, StoreError
+from jobtail.model.log_paths import SLACK_SECONDS
 from jobtail.model.states import END_STATES
 from jobtail.model.viewer import Viewer
 
@@ -156,10 +157,14 @@ class CommandClient:
         """The store may have a failure that Slurm has forgotten, or know that a running job hangs."""
         from jobtail.api.why.choice import LATEST_FAILURE
 
+        with_rows = structs.replace(request, with_rows=True)
+        stored, seen_until = store.ask(with_rows), store.view().written_at() - SLACK_SECONDS
+        failure = _failure(live)
+        if failure and failure == _failure(stored) and failure[1] < seen_until and not self._daemon:
+            # Accounting lacks its whole exit status, its log's path and its stalls.
+            return structs.replace(live, subjects=store.ask(request).subjects)
         if live.choice and live.choice.startswith(LATEST_FAILURE):
             return live
-        with_rows = structs.replace(request, with_rows=True)
-        stored = store.ask(with_rows)
         if stored.choice and stored.choice.startswith(LATEST_FAILURE):
             return store.ask(request)
 
@@ -170,6 +175,13 @@ class CommandClient:
         return (
             store.ask(request) if is_stalled and states(stored) == states(self._ask_live(with_rows)) else live
         )
+
+
+def _failure(why: "Why") -> tuple[str, int] | None:
+    """The id and the end of the one job that this is about, if that failed or ran out of time."""
+    job = why.subjects[0].explanation.log_of if len(why.subjects) == 1 else None
+    is_failure = job and job.state in ("FAILED", "TIMEOUT") and not why.subjects[0].explanation.parts
+    return (job.job_id, job.end_time) if job and is_failure and job.end_time else None
 
 
 def _with_stored_jobs(request: "JobsRequest", live: "JobList", stored: "JobList") -> "JobList":

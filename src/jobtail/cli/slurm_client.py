@@ -274,6 +274,7 @@ def _fill_list(search: SlurmSearch, question: str, wanted: Filter) -> None:
             )
     is_queued = wanted.states and END_STATES.isdisjoint(wanted.states) and not (wanted.at or wanted.causes)
     if wanted.stalled or (question == "jobs" and is_queued):
+        _complete_arrays(search)
         return
     now = int(time.time())
     until, since = min(wanted.until or wanted.at or now, now), wanted.since
@@ -299,8 +300,13 @@ def _fill_list(search: SlurmSearch, question: str, wanted: Filter) -> None:
         )
     if not search.has_accounting:
         search.remarks.clear()
-    elif question == "jobs":  # an array's row speaks of all its tasks
-        arrays = search.view().rows("SELECT DISTINCT public_id FROM jobs WHERE tasks IS NOT NULL")
+    elif question == "jobs":
+        _complete_arrays(search)
+
+
+def _complete_arrays(search: SlurmSearch) -> None:
+    """An array's row speaks of all its tasks, and the queue forgets those that have ended."""
+    if arrays := search.view().rows("SELECT DISTINCT public_id FROM jobs WHERE tasks IS NOT NULL"):
         search.lookup.read_jobs(array_ids=[str(array) for (array,) in arrays])
 
 
