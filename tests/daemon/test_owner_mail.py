@@ -135,7 +135,7 @@ def test_what_is_over_the_limit_goes_into_the_next_message_even_after_a_restart(
 
 def test_a_message_has_the_listed_address_a_link_the_way_to_the_log_and_the_footer(tmp_path, mail, socket):
     (tmp_path / "people.csv").write_text(
-        '\ufeff# who is who\r\n"ann@ad.test","a.lee+hpc@lab.test"\r\ncy: c.wu\r\n'
+        '\ufeff# who is who\r\n"ann@ad.test","a.lee+hpc@lab.test",\r\n,,\r\ncy: c.wu\r\n'
     )
     keys = 'addresses = "people.csv"\nfooter = "Ask help@mail.test, or see https://help.test"'
     with RunningDaemon(tmp_path, site(mail, socket, keys, 'url = "https://hpc.test/jobs/"')) as daemon:

@@ -75,6 +75,7 @@ async def test_an_odd_owner_never_reaches_an_address(server, owner):
     ("content", "complaint"),
     [
         (b"ann\n", "line 1: write a user and one address"),
+        (b"a.lee@lab.test,ann\n", "line 1: write the user first"),
         (b"ann o'neil@lab.test\n", "line 1: an address can have only"),
         (b"ann a@lab.test&bcc=eve@lab.test\n", "line 1: an address can have only"),
         (b"ann a@lab.test\n\nann b@lab.test\n", "line 3: 'ann' already has another address"),

@@ -59,12 +59,14 @@ class AddressBook:
     def _parse(self, text: str) -> dict[str, str]:
         addresses: dict[str, str] = {}
         for number, line in enumerate(text.splitlines(), 1):
-            if not (entry := line.partition("#")[0].strip()):
+            if not (entry := line.partition("#")[0].strip().rstrip(",; \t")):  # spreadsheets pad rows
                 continue
             if not (match := _LINE.fullmatch(entry)):
                 raise ValueError(
                     f"{self._path}, line {number}: write a user and one address, as in: ann a.lee@example.org"
                 )
+            if "@" in match[1] and "@" not in match[2]:
+                raise ValueError(f"{self._path}, line {number}: write the user first, then a whole address")
             if not _SAFE_ADDRESS.fullmatch(match[2]):
                 raise ValueError(
                     f"{self._path}, line {number}: an address can have only ASCII letters, digits "
