@@ -36,3 +36,13 @@ def test_a_cluster_hides_the_others():
     status = status_of(bench.store, "elsewhere")
     assert ([source.name for source in status.sources], status.stalls, status.jobs) == (["other"], [], {})
     assert status_of(bench.store, "default").stalls == status_of(bench.store).stalls != []
+
+
+def test_a_query_that_fails_is_told_apart_from_one_that_the_site_lacks(tmp_path):
+    with closing(Store.open(tmp_path)) as store:
+        bench = Bench(store)
+        bench.poll(0, J(1))
+        (name,) = bench.pipeline.tracker.health.table.live
+        bench.pipeline.query_answered(Origin(name), "shares", False, "no fair share")
+        bench.pipeline.query_answered(Origin(name), "usage", False)
+        assert status_of(store).sources[0].note == "no shares (no fair share); the query for usage fails"

@@ -66,14 +66,10 @@ def _row(view: View, name: str, health: Health) -> SourceRow:
 
 
 def _notes(view: View, name: str, health: Health) -> Iterator[str]:
-    failing = [
-        f"{query} ({health.turned_off[query]})" if query in health.turned_off else query
-        for query, works in sorted(health.queries.items(), key=lambda pair: pair[0] in health.turned_off)
-        if not works
-    ]
     if health.files == 0:
         yield "no file matches yet"
-    elif failing:
-        yield f"no {' or '.join(failing)}"
+    for query in sorted(query for query, works in health.queries.items() if not works):
+        why = health.turned_off.get(query)
+        yield f"no {query} ({why})" if why else f"the query for {query} fails"
     if lag := accounting_lag(view, name, health):
         yield f"accounting is {brief_duration(lag)} behind, so some ends have yet to be told"
