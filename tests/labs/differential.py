@@ -114,6 +114,21 @@ def add_lost_starts(lab, accounted):
             rows[0].lost_node = launches[name][0]
 
 
+def add_revived_arrays(lab, accounted, requeues):
+    """A requeue revives the empty record of an array's cancelled tasks, and Slurm runs it as a plain job.
+
+    It writes REQUEUED over those tasks' row. Gives the ids of the plain jobs.
+    """
+    log = (lab.folder / "log/ctld.log").read_text(errors="replace")
+    revived = re.findall(r"Requeuing JobId=(\d+)_\*", log)
+    for array_id in revived:
+        requeues[array_id].count += 1
+    for name, (*_, last) in accounted.items():
+        if name.partition("_")[0] in revived and (last.state, last.node) == ("REQUEUED", None):
+            last.state = "CANCELLED"
+    return accounted.keys() & revived
+
+
 def stored_attempts(daemon):
     attempts = defaultdict(list)
     with closing(StoreReader.open(daemon.state_dir)) as store:
@@ -264,10 +279,11 @@ def compare(lab, folder, seed, rounds, patience=60):
         while True:
             accounted, requeues = accounted_attempts(lab, workload.submitted), logged_requeues(lab)
             add_lost_starts(lab, accounted)
+            submitted = {*workload.submitted, *add_revived_arrays(lab, accounted, requeues)}
             found = [
                 f"{kind}: {difference}"
                 for kind, daemon in daemons.items()
-                for difference in differences(daemon.started(), workload.submitted, accounted, requeues)
+                for difference in differences(daemon.started(), submitted, accounted, requeues)
             ]
             if not found or time.monotonic() > deadline:
                 states = Counter(row.state for rows in accounted.values() for row in rows)
