@@ -11,10 +11,11 @@ from click.testing import CliRunner
 
 from jobtail import api
 from jobtail.api.remote import NoDaemonError
+from jobtail.api.view import View
 from jobtail.cli import main
 from jobtail.cli.command_client import CommandClient
 from tests.support import ROOT
-from tests.support.cluster import ONLY_JOBS
+from tests.support.cluster import ONLY_JOBS, node_record
 from tests.support.commands import jobtail, json_lines
 from tests.support.slurm import J
 
@@ -156,6 +157,17 @@ def test_the_store_of_single_runs_keeps_the_exit_status_that_accounting_cuts(sch
     scheduler.hold(accounts=[failed])
     for line in ("why", "why 1"):
         assert "exit code 255." in ask(line).stdout and "not running" not in ask(line).output
+
+
+def test_ones_own_daemon_does_not_hide_what_a_job_waits_behind(scheduler, tmp_path, monkeypatch):
+    scheduler.hold(job(1, "PENDING", reason="Priority"))
+    scheduler.set(nodes=node_record("n1", "DOWN"))
+    (tmp_path / "config.toml").write_text('[[source]]\nkind = "squeue"\nnodes = false\n')
+    assert jobtail("run", "--once", "--config", tmp_path / "config.toml").returncode == 0
+    monkeypatch.setattr(View, "has_daemon", lambda _: True)
+    assert "out of service" in ask("why 1").stdout
+    scheduler.script("squeue", "exit 1")
+    assert "jobs that it does not follow" in ask("why 1").stdout
 
 
 def test_the_manuals_new_question_needs_only_its_own_file(scheduler, tmp_path, monkeypatch):

@@ -157,7 +157,9 @@ def test_the_rerun_list_has_the_throttle_that_only_the_script_names(add, why, tm
 
 def test_a_component_has_its_leaders_log_and_a_session_has_none(add, why):
     add(8, NO_TORCH, file="7.out", het_job_id="7")
-    add(9, NO_TORCH, is_interactive=True)
+    add(9, NO_TORCH, is_interactive=True, name="shell")
+    add(7, NO_TORCH, het_job_id="7")
+    assert "2 parts of job 7" in why("fit").stdout
     assert "torch is missing" in why(8).stdout
     assert "srun or salloc" in why(9).stdout and "log" not in why(9).stdout
 

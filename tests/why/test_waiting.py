@@ -2,9 +2,10 @@ import re
 from contextlib import closing
 
 from jobtail.api.question import ask
+from jobtail.api.report import ReportRequest
 from jobtail.api.why import WhyRequest
 from jobtail.model.policy import StallLimits
-from jobtail.model.records import Node
+from jobtail.model.records import Node, Policies
 from jobtail.model.stored import TrackedNode, node_space
 from jobtail.model.tracked import StallTimer
 from jobtail.model.viewer import Viewer
@@ -79,6 +80,16 @@ def test_free_cpus_that_are_of_no_use_to_the_job_are_not_left_unexplained(record
         node = Node(name, "MIXED", cpus=8, cpus_allocated=busy, partitions=("cpu",))
         records.work.table(node_space("hpc"), TrackedNode).put(name, TrackedNode(node, T0, "slurm"))
     assert "Nodes with no job on them: 1 of 2" in records.why(1) and "enough" not in records.why(2)
+
+
+def test_what_private_data_hides_is_not_passed_off_as_the_whole(records):
+    for job_id in (1, 2):
+        records.add(job_id, "PENDING", partition="cpu", reason="Priority")
+    records.work.table("policies/hpc", Policies).put("slurm", Policies(hides_jobs=True))
+    assert "behind 1 job of its owner's.\njobtail sees no other user's job" in records.why(2)
+    with closing(StoreReader.open(records.folder)) as reader:
+        report = ask(view_of(reader, Viewer("ann")), ReportRequest())
+    assert "Only your own jobs are shown." in report.freshness.notices
 
 
 def test_what_is_ahead_is_counted_for_a_viewer_who_sees_no_other_job_and_no_node(records):

@@ -59,10 +59,14 @@ def _privacy_notices(view: View, wanted: Filter, topics: Collection[Topic]) -> I
     elif not viewer.sees_all_jobs and (
         set(wanted.users) - {viewer.user} or set(wanted.accounts) - set(viewer.accounts)
     ):
-        also = f", and those of {', '.join(viewer.accounts)}" if viewer.accounts else ""
-        yield f"Only your own jobs are shown{also}."
+        yield only_own_jobs(view)
     elif not viewer.sees_nodes and "nodes" in topics and "managers" not in topics:
         yield "Only operators see the nodes' states here."
+
+
+def only_own_jobs(view: View) -> str:
+    accounts = ", ".join(view.viewer.accounts)
+    return f"Only your own jobs are shown{accounts and f', and those of {accounts}'}."
 
 
 def _history_notice(view: View, wanted: Filter, topics: Collection[Topic]) -> str | None:

@@ -14,7 +14,7 @@ from msgspec import structs
 from jobtail.api import capacity
 from jobtail.api.accounts import account_parents, ancestors, with_subaccounts
 from jobtail.api.allocations import Allocations, Grouped, Sums
-from jobtail.api.notices import Reach
+from jobtail.api.notices import Reach, only_own_jobs
 from jobtail.api.question import Answer, Freshness, Request
 from jobtail.api.view import View
 from jobtail.model.calendar import UNITS, Period, divided
@@ -124,6 +124,8 @@ def _report(view: View, wanted: Filter, by: str, is_all_on_record: bool) -> Repo
     totals = _figures(total)
     totals |= _against(totals, available.get(()), is_own=True)
     notices = list(_notices(view, wanted, allocations, total))
+    if view.viewer.user and not (view.viewer.sees_all_jobs or wanted.users or wanted.accounts):
+        notices.append(only_own_jobs(view))  # or its share of the capacity would pass for the cluster's use
     if first < allocations.days_since and (whole != asked or by == "day"):
         notices.append(
             f"Only the sums of whole months are kept from before {local_time(allocations.days_since)[:10]}. "

@@ -82,6 +82,8 @@ class CommandClient:
             answer = self._only_store.ask(request)
             if name_of(request) == "wait" and not (answer.freshness.daemon_running or self._keeps_to_store):
                 self._only_store = None  # its daemon has been killed, or ran only once
+            if name_of(request) == "why" and not self._keeps_to_store:
+                return cast(A, self._with_cluster(cast(Any, request), cast(Any, answer)))
             return answer
         if isinstance(store := self._store, StoreError):
             return self._ask_live(request)
@@ -152,6 +154,15 @@ class CommandClient:
         if question == "report" and not (self._daemon or self._slurm.has_accounting):
             return store.ask(request)
         return answer
+
+    def _with_cluster(self, request: "WhyRequest", stored: "Why") -> "Why":
+        """One's own daemon follows neither the nodes nor others' jobs, which a wait or a size depends on."""
+        if any(one.explanation.lacks_nodes for one in stored.subjects):
+            with suppress(JobtailError):
+                live = self._ask_live(request)
+                headlines = [[one.explanation.lines[0] for one in why.subjects] for why in (live, stored)]
+                return live if headlines[0] == headlines[1] else stored
+        return stored
 
     def _why_filled_in(self, store: StoreClient, request: "WhyRequest", live: "Why") -> "Why":
         """The store may have a failure that Slurm has forgotten, or know that a running job hangs."""

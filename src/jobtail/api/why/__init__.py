@@ -26,7 +26,7 @@ from jobtail.api.why.running import explain_running, explain_unknown_end, say_st
 from jobtail.api.why.waiting import explain_wait
 from jobtail.api.why.workflows import WorkflowRow, explain_workflow_run, find_workflow_run, say_step
 from jobtail.model.errors import RequestError
-from jobtail.model.filter import read_job_id
+from jobtail.model.filter import JobId, read_job_id
 from jobtail.model.records import ArrayPart, Job
 from jobtail.model.states import END_STATES, UNSUCCESSFUL_ENDS, WAITING_STATES
 from jobtail.model.text import clip, printable, suggest
@@ -99,6 +99,8 @@ def _named(view: View, name: str, cluster: str | None, with_rows: bool) -> list[
     if one and (step := step_of(one.entry.job)) and (step.run == name or not found):
         row, explanation = explain_workflow_run(view, one, step)
         return [Subject(explanation, run=row)]
+    if one and (leader := one.entry.job.het_job_id):  # its components share the name
+        found = find_newest(view, JobId(leader), one.cluster) or found
     return _jobs(view, found, with_rows)
 
 

@@ -143,6 +143,7 @@ def _say_failures(view: View, explanation: Explanation, array: Submission, group
         if rank < _GROUPS_ADVISED:
             own = Explanation([])
             advise_on_end(view, own, example)
+            explanation.lacks_nodes |= own.lacks_nodes
             explanation.say(*(f"Task {job.array.tasks}: {line}" for line in own.lines if job.array))
             before = len(explanation.advice)
             _advise_for(
@@ -230,6 +231,7 @@ def _say_waiting(view: View, explanation: Explanation, array: Submission, groups
         if rank == 0:
             own = Explanation([])
             say_wait(view, own, example)
+            explanation.lacks_nodes |= own.lacks_nodes
             explanation.say(*own.lines)
             is_alone = len(by_reason) == 1 and not explanation.failures
             # Slurm may keep a record for each of them, and a command must name them all.

@@ -41,6 +41,7 @@ class Explanation(Struct):
     rerun: str | None = None  # for sbatch --array: the tasks that ended other than COMPLETED
     log_of: Job | None = None  # whose log is worth reading: the job, a failed task, or a failed dependency
     running: Running | None = None
+    lacks_nodes: bool = False  # it would say more if the nodes were known
     # The other fields are for job_logs/, which reads the logs in the asker's own process.
     parts: list[Job] = field(default_factory=list)  # of an array or a run: some whose logs are worth reading
     failed_parts: int = 0  # how many there are in all that started and failed

@@ -216,6 +216,7 @@ def advise_on_memory(view: View, explanation: Explanation, stored: StoredJob) ->
     verb = "was" if job.cause == "out_of_memory" else "may have been"
     start = f"{size(had)} of memory {verb} too little{known}."
     largest = max((node.memory_bytes or 0 for node in nodes_for(view, stored)), default=0)
+    explanation.lacks_nodes = not largest
     allowed = (partition_of(view, stored) or Partition()).max_memory_bytes
     ceiling = min(filter(None, (largest, allowed)), default=0) * nodes
     bound = (

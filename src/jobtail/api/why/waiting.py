@@ -102,6 +102,7 @@ def _say_place(view: View, explanation: Explanation, stored: StoredJob) -> None:
         asking = f", asking for {asks}" if asks else ""
         place = f"number {ahead.jobs + 1:,} in line in partition {partition}, behind {which}{asking}"
         if hides_jobs and ahead.own == ahead.jobs:
+            explanation.say(f"It is behind {amount(ahead.own, 'job')} of its owner's." if ahead.own else None)
             explanation.say(
                 f"jobtail sees no other user's job ahead of it in partition {partition}; Slurm may hide them."
             )
@@ -112,7 +113,7 @@ def _say_place(view: View, explanation: Explanation, stored: StoredJob) -> None:
         elif reason_word(job.reason) == "Priority":
             explanation.say(
                 f"jobtail sees no job ahead of it in partition {partition}. "
-                "Those ahead may be in another partition that has the same nodes."
+                "Those ahead may be jobs that it does not follow, or in a partition that has the same nodes."
             )
         elif ahead.is_by_priority:
             explanation.say(f"It is first in line in partition {partition}.")
@@ -146,6 +147,7 @@ def say_capacity(explanation: Explanation, job: Job, nodes: list[Node]) -> None:
     reserved = [node for node in nodes if summary_state(node.state) == "RESERVED"]
     where = f"partition{'s' * (',' in (job.partition or ''))} {job.partition}"
     seems_to_fit = bool(nodes) and reason_word(job.reason) == "Resources"
+    explanation.lacks_nodes = not nodes
     is_short = bool(out) and (job.nodes or 1) > len(nodes) - len(out)
     for noun, needed, field, spell in (
         ("CPUs", job.cpus, "cpus{}", "{:,}".format),
