@@ -10,10 +10,12 @@ from click.testing import CliRunner
 from jobtail.api.question import ask
 from jobtail.api.why import WhyRequest
 from jobtail.cli.root import main
+from jobtail.formats.job_log.classifier import classify
 from jobtail.job_logs import examining, explaining
 from jobtail.model.errors import RequestError
 from jobtail.model.viewer import Viewer
 from jobtail.store import StoreReader
+from jobtail.words.findings import finding_name
 from jobtail.words.workflows import in_own_terms
 from tests.support.commands import json_lines
 from tests.support.questions import view_of
@@ -173,6 +175,16 @@ def test_tasks_whose_logs_name_the_cause_are_not_sent_to_read_them(add, why):
     add(7, NO_TORCH, tasks="1", log="7_%a.out")
     add(7, "", tasks="2", log="7_%a.out", exit_code="255:0")
     assert "For task 2: Read" in why(7).stdout and "For task 1: Read" not in why(7).stdout
+
+
+def test_a_bare_kill_is_only_a_sign_and_a_worker_that_gave_up_is_none(add, why):
+    add(7, "Killed\n", exit_code="137:0")
+    add(
+        8, "2026/01/02 08:15:36.97 vine_worker[146]fatal: unable to find a port.\nKilled\n", exit_code="137:0"
+    )
+    assert "rule out a `kill -9`" in why(7).stdout
+    assert finding_name(classify(["Killed"])) == "probably out of memory"
+    assert row(why(8, "--json"))["finding"] == "program_error"
 
 
 def test_a_file_system_that_hangs_costs_only_the_log(add, why, monkeypatch):

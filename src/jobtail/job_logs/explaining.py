@@ -43,7 +43,7 @@ class FindingGroup(Struct):
 
 class Findings(Struct):
     shown: JobLog | None = None  # the job's log; or among several, one with the commonest finding
-    finding: Finding | None = None  # only if it says more than the scheduler's record
+    news: DecisiveLine | None = None  # only if it says more than the scheduler's record
     groups: list[FindingGroup] = []
 
 
@@ -108,7 +108,7 @@ class LogReader:
             return [JobLog(jobs[0], next(iter(slow), None))]
         return logs.copy()
 
-    def _add_one(self, explanation: Explanation, log: JobLog) -> Finding | None:
+    def _add_one(self, explanation: Explanation, log: JobLog) -> DecisiveLine | None:
         job, found = log.job, log.found
         if not (job and found):
             if job and log.log and not log.log.lines and job.cause == "exit_status" and not step_of(job):
@@ -138,7 +138,7 @@ class LogReader:
         explanation.lines[at:at] = filter(None, notes)
         if not (explanation.has_memory_advice and found.finding == "out_of_memory"):
             explanation.advice[:0] = words.advice(found, job, self._may_quote)
-        return found.finding
+        return found
 
     def _add_early_end(self, explanation: Explanation, log: JobLog) -> bool:
         """Slurm's record says only TIMEOUT. Where the limit was not the job's own, the log names it."""
@@ -189,7 +189,7 @@ class LogReader:
             completed = sum(1 for log in logs if log.job and not log.job.cause)
             lines.append(f"Of those that completed, the logs of {completed} were read.")
         explanation.lines[1:1], explanation.advice[:0] = lines, advice
-        return Findings(news[0][0], _job_and_line(news[0][0])[1].finding, list(map(_as_group, groups)))
+        return Findings(news[0][0], news[0][0].found, list(map(_as_group, groups)))
 
 
 def explain_file(path: str) -> tuple[Explanation, Findings]:

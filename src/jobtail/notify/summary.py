@@ -25,7 +25,6 @@ from jobtail.job_logs.explaining import LogReader
 from jobtail.model.errors import JobtailError, StoreError
 from jobtail.model.events import StoredEvent, owner_of
 from jobtail.model.filter import Filter
-from jobtail.model.findings import Finding
 from jobtail.model.records import Job
 from jobtail.model.text import clip, printable
 from jobtail.notify.backlog import Batch, Occasion, array_key, is_end
@@ -115,7 +114,7 @@ def summarise(
     writer.say_arrays(batch, array_tallies)
     writer.say_groups([group for group in groups.values() if _is_routine(group)])
     title = _title(batch, list(groups.values()), tally, is_one_job=len(jobs) == 1)
-    if findings := ", ".join(map(finding_name, dict.fromkeys(writer.findings))):
+    if findings := ", ".join(dict.fromkeys(writer.findings)):
         title = clip(title, _TITLE_COLUMNS * 2 // 3) + (": " if count == 1 else "; logs show: ") + findings
     title = clip(f"jobtail: {title or f'{len(batch.arrays)} arrays ended'}", _TITLE_COLUMNS)
     writer.say_logs()
@@ -178,7 +177,7 @@ def _group_key(event: StoredEvent) -> Hashable:
 class _Writer:
     def __init__(self, view: View, log_lines: int, url: str | None) -> None:
         self.lines: list[str] = []
-        self.findings: list[Finding] = []
+        self.findings: list[str] = []
         self._view, self._log_lines, self._url = view, log_lines, url
         self._has_pointed_to_log = False
         self._logs: list[JobLog] = []
@@ -249,7 +248,7 @@ class _Writer:
             log.warning("explanation_failed", job_id=job, error=repr(error))
             return
         found = self._log_reader.add_findings(why)
-        self.findings += filter(None, [found.finding])
+        self.findings += [finding_name(found.news)] if found.news else []
         self._logs += filter(None, [found.shown])
         # The list to rerun goes first, where a short message still has room for it.
         for line in (*why.lines, *sorted(why.advice, key=lambda line: "--array=" not in line)):

@@ -172,8 +172,8 @@ EARLY_ENDS: Final = {
 }
 
 
-def finding_name(finding: Finding) -> str:
-    return _WORDS[finding].name
+def finding_name(found: DecisiveLine) -> str:
+    return "probably " * (not found.is_certain) + _WORDS[found.finding].name
 
 
 def phrase(found: DecisiveLine, with_subject: bool = True) -> str:
@@ -195,6 +195,8 @@ def advice(found: DecisiveLine, job: Job | None, with_subject: bool = True) -> l
         )
     if found.finding == "out_of_memory" and "Java heap" in found.text:
         text = "Raise Java's own limit with -Xmx, and keep it below the memory that the job asks for."
+    if not found.is_certain:
+        text += " But first rule out a `kill -9`, which looks the same."
     of_step = _STEP_MEMORY.search(found.text)
     if of_step and job and int(of_step[1]) * (job.nodes or 1) < (job.memory_bytes or 0):
         text = "The limit was that of a step, and not the job's. Ask for more memory on that srun line."

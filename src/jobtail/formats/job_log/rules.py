@@ -382,6 +382,7 @@ RULES = (
     Rule("Bowtie", ECHO, r"^\(ERR\): \S+ (?:exited|died) with"),
     Rule("OpenMP", FATAL, r"^OMP: Error #\d+: |^libgomp: Thread creation failed"),
     Rule("ROOT", FATAL, r"\*\*\* Break \*\*\* (?:segmentation|bus error|illegal|floating)", "crash"),
+    Rule("CCTools", FATAL, r"\w\[\d{1,9}\] ?fatal: "),  # it then ends itself with signal 9
     Rule("PETSc", FATAL, r"PETSC ERROR: (?!-)\S"),
     Rule("htslib", ERROR, r"^\[E::\w+\] |^samtools \w+: (?:fail|error|could not)"),
     Rule("CUDA", ERROR, r"(?i)^(?:\S+ )?(?:cuda (?:runtime )?(?:error|failure)|GPUassert)\b(?!: no error)"),
