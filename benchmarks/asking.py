@@ -32,7 +32,7 @@ from tests.support.process import RunningDaemon, cpu_seconds
 
 _ONLY_POLLS = '\ncase "$*" in *--states=all*) ;; *) exit ;; esac\n'  # other queries find nothing
 USERS, FIRST_UID = 200, 20_000
-POLLS = 4
+POLLS = 10
 
 
 def run(user: str, *command: object, **environment: str) -> str:
@@ -123,7 +123,9 @@ def in_wait(folder: Path, queued: int) -> None:
         jobs = {job.user: job.id for job in queue.jobs.values() if job.state == "RUNNING" and not job.array}
         run("root", "sdiag", "--reset")
         gc.freeze()
+        sys.stdout.flush()  # or each fork would print it again
         before, waiters = used(), [start_waiting(*pair) for pair in jobs.items()]
+        daemon.wait_until_idle()
         start = cpu_per_poll(1, before) - alone
         busy = cpu_per_poll(POLLS, used())
         print(f"starting them all at once cost the daemon {start:.1f} s")
