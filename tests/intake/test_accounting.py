@@ -311,6 +311,7 @@ async def test_an_array_that_was_under_way_at_the_first_poll_is_judged_by_all(fo
     assert ask(view, JobsRequest(wanted)).rows[0].name == 'a"b'
     lines = ask(view, WhyRequest(name="10")).subjects[0].explanation.lines
     if keys:
+        assert "are not known" in lines[1]
         with pytest.raises(JobtailError, match="how those ended is not known"):
             ask(view, WaitRequest(wanted))
     else:

@@ -18,6 +18,7 @@ from jobtail.api.stored_jobs import NamedJob, find_newest, find_part, find_task,
 from jobtail.api.view import View
 from jobtail.api.why.arrays import explain_array, task_groups
 from jobtail.api.why.choice import newest_named, own_jobs
+from jobtail.api.why.cluster import may_lack_tasks
 from jobtail.api.why.ended import explain_end, say_earlier_attempts
 from jobtail.api.why.explanation import Explanation
 from jobtail.api.why.logs import choose_tasks, find_later_jobs
@@ -144,6 +145,8 @@ def _explain_named(view: View, named: NamedJob, stored: StoredJob) -> Explanatio
         if not (groups := task_groups(view, submission, tasks)):
             return None
         explanation = explain_array(view, submission, groups)
+        if may_lack_tasks(view, submission):
+            explanation.say("Any tasks that left the queue before jobtail first saw the array are not known.")
         choose_tasks(view, explanation, submission, groups)
         return explanation
     (number,) = tasks
