@@ -63,6 +63,10 @@ inhibit_rules:
     target_matchers: ['alertname="AccountingBehind"']
     equal: [cluster]
 
+  # A job that leaves its GPUs idle, and then its CPUs too, is told of once.
+  - source_matchers: ['alertname="JobStalled"', 'reason="idle_gpus"']
+    target_matchers: ['alertname="JobStalled"', 'reason="no_progress"', 'job_id!="(other)"']
+    equal: [cluster, job_id]
   # Many like stalls are one incident. Without this, each job that took a named one's place would be a message.
   - source_matchers: ['alertname=~"JobStalled|JobWaitsOnOwnLimit"', 'job_id="(other)"']
     target_matchers: ['alertname=~"JobStalled|JobWaitsOnOwnLimit"', 'job_id!="(other)"']

@@ -256,3 +256,12 @@ def test_the_manuals_receiver_mails_an_owner(tmp_path):
             )
             (mail,) = until(lambda: server.to("ann@example.org"))
     assert mail["Subject"] == "Job 7 of ann ended"
+
+
+def test_a_job_that_is_idle_in_both_ways_is_one_alert(tmp_path):
+    with WebServer() as webhook, alertmanager(tmp_path, webhook.url) as port:
+        add = ["amtool", f"--alertmanager.url=http://127.0.0.1:{port}", "alert", "add", "JobStalled"]
+        for job_id, reason in ((7, "idle_gpus"), (7, "no_progress"), (8, "no_progress")):
+            subprocess.run([*add, "cluster=c", f"job_id={job_id}", f"reason={reason}"], check=True)
+        silenced = until(lambda: inhibited(port), 10)
+    assert [(one["job_id"], one["reason"]) for one in silenced] == [("7", "no_progress")]
