@@ -315,7 +315,7 @@ async def test_an_array_that_was_under_way_at_the_first_poll_is_judged_by_all(fo
         with pytest.raises(JobtailError, match="how those ended is not known"):
             ask(view, WaitRequest(wanted))
     else:
-        assert lines[0].endswith("2 tasks: 1 completed and 1 did not complete.")
+        assert lines[0] == 'Array 10 (a"b, alice), 2 tasks: 1 completed and 1 did not complete.'
         assert ask(view, WaitRequest(wanted)).jobs[0].statuses == {"10": JobStatus.UNSUCCESSFUL}
 
 

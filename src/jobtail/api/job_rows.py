@@ -241,7 +241,7 @@ def array_row(view: View, array: Submission, only: TaskSet | None, seen_at: Mapp
     whole = _joined(leading.job, jobs)
     row = _row(array.cluster, array.public_id, whole, whole.state, bool(leading.in_queue), stall)
     row.cpu_efficiency = ratio(whole.cpu_seconds_used, sum(_known(f.cpu_seconds_measured for f in folds)))
-    row.name = row.name or _one_name(view, where)
+    row.name = row.name or shared_name(view, where)
     _add_workflow(row, find_part(view, array).entry.job)
     measured = sum(fold.tasks_with_gpu_efficiency for fold in folds)
     row.gpu_efficiency = ratio(sum(fold.gpu_efficiency_sum for fold in folds), measured)
@@ -257,8 +257,8 @@ def array_row(view: View, array: Submission, only: TaskSet | None, seen_at: Mapp
     return row
 
 
-def _one_name(view: View, where: Where) -> str | None:
-    """Tasks that only accounting has shown may have the same name in its spelling."""
+def shared_name(view: View, where: Where) -> str | None:
+    """The name of tasks that spell it in two ways, as those that only accounting has shown may."""
     query = f"SELECT DISTINCT name FROM jobs WHERE {where.sql} AND name NOT NULL LIMIT 3"
     names = [name for (name,) in view.rows(query, where.values)]
     return _shared(map(true_spelling, names, reversed(names))) if len(names) == 2 else None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from jobtail.api.job_rows import shared_name
 from jobtail.api.stored_jobs import (
     COMPLETED_CLEANLY,
     ONE_JOB,
@@ -90,6 +91,8 @@ def _status(group: TaskGroup) -> str:
 
 def explain_array(view: View, array: Submission, groups: list[TaskGroup]) -> Explanation:
     job = find_part(view, array, groups[0].key).entry.job
+    if re.search("[`?]", job.name or ""):  # it may be accounting's spelling
+        job.name = shared_name(view, array.where()) or job.name
     counts: Counter[str] = Counter()
     for group in groups:
         counts[_status(group)] += group.size
