@@ -72,7 +72,9 @@ def test_commands_print_from_the_socket_what_they_print_from_the_store(scheduler
         until(daemon.events)
         (tmp_path / "user.toml").write_text('socket = "socket"')
         monkeypatch.setenv("JOBTAIL_CONFIG", str(tmp_path / "user.toml"))
-        lines = "why 1, why 9, jobs, wait 1, events --csv, show 1, nodes, managers, report, report --by day"
+        report = f"report --until {int(time.time()) - 1}"  # or the two could end in different seconds
+        lines = "why 1, why 9, jobs, wait 1, events --csv, show 1, nodes, managers"
+        lines += f", {report}, {report} --by day"
         for line in lines.split(","):
             asked = CliRunner().invoke(main, line.split())
             read = CliRunner().invoke(main, [*line.split(), "--state-dir", str(daemon.state_dir)])
