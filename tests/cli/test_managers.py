@@ -44,7 +44,7 @@ def test_failures_are_given_by_category_and_cause(bench, ask):
     bench.replay(listing(status(0, type="vine_manager")), log.take())
     told, shown = ask("why", "demo").output, ask("show", "demo").output
     assert "with 1 task left" in told
-    assert "In category render, 3 tasks failed (the last was task 3): an output file is missing." in told
+    assert "In category render, 3 tasks failed. The last was task 3: an output file is missing." in told
     assert ["render", "output_missing", "3", "0", "3"] in [line.split()[:5] for line in shown.splitlines()]
     assert "task 4" in shown and "\x1b[31mprep" not in told + shown
     kinds = [json.loads(line)["kind"] for line in ask("show", "demo", "--json").stdout.splitlines()]

@@ -186,9 +186,11 @@ def _failure_line(group: FailureGroup) -> str:
         group.tasks and f"{amount(group.tasks, 'task')} failed",
         group.retried and f"{amount(group.retried, 'attempt')} had to be repeated",
     )
-    example = "" if group.tasks + group.retried == 1 else "the last was "
     failures = " and ".join(count for count in counts if count)
-    return f"In category {group.category}, {failures} ({example}task {group.task_id}): {group.evidence}."
+    if group.tasks + group.retried == 1:
+        return f"In category {group.category}, {failures} (task {group.task_id}): {group.evidence}."
+    # The others have the same cause, but may have had other exit codes.
+    return f"In category {group.category}, {failures}. The last was task {group.task_id}: {group.evidence}."
 
 
 def _say_why_no_workers(view: View, stored: StoredRun, explanation: Explanation) -> None:
