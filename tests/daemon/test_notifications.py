@@ -119,10 +119,10 @@ def test_a_command_hears_why_a_job_ended_and_what_to_do(tmp_path):
     with RunningDaemon(
         tmp_path, f'{FILES}[[notify]]\ncommand = {command}\nfold = "0s"\ncauses = "time_limit"'
     ):
-        end_now(tmp_path, J(1, "FAILED", "1:0"), J(2, "TIMEOUT", limit="00:01:00", node="node07"))
+        end_now(tmp_path, J(1, "FAILED", "1:0"), J(2, "TIMEOUT", limit="00:00:05", node="node07"))
         message = json.loads(until(lambda: heard.exists() and heard.read_text()))
     assert jobs_in([message]) == [2]
-    for fact in ("ran out of time", "node07", "1:00", "--time"):
+    for fact in ("ran out of time", "node07", "0:00:05", "--time"):
         assert fact in message["text"]
 
 
