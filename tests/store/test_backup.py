@@ -83,12 +83,21 @@ backup.back_up(*map(Path, sys.argv[2:]))
 """
 
 
+def signalled_backup(launcher, number, store, target):
+    command = [*launcher, sys.executable, "-c", SIGNALLED, str(int(number)), store.path, target]
+    return subprocess.run(command, capture_output=True).returncode
+
+
+def test_a_backup_under_nohup_outlives_a_hangup(store, tmp_path):
+    assert signalled_backup(["nohup"], signal.SIGHUP, store, tmp_path / "backup.db") == 0
+    assert (tmp_path / "backup.db").exists()
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_backup_that_is_ended_leaves_nothing_behind(store, tmp_path, number):
     (tmp_path / "backups").mkdir()
     target = tmp_path / "backups/[daily].db"
-    run = subprocess.run([sys.executable, "-c", SIGNALLED, str(int(number)), store.path, target])
-    assert run.returncode == -number
+    assert signalled_backup(["env", "--default-signal"], number, store, target) == -number
     assert len(list(target.parent.iterdir())) == (number == signal.SIGKILL)  # until the next backup
     back_up(store.path, target)
     assert list(target.parent.iterdir()) == [target]
