@@ -454,6 +454,21 @@ def test_a_new_jobs_requeue_is_told_while_accounting_has_that_attempt_running():
     assert counted(bench, "attempt_ends", "cause") == {"node_failure": 1}
 
 
+@pytest.mark.parametrize("stale_state", ["PENDING", "RUNNING"])
+def test_a_job_first_seen_after_two_requeues_loses_no_attempt_while_accounting_is_behind(stale_state):
+    bench, first = begun(), NODE_FAILED.but(submit=T0 + 5, start=T0 + 10)
+    third = J(1, restarts=2, submit=T0 + 40, start=T0 + 45, node="node03")
+    bench.poll(1, third.but(state="PENDING"), accounts=accounts(first, SECOND.but(state=stale_state)))
+    last = third.but(state="COMPLETED", end=T0 + 90)
+    bench.poll(2, last, accounts=accounts(first, SECOND.but(state="PREEMPTED", end=T0 + 40), last))
+    assert rows(bench, "state", "node_list") == [
+        ("NODE_FAIL", "node01"),
+        ("PREEMPTED", "node02"),
+        ("COMPLETED", "node03"),
+    ]
+    assert counted(bench, "attempt_ends", "cause").keys() >= {"node_failure", "preempted"}
+
+
 def test_a_run_time_is_kept_where_accounting_lost_the_start():
     bench, ended = begun(FIRST), FIRST.but(state="CANCELLED", end=T0 + 20)
     bench.poll(1, ended, accounts=accounts(ended.but(node="")))

@@ -23,6 +23,7 @@ from jobtail.model.records import Job
 from jobtail.model.states import ATTEMPT_ENDS, END_STATES, PHASES, RETRIED, stage
 from jobtail.model.text import true_spelling
 from jobtail.model.tracked import NEVER, TrackedJob
+from jobtail.tracking.jobs.order import may_be_a_zone
 
 NumberedRows: TypeAlias = dict[int, AccountingRow]
 
@@ -268,13 +269,12 @@ def number_rows(entry: TrackedJob, rows: JobRows, newer: Job | None = None) -> N
     times = [row.job.submit_time or 0 for row in rows]
     is_cron = entry.job.is_cron or any(row.job.is_cron for row in rows)
     current = newer or entry.job
-    if not is_cron and not entry.accounted_number and known.keys().isdisjoint(times):
-        # The times do not compare, as for a capture in an unknown zone, or else every row is an earlier one.
-        ended_at = rows[-1].job.end_time
-        if ended_at is None or ended_at > (current.submit_time or 0):
-            is_in_cleanup = current.state in PHASES and rows[-1].job.state in RETRIED  # the count has risen
-            last = max(len(rows), (current.restarts or 0) + (not is_in_cleanup))
-            return dict(enumerate(rows, last - len(rows) + 1))
+    is_unplaced = not is_cron and not entry.accounted_number and known.keys().isdisjoint(times)
+    if is_unplaced and not _is_earlier_attempt(rows[-1].job, current):
+        # The times do not compare, as for a capture in an unknown zone, so the last row is taken as current.
+        is_in_cleanup = current.state in PHASES and rows[-1].job.state in RETRIED  # the count has risen
+        last = max(len(rows), (current.restarts or 0) + (not is_in_cleanup))
+        return dict(enumerate(rows, last - len(rows) + 1))
     known_times = sorted(known)
     numbered: NumberedRows = {}
     previous = 0
@@ -293,6 +293,14 @@ def number_rows(entry: TrackedJob, rows: JobRows, newer: Job | None = None) -> N
             number, row = _of_shared_row(number, row, current, entry.job)
         numbered[number], previous = row, number
     return numbered
+
+
+def _is_earlier_attempt(row: Job, current: Job) -> bool:
+    """While accounting is behind, an earlier attempt's row has no end yet."""
+    if row.end_time is not None:
+        return row.end_time <= (current.submit_time or 0)
+    shift = current.submit_time - row.submit_time if current.submit_time and row.submit_time else 0
+    return bool(current.restarts) and shift > 0 and not may_be_a_zone(shift)
 
 
 def _of_shared_row(number: int, row: AccountingRow, later: Job, known: Job) -> tuple[int, AccountingRow]:
