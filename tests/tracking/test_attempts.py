@@ -469,6 +469,23 @@ def test_a_job_first_seen_after_two_requeues_loses_no_attempt_while_accounting_i
     assert counted(bench, "attempt_ends", "cause").keys() >= {"node_failure", "preempted"}
 
 
+def test_a_job_seen_only_in_a_requeues_cleanup_gets_no_extra_attempt_while_accounting_is_behind():
+    bench, first = begun(), NODE_FAILED.but(submit=T0 + 5, start=T0 + 10)
+    bench.poll(1, SECOND.but(state="COMPLETING", restarts=2), accounts=accounts(first))
+    bench.poll(2, accounts=accounts(first, SECOND))
+    last = J(1, "COMPLETED", restarts=2, submit=T0 + 60, start=T0 + 65, end=T0 + 70)
+    bench.poll(3, accounts=accounts(first, SECOND.but(state="PREEMPTED", end=T0 + 60), last))
+    assert rows(bench, "state") == [("NODE_FAIL",), ("PREEMPTED",), ("COMPLETED",)]
+
+
+def test_a_hidden_job_that_runs_again_after_a_node_failure_has_its_last_end_told():
+    bench = begun(FIRST)
+    bench.poll(1, accounts=accounts(NODE_FAILED))
+    bench.poll(2, accounts=accounts(NODE_FAILED, SECOND))
+    events = bench.poll(3, accounts=accounts(NODE_FAILED, SECOND.but(state="TIMEOUT", end=T0 + 150)))
+    assert story(events) == ["1 RUNNING>TIMEOUT"]
+
+
 def test_a_run_time_is_kept_where_accounting_lost_the_start():
     bench, ended = begun(FIRST), FIRST.but(state="CANCELLED", end=T0 + 20)
     bench.poll(1, ended, accounts=accounts(ended.but(node="")))

@@ -18,25 +18,30 @@ def life(draw):
         submit = T0 + STEP * (len(moments) + 1) - 10
         running = J(1, restarts=restarts, submit=submit, start=submit + STEP, node=f"node{restarts:02}")
         moments += [(job, [*past, job]) for job in (running.but(state="PENDING"), running)]
-        past.append(running.but(state=end, end=submit + 2 * STEP - draw.randint(0, 1)))
-    return [*moments, (past[-1], past)]
+        is_last = restarts == len(ends) - 1
+        ended = running.but(state=end, end=submit + 2 * STEP - draw.randint(0, 1))
+        past = [*past, ended]
+        if draw.random() < 0.5:  # a requeue raises the count at once, and resets the rest after the cleanup
+            moments.append((ended.but(state="COMPLETING", restarts=restarts + (not is_last)), past))
+    return [*moments, (past[-1], past), (None, past), (None, past)]
 
 
 def test_each_attempt_has_its_own_row_event_and_count():
     for seed in range(150):
         draw, bench = random.Random(seed), Bench()
         moments, accounted = life(draw), 0
+        hidden_from = draw.randint(1, 3 * len(moments))  # as when it is moved to a hidden partition
         bench.poll(0, accounts=accounts())
         for step, (job, _) in enumerate(moments, 1):
             if draw.random() < 0.4:
                 accounted = draw.randint(accounted, step)
-                bench.poll(step, job, accounts=accounts(*(moments[accounted - 1][1] if accounted else ())))
+                rows = moments[accounted - 1][1] if accounted else ()
+                bench.poll(step, *[job] * bool(job and step < hidden_from), accounts=accounts(*rows))
             if draw.random() < 0.1:
                 bench.restart()
-        last, rows = moments[-1]
-        still_queued = [last] * draw.randint(0, 1)
-        for minute, queue in enumerate((still_queued, [], []), len(moments) + 1):
-            bench.poll(minute, *queue, accounts=accounts(*rows))
+        _, rows = moments[-1]
+        for step in (len(moments) + 1, len(moments) + 2):
+            bench.poll(step, accounts=accounts(*rows))
         stored = [(attempt.job.state, attempt.job.node_list) for attempt in bench.attempts()]
         assert stored == [(row.state, row.node) for row in rows], seed
         assert sum(event["count"] for event in of_kind(bench.events, "job_requeued")) == len(rows) - 1, seed

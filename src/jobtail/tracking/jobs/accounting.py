@@ -265,5 +265,7 @@ class Accountant:
         recorded = self._lifecycle.take_requeues(entry, job, rows, snapshot)
         if recorded or entry.state is None:
             entry.job = job
+        if recorded and entry.state in END_STATES:  # it runs again, so another end is to come
+            entry.state = job.state
         entry.vanished = not entry.listers
         self._lifecycle.settle(entry, rows, snapshot, recorded)

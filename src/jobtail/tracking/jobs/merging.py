@@ -272,8 +272,9 @@ def number_rows(entry: TrackedJob, rows: JobRows, newer: Job | None = None) -> N
     is_unplaced = not is_cron and not entry.accounted_number and known.keys().isdisjoint(times)
     if is_unplaced and not _is_earlier_attempt(rows[-1].job, current):
         # The times do not compare, as for a capture in an unknown zone, so the last row is taken as current.
-        is_in_cleanup = current.state in PHASES and rows[-1].job.state in RETRIED  # the count has risen
-        last = max(len(rows), (current.restarts or 0) + (not is_in_cleanup))
+        # In a requeue's cleanup, the count has already risen.
+        may_be_requeued = current.state in PHASES and rows[-1].job.state not in END_STATES - RETRIED
+        last = max(len(rows), (current.restarts or 0) + (not may_be_requeued))
         return dict(enumerate(rows, last - len(rows) + 1))
     known_times = sorted(known)
     numbered: NumberedRows = {}
