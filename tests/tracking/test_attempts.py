@@ -348,6 +348,14 @@ def test_an_array_that_is_cancelled_by_name_before_any_poll_is_no_plain_job(is_l
     assert story(events + bench.poll(2, lost, accounts=accounts(row))) == ["10_1-6 >CANCELLED"]
 
 
+def test_such_an_array_waits_for_accounting_that_fails_before_it_has_shown_any_end():
+    bench, lost = begun(), J(10, "CANCELLED", node="", submit=T0 + 5, end=T0 + 9)
+    bench.pipeline.tracker.health.table.live["live"].accounting_works = True
+    assert bench.poll(1, lost, answered=False) == []
+    events = bench.poll(2, lost, accounts=accounts(lost.but(array=(10, "[1-6%1]"))))
+    assert story(events) == ["10_1-6 >CANCELLED"]
+
+
 def test_a_cancelled_job_that_accounting_hides_is_told_while_the_queue_has_it():
     bench, cancelled = Bench(), J(10, "CANCELLED", node="", submit=T0 + 5, end=T0 + 9)
     bench.poll(0, accounts=accounts(J(2, "COMPLETED", end=T0 - 9)))

@@ -91,4 +91,4 @@ class Accounting(Struct):
 
     rows: dict[str, JobRows] = {}  # by raw job id
     news_since: int = 0  # an attempt that ended earlier is recorded, but gets no event and moves no counter
-    has_shown_ends: bool = False  # it has shown an end before, so a job that it lacks is probably just late
+    may_be_late: bool = False  # it has shown ends before or is down, so a row that it lacks may yet come

@@ -225,7 +225,7 @@ class SlurmPoll:
         if self._accounting is None:
             return AccountingQuery()
         self._accounting.news_since = sweep.state.news_since
-        self._accounting.has_shown_ends = sweep.state.latest_end > 0
+        self._accounting.may_be_late = health.accounting_works or sweep.state.latest_end > 0
         questions, jobs = (
             self._jobs.questions,
             list(filter(self._origin.scope.holds_job, self._ends_and_requeues)),
@@ -245,7 +245,9 @@ class SlurmPoll:
         assert self._accounting is not None
         questions, rows = self._jobs.questions, self._accounting.rows
         rows.update(reply.jobs)
-        self._sweep().note_ends(reply.jobs.values(), self._snapshot.time)
+        sweep = self._sweep()
+        sweep.note_ends(reply.jobs.values(), self._snapshot.time)
+        self._accounting.may_be_late = sweep.state.latest_end > 0  # it answers, but may keep no jobs
         self._requeued = [job for job in self._requeued if questions.lacks_row(job, rows.get(job.job_id, []))]
         self._ended = [job for job in self._ended if self._awaits_cause(job, rows.get(job.job_id, []))]
         return questions.about([*self._requeued, *self._ended])

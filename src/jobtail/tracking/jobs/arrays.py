@@ -78,7 +78,7 @@ def may_be_an_array(job: Job, snapshot: Snapshot) -> bool:
     if rows := accounting.rows.get(job.job_id):
         last = rows[-1].job
         return last.array is not None and last.submit_time == job.submit_time
-    return accounting.has_shown_ends and snapshot.time - (job.end_time or 0) < _WAIT_FOR_A_ROW
+    return accounting.may_be_late and snapshot.time - (job.end_time or 0) < _WAIT_FOR_A_ROW
 
 
 def _as_folded(entry: TrackedJob, row: Job, is_live: bool) -> Job | None:
