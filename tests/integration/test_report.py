@@ -35,6 +35,9 @@ def test_an_hour_agrees_with_sreport(lab, monkeypatch):
     again = lab.submit("sleep 600", "-A", "lasers", "-c6")
     failed = lab.submit("sleep 2; exit 1", "-c10", user="bob")
     until(lambda: lab.state(failed) == "FAILED")
+    # Starts reach accounting some seconds late, and sreport counts only what is there at the rollup.
+    states = ("sacct", "-anX", "--format=state", "--name=wrap")
+    until(lambda: lab.run(*states, user="root").split() == ["RUNNING"] * 3 + ["FAILED"])
     lab.run("scontrol", "requeue", again)
     until(lambda: "REQUEUED" in lab.run("sacct", "-DX", "-j", again))
     end = int(time.time()) + 1
