@@ -1,5 +1,6 @@
 """One test for each thing that happens to files."""
 
+import bz2
 import errno
 import gzip
 import lzma
@@ -11,6 +12,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from jobtail.intake.files import scanning
+from jobtail.intake.files.compressed import zstd
 from tests.support import JOB_PAGE, STATUS_PAGE, TOPOLOGY, samples, story
 from tests.support.slurm import T0, J, dump
 
@@ -136,7 +138,15 @@ async def test_a_damaged_compressed_rotation_holds_nothing_up(tail, capture):
     assert story(await tail.settle())[-1:] == THIRD
 
 
-@pytest.mark.parametrize("suffix", ["xz", "zst"])
+@pytest.mark.parametrize(("suffix", "module"), [("xz", lzma), ("bz2", bz2), ("zst", zstd)])
+async def test_the_end_of_a_rotation_is_read_whatever_compressed_it(tail, capture, suffix, module):
+    append(capture, FAILS)
+    capture.with_name(f"{capture.name}.1.{suffix}").write_bytes(module.compress(capture.read_bytes()))
+    capture.write_text(CANCELS)
+    assert story(await tail.settle()) == SECOND + THIRD
+
+
+@pytest.mark.parametrize("suffix", ["lz4", "zst"])  # one has no reader, and the other is not what it says
 async def test_a_rotation_that_cannot_be_unpacked_is_named_in_the_log(tail, capture, suffix):
     append(capture, FAILS)
     capture.with_name(f"{capture.name}.1.{suffix}").write_bytes(lzma.compress(capture.read_bytes()))

@@ -23,7 +23,7 @@ from jobtail.formats.capture.guessing import SNIFFED_BYTES, why_not_text
 from jobtail.formats.capture.snapshot import Context
 from jobtail.formats.zones import Zone
 from jobtail.intake.base import Collector, CollectorResult, Tools
-from jobtail.intake.files import scanning
+from jobtail.intake.files import compressed, scanning
 from jobtail.intake.files.capture import CaptureFeed, family_of
 from jobtail.intake.files.scanning import SAMPLE_BYTES, Cursor, Stat, checksum
 from jobtail.intake.gate import Gate
@@ -426,7 +426,7 @@ class FileCollector(Collector[FileSettings]):
                 await self._tail(Tail.relocate, {path: None}, {})
             try:
                 await self._catch_up(path, stat, copy)
-            except scanning.DAMAGED as error:
+            except compressed.DAMAGED as error:
                 self._skip(copy, stat, f"its end cannot be read: {error}")
 
     async def _read(self, path: str, stat: Stat) -> bool:

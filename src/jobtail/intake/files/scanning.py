@@ -1,7 +1,6 @@
 """Lists a source's files, and finds where they were rotated to. It can block, so it runs on a thread."""
 
 import glob
-import gzip
 import io
 import os
 import re
@@ -16,16 +15,15 @@ from msgspec import Struct, field, structs
 
 from jobtail.formats.capture import Bookmark
 from jobtail.host.filesystems import is_local
+from jobtail.intake.files import compressed
 from jobtail.intake.files.watcher import Folder
 from jobtail.model.text import printable
 from jobtail.store.schema import FILE_NAME
 
 SAMPLE_BYTES = 64 * 1024
-DAMAGED = (OSError, EOFError, zlib.error)  # what reading a compressed file can raise
 MOST_ROTATED = 50  # if more files than this go at once, they were deleted, not rotated
 _MOST_WATCHED = 64
 _SAME_MOMENT_NS = 10**9
-_UNREADABLE = (".xz", ".zst", ".bz2", ".lz4", ".lzma", ".Z")  # of logrotate's other compressors
 _ROTATED = re.compile(r"(.+)\.(\d{1,4})")
 # TaskVine keeps a run's logs in vine-run-info/RUN/vine-logs/. Its `debug` is of no use, and can be gigabytes.
 _LOG_FOLDER = "vine-logs"
@@ -126,11 +124,9 @@ def _local_path(folder: str, device: int, inode: int) -> str | None:
 
 
 def open_bytes(path: str, unpack: bool = False) -> io.BufferedReader:
-    """With `unpack`, a `.gz` file gives its text."""
-    if unpack and path.endswith(_UNREADABLE):
-        raise OSError("only gzip is unpacked; give logrotate `delaycompress`, or compress with gzip")
-    if unpack and path.endswith(".gz"):
-        return io.BufferedReader(gzip.open(path))
+    """With `unpack`, a compressed file gives its text."""
+    if unpack and path.endswith(compressed.SUFFIXES):
+        return compressed.open_unpacked(path)
     return open(path, "rb", opener=open_without_blocking)
 
 
@@ -168,7 +164,7 @@ def find_rotations(
             paths += (
                 os.path.join(os.path.dirname(path), one)
                 for one in names
-                if not one.endswith((".gz", *_UNREADABLE))
+                if not one.endswith(compressed.SUFFIXES)
             )
         candidates = _regular_files(one for one in paths if one and one != path and one not in taken)
         if holder := _holder(cursor, candidates):
@@ -203,7 +199,7 @@ def _holder(cursor: Cursor, candidates: dict[str, Stat]) -> str | None:
 
 
 def find_compressed_rotations(path: str, cursor: Cursor) -> list[tuple[str, Stat]]:
-    """The `.gz` file that now holds the cursor's bytes, if any, then any later rotations of its path.
+    """The compressed file that now holds the cursor's bytes, if any, then any later rotations of its path.
 
     Failing that, a recent one that cannot be unpacked, so that reading it reports what may be lost.
     """
@@ -214,14 +210,15 @@ def find_compressed_rotations(path: str, cursor: Cursor) -> list[tuple[str, Stat
         if found.mtime_ns >= cursor.stat.mtime_ns
     }
     ordered = sorted(recent.items(), key=lambda item: item[1].mtime_ns)
-    for place, (sibling, _) in enumerate(ordered):
-        with suppress(*DAMAGED):
-            if (
-                sibling.endswith(".gz")
-                and checksum(*samples(sibling, cursor.read_to, True)) == cursor.checksum
-            ):
-                return ordered[place:]
-    return [item for item in ordered if item[0].endswith(_UNREADABLE)][:1]
+    unreadable = []
+    for place, (sibling, found) in enumerate(ordered):
+        if sibling.endswith(compressed.SUFFIXES):
+            try:
+                if checksum(*samples(sibling, cursor.read_to, True)) == cursor.checksum:
+                    return ordered[place:]
+            except compressed.DAMAGED:
+                unreadable.append((sibling, found))
+    return unreadable[:1]
 
 
 def _inodes(folder: str) -> dict[str, int]:
