@@ -3,11 +3,12 @@
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 
-from jobtail.model.times import LATEST, MINUTE
+from jobtail.model.times import DAY, LATEST, MINUTE
 
 # A capture's date line is written just before the command runs.
 _DATE_LINE_LEAD = MINUTE
 _CACHED_HOURS = 4096
+_QUARTER = 15 * MINUTE  # clocks change only at the start of one
 
 # Each abbreviation's hours east of UTC, and a place whose daylight-saving rules go with it.
 # CST and IST are absent: each names several zones.
@@ -59,6 +60,7 @@ class Zone:
         self.rules = rules
         self.name = name
         self._hours: dict[str, tuple[int, int]] = {}
+        self._steps: dict[int, int] = {}  # by quarter of an hour: how far back its first pass was, or 0
 
     def readings(self, wall: datetime) -> tuple[int, int]:
         """The two instants that a wall time can mean. They differ only as the clocks change."""
@@ -85,6 +87,16 @@ class Zone:
             self._hours[text[:13]] = hour
         into = int(text[14:16]) * 60 + int(text[17:19])
         return into + (hour[1] if now and hour[1] + into <= now + _DATE_LINE_LEAD else hour[0])
+
+    def earlier_reading(self, instant: int) -> int | None:
+        """For an instant in the second pass of a repeated hour, the same wall time in the first."""
+        step = self._steps.get(quarter := instant // _QUARTER)
+        if step is None:
+            if len(self._steps) > _CACHED_HOURS:
+                self._steps.clear()
+            moment = datetime.fromtimestamp(min(instant, LATEST - DAY), self.rules)
+            step = self._steps[quarter] = int(moment.timestamp() - moment.replace(fold=0).timestamp())
+        return instant - step if step else None
 
 
 @lru_cache(maxsize=64)

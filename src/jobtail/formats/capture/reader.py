@@ -57,6 +57,10 @@ class CaptureReader:
         return self._lines.snapshot.recognised
 
     @property
+    def zone(self) -> Zone:
+        return self._lines.snapshot.zone
+
+    @property
     def why_unread(self) -> str:
         """For a file of which nothing could be read: what it seems to be, and what to capture instead."""
         return self._first_problem or what_it_seems(self._head)

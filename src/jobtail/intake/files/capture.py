@@ -16,6 +16,7 @@ from jobtail.tracking.cluster import Cluster
 from jobtail.tracking.jobs.tracker import JobTracker
 from jobtail.tracking.snapshot import Snapshot, file_lister
 
+_TIMES = ("submit_time", "eligible_time", "start_time", "end_time")
 _SERIAL = re.compile(r"\d+")
 _TEMPORARY_SUFFIX = re.compile(r"(?:\.(?:tmp|part|new|gz))*$")
 
@@ -111,7 +112,21 @@ class CaptureFeed:
     def _take_sacct_rows(self, last: Sighting, jobs: list[JobRows]) -> None:
         snapshot = self._new_snapshot(last.cluster)
         self._date(snapshot, last)
-        self._cluster(last.cluster).jobs.take_captured_rows(jobs, snapshot)
+        tracker = self._cluster(last.cluster).jobs
+        for rows in jobs:
+            for row in rows:
+                self._keep_known_times(row.job, tracker)
+            rows.sort(key=lambda row: row.job.submit_time or 0)
+        tracker.take_captured_rows(jobs, snapshot)
+
+    def _keep_known_times(self, job: Job, tracker: JobTracker) -> None:
+        """A repeated hour's time is read as its later instant, unless an earlier dump has shown it."""
+        earlier_reading = self.reader.zone.earlier_reading
+        for field in _TIMES:
+            time = getattr(job, field)
+            earlier = time and earlier_reading(time)
+            if earlier and any(getattr(known, field) == earlier for known in tracker.known_attempts(job)):
+                setattr(job, field, earlier)
 
     def _date(self, snapshot: Snapshot, sighting: Sighting) -> None:
         snapshot.time = sighting.time or self._written_at
@@ -121,8 +136,10 @@ class CaptureFeed:
         snapshot, record = self._snapshot(sighting.cluster), sighting.record
         cluster = self._cluster(sighting.cluster)
         self._date(snapshot, sighting)
-        if not snapshot.seen and isinstance(record, Job):
-            self._begin_snapshot(snapshot, cluster.jobs)
+        if isinstance(record, Job):
+            self._keep_known_times(record, cluster.jobs)
+            if not snapshot.seen:
+                self._begin_snapshot(snapshot, cluster.jobs)
         cluster.observe(record, snapshot, sighting.fingerprint)
         if isinstance(record, Manager | Factory):
             cluster.managers.sweep(snapshot)

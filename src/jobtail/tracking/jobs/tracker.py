@@ -14,7 +14,7 @@ from jobtail.model.attempts import JobRows
 from jobtail.model.metrics import Samples
 from jobtail.model.policy import MetricSettings, Scope, StallLimits
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, PHASES, REVOKED
+from jobtail.model.states import END_STATES, PHASES, REVOKED, stage
 from jobtail.model.times import DAY, MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.jobs.accounting import Accountant, Questions
@@ -47,7 +47,7 @@ class JobTracker:
         silent_nodes: frozenset[str],
         on_attempt_end: AttemptListener,
     ) -> None:
-        self._cluster = cluster
+        self._cluster, self._work = cluster, work
         self.index = JobIndex(cluster, work)
         self.arrays = Arrays(cluster, work, self.index)
         self.events = JobEvents(cluster, work)
@@ -136,6 +136,14 @@ class JobTracker:
         snapshot.seen.add(entry.key)
         self.watcher.review(entry, snapshot)
         self.index.place(entry)
+
+    def known_attempts(self, job: Job) -> list[Job]:
+        """What is on record of each of the job's attempts, without Slurm's forecasts."""
+        if (entry := self.index.entries.get(key_of(job))) is None:
+            return []
+        start = entry.job.start_time if stage(entry.job.state) else None
+        ended = self._work.attempts_of(self._cluster, entry.key, entry.incarnation)
+        return [*(one.job for one in ended), structs.replace(entry.job, start_time=start, end_time=None)]
 
     def take_captured_rows(self, jobs: list[JobRows], snapshot: Snapshot) -> None:
         """Take sacct's rows from a capture. `snapshot` has the lister of the file's queue tables.
