@@ -65,8 +65,7 @@ class LogReader:
 
     def add_findings(self, explanation: Explanation) -> Findings:
         """Rewrite the explanation, in place, with what the logs show."""
-        jobs = explanation.parts or ([explanation.log_of] if explanation.log_of else [])
-        logs = self._examine(list(filter(self._may_read, jobs)), explanation.later_jobs)
+        logs = self._examine(list(filter(self._may_read, explanation.jobs_with_logs)), explanation.later_jobs)
         if not logs:
             return Findings()
         if explanation.parts:

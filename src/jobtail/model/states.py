@@ -38,6 +38,7 @@ ENDED_OR_VANISHED: Final = END_STATES | {VANISHED}
 # Accounting's states for an attempt that Slurm may have run again.
 RETRIED: Final = frozenset({"REQUEUED", "NODE_FAIL", "PREEMPTED"})
 ATTEMPT_ENDS: Final = END_STATES | RETRIED
+FINAL_ENDS: Final = END_STATES - RETRIED
 # The cause of a submission that Slurm refused. Its state is FAILED, but nothing ran, so nothing failed.
 REJECTED: Final = "rejected"
 # Ends that somebody chose, or that a limit brought about, say nothing about a node.

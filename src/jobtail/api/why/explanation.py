@@ -52,6 +52,10 @@ class Explanation(Struct):
     readings: dict[str, str] = field(default_factory=dict)
     has_memory_advice: bool = False  # with a figure, so a log's general advice is not needed
 
+    @property
+    def jobs_with_logs(self) -> list[Job]:
+        return self.parts or ([self.log_of] if self.log_of else [])
+
     def say(self, *lines: str | None) -> None:
         self.lines.extend(filter(None, lines))
 

@@ -44,8 +44,8 @@ def _spread(tasks: TaskSet, most: int) -> list[int]:
 
 def find_later_jobs(view: View, explanation: Explanation, cluster: str) -> None:
     """A log's time shows a much later writer, but cannot tell one that followed closely from an epilog."""
-    jobs = explanation.parts or ([explanation.log_of] if explanation.log_of else [])
-    if not (jobs := [job for job in jobs if job.start_time and may_share_log(job)]):
+    jobs = [job for job in explanation.jobs_with_logs if job.start_time and may_share_log(job)]
+    if not jobs:
         return
     first = min(jobs, key=lambda job: job.start_time or 0)
     until = max(job.end_time or view.now for job in jobs) + SLACK_SECONDS

@@ -47,9 +47,12 @@ class HistoryCollector(WindowCollector):
                 return True
         return False
 
+    def _sweep(self, pipeline: Pipeline) -> Sweep:
+        return Sweep(pipeline.tracker, self.origin, pipeline.tick())
+
     def _unread_arrays(self, pipeline: Pipeline) -> list[str]:
         """Each call starts with another, so that one that is too large to read holds up no other."""
-        sweep = Sweep(pipeline.tracker, self.origin, pipeline.tick())
+        sweep = self._sweep(pipeline)
         state = sweep.state
         if state.unread_arrays is None:
             entries = pipeline.tracker.cluster(self.origin.cluster).jobs.index.entries.live.peek_all()
@@ -61,7 +64,7 @@ class HistoryCollector(WindowCollector):
         return state.unread_arrays
 
     def _note_array_read(self, pipeline: Pipeline) -> None:
-        sweep = Sweep(pipeline.tracker, self.origin, pipeline.tick())
+        sweep = self._sweep(pipeline)
         sweep.state.unread_arrays = (sweep.state.unread_arrays or [])[1:]
         sweep.save()
 
@@ -71,11 +74,11 @@ class HistoryCollector(WindowCollector):
             pipeline.tracker.health.forget_query(self.origin, self.name)
 
     def _unread(self, pipeline: Pipeline, history: int) -> Window:
-        state = Sweep(pipeline.tracker, self.origin, pipeline.tick()).state
+        state = self._sweep(pipeline).state
         return state.news_since - history, state.history_from
 
     def _note_read(self, pipeline: Pipeline, since: int) -> None:
-        sweep = Sweep(pipeline.tracker, self.origin, pipeline.tick())
+        sweep = self._sweep(pipeline)
         sweep.state.history_from = since
         sweep.save()
 

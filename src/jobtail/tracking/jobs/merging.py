@@ -20,7 +20,7 @@ from msgspec import structs
 from jobtail.model.attempts import AccountingRow, JobRows
 from jobtail.model.causes import complete_exit_code, find_cause, is_launch_failure, whole_exit_code
 from jobtail.model.records import Job
-from jobtail.model.states import ATTEMPT_ENDS, END_STATES, PHASES, RETRIED, stage
+from jobtail.model.states import ATTEMPT_ENDS, END_STATES, FINAL_ENDS, PHASES, RETRIED, stage
 from jobtail.model.text import true_spelling
 from jobtail.model.tracked import NEVER, TrackedJob
 from jobtail.tracking.jobs.order import may_be_a_zone
@@ -273,7 +273,7 @@ def number_rows(entry: TrackedJob, rows: JobRows, newer: Job | None = None) -> N
     if is_unplaced and not _is_earlier_attempt(rows[-1].job, current):
         # The times do not compare, as for a capture in an unknown zone, so the last row is taken as current.
         # In a requeue's cleanup, the count has already risen.
-        may_be_requeued = current.state in PHASES and rows[-1].job.state not in END_STATES - RETRIED
+        may_be_requeued = current.state in PHASES and rows[-1].job.state not in FINAL_ENDS
         last = max(len(rows), (current.restarts or 0) + (not may_be_requeued))
         return dict(enumerate(rows, last - len(rows) + 1))
     known_times = sorted(known)

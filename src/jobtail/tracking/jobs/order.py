@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from jobtail.model.attempts import JobRows, differ
 from jobtail.model.records import Job
-from jobtail.model.states import END_STATES, PHASES, RETRIED, stage
+from jobtail.model.states import END_STATES, FINAL_ENDS, PHASES, stage
 from jobtail.model.times import DAY, HOUR, MINUTE
 from jobtail.model.tracked import TrackedJob
 from jobtail.tracking.snapshot import Snapshot
@@ -157,7 +157,7 @@ def is_of_earlier_job(rows: JobRows, entry: TrackedJob) -> bool:
         return False
     if last.is_superseded or differ(last.job.user, known.user):
         return True
-    is_final = last.job.state in END_STATES - RETRIED
+    is_final = last.job.state in FINAL_ENDS
     return known.restarts == 0 and is_final and _submit_shift(known, rows[0].job, False) != 0
 
 
@@ -183,7 +183,7 @@ def first_attempt(job: Job, snapshot: Snapshot) -> Job:
     """Accounting's first row for a job that the queue shows to be requeued, or else the record itself."""
     if job.restarts and snapshot.accounting and (rows := snapshot.accounting.rows.get(job.job_id)):
         first, last = rows[0].job, rows[-1].job
-        is_own = last.submit_time == job.submit_time or last.state not in END_STATES - RETRIED
+        is_own = last.submit_time == job.submit_time or last.state not in FINAL_ENDS
         if is_own and first.restarts == 0 and (first.submit_time or 0) < (job.submit_time or 0):
             return first
     return job
