@@ -2,11 +2,13 @@
 
 import posixpath
 import re
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from msgspec import Struct, structs
 
 from jobtail.formats.job_log.classifier import classify, classify_streams
-from jobtail.formats.slurm.sbatch_options import read_directives
+from jobtail.formats.slurm.sbatch_options import SbatchOptions, read_directives
 from jobtail.formats.slurm.values import throttle
 from jobtail.job_logs.files import Log, line_number, read_log
 from jobtail.model.findings import SLURM_ENDINGS, DecisiveLine
@@ -39,22 +41,31 @@ def examine_file(path: str) -> JobLog:
     return JobLog(None, log, found, line_number(log, found.index) if found else None)
 
 
-def writers(jobs: list[Job], owner: int | None) -> dict[str, list[Job]]:
-    """The jobs, by the paths of their logs."""
-    by_path: dict[str, list[Job]] = {}
+def examine_jobs(
+    jobs: list[Job], later_jobs: list[Job], owner: int | None, most_bytes: int
+) -> Iterator[JobLog]:
+    """`owner` and `most_bytes` are as for `read_log`. No line is numbered, as that can take long."""
+
+    @cache  # an array's tasks share one script
+    def directives(script: str) -> SbatchOptions:
+        return read_directives(read_log(script, owner, _SCRIPT_BYTES).lines)
+
+    writers: dict[str, list[Job]] = {}
+    for job in later_jobs:
+        for path in log_paths(_with_directives(job, directives)):
+            writers.setdefault(path, []).append(job)
     for job in jobs:
-        for path in log_paths(_with_directives(job, owner)):
-            by_path.setdefault(path, []).append(job)
-    return by_path
+        yield _examine_job(job, _with_directives(job, directives), writers, owner, most_bytes)
 
 
-def examine_job(job: Job, others: dict[str, list[Job]], owner: int | None, most_bytes: int) -> JobLog:
-    """`others` is from `writers`. The line is not numbered, as that can take long."""
+def _examine_job(
+    job: Job, whole: Job, writers: dict[str, list[Job]], owner: int | None, most_bytes: int
+) -> JobLog:
+    """`whole` is the job with what its script says."""
 
     def read(path: str) -> Log:
-        return _as_evidence(read_log(path, owner, most_bytes), job, others.get(path, []))
+        return _as_evidence(read_log(path, owner, most_bytes), job, writers.get(path, []))
 
-    whole = _with_directives(job, owner)
     job = structs.replace(job, array_throttle=whole.array_throttle)
     logs = list(map(read, log_paths(whole)))
     if not (job.stdout_path or job.stderr_path):
@@ -72,11 +83,10 @@ def examine_job(job: Job, others: dict[str, list[Job]], owner: int | None, most_
     return examined
 
 
-def _with_directives(job: Job, owner: int | None) -> Job:
+def _with_directives(job: Job, directives: Callable[[str], SbatchOptions]) -> Job:
     """Accounting keeps sbatch's command line, but the script may name the files and an array's throttle."""
     if job.script_path and job.work_dir and (job.array or not (job.stdout_path and job.stderr_path)):
-        script = read_log(posixpath.join(job.work_dir, job.script_path), owner, _SCRIPT_BYTES)
-        named = read_directives(script.lines)
+        named = directives(posixpath.join(job.work_dir, job.script_path))
         job = structs.replace(
             job,
             stdout_path=job.stdout_path or named.output,

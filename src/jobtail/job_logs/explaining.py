@@ -9,7 +9,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from jobtail.api.why.explanation import Explanation, end_of
-from jobtail.job_logs.examining import JobLog, examine_file, examine_job, writers
+from jobtail.job_logs.examining import JobLog, examine_file, examine_jobs
 from jobtail.job_logs.files import MOST_BYTES, Log, as_shown, line_number
 from jobtail.job_logs.silence import say_silence
 from jobtail.model.errors import JobtailError
@@ -87,11 +87,8 @@ class LogReader:
         most_bytes = max(MOST_BYTES // len(jobs), _BYTES_OF_A_PART)
 
         def read() -> None:
-            others = writers(later_jobs, self._owner)
-            for job in jobs:
-                if time.monotonic() >= deadline:
-                    return
-                examined = examine_job(job, others, self._owner, most_bytes)
+            unread = examine_jobs(jobs, later_jobs, self._owner, most_bytes)
+            while time.monotonic() < deadline and (examined := next(unread, None)):
                 logs.append(examined)
                 log, found = examined.log, examined.found
                 # Numbering a line of a large file is slow, so among several jobs it is skipped.
